@@ -1,0 +1,1 @@
+"""Hydra in, frozen models out."""
