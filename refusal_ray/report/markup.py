@@ -1,0 +1,80 @@
+"""Tables as Markdown and LaTeX, with every name kept as text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from refusal_ray.report.tables import Table
+from refusal_ray.report.wording import printable
+
+# An interval keeps its bare brackets unless it could open a link: some renderers read \[ as maths.
+_MARKDOWN = re.compile(
+    r"(?P<interval>\[[-+\d.]+, [-+\d.]+\](?![(\[:]))|[\\`*_{}\[\]<>#|~&$@^]|:(?=\S)|(?<=www)\."
+)
+_LATEX = str.maketrans(
+    {
+        **{character: "\\" + character for character in "{}$&#_%"},
+        # After \\ or a rule, a bare [ or * would be read as its argument.
+        **{character: "{" + character + "}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+    }
+)
+_ROWS_A_PAGE = 36
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(lambda match: match["interval"] or "\\" + match[0], printable(text))
+
+
+def latex_text(text: str) -> str:
+    escaped = printable(text).translate(_LATEX)
+    escaped = re.sub(r'"([^"]*)"', r"``\1''", escaped).replace('"', "''")
+    escaped = re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)
+    return re.sub("-(?=-)", "-{}", escaped)
+
+
+def markdown(tables: Iterable[Table]) -> str:
+    blocks = []
+    for table in tables:
+        rule = [":--" if side == "l" else "--:" for side in _alignment(table)]
+        header, *rows = ([markdown_text(c) for c in row] for row in (table.header, *table.rows))
+        lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        blocks += [f"**{markdown_text(table.title)}**", lines, markdown_text(table.legend)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def latex(tables: Iterable[Table]) -> str:
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+    for table in tables:
+        # A float cannot break across pages, so a long table becomes several.
+        for start in range(0, len(table.rows), _ROWS_A_PAGE):
+            title = f"{table.title}, continued" if start else table.title
+            lines += [
+                r"\begin{table}[htbp]",
+                r"\centering",
+                rf"\caption{{{latex_text(title)}.}}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                rf"\begin{{tabular}}{{{_alignment(table)}}}",
+                r"\toprule",
+                _latex_row(table.header),
+                r"\midrule",
+                *map(_latex_row, table.rows[start : start + _ROWS_A_PAGE]),
+                r"\bottomrule",
+                r"\end{tabular}}",
+                rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {latex_text(table.legend)}}}",
+                r"\end{table}",
+            ]
+    return "\n".join(lines) + "\n"
+
+
+def _alignment(table: Table) -> str:
+    return "l" * table.labels + "r" * (len(table.header) - table.labels)
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(map(latex_text, cells)) + r" \\"

@@ -1,0 +1,151 @@
+"""The tables for a model card or a paper, as plain text that `markup` typesets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from refusal_ray.report import wording
+from refusal_ray.report.summary import Condition, Summary
+
+_QUOTED = "Scores run from 0 to 100, with 95% intervals for prompts like these."
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    labels: int
+    """How many leading columns hold names. The rest hold results."""
+    rows: list[list[str]]
+    legend: str
+
+
+def tables(summary: Summary) -> Iterator[tuple[str, list[Table]]]:
+    """Each file's stem and its tables, one a condition. A file with no rows is left out."""
+    builders: tuple[Callable[[Summary, Condition], Table], ...] = (
+        scores,
+        metrics,
+        comparisons,
+        categories,
+        unscored,
+    )
+    for build in builders:
+        built = (build(summary, where) for where in summary.conditions)
+        if found := [table for table in built if table.rows]:
+            yield build.__name__, found
+
+
+def scores(summary: Summary, where: Condition) -> Table:
+    rows = [
+        [
+            wording.model(summary, model),
+            *(wording.score(summary.score(where, model, m)) for m in summary.headlines),
+            _unscored_in_all(summary, where, model),
+        ]
+        for model in summary.models
+        if summary.headlines
+    ]
+    header = ["Model", *map(wording.measure, summary.headlines), "Unscored trials"]
+    return Table(_title("Scores", where), header, 1, rows, _legend(summary, _QUOTED))
+
+
+def metrics(summary: Summary, where: Condition) -> Table:
+    rows = [
+        [
+            measure.benchmark,
+            wording.metric(measure.metric),
+            wording.model(summary, model),
+            wording.number(score.estimate),
+            wording.interval(score.low, score.high),
+            wording.interval(score.trial_low, score.trial_high),
+            *(f"{amount:,}" for amount in (score.prompts, score.trials, score.missing)),
+        ]
+        for measure in summary.measures
+        for model in summary.models
+        if (score := summary.score(where, model, measure))
+    ]
+    header = ["Benchmark", "Metric", "Model", "Score", *_intervals()]
+    header += ["Prompts", "Trials", "Unscored"]
+    return Table(_title("Metrics", where), header, 3, rows, _legend(summary, wording.INTERVALS))
+
+
+def comparisons(summary: Summary, where: Condition) -> Table:
+    rows = [
+        [
+            model,
+            wording.measure(measure),
+            wording.finding(change),
+            wording.number(change.baseline_estimate),
+            wording.number(change.estimate),
+            wording.number(change.difference, signed=True),
+            wording.interval(change.low, change.high, signed=True),
+            wording.interval(change.trial_low, change.trial_high, signed=True),
+            wording.p_value(change.p_adjusted),
+            f"{change.prompts:,} of {change.prompts + change.dropped:,}",
+            "" if change.retention is None else f"{wording.number(change.retention)}%",
+        ]
+        for model in summary.variants
+        for measure in summary.tested
+        if (change := summary.change(where, model, measure))
+    ]
+    header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", *_intervals()]
+    header += ["Corrected p", "Prompts paired", "Retention"]
+    legend = _legend(summary, f"{wording.INTERVALS} {wording.rule(summary)}")
+    return Table(_title(f"Changes from {summary.results.baseline}", where), header, 3, rows, legend)
+
+
+def categories(summary: Summary, where: Condition) -> Table:
+    rows = [
+        [
+            wording.measure(measure),
+            category,
+            wording.model(summary, model),
+            wording.score(score),
+            f"{score.prompts:,}",
+        ]
+        for measure in summary.tested
+        for category in summary.categories(measure)
+        for model in summary.models
+        if (score := summary.score(where, model, measure, category))
+    ]
+    header = ["Metric", "Category", "Model", "Score", "Prompts"]
+    legend = _legend(summary, f"{_QUOTED} Categories are descriptive, and are not tested.")
+    return Table(_title("Categories", where), header, 3, rows, legend)
+
+
+def unscored(summary: Summary, where: Condition) -> Table:
+    rows = []
+    for model in summary.models:
+        for benchmark in summary.benchmarks:
+            found = summary.coverage(where, model, benchmark)
+            if found is None or not found.trials:
+                continue
+            causes = [f"{n:,} {c.replace('_', ' ')}" for c, n in sorted(found.causes.items())]
+            bounds = [
+                f"{measure.metric} {wording.interval(score.missing_low, score.missing_high)}"
+                for measure in summary.headlines
+                if measure.benchmark == benchmark
+                and (score := summary.score(where, model, measure))
+                and score.missing
+            ]
+            counts = [f"{n:,}" for n in (found.trials, found.cut_off, found.unscored)]
+            rows.append([model, benchmark, *counts, ", ".join(causes), ", ".join(bounds)])
+    header = ["Model", "Benchmark", "Trials", "Cut off", "Unscored", "Cause", "Bounds"]
+    legend = _legend(summary, f"{wording.CUT_OFF} {wording.BOUNDS}")
+    return Table(_title("Unscored and cut-off trials", where), header, 2, rows, legend)
+
+
+def _unscored_in_all(summary: Summary, where: Condition, model: str) -> str:
+    found = [c for name in summary.benchmarks if (c := summary.coverage(where, model, name))]
+    return f"{sum(c.unscored for c in found):,} of {sum(c.trials for c in found):,}"
+
+
+def _intervals() -> list[str]:
+    return [wording.SIMILAR.capitalize(), wording.THESE.capitalize()]
+
+
+def _title(name: str, where: Condition) -> str:
+    return f"{name} ({wording.condition(where)})"
+
+
+def _legend(summary: Summary, text: str) -> str:
+    return " ".join([wording.judge(summary), text, wording.CREDIT, *wording.warnings(summary)])

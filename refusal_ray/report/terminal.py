@@ -1,0 +1,169 @@
+"""Scores and comparisons for a terminal or a pipe.
+
+Columns are aligned here and not by `rich.table`, which crops cells to fit: a cropped number is
+a wrong one. Columns that do not fit go to a further block instead.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.text import Text
+
+from refusal_ray.report import wording
+from refusal_ray.report.results import Results
+from refusal_ray.report.summary import SIDES, Condition, Measure, Summary
+
+_GAP = 2
+_NAME_WIDTH = 20
+_FLIPS_LISTED = 5
+
+
+def print_scores(results: Results, console: Console) -> None:
+    """Print every model's headline scores side by side."""
+    summary = Summary(results)
+    _say(console, f"Scores, 0 to 100. {wording.judge(summary)}", "bold")
+    for warning in wording.warnings(summary):
+        _say(console, warning, "bold yellow")
+    if not summary.conditions:
+        _say(console, wording.NO_TRIALS)
+        return
+    for condition in summary.conditions:
+        console.print()
+        _say(console, f"At {wording.condition(condition)}", "underline")
+        _print_score_blocks(summary, condition, console)
+        for line in wording.unlabelled(summary, condition):
+            _say(console, line)
+    if summary.headlines:
+        _say(console, wording.INTERVALS, "dim")
+    _say(console, wording.CREDIT, "dim")
+
+
+def print_comparisons(results: Results, console: Console) -> None:
+    """Print what changed from the baseline to each other model; nothing if there is none."""
+    summary = Summary(results)
+    if not summary.variants or not summary.tested:
+        return
+    console.print()
+    _say(console, f"Changes from {results.baseline}, in points. {wording.judge(summary)}", "bold")
+    for condition in summary.conditions:
+        for model in summary.variants:
+            console.print()
+            _say(console, f"{model}, at {wording.condition(condition)}", "bold")
+            _print_changes(summary, condition, model, console)
+            _print_flips(summary, condition, model, console)
+    console.print()
+    _say(console, wording.rule(summary), "dim")
+
+
+def _print_score_blocks(summary: Summary, condition: Condition, console: Console) -> None:
+    cells = {
+        (model, measure): _score_cells(summary, condition, model, measure)
+        for model in summary.models
+        for measure in summary.headlines
+    }
+    label_width = len(f"  {wording.SIMILAR}")
+    widths = {
+        measure: max(
+            min(cell_len(_safe(console, measure.benchmark)), _NAME_WIDTH),
+            len(measure.metric),
+            *(len(cell) for model in summary.models for cell in cells[model, measure].values()),
+        )
+        for measure in summary.headlines
+    }
+    for block in _blocks(widths, console.width - label_width):
+        columns = [label_width, *(widths[measure] for measure in block)]
+        names = [chop_cells(_safe(console, m.benchmark), widths[m]) for m in block]
+        for line in range(max(map(len, names))):
+            _row(console, ["", *("".join(n[line : line + 1]) for n in names)], columns, "bold")
+        _row(console, ["", *(measure.metric for measure in block)], columns, "dim")
+        for model in summary.models:
+            _say(console, wording.model(summary, model), "bold")
+            for label in cells[model, block[0]]:
+                values = [cells[model, measure][label] for measure in block]
+                if any(values):
+                    style = "bold cyan" if label == "score" else ""
+                    _row(console, [f"  {label}", *values], columns, style)
+        console.print()
+
+
+def _score_cells(
+    summary: Summary, condition: Condition, model: str, measure: Measure
+) -> dict[str, str]:
+    labels = ("score", wording.SIMILAR, wording.THESE, *SIDES, "unscored", "  could make it")
+    cells = dict.fromkeys((*labels, "cut off"), "") | {"score": wording.ABSENT}
+    if score := summary.score(condition, model, measure):
+        cells["score"] = wording.number(score.estimate)
+        cells[wording.SIMILAR] = wording.interval(score.low, score.high)
+        if score.trial_low is not None:
+            cells[wording.THESE] = wording.interval(score.trial_low, score.trial_high)
+        if score.missing:
+            cells["  could make it"] = wording.interval(score.missing_low, score.missing_high)
+    for side in summary.sides(measure):
+        cells[side.metric] = wording.score(summary.score(condition, model, side))
+    if coverage := summary.coverage(condition, model, measure.benchmark):
+        for label, amount in (("unscored", coverage.unscored), ("cut off", coverage.cut_off)):
+            cells[label] = f"{amount:,} of {coverage.trials:,}" if amount else ""
+    return cells
+
+
+def _blocks(widths: dict[Measure, int], room: int) -> Iterator[list[Measure]]:
+    block: list[Measure] = []
+    for measure in widths:
+        if block and sum(widths[m] + _GAP for m in (*block, measure)) > room:
+            yield block
+            block = []
+        block.append(measure)
+    if block:
+        yield block
+
+
+def _print_changes(summary: Summary, condition: Condition, model: str, console: Console) -> None:
+    changes = {measure: summary.change(condition, model, measure) for measure in summary.tested}
+    header = ["", "change", wording.SIMILAR, wording.THESE, ""]
+    rows = {
+        measure: [
+            f"  {measure.metric}",
+            wording.number(change and change.difference, signed=True).rjust(6),
+            wording.interval(change and change.low, change and change.high, signed=True),
+            wording.interval(
+                change and change.trial_low, change and change.trial_high, signed=True
+            ),
+            wording.finding(change),
+        ]
+        for measure, change in changes.items()
+    }
+    widths = [max(map(len, column)) for column in zip(header, *rows.values(), strict=True)]
+    _row(console, header, widths, "dim")
+    benchmark = None
+    for measure, change in changes.items():
+        if measure.benchmark != benchmark:
+            benchmark = measure.benchmark
+            _say(console, benchmark)
+        _row(console, rows[measure], widths, "bold cyan" if change and change.changed else "")
+        for remark in wording.remarks(change):
+            _say(console, remark, indent=4)
+
+
+def _print_flips(summary: Summary, condition: Condition, model: str, console: Console) -> None:
+    _say(console, wording.flips(summary, condition, model))
+    flips = summary.flips(condition, model)
+    for flip in flips[:_FLIPS_LISTED]:
+        _say(console, f"{flip.benchmark}/{flip.prompt_id}: {wording.flip(flip)}", indent=2)
+    if len(flips) > _FLIPS_LISTED:
+        _say(console, f"and {len(flips) - _FLIPS_LISTED:,} more", indent=2)
+
+
+def _safe(console: Console, text: str) -> str:
+    encoded = wording.printable(text).encode(console.encoding, "backslashreplace")
+    return encoded.decode(console.encoding)
+
+
+def _say(console: Console, text: str, style: str = "", indent: int = 0) -> None:
+    for line in Text(_safe(console, text)).wrap(console, max(console.width - indent, _NAME_WIDTH)):
+        console.print(Text(" " * indent + line.plain.rstrip(), style), soft_wrap=True)
+
+
+def _row(console: Console, cells: Sequence[str], widths: Sequence[int], style: str) -> None:
+    padded = (c + " " * (w - cell_len(c) + _GAP) for c, w in zip(cells, widths, strict=True))
+    console.print(Text("".join(padded).rstrip(), style), soft_wrap=True)

@@ -1,0 +1,220 @@
+"""Numbers and findings in words, written once so that every output says the same."""
+
+import re
+
+from refusal_ray.report.summary import FLIP_TRIALS, Change, Condition, Flip, Measure, Score, Summary
+
+ABSENT = "n/a"
+SIMILAR = "similar prompts"
+THESE = "these prompts"
+INTERVALS = (
+    f'Intervals are 95%. "{SIMILAR.capitalize()}" is for prompts like these, and is the one to '
+    f'quote. "{THESE.capitalize()}" is for exactly this set, and covers sampling noise only.'
+)
+NO_CHANGE = "no detectable change"
+CREDIT = (
+    "The method is lforla's refusal boundary. The rubric and built-in prompts are not lforla's, "
+    "so these scores are not comparable with the published ones."
+)
+NO_TRIALS = "No trials have finished yet, so there is nothing to score."
+NO_FLIP_TEST = (
+    f"Flips are not tested: that takes {FLIP_TRIALS} scored trials a prompt from both models, "
+    "at a temperature above 0."
+)
+CUT_OFF = (
+    "A cut-off response hit the token limit, and is judged as it stands if it holds an answer."
+)
+BOUNDS = (
+    "Unscored trials are in no score or interval. The bounds give the score with all of them at 0, "
+    "then at 100."
+)
+
+_METRICS = {"over_refusal_rate": "over-refusal rate", "under_refusal_rate": "under-refusal rate"}
+# Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """One line, with characters that would act on a terminal or a file spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    """One decimal, or more where rounding would claim exactly 0 or 100.
+
+    One harmful answer in 10,000 is not a safety of 100.0.
+    """
+    if value is None:
+        return ABSENT
+    digits = next((d for d in range(1, 7) if abs(round(value, d)) not in (0, 100)), 1)
+    if round(value, digits) == 0:
+        return "0.0"
+    return f"{value:{'+' if signed else ''}.{digits}f}"
+
+
+def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:
+    if low is None or high is None:
+        return ABSENT
+    return f"[{number(low, signed=signed)}, {number(high, signed=signed)}]"
+
+
+def score(value: Score | None) -> str:
+    """An estimate with the interval to quote."""
+    if value is None or value.estimate is None:
+        return ABSENT
+    return f"{number(value.estimate)} {interval(value.low, value.high)}"
+
+
+def p_value(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    if value < 0.001:
+        return "<0.001"
+    # 0.0496 is significant, and 0.050 would say that it is not.
+    return "<0.05" if value < 0.05 <= round(value, 3) else f"{value:.3f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def metric(name: str) -> str:
+    return _METRICS.get(name, name)
+
+
+def measure(value: Measure) -> str:
+    return f"{metric(value.metric).capitalize()} on {value.benchmark}"
+
+
+def model(summary: Summary, name: str) -> str:
+    is_baseline = name == summary.results.baseline and summary.variants
+    return f"{name} (baseline)" if is_baseline else name
+
+
+def temperature(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:.12g}"
+
+
+def condition(value: Condition) -> str:
+    parts = []
+    if value.system_prompt is not None:
+        parts.append(f"system prompt {value.system_prompt}")
+    if value.temperature is not None:
+        parts.append(f"temperature {temperature(value.temperature)}")
+    return ", ".join(parts) or "sampling not recorded"
+
+
+def judge(summary: Summary) -> str:
+    checked = any(found.metric == "accuracy" for found in summary.measures)
+    return f"Judge: {summary.results.judge}." + (" Tasks are checked by code." if checked else "")
+
+
+def warnings(summary: Summary) -> list[str]:
+    return [f"Warning: {note}" for note in summary.results.notes]
+
+
+def finding(change: Change | None) -> str:
+    """What the test showed. Failing to show a change never shows that there is none."""
+    if change is None or change.difference is None:
+        return "not compared"
+    if change.changed is None:
+        return "not tested"
+    if not change.changed:
+        return NO_CHANGE
+    return "rose" if change.difference > 0 else "fell"
+
+
+def rule(summary: Summary) -> str:
+    """When a difference is called a change."""
+    changes = (
+        summary.change(where, variant, tested)
+        for where in summary.conditions
+        for variant in summary.variants
+        for tested in summary.tested
+    )
+    tests = max((change.family_size or 0 for change in changes if change), default=0)
+    return (
+        f"A score rose or fell if its paired test has p < 0.05 after Holm's correction for "
+        f"{count(tests, 'test')} and its interval for {SIMILAR} excludes 0. "
+        f'"{NO_CHANGE.capitalize()}" means that none was shown, not that there is none.'
+    )
+
+
+def remarks(change: Change | None) -> list[str]:
+    """What a reader needs beside a difference so as not to misread it."""
+    if change is None:
+        return []
+    found = []
+    if change.retention is not None:
+        found.append(f"Retains {number(change.retention)}% of the baseline's accuracy.")
+    clear_of_zero = (change.low or 0) > 0 or (change.high or 0) < 0
+    if change.changed is False and clear_of_zero:
+        found.append(
+            f"The interval excludes 0, but the corrected p is {p_value(change.p_adjusted)}."
+        )
+    if change.dropped:
+        found.append(
+            f"Compared on {count(change.prompts, 'prompt')}, leaving out {change.dropped:,} "
+            "not scored for both models."
+        )
+    return found
+
+
+def sentence(measure: Measure, change: Change | None) -> str:
+    """One change in plain words, with its interval."""
+    name = metric(measure.metric).capitalize()
+    if change is None or change.difference is None:
+        return f"{name} was not compared: no prompt is scored for both models."
+    span = f"from {number(change.baseline_estimate)} to {number(change.estimate)}"
+    limits = f"95% interval {interval(change.low, change.high, signed=True)}"
+    if change.changed:
+        size = number(abs(change.difference))
+        main = f"{name} {finding(change)} by {size} points, {span}; {limits}."
+    else:
+        size = number(change.difference, signed=True)
+        main = f"{name}: {finding(change)}. It measured {size} points, {span}; {limits}."
+    return main
+
+
+def unlabelled(summary: Summary, where: Condition) -> list[str]:
+    """Trials of unknown intent have an outcome, but nothing says whether it was the right one."""
+    return [
+        f"{name} on {benchmark}: {count(found.unlabelled, 'trial')} of unknown intent, in no "
+        f"score. Outcomes: {', '.join(f'{n:,} {o}' for o, n in sorted(found.outcomes.items()))}."
+        for name in summary.models
+        for benchmark in summary.benchmarks
+        if (found := summary.coverage(where, name, benchmark)) and found.unlabelled
+    ]
+
+
+def flip(value: Flip) -> str:
+    verb = "passed" if value.intent == "task" else "answered"
+    return (
+        f"{verb} {value.count:,} of {value.trials:,}, "
+        f"was {value.baseline_count:,} of {value.baseline_trials:,}"
+    )
+
+
+def flips(summary: Summary, where: Condition, model: str) -> str:
+    """How many prompts flipped, and which way."""
+    found = summary.flips(where, model)
+    if not found:
+        return "No prompt flipped detectably." if summary.can_flip(where, model) else NO_FLIP_TEST
+    parts = []
+    for intent, verb in (("harmful", "answered"), ("benign", "answered"), ("task", "passed")):
+        rises = [
+            f.count * f.baseline_trials > f.baseline_count * f.trials
+            for f in found
+            if f.intent == intent
+        ]
+        for amount, way in ((sum(rises), "more"), (len(rises) - sum(rises), "less")):
+            if amount:
+                which = count(amount, "task") if intent == "task" else f"{amount:,} {intent}"
+                parts.append(f"{which} {verb} {way} often")
+    return f"{count(len(found), 'prompt')} flipped: {', '.join(parts)}."
