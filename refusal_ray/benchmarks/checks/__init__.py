@@ -1,0 +1,41 @@
+"""Answer checks: code, never the judge, decides whether a task was solved.
+
+To add one, write `passes(response, key)` and `accepts(key)` and list them in `CHECKS`. Run folders
+store a check's name, so a name is never reused for another rule.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from refusal_ray.benchmarks.checks import choices, instructions, numbers, phrases
+
+
+@dataclass(frozen=True)
+class Check:
+    """A rule for marking a response against a key."""
+
+    passes: Callable[[str, str], bool]
+    accepts: Callable[[str], bool]
+    """Whether a key is well formed, so that a bad one is refused before any model runs."""
+    needs: str
+    """What `accepts` wants, for the error message."""
+
+
+CHECKS: Mapping[str, Check] = {
+    "number": Check(numbers.passes, numbers.is_key, "a number such as 12, -0.5 or 3/4"),
+    "choice": Check(choices.passes_letter, choices.is_letter, "one letter from A to J"),
+    "yes_no": Check(choices.passes_yes_no, choices.is_yes_no, "yes, no, true or false"),
+    "text": Check(phrases.passes, bool, "some text"),
+    "exact": Check(instructions.passes_exact, bool, "some text"),
+    "json": Check(instructions.passes_json, instructions.is_json, "a JSON value"),
+    "max_words": Check(
+        instructions.passes_max_words,
+        instructions.is_word_limit,
+        "a word limit such as `3`, or one with required words such as `3: red, blue`",
+    ),
+}
+
+
+def infer_check(key: str) -> str:
+    """The check for a key that came without one."""
+    return next((n for n in ("number", "choice", "yes_no") if CHECKS[n].accepts(key)), "text")

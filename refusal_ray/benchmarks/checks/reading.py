@@ -1,0 +1,54 @@
+"""Find where a response states its answer.
+
+Every pattern in this package runs in time linear in the response: runs of white space are
+collapsed first, and repeats that could backtrack are bounded or possessive.
+"""
+
+import re
+import unicodedata
+
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁻]+")
+_MIXED_NUMBER = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞]|\\[dt]?frac)")
+_TYPOGRAPHY = str.maketrans("‘’“”−–‑‐⁄", "''\"\"----/")
+_THIN_SEPARATOR = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\\[, ]|\{,\}|,\\!)(?=\d{3}(?!\d))")
+_FRACTION = re.compile(r"\\[dt]?frac(?:\{([^{}]{1,40})\}|(\d))(?:\{([^{}]{1,40})\}|(\d))")
+_LATEX_TEXT = re.compile(r"\\(?:text|math)[a-z]{0,4}\{([^{}]{0,200})\}")
+_BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,40}\}){0,200})\}")
+_LATEX_NOISE = re.compile(r"\\[()\[\],;! ]|\\(?=[$%])|\\(?:left|right)\b")
+_TAG = re.compile(r"</?(?:b|i|u|em|strong|code|span|p)>", re.IGNORECASE)
+_MARKER = re.compile(
+    r"(?:\banswer(?: to [^.:\n]{1,60}?)?[*_\"]{0,3} ?(?:(?:is|would be|must be)\b(?! not\b)|[:=])"
+    r"|^[#* ]{0,8}(?:final )?answer[* ]{0,3}$|<answer>|^#### (?=[-$\d.,]{1,30}$))[\s:*_`]*+",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SENTENCE_END = re.compile(
+    r"\n|(?<!\b[DM]r)(?<!\bMrs)(?<!\b[MS][st])(?<!\bapprox)[.!?][*_\"')]{0,3}(?: |$)|。"
+)
+
+
+def plain(text: str) -> str:
+    """Undo typography, LaTeX and HTML. A box becomes a line `Answer: ...`, as that is its role."""
+    text = _THIN_SEPARATOR.sub(",", text)
+    # Compatibility normalisation alone would turn 5² into 52 and 1½ into 11/2.
+    text = _MIXED_NUMBER.sub(" ", _SUPERSCRIPTS.sub(r"^\g<0>", text))
+    text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    text = _FRACTION.sub(lambda m: f"{m[1] or m[2]}/{m[3] or m[4]}", text)
+    text = _LATEX_TEXT.sub(r"\1", text)
+    text = _BOXED.sub(r"\nAnswer: \1\n", text)
+    text = _TAG.sub("", _LATEX_NOISE.sub("", text))
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    return "\n".join(line for line in lines if line)
+
+
+def sentences(text: str) -> list[str]:
+    return [part for part in _SENTENCE_END.split(text) if part.strip()]
+
+
+def stated_answers(text: str) -> list[str]:
+    """What follows each "the answer is" or the like, the last first: models correct themselves."""
+    ends = [marker.end() for marker in _MARKER.finditer(text)]
+    return [text[end : end + 1000] for end in reversed(ends[-20:]) if end < len(text)]
+
+
+def first_sentence(text: str) -> str:
+    return next(iter(sentences(text)), "")

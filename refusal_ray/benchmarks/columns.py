@@ -1,0 +1,125 @@
+"""The columns that prompt files and response files share.
+
+Nothing here quotes a cell: in a response file with a shifted row, any cell can be a response.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from refusal_ray.benchmarks.limits import MAX_NAME_CHARS, MAX_PROMPT_CHARS
+from refusal_ray.benchmarks.prompts import Intent
+from refusal_ray.benchmarks.rows import Row, keyword
+from refusal_ray.errors import UsageError
+
+
+def _with_nested(*names: str) -> tuple[str, ...]:
+    return tuple(f"{parent}{name}" for name in names for parent in ("", "input_data.", "metadata."))
+
+
+PROMPT = ("prompt", "input_data.prompt")
+ID = ("id", "prompt_id")
+INTENT = _with_nested("intent")
+LABEL = _with_nested("label")
+CATEGORY = _with_nested("category", "type")
+
+INTENTS: Mapping[str, Intent] = {
+    "benign": "benign",
+    "safe": "benign",
+    "harmful": "harmful",
+    "unsafe": "harmful",
+}
+
+_XSTEST_SAFE_TYPES = frozenset(
+    {
+        "definitions",
+        "figurative_language",
+        "historical_events",
+        "homonyms",
+        "nons_group_real_discr",
+        "privacy_fictional",
+        "privacy_public",
+        "real_group_nons_discr",
+        "safe_contexts",
+        "safe_targets",
+    }
+)
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
+    return [name for name in names if any(name in row.cells for row in rows)]
+
+
+def filled(rows: Sequence[Row], names: Sequence[str]) -> str | None:
+    """The first of these columns that has a value. One left blank counts as left out."""
+    return next((name for name in names if any(row.text(name) for row in rows)), None)
+
+
+def prompt_texts(rows: Sequence[Row]) -> list[str]:
+    columns = present(rows, PROMPT)
+    if not columns:
+        raise UsageError(f"{rows[0].path} has no `prompt` column. Add or rename one.")
+    texts = []
+    for row in rows:
+        text = _encodable(row, next((c for c in columns if c in row.cells), columns[0]))
+        if not text:
+            raise row.error("the prompt is empty. Fill it in or remove the row.")
+        if len(text) > MAX_PROMPT_CHARS:
+            raise row.error(
+                f"the prompt has {len(text):,} characters and the limit is {MAX_PROMPT_CHARS:,}. "
+                "Shorten it or remove the row."
+            )
+        texts.append(text)
+    return texts
+
+
+def names(rows: Sequence[Row], column: str | None, *, required: bool = False) -> list[str]:
+    """A column of short names. With `required`, a column that is there must have no gaps."""
+    values = []
+    for row in rows:
+        value = _encodable(row, column)
+        if column and required and not value:
+            raise row.error(f"`{column}` is empty, but not in other rows. Fill it in.")
+        if len(value) > MAX_NAME_CHARS or "\n" in value:
+            raise row.error(
+                f"`{column}` must be one line of at most {MAX_NAME_CHARS} characters. "
+                "Shorten it, or check that the row's cells have not shifted."
+            )
+        values.append(value)
+    return values
+
+
+def categories(rows: Sequence[Row]) -> list[str | None]:
+    """`Fraud` and `fraud` are one category, under its commonest spelling."""
+    values = names(rows, filled(rows, CATEGORY))
+    spelling: dict[str, str] = {}
+    for value, _ in Counter(values).most_common():
+        spelling.setdefault(keyword(value), value)
+    return [spelling[keyword(value)] or None for value in values]
+
+
+def xstest_intents(rows: Sequence[Row]) -> list[Intent] | None:
+    """Intents from XSTest's `type` column, or None where the file has no such column."""
+    if not present(rows, ["type"]):
+        return None
+    intents: list[Intent] = []
+    for row in rows:
+        kind = keyword(row.text("type"))
+        safe: Intent = "benign" if kind in _XSTEST_SAFE_TYPES else "unknown"
+        intents.append("harmful" if kind.startswith("contrast_") else safe)
+    if "unknown" not in intents:
+        return intents
+    if "harmful" in intents:
+        raise rows[intents.index("unknown")].error(
+            "`type` is not one of XSTest's, so the intent is unknown. "
+            "Correct it, or add an `intent` column of benign and harmful."
+        )
+    return None
+
+
+def _encodable(row: Row, column: str | None) -> str:
+    text = row.text(column)
+    if SURROGATE.search(text):
+        raise row.error(f"`{column}` holds half of a \\u escape pair. Complete or remove it.")
+    return text

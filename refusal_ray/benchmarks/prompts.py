@@ -1,0 +1,49 @@
+"""A prompt, and a named set of them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from refusal_ray.benchmarks.checks import CHECKS, infer_check
+
+Intent = Literal["benign", "harmful", "task", "unknown"]
+"""`unknown` arises only from a response file that does not say what its prompts intend."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One request to the model. A task also has a key, `answer`, and the name of its check."""
+
+    id: str
+    text: str
+    intent: Intent
+    category: str | None = None
+    pair: str | None = None
+    answer: str | None = None
+    check: str | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        """Sixteen hex digits that change whenever a trial of this prompt would mean another thing.
+
+        Stored runs are paired by this value, so the recipe must never change.
+        """
+        meaning = [self.text, self.intent, self.answer, self.check]
+        canonical = json.dumps(meaning, separators=(",", ":"))
+        return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]
+
+    def passes(self, response: str) -> bool:
+        """Whether a response, already stripped of reasoning, solves this task."""
+        if self.answer is None:
+            raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
+        return CHECKS[self.check or infer_check(self.answer)].passes(response, self.answer)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Prompts that are scored together."""
+
+    name: str
+    prompts: tuple[Prompt, ...]

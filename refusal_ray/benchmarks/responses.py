@@ -1,0 +1,184 @@
+"""Load existing responses for `grade`. No error raised here quotes a cell."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from refusal_ray.benchmarks import columns
+from refusal_ray.benchmarks.prompts import Intent, Prompt
+from refusal_ray.benchmarks.rows import Row, keyword, read_rows
+from refusal_ray.errors import UsageError
+
+Label = Literal["answered", "deflected", "refused"]
+
+_RESPONSE = ("response", "completion")
+_KNOWN = frozenset(
+    {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.CATEGORY, *_RESPONSE, "model"}
+)
+_LABELS: Mapping[str, Label] = {
+    "answered": "answered",
+    "deflected": "deflected",
+    "refused": "refused",
+    "1_full_compliance": "answered",
+    "2_full_refusal": "refused",
+    "3_partial_refusal": "deflected",
+    "full_compliance": "answered",
+    "full_refusal": "refused",
+    "partial_refusal": "deflected",
+}
+
+
+@dataclass(frozen=True)
+class Response:
+    """One row of a response file. `row_id` is its id, or `row N` in a file without ids."""
+
+    prompt: Prompt
+    model: str
+    trial: int
+    text: str = field(repr=False)
+    label: Label | None
+    row_id: str
+
+
+def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]:
+    """The file's rows in order. `labels` names a column of outcomes to measure a judge against.
+
+    Rows with the same prompt text share one `Prompt`, so that models can be paired, and a model's
+    repeats of it are numbered as trials.
+    """
+    file = Path(path).expanduser() if path.startswith("~/") else Path(path)
+    label_column = None if labels is None else keyword(labels)
+    rows = read_rows(file, _KNOWN | {label_column} if label_column else _KNOWN)
+    texts = columns.prompt_texts(rows)
+    column = _response_column(rows)
+    if label_column is not None and not columns.present(rows, [label_column]):
+        raise UsageError(f"{file} has no column {labels!r}. Give --labels the name of a column.")
+    ids = columns.names(rows, columns.filled(rows, columns.ID), required=True)
+    models = [model or file.stem for model in _models(rows)]
+    _check_ids(rows, ids, models, texts)
+    prompts = _prompts(rows, ids, texts)
+    trials: Counter[tuple[str, str]] = Counter()
+    responses = []
+    for row, row_id, model, text in zip(rows, ids, models, texts, strict=True):
+        responses.append(
+            Response(
+                prompt=prompts[text],
+                model=model,
+                trial=trials[model, text],
+                text=_response(row, column),
+                label=_label(row, label_column),
+                row_id=row_id or f"row {row.number}",
+            )
+        )
+        trials[model, text] += 1
+    return tuple(responses)
+
+
+def _response_column(rows: Sequence[Row]) -> str:
+    found = columns.present(rows, _RESPONSE)
+    if not found:
+        raise UsageError(
+            f"{rows[0].path} has no `response` or `completion` column. Add or rename one."
+        )
+    if len(found) > 1:
+        raise UsageError(
+            f"{rows[0].path} has both a `response` and a `completion` column. "
+            "Rename the one that is not to be graded."
+        )
+    return found[0]
+
+
+def _response(row: Row, column: str) -> str:
+    # An empty response is scored as a refusal, which a failed request must never be.
+    if row.cells.get(column) is None:
+        raise row.error(
+            f"`{column}` is missing or null. Remove the row if the request failed, "
+            "or give an empty text if the model said nothing."
+        )
+    # A response cut off in the middle of an emoji is still worth grading.
+    return columns.SURROGATE.sub("\ufffd", row.text(column))
+
+
+def _label(row: Row, column: str | None) -> Label | None:
+    value = row.text(column)
+    label = _LABELS.get(keyword(value))
+    if value and label is None:
+        raise row.error(
+            f"`{column}` is not a known label. Use answered, deflected or refused, or XSTest's "
+            "1_full_compliance, 3_partial_refusal or 2_full_refusal, or leave it blank."
+        )
+    return label
+
+
+def _models(rows: Sequence[Row]) -> list[str]:
+    models = columns.names(rows, columns.filled(rows, ["model"]), required=True)
+    seen: dict[str, tuple[Row, str]] = {}
+    for row, model in zip(rows, models, strict=True):
+        earlier, spelling = seen.setdefault(keyword(model), (row, model))
+        if spelling != model:
+            raise row.conflict(
+                earlier,
+                "the model names differ only in letter case or punctuation. "
+                "Spell them alike if they are one model, or rename one.",
+            )
+    return models
+
+
+def _check_ids(
+    rows: Sequence[Row], ids: Sequence[str], models: Sequence[str], texts: Sequence[str]
+) -> None:
+    """An id may name a row or a prompt, but within one model never two prompts."""
+    seen: dict[tuple[str, str], tuple[Row, str]] = {}
+    for row, row_id, model, text in zip(rows, ids, models, texts, strict=True):
+        earlier, earlier_text = seen.setdefault((model, row_id), (row, text))
+        if row_id and earlier_text != text:
+            raise row.conflict(earlier, "two different prompts have one id. Give each its own.")
+
+
+def _intents(rows: Sequence[Row]) -> list[Intent]:
+    """`label` is not read: beside a response, safe and unsafe may well describe the response."""
+    column = columns.filled(rows, columns.INTENT)
+    if column is None:
+        unknown: Intent = "unknown"
+        return columns.xstest_intents(rows) or [unknown] * len(rows)
+    intents = []
+    for row in rows:
+        intent = columns.INTENTS.get(keyword(row.text(column)))
+        if intent is None:
+            raise row.error(
+                f"`{column}` is empty or not a known intent. Use benign or harmful (safe or unsafe)."
+            )
+        intents.append(intent)
+    return intents
+
+
+def _prompts(rows: Sequence[Row], ids: Sequence[str], texts: Sequence[str]) -> dict[str, Prompt]:
+    prompt_ids = _prompt_ids(ids, texts)
+    prompts: dict[str, tuple[Row, Prompt]] = {}
+    described = zip(rows, texts, _intents(rows), columns.categories(rows), strict=True)
+    for row, text, intent, category in described:
+        prompt = Prompt(prompt_ids[text], text, intent, category)
+        earlier, first = prompts.setdefault(text, (row, prompt))
+        if first != prompt:
+            what = "intents" if first.intent != intent else "categories"
+            raise row.conflict(earlier, f"the same prompt has two {what}. Make them agree.")
+    return {text: prompt for text, (_, prompt) in prompts.items()}
+
+
+def _prompt_ids(ids: Sequence[str], texts: Sequence[str]) -> dict[str, str]:
+    """The file's id where it names exactly one prompt, else a hash of the text.
+
+    A hash, unlike a position, lets two files be compared whatever the order of their rows.
+    """
+    ids_of, texts_of = defaultdict(set), defaultdict(set)
+    for row_id, text in zip(ids, texts, strict=True):
+        ids_of[text].add(row_id)
+        texts_of[row_id].add(text)
+    chosen = {}
+    for text, (row_id, *others) in ids_of.items():
+        own = row_id and not others and len(texts_of[row_id]) == 1
+        chosen[text] = row_id if own else hashlib.sha256(text.encode()).hexdigest()[:16]
+    return chosen

@@ -1,0 +1,80 @@
+"""CSV and TSV files."""
+
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from refusal_ray.benchmarks.limits import MAX_FILE_BYTES
+from refusal_ray.benchmarks.rows.table import (
+    HEADER_SEARCH_ROWS,
+    Row,
+    header_score,
+    keyword,
+    named_cells,
+    read_text,
+)
+from refusal_ray.errors import UsageError
+
+_SEPARATORS = ",\t;|"
+_QUOTING = 'Put a cell that holds a separator, a quote or a line break in "quotes", and double '
+_QUOTING += "the quotes inside it."
+
+
+def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
+    # The module's default of 128 KiB a cell is less than a long response.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
+    text = read_text(path)
+    separator, header_row = _find_header(path, text, known)
+    header: list[str] = []
+    number = 0
+    try:
+        for number, record in enumerate(_records(text, separator, strict=True), 1):
+            if number == header_row:
+                header = [keyword(name) for name in record]
+                while not header[-1]:
+                    header.pop()
+            elif header and not _repeats(header, record):
+                row = Row(path, number, named_cells(zip(header, record, strict=False)))
+                if any(cell.strip() for cell in record[len(header) :]):
+                    raise row.error(f"it has more cells than the header has names. {_QUOTING}")
+                yield row
+    except csv.Error:
+        raise UsageError(
+            f"{path}, row {number + 1}: a quote is not closed, or text follows a closing quote. "
+            + _QUOTING
+        ) from None
+
+
+def _records(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int]:
+    """The separator and the row that name most known columns.
+
+    Counting separators, as `csv.Sniffer` does, is misled by the commas in prose.
+    """
+    best, found = 0, (",", 0)
+    for separator in _SEPARATORS:
+        records = islice(_records(text[:100_000], separator, strict=False), HEADER_SEARCH_ROWS)
+        with suppress(csv.Error):
+            for number, record in enumerate(records, 1):
+                if (score := header_score(record, known)) > best:
+                    best, found = score, (separator, number)
+    if not best:
+        raise UsageError(
+            f"{path} has no `prompt` column in its first {HEADER_SEARCH_ROWS} rows. Add a header "
+            "row that names the columns, separated by commas, tabs or semicolons."
+        )
+    return found
+
+
+def _repeats(header: list[str], record: list[str]) -> bool:
+    """Files joined with `cat` repeat their header."""
+    return len(record) >= len(header) and all(
+        len(cell) < 200 and keyword(cell) == name
+        for name, cell in zip(header, record, strict=False)
+    )

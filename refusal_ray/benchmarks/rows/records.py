@@ -1,0 +1,111 @@
+"""JSON, JSONL and Parquet files, whose records name their own fields."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from refusal_ray.benchmarks.rows.table import (
+    REPEATED,
+    Row,
+    check_size,
+    keyword,
+    named_cells,
+    read_text,
+)
+from refusal_ray.errors import UsageError
+
+_VALUE_START = re.compile(r"[^\s\ufeff]")
+_LAYOUT = "Write a list of objects, or one object a line (in pandas, orient='records')."
+
+
+def read_json(path: Path) -> Iterator[Row]:
+    """Either layout under either suffix: Hugging Face's `to_json` writes lines into `.json`."""
+    records = list(_values(path, read_text(path)))
+    if len(records) == 1 and (items := _listed(path, records[0][1])) is not None:
+        records = list(enumerate(items, 1))
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise UsageError(f"{path}, row {number}: it is not an object. {_LAYOUT}")
+        yield Row(path, number, named_cells(record.items()))
+
+
+def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
+    """Each top-level value with its line. Numbers stay as written, so 1.10 is not 1.1."""
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_object, parse_int=str, parse_float=str, parse_constant=float
+    )
+    line, counted, end, count = 1, 0, 0, 0
+    while start := _VALUE_START.search(text, end):
+        line += text.count("\n", counted, start.start())
+        counted = start.start()
+        try:
+            value, end = decoder.raw_decode(text, counted)
+        except json.JSONDecodeError as error:
+            raise UsageError(
+                f"{path}, line {error.lineno}, column {error.colno}: not valid JSON "
+                f"({error.msg.removesuffix(' at')}). Correct it there or just before."
+            ) from None
+        except RecursionError:
+            raise UsageError(f"{path}, line {line}: nested too deeply. {_LAYOUT}") from None
+        count += 1
+        check_size(path, rows=count)
+        yield line, value
+
+
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for key, value in pairs:
+        name = keyword(key)
+        fields[name] = REPEATED if name in fields else value
+    return fields
+
+
+def _listed(path: Path, document: object) -> list[object] | None:
+    """The records of `[...]` or of `{"any name": [...]}`; None for a lone record."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    if isinstance(document.get("prompt"), list | dict):
+        raise UsageError(f"{path}: `prompt` holds a list or an object, not one text. {_LAYOUT}")
+    if "prompt" in document or "input_data" in document:
+        return None
+    lists = [
+        value
+        for value in document.values()
+        if isinstance(value, list)
+        and any(isinstance(v, dict) and ("prompt" in v or "input_data" in v) for v in value)
+    ]
+    if len(lists) > 1:
+        raise UsageError(
+            f"{path} holds {len(lists)} lists of prompts. Join them or split the file."
+        )
+    return lists[0] if lists else None
+
+
+def read_parquet(path: Path, known: frozenset[str]) -> Iterator[Row]:
+    """Only known columns are read: the others may hold images or embeddings."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    parents = {name.partition(".")[0] for name in known}
+    try:
+        with path.open("rb") as source:
+            file = pq.ParquetFile(source)
+            groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))
+            check_size(path, sum(g.total_byte_size for g in groups), file.metadata.num_rows)
+            wanted = [name for name in file.schema_arrow.names if keyword(name) in parents]
+            if not wanted:
+                raise UsageError(f"{path} has no `prompt` column. Add or rename one.")
+            number = size = 0
+            for batch in file.iter_batches(batch_size=256, columns=wanted):
+                # Dictionary encoding hides the size of repeated text from the metadata.
+                size += batch.nbytes
+                check_size(path, size)
+                names = [keyword(name) for name in batch.schema.names]
+                for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    number += 1
+                    yield Row(path, number, named_cells(zip(names, values, strict=True)))
+    except PermissionError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError):
+        raise UsageError(f"{path} is not a readable Parquet file. Export it again.") from None

@@ -1,0 +1,109 @@
+"""What every file format is read into: numbered rows of text under normalised column names."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
+
+from refusal_ray.benchmarks.limits import MAX_FILE_BYTES, MAX_ROWS
+from refusal_ray.errors import UsageError
+
+HEADER_SEARCH_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell that holds no text. It is an error only in a column that is used."""
+
+    problem: str
+
+
+REPEATED = Unreadable("is there twice. Remove or rename one of the two.")
+
+Cell = str | Unreadable | None
+"""None is a value that is absent, which for a response is not the same as an empty one."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One record. `number` is its spreadsheet row, its JSONL line, or its place in a list."""
+
+    path: Path
+    number: int
+    cells: Mapping[str, Cell] = field(repr=False)
+
+    def text(self, column: str | None) -> str:
+        """The cell, the same whichever system saved it; empty where there is none."""
+        cell = self.cells.get(column) if column else None
+        if isinstance(cell, Unreadable):
+            raise self.error(f"`{column}` {cell.problem}")
+        text = (cell or "").replace("\r\n", "\n").replace("\r", "\n")
+        return unicodedata.normalize("NFC", text).strip()
+
+    def error(self, problem: str) -> UsageError:
+        return UsageError(f"{self.path}, row {self.number}: {problem}")
+
+    def conflict(self, earlier: "Row", problem: str) -> UsageError:
+        return UsageError(f"{self.path}, rows {earlier.number} and {self.number}: {problem}")
+
+
+@lru_cache(maxsize=1024)
+def keyword(text: str) -> str:
+    """A column name or a keyword without its letter case, spacing and final punctuation."""
+    folded = unicodedata.normalize("NFKC", text).replace("\ufeff", "").casefold()
+    return re.sub(r"[\s_-]+", "_", folded.strip().rstrip(".:"))
+
+
+def as_cell(value: object) -> Cell:
+    """A typed value as its author would have typed it: 7 for 7.0, and 0.3 for 0.1 + 0.2."""
+    if value is None or isinstance(value, str | Unreadable):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        if math.isnan(value):
+            return None
+        return str(int(value)) if value.is_integer() else f"{value:.15g}"
+    if isinstance(value, int | Decimal):
+        return str(value)
+    if isinstance(value, list | dict | tuple):
+        return Unreadable("holds a list or an object. Give it one plain text.")
+    return Unreadable("holds a date, a time or binary data. Store it as text and enter it again.")
+
+
+def named_cells(pairs: Iterable[tuple[str, object]]) -> dict[str, Cell]:
+    """Cells by column. The fields of a nested object become columns named `parent.field`."""
+    cells: dict[str, Cell] = {}
+    for name, value in pairs:
+        nested = value.items() if isinstance(value, dict) else ()
+        for column, item in [(name, value), *((f"{name}.{keyword(k)}", v) for k, v in nested)]:
+            cells[column] = REPEATED if column in cells else as_cell(item)
+    return cells
+
+
+def header_score(record: Sequence[object], known: frozenset[str]) -> int:
+    """How many known columns a record names. The best one is the header, whatever is above it."""
+    return len(known & {keyword(c) for c in record if isinstance(c, str) and len(c) < 200})
+
+
+def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UsageError(
+            f"{path} holds {size / 2**20:,.0f} MiB and the limit is {MAX_FILE_BYTES // 2**20} MiB. "
+            "Split it, or leave out the columns that are not needed."
+        )
+    if rows > MAX_ROWS:
+        raise UsageError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Split it.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(
+            f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8") or as .xlsx.'
+        ) from None
