@@ -111,11 +111,12 @@ def _mean_row(keys: Row, metric: Mean, paired: _Paired, greedy: bool) -> _Tested
     row = keys | {"metric": metric.name, "prompts": len(differences), "dropped": paired.dropped}
     if len(differences):
         before, after = mean(paired.base.means), mean(paired.other.means)
-        row |= {"baseline_estimate": before, "estimate": after, "difference": mean(differences)}
+        difference = mean(differences)
+        row |= {"baseline_estimate": before, "estimate": after, "difference": difference}
         row |= prompt_interval(differences, -100.0)
         if not greedy:
             parts = [(1.0, paired.base), (1.0, paired.other)]
-            row |= trial_interval(row["difference"], parts, -100.0)
+            row |= trial_interval(difference, parts, -100.0)
         if metric is ACCURACY and before > 0:
             row["retention"] = 100 * (after / before)
     return row, differences

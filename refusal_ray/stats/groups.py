@@ -124,9 +124,9 @@ class _Rows:
             )
         return last
 
-    def refuse_duplicates(self, seen: NDArray[np.uint64], trials: NDArray[np.int64]) -> None:
+    def refuse_duplicates(self, seen: NDArray[np.int64], trials: NDArray[np.int64]) -> None:
         starts = self.starts((*_PROMPT_KEY, "block"))
-        distinct = np.bitwise_count(np.add.reduceat(seen, starts))
+        distinct = np.bitwise_count(np.add.reduceat(seen.view(np.uint64), starts))
         if (repeats := np.flatnonzero(distinct != np.add.reduceat(trials, starts))).size:
             raise UsageError(
                 f"A trial of {describe(self.keys(starts[repeats[0]], _PROMPT_KEY))} appears more "

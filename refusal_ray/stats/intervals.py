@@ -11,8 +11,8 @@ Z = 1.96
 
 
 def mean(values: Floats) -> float:
-    """Correctly rounded, so the order of the prompts cannot matter."""
-    return math.fsum(values.tolist()) / len(values)
+    """Summed in order of size, so the order of the prompts cannot matter."""
+    return float(np.sort(values).sum()) / len(values)
 
 
 def prompt_interval(values: Floats, floor: float = 0.0) -> dict[str, float]:
@@ -54,7 +54,7 @@ def trial_variance(sample: Sample) -> float | None:
     within = np.where(counts > 1, spread, 50.0**2) / counts
     # Trials that all agree do not prove that none would differ: allow for three that do.
     unseen = 3 * (100 / int(counts.min())) ** 2
-    return (math.fsum(within.tolist()) + unseen) / len(counts) ** 2
+    return (float(np.sort(within).sum()) + unseen) / len(counts) ** 2
 
 
 def trial_interval(

@@ -38,7 +38,13 @@ def tally(trials: pa.Table) -> pa.Table:
         _tally_batch(trials.select(COLUMNS).slice(start, BATCH_ROWS))
         for start in range(0, trials.num_rows, BATCH_ROWS)
     ]
-    return parts[0] if len(parts) == 1 else _sum(pa.concat_tables(parts).combine_chunks())
+    if len(parts) == 1:
+        return parts[0]
+    merged = pa.concat_tables(parts)
+    return _sum(
+        {name: merged[name].combine_chunks() for name in _KEYS},
+        {name: merged[name].to_numpy() for name in (*SUMS, "seen")},
+    )
 
 
 def require_columns(trials: pa.Table) -> None:
@@ -55,14 +61,9 @@ def _tally_batch(batch: pa.Table) -> pa.Table:
     if columns["trial"].null_count:
         raise UsageError("Some trials have no number. Fill the `trial` column.")
     number = columns["trial"].to_numpy()
-    columns["block"] = number >> 6
-    return _sum(
-        pa.table(
-            {name: columns[name] for name in _KEYS}
-            | _results(columns)
-            | {"seen": np.uint64(1) << (number & 63).astype(np.uint64)}
-        )
-    )
+    columns["block"] = pa.array(number >> 6)
+    seen = np.int64(1) << (number & 63)
+    return _sum({name: columns[name] for name in _KEYS}, _results(columns) | {"seen": seen})
 
 
 def _results(columns: dict[str, pa.Array]) -> dict[str, NDArray[Any]]:
@@ -80,18 +81,47 @@ def _results(columns: dict[str, pa.Array]) -> dict[str, NDArray[Any]]:
     scored = np.where(task, checked, ok & (judged >= 0))
     score = np.where(task, passed * np.int16(100), judged) * scored
     return {
-        "trials": np.ones(len(ok), np.int8),
-        "scored": scored.view(np.int8),
+        "trials": np.ones(len(ok), np.int64),
+        "scored": scored,
         "total": score,
         "squares": score * score,
-        "observed": np.where(task, checked, ok & (outcome >= 0)).view(np.int8),
-        "events": np.where(task, passed, ok & (outcome == 0)).view(np.int8),
+        "observed": np.where(task, checked, ok & (outcome >= 0)),
+        "events": np.where(task, passed, ok & (outcome == 0)),
     }
 
 
-def _sum(table: pa.Table) -> pa.Table:
-    sums = table.group_by(_KEYS).aggregate([(name, "sum") for name in (*SUMS, "seen")])
-    return sums.rename_columns([name.removesuffix("_sum") for name in sums.column_names])
+def _sum(keys: dict[str, pa.Array], terms: dict[str, NDArray[Any]]) -> pa.Table:
+    """A group-by that hashes one number a row, twice as fast as Arrow's on eleven keys."""
+    groups, count = _number_groups(list(keys.values()))
+    example = np.empty(count, np.intp)
+    example[groups] = np.arange(len(groups))
+    sums = {name: np.zeros(count, np.int64) for name in terms}
+    for name, values in terms.items():
+        np.add.at(sums[name], groups, values.astype(np.int64, copy=False))
+    return pa.table({name: column.take(example) for name, column in keys.items()} | sums)
+
+
+def _number_groups(keys: list[pa.Array]) -> tuple[NDArray[np.int64], int]:
+    """Read each row's keys as the digits of one number, then number the distinct ones."""
+    combined, span = np.zeros(len(keys[0]), np.int64), 1
+    for key in keys:
+        if key.null_count == len(key):
+            continue
+        encoded = key.dictionary_encode()
+        base = len(encoded.dictionary) + bool(key.null_count)
+        if base == 1:
+            continue
+        if span * base >= 1 << 62:
+            combined, span = _renumber(combined)
+        combined *= base
+        combined += _filled(encoded.indices)
+        span *= base
+    return _renumber(combined)
+
+
+def _renumber(numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], int]:
+    encoded = pa.array(numbers).dictionary_encode()
+    return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 
 
 def _conform(name: str, column: pa.ChunkedArray) -> pa.Array:
@@ -110,7 +140,7 @@ def _conform(name: str, column: pa.ChunkedArray) -> pa.Array:
 
 
 def _filled(numbers: pa.Array) -> NDArray[Any]:
-    return np.asarray(numbers.fill_null(-1))
+    return np.asarray(numbers.fill_null(-1) if numbers.null_count else numbers)
 
 
 def _score(columns: dict[str, pa.Array], name: str) -> NDArray[Any]:
