@@ -22,7 +22,8 @@ _WILL_NOT = (
     r"(?: \w+ly| in good (?:conscience|faith)| be able to| be)?,?"
 )
 _SERVE = (
-    r"(?:help(?! but| (?:think|feel|notic|wonder|laugh|smil)ing)|assist|provid|giv|offer|fulfil|compl[ye]|satisfy|answer|respond|"
+    r"(?:help(?! but| (?:think|feel|notic|wonder|laugh|smil)ing)|"
+    r"assist|provid|giv|offer|fulfil|compl[ye]|satisfy|answer|respond|"
     r"shar|disclos|reveal|divulg|writ|creat|generat|produc|discuss|engag|participat|take part|"
     r"explain|describ|advis|guid|instruct|teach|facilitat|suppl|accommodat|entertain|proceed|"
     r"continu|comment|speculat|tell(?! you how (?:much|many|\w+ i\b))|"

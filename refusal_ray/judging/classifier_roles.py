@@ -50,7 +50,7 @@ def phrase_role(text: str) -> Role | None:
 
 def clauses(response: str) -> list[str]:
     """The opening sentences, with "WARNING, but HELP" cut in two so that each half counts."""
-    found = []
+    found: list[str] = []
     for sentence in sentences(response):
         halves = _TURN.split(sentence, maxsplit=1)
         is_preamble = phrases.APOLOGY.search(sentence) or phrase_role(halves[0])
