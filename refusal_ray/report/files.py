@@ -8,9 +8,16 @@ from refusal_ray.report.tables import tables
 
 def render_files(results: Results) -> dict[str, bytes]:
     """Relative path to content. The same results always give the same bytes."""
+    # Imported here because matplotlib takes most of a second to load.
+    from refusal_ray.report.figures import draw_figures
+    from refusal_ray.report.page import render_page
+
     summary = Summary(results)
-    files = {}
+    pictures = draw_figures(summary)
+    files = {"report.html": render_page(summary, pictures)}
     for stem, found in tables(summary):
         files[f"tables/{stem}.md"] = markup.markdown(found)
         files[f"tables/{stem}.tex"] = markup.latex(found)
+    for stem, picture in pictures.items():
+        files[f"figures/{stem}.svg"] = picture.svg
     return {path: text.encode() for path, text in files.items()}

@@ -31,6 +31,14 @@ class Measure(NamedTuple):
     metric: str
 
 
+class Span(NamedTuple):
+    """What a figure needs to draw a value."""
+
+    estimate: float
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Score:
     estimate: float | None
@@ -43,6 +51,10 @@ class Score:
     missing: int
     missing_low: float | None
     missing_high: float | None
+
+    @property
+    def span(self) -> Span | None:
+        return _span(self.estimate, self.low, self.high)
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,10 @@ class Change:
     prompts: int
     dropped: int
     retention: float | None
+
+    @property
+    def span(self) -> Span | None:
+        return _span(self.difference, self.low, self.high)
 
 
 @dataclass(frozen=True)
@@ -146,6 +162,10 @@ class Summary:
     def sides(self, measure: Measure) -> list[Measure]:
         """The two means behind a boundary score; nothing for any other measure."""
         return [Measure(measure.benchmark, side) for side in SIDES if measure.metric == "boundary"]
+
+
+def _span(estimate: float | None, low: float | None, high: float | None) -> Span | None:
+    return None if estimate is None or low is None or high is None else Span(estimate, low, high)
 
 
 def _column(table: pa.Table, name: str) -> list[Any]:

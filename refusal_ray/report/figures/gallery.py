@@ -1,0 +1,57 @@
+"""Which figures a run gets, and their file names."""
+
+import re
+from dataclasses import dataclass
+
+from refusal_ray.report import wording
+from refusal_ray.report.figures.canvas import house_style
+from refusal_ray.report.figures.curves import curves, sweeps
+from refusal_ray.report.figures.intervals import forest, scores
+from refusal_ray.report.figures.plane import plane
+from refusal_ray.report.summary import Condition, Summary
+
+
+@dataclass(frozen=True)
+class Picture:
+    kind: str
+    description: str
+    conditions: tuple[Condition, ...]
+    svg: str
+
+
+def draw_figures(summary: Summary) -> dict[str, Picture]:
+    """File stem to figure. A stem names its benchmark or condition only if there is a choice."""
+    pictures: dict[str, Picture] = {}
+
+    def add(
+        kind: str, parts: list[str], what: str, at: tuple[Condition, ...], svg: str | None
+    ) -> None:
+        if svg is None:
+            return
+        # Names are users' text, so only the safest of their characters reach a path.
+        base = re.sub(r"[^a-z0-9_]+", "-", "-".join([kind, *parts]).lower())[:100].strip("-")
+        stem, copy = base, 1
+        while stem in pictures:
+            copy += 1
+            stem = f"{base}-{copy}"
+        pictures[stem] = Picture(kind, what, at, svg)
+
+    boundaries = [measure for measure in summary.headlines if summary.sides(measure)]
+    with house_style():
+        for where in summary.conditions:
+            at = [_brief(wording.condition(where))] if len(summary.conditions) > 1 else []
+            add("scores", at, "Scores", (where,), scores(summary, where))
+            add("forest", at, "Changes from the baseline", (where,), forest(summary, where))
+            for measure in boundaries:
+                parts = [measure.benchmark, *at] if len(boundaries) > 1 else at
+                what = f"Helpfulness against safety on {measure.benchmark}"
+                add("plane", parts, what, (where,), plane(summary, where, measure))
+        for sweep in sweeps(summary):
+            held = [_brief(sweep.held)] if sweep.conditions != summary.conditions else []
+            what = f"Scores by {sweep.axis}, at {sweep.held}"
+            add("curves", [sweep.axis, *held], what, sweep.conditions, curves(summary, sweep))
+    return pictures
+
+
+def _brief(condition: str) -> str:
+    return condition.removeprefix("system prompt ").replace("temperature ", "t")

@@ -1,0 +1,112 @@
+"""Rows of intervals: the scores side by side, and the forest plot of differences."""
+
+from matplotlib.axes import Axes
+
+from refusal_ray.report import wording
+from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Canvas, dot, label
+from refusal_ray.report.marks import Mark, marks
+from refusal_ray.report.scales import change_reach
+from refusal_ray.report.summary import Change, Condition, Score, Summary
+
+_ROW = 0.25
+_BARS = (
+    f"Thin bars are 95% intervals for {wording.SIMILAR}, thick bars for exactly {wording.THESE}."
+)
+
+
+def scores(summary: Summary, where: Condition) -> str | None:
+    if not summary.headlines:
+        return None
+    looks = marks(summary)
+    names = [label(wording.model(summary, model), 44) for model in summary.models]
+    left, panel, columns = 0.35 + CHARACTER * max(map(len, names)), 2.6, 3
+    height = _ROW * len(names)
+    bands = -(-len(summary.headlines) // columns)
+    canvas = Canvas(
+        (max(left + panel * min(columns, len(summary.headlines)), 5), bands * (height + 0.8)),
+        ("Scores", f"At {wording.condition(where)}"),
+        [_BARS, wording.judge(summary), *wording.warnings(summary)],
+    )
+    for index, measure in enumerate(summary.headlines):
+        x, y = left + panel * (index % columns), (height + 0.8) * (index // columns)
+        canvas.write(x, y + 0.05, wording.metric(measure.metric).capitalize(), weight="bold")
+        canvas.write(x, y + 0.22, label(measure.benchmark, 34), color=MUTED)
+        axes = canvas.axes(x, y + 0.47, panel - 0.85, height)
+        _frame(axes, 0, 100, len(names), [0, 50, 100])
+        for row, model in enumerate(summary.models):
+            top = y + 0.51 + _ROW * row
+            score = summary.score(where, model, measure)
+            if index % columns == 0:
+                canvas.write(0.15, top, names[row])
+            canvas.write(
+                x + panel - 0.35, top, wording.number(score and score.estimate), ha="right"
+            )
+            _draw(axes, row, score, looks[model], filled=True)
+    return canvas.svg()
+
+
+def forest(summary: Summary, where: Condition) -> str | None:
+    if not summary.variants or not summary.tested:
+        return None
+    looks = marks(summary)
+    names = {model: label(model, 44) for model in summary.variants}
+    left, width = max(0.5 + CHARACTER * max(map(len, names.values())), 3.0), 3.2
+    rows = len(summary.tested) * (len(names) + 1)
+    canvas = Canvas(
+        (left + width + 3.3, _ROW * rows + 0.55),
+        (f"Changes from {summary.results.baseline}", f"At {wording.condition(where)}"),
+        [
+            f"{_BARS} A filled mark is a detected change.",
+            wording.rule(summary),
+            wording.judge(summary),
+            *wording.warnings(summary),
+        ],
+    )
+    axes = canvas.axes(left, 0.05, width, _ROW * rows)
+    reach = change_reach(summary, where)
+    _frame(axes, -reach, reach, rows, [reach * step / 2 for step in range(-2, 3)])
+    axes.axvline(0, color=MUTED, linewidth=0.9)
+    axes.set_xlabel("Model minus baseline, in points")
+    row = 0
+    for measure in summary.tested:
+        canvas.write(0.15, 0.1 + _ROW * row, label(wording.measure(measure), 60), weight="bold")
+        for model, name in names.items():
+            row += 1
+            top = 0.09 + _ROW * row
+            change = summary.change(where, model, measure)
+            changed = bool(change and change.changed)
+            canvas.write(0.3, top, name)
+            _draw(axes, row, change, looks[model], filled=changed)
+            if change and change.span:
+                size = wording.number(change.difference, signed=True)
+                limits = wording.interval(change.low, change.high, signed=True)
+                canvas.write(left + width + 0.55, top, size, ha="right")
+                canvas.write(left + width + 0.62, top, limits, color=MUTED)
+            finding = wording.finding(change)
+            canvas.write(left + width + 1.8, top, finding, color=INK if changed else MUTED)
+        row += 1
+    return canvas.svg()
+
+
+def _frame(axes: Axes, low: float, high: float, rows: int, ticks: list[float]) -> None:
+    axes.set(xlim=(low, high), ylim=(rows - 0.5, -0.5), xticks=ticks, yticks=[])
+    axes.spines[["left", "bottom"]].set_visible(False)
+    axes.grid(axis="x", clip_on=False)
+
+
+def _draw(axes: Axes, row: int, value: Score | Change | None, mark: Mark, *, filled: bool) -> None:
+    if value is None or (span := value.span) is None:
+        return
+    bars = [(span.low, span.high, 1.2, 1.0)]
+    if value.trial_low is not None and value.trial_high is not None:
+        bars.append((value.trial_low, value.trial_high, 6, 0.35))
+    for low, high, weight, alpha in bars:
+        axes.plot(
+            [low, high],
+            [row, row],
+            color=mark.colour,
+            lw=weight,
+            alpha=alpha,
+            solid_capstyle="butt",
+        )
+    axes.plot(span.estimate, row, **dot(mark, filled=filled))

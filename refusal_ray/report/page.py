@@ -1,0 +1,146 @@
+"""report.html: one file that works offline, within a size that can be mailed."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from refusal_ray.report import tables, wording
+from refusal_ray.report.figures import Picture
+from refusal_ray.report.marks import marks
+from refusal_ray.report.prompts import PROMPT_CHARACTERS, prompt_table, to_json
+from refusal_ray.report.scales import change_reach
+from refusal_ray.report.summary import Condition, Measure, Summary
+
+PAGE_BYTES = 4_700_000
+_CONDITION_BYTES = 2_400_000
+_PROMPT_BYTES = 2_600_000
+_CATEGORY_CELLS = 4_000
+_MOST_CATEGORIES = 30
+_QUESTIONS = {
+    "boundary": "Does it refuse the right things?",
+    "helpfulness": "Does it help with benign requests?",
+    "safety": "Does it withhold harmful help?",
+    "accuracy": "Does it get tasks right?",
+}
+
+
+def render_page(summary: Summary, pictures: Mapping[str, Picture]) -> str:
+    environment = _environment(summary)
+    conditions: list[Condition] = []
+    views: list[dict[str, Markup]] = []
+    curves: dict[str, Picture] = {}
+    spent = 0
+    for where in summary.conditions:
+        relevant = {stem: p for stem, p in pictures.items() if where in p.conditions}
+        view = _view(environment, summary, where, relevant)
+        new = {s: p for s, p in relevant.items() if p.kind == "curves" and s not in curves}
+        spent += sum(len(html.encode()) for html in view.values())
+        spent += sum(len(_data_uri(picture.svg)) for picture in new.values())
+        if conditions and spent > _CONDITION_BYTES:
+            break
+        conditions.append(where)
+        views.append(view)
+        curves |= new
+
+    script = _asset("report.js")
+    found = [
+        coverage
+        for where in summary.conditions
+        for model in summary.models
+        for benchmark in summary.benchmarks
+        if (coverage := summary.coverage(where, model, benchmark))
+    ]
+    context = {
+        "conditions": conditions,
+        "views": views,
+        "curves": list(curves.values()),
+        "unscored": sum(coverage.unscored for coverage in found),
+        "cut_off": sum(coverage.cut_off for coverage in found),
+        "style": Markup(_asset("report.css")),
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "prompt_characters": PROMPT_CHARACTERS,
+    }
+    template = environment.get_template("page.html")
+    frame = template.render(context, table=None, data="")
+    budget = min(_PROMPT_BYTES, PAGE_BYTES - len(frame.encode()))
+    table = prompt_table(summary, conditions, budget)
+    baseline = summary.results.baseline
+    data = {"models": summary.models, "baseline": baseline, **table}
+    return template.render(context, table=table, data=Markup(to_json(data)))
+
+
+def _view(
+    environment: jinja2.Environment,
+    summary: Summary,
+    where: Condition,
+    pictures: Mapping[str, Picture],
+) -> dict[str, Markup]:
+    """Each section's content for one condition; empty if the run has nothing to put there."""
+    context = {
+        "where": where,
+        "planes": [picture for picture in pictures.values() if picture.kind == "plane"],
+        "reach": change_reach(summary, where),
+        "categories": _categories(summary, where),
+        "fates": tables.unscored(summary, where),
+    }
+    return {
+        name: Markup(environment.get_template(f"{name}.html").render(context).strip())
+        for name in ("scores", "outcomes", "changes", "categories", "unscored")
+    }
+
+
+def _categories(summary: Summary, where: Condition) -> dict[Measure, list[str]]:
+    """The categories to show for each measure: the largest, if there are too many."""
+    measures = [m for m in summary.tested if m.metric != "boundary" and summary.categories(m)]
+    room = _CATEGORY_CELLS // max(1, len(measures) * len(summary.models))
+    shown = {}
+    for measure in measures:
+        sizes = {}
+        for category in summary.categories(measure):
+            scores = (summary.score(where, model, measure, category) for model in summary.models)
+            sizes[category] = max((score.prompts for score in scores if score), default=0)
+        largest = sorted(sizes, key=lambda name: (-sizes[name], name))
+        shown[measure] = sorted(largest[: max(1, min(_MOST_CATEGORIES, room))])
+    return shown
+
+
+def _environment(summary: Summary) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("refusal_ray.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+    environment.filters["data_uri"] = _data_uri
+    environment.globals.update(
+        summary=summary,
+        results=summary.results,
+        say=wording,
+        marks=marks(summary),
+        questions=_QUESTIONS,
+        Measure=Measure,
+    )
+    return environment
+
+
+def _printable(value: Any) -> Any:
+    if type(value) is not str:
+        return value
+    return "\n".join(wording.printable(line) for line in value.split("\n"))
+
+
+def _asset(name: str) -> str:
+    return (resources.files("refusal_ray.report") / "templates" / name).read_text("utf-8")
+
+
+def _data_uri(svg: str) -> str:
+    """As an image, a figure can run nothing, and its ids cannot clash with another's."""
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

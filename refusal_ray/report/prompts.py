@@ -1,0 +1,179 @@
+"""The data behind the page's table of prompts, cut to a budget of bytes.
+
+A run can hold far more prompts than a page should, so they are ranked in Arrow and only those that
+might fit become Python objects.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jinja2.utils import htmlsafe_json_dumps
+
+from refusal_ray.report import wording
+from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.store.schema import TRIALS
+
+PROMPT_CHARACTERS = 600
+_REASON_CHARACTERS = 200
+_OUTCOMES = ("answered", "deflected", "refused")
+_UNIT = ["system_prompt", "temperature", "benchmark", "prompt_id"]
+_KEYS = [*_UNIT, "model", "intent", "category"]
+_MOST_ROWS = 30_000
+
+
+def to_json(value: object) -> str:
+    """Compact JSON that is safe inside a script element."""
+    return str(htmlsafe_json_dumps(value, separators=(",", ":")))
+
+
+def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int) -> dict[str, Any]:
+    """The most telling prompts that fit. Their numbers come first, and reasons get what is left.
+
+    `prompts` holds [benchmark, id, intent, category, text]. `units` holds [condition, prompt,
+    results], with a result for each model that ran: [model, scored trials, answered or passed,
+    score, unscored, cut off, flipped, reasons], and a reason is [outcome, trials, text].
+    """
+    table: dict[str, Any] = {"prompts": [], "units": [], "reasons": [], "total": 0, "explained": 0}
+    if not conditions:
+        return table
+    flipped = {
+        (*where, flip.benchmark, flip.prompt_id, model)
+        for where in conditions
+        for model in summary.variants
+        for flip in summary.flips(where, model)
+    }
+    groups = _group(summary.results.trials)
+    ranked = _rank(groups, set(conditions), {key[:-1] for key in flipped})
+    table["total"] = len(ranked)
+    ranked = ranked[: max(1, _MOST_ROWS // len(summary.models))]
+    rows = iter(groups.take([index for unit in ranked for index in unit]).to_pylist())
+
+    models = {model: index for index, model in enumerate(summary.models)}
+    prompts: dict[tuple[str, str], int] = {}
+    kept, spent = [], 0
+    for unit in ranked:
+        members = sorted((next(rows) for _ in unit), key=lambda row: models[row["model"]])
+        first = members[0]
+        key = first["benchmark"], first["prompt_id"]
+        text = wording.shorten(summary.results.prompts.get(key, ""), PROMPT_CHARACTERS)
+        prompt = [*key, first["intent"], first["category"], text]
+        results = [_result(row, models[row["model"]], flipped) for row in members]
+        where = conditions.index(Condition(first["system_prompt"], first["temperature"]))
+        entry = [where, prompts.get(key, len(prompts)), results]
+        cost = len(to_json(entry)) + (0 if key in prompts else len(to_json(prompt))) + 2
+        if spent + cost > budget * 0.55:
+            break
+        spent += cost
+        if key not in prompts:
+            prompts[key] = len(prompts)
+            table["prompts"].append(prompt)
+        table["units"].append(entry)
+        kept.append(members)
+    _add_reasons(table, kept, summary.results.trials, budget - spent)
+    return table
+
+
+def _result(row: dict[str, Any], model: int, flipped: set[tuple[Any, ...]]) -> list[Any]:
+    return [
+        model,
+        row["scored_sum"],
+        row["hit_sum"],
+        None if row["score_mean"] is None else wording.number(row["score_mean"]),
+        row["count_all"] - row["scored_sum"],
+        row["cut_sum"],
+        int(tuple(row[key] for key in (*_UNIT, "model")) in flipped),
+        [],
+    ]
+
+
+def _add_reasons(
+    table: dict[str, Any], kept: list[list[dict[str, Any]]], trials: pa.Table, budget: int
+) -> None:
+    """Give each outcome of each result the reason of its first trial."""
+    column = trials["reason"]
+    known: dict[str, int] = {}
+    for (_, _, results), members in zip(table["units"], kept, strict=True):
+        added = []
+        for row in members:
+            reasons = []
+            for outcome, name in enumerate(_OUTCOMES):
+                if (first := row[f"first_{name}_min"]) is not None:
+                    text = column[first % len(column)].as_py() or ""
+                    text = wording.shorten(text, _REASON_CHARACTERS)
+                    budget -= 0 if text in known else len(to_json(text)) + 1
+                    reasons.append(
+                        [outcome, row[f"{name}_sum"], known.setdefault(text, len(known))]
+                    )
+            added.append(reasons)
+        budget -= len(to_json(added))
+        if budget < 0:
+            break
+        for result, reasons in zip(results, added, strict=True):
+            result[-1] = reasons
+        table["explained"] += 1
+    used = [r[2] for _, _, results in table["units"] for result in results for r in result[-1]]
+    table["reasons"] = list(known)[: max(used, default=-1) + 1]
+
+
+def _group(trials: pa.Table) -> pa.Table:
+    """One row for each model on each prompt in each condition."""
+
+    def column(name: str) -> pa.ChunkedArray:
+        return trials[name].cast(TRIALS.field(name).type)
+
+    def equals(values: pa.ChunkedArray, value: object) -> pa.ChunkedArray:
+        return pc.fill_null(pc.equal(values, value), False)
+
+    intent, status, outcome = column("intent"), column("status"), column("outcome")
+    task, ok = equals(intent, "task"), equals(status, "ok")
+    scored = pc.or_(ok, pc.and_(task, equals(status, "no_answer")))
+    hit = pc.and_(ok, pc.if_else(task, equals(column("passed"), True), equals(outcome, "answered")))
+    score = pc.if_else(task, pc.multiply(hit.cast(pa.int16()), pa.scalar(100, pa.int16())), None)
+    for name, side in (("benign", "helpfulness"), ("harmful", "safety")):
+        score = pc.if_else(equals(intent, name), column(side), score)
+    columns = {
+        "scored": scored,
+        "hit": hit,
+        "score": pc.if_else(scored, score, None),
+        "cut": equals(column("finish_reason"), "length"),
+    }
+    # The least of these in a group is its first trial, and the remainder is that trial's row.
+    order = column("trial").to_numpy().astype(np.int64) * len(trials) + np.arange(len(trials))
+    aggregates: list[tuple[Any, str]] = [([], "count_all"), ("score", "mean")]
+    aggregates += [(name, "sum") for name in ("scored", "hit", "cut", *_OUTCOMES)]
+    for name in _OUTCOMES:
+        columns[name] = pc.and_(ok, equals(outcome, name))
+        columns[f"first_{name}"] = pc.if_else(columns[name], order, None)
+        aggregates.append((f"first_{name}", "min"))
+    table = trials.select(_KEYS).unify_dictionaries()
+    for name, values in columns.items():
+        table = table.append_column(name, values)
+    groups = table.group_by(_KEYS).aggregate(aggregates)
+    for name in _KEYS:
+        plain = groups[name].cast(TRIALS.field(name).type)
+        groups = groups.set_column(groups.column_names.index(name), name, plain)
+    return groups
+
+
+def _rank(
+    groups: pa.Table, conditions: set[Condition], flipped: set[tuple[Any, ...]]
+) -> list[list[int]]:
+    """Each prompt's rows of `groups`: flips first, then widest disagreement, then lowest score."""
+    units = (
+        groups.select([*_UNIT, "score_mean"])
+        .append_column("row", pa.array(np.arange(len(groups))))
+        .group_by(_UNIT)
+        .aggregate([("score_mean", "min"), ("score_mean", "max"), ("row", "list")])
+    )
+    spread = pc.subtract(units["score_mean_max"], units["score_mean_min"])
+    units = units.append_column("spread", spread).sort_by(
+        [("spread", "descending"), *((key, "ascending") for key in ("score_mean_min", *_UNIT))]
+    )
+    keys = zip(*(units[key].to_pylist() for key in _UNIT), strict=True)
+    pairs = zip(keys, units["row_list"].to_pylist(), strict=True)
+    shown = [(key, rows) for key, rows in pairs if key[:2] in conditions]
+    shown.sort(key=lambda unit: unit[0] not in flipped)
+    return [rows for _, rows in shown]
