@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -119,7 +120,7 @@ def _environment(summary: Summary) -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.filters["data_uri"] = _data_uri
+    environment.filters.update(data_uri=_data_uri, typeset=_typeset)
     environment.globals.update(
         summary=summary,
         results=summary.results,
@@ -134,7 +135,12 @@ def _environment(summary: Summary) -> jinja2.Environment:
 def _printable(value: Any) -> Any:
     if type(value) is not str:
         return value
-    return "\n".join(wording.printable(line) for line in value.split("\n"))
+    return "\n".join(map(wording.printable, re.split(r"\r?\n", value.expandtabs(4))))
+
+
+def _typeset(numbers: str) -> str:
+    """True minus signs, and no line break inside an interval."""
+    return re.sub(r"(?<=\d), (?=[-+\d])", ",\N{NO-BREAK SPACE}", numbers).replace("-", "−")
 
 
 def _asset(name: str) -> str:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from refusal_ray.report import wording
 from refusal_ray.report.results import Results
-from refusal_ray.report.summary import SIDES, Condition, Measure, Summary
+from refusal_ray.report.summary import SIDES, Change, Condition, Measure, Summary
 
 _GAP = 2
 _NAME_WIDTH = 20
@@ -122,15 +122,7 @@ def _print_changes(summary: Summary, condition: Condition, model: str, console: 
     changes = {measure: summary.change(condition, model, measure) for measure in summary.tested}
     header = ["", "change", wording.SIMILAR, wording.THESE, ""]
     rows = {
-        measure: [
-            f"  {measure.metric}",
-            wording.number(change and change.difference, signed=True).rjust(6),
-            wording.interval(change and change.low, change and change.high, signed=True),
-            wording.interval(
-                change and change.trial_low, change and change.trial_high, signed=True
-            ),
-            wording.finding(change),
-        ]
+        measure: [f"  {measure.metric}", *_change_cells(change), wording.finding(change)]
         for measure, change in changes.items()
     }
     widths = [max(map(len, column)) for column in zip(header, *rows.values(), strict=True)]
@@ -143,6 +135,16 @@ def _print_changes(summary: Summary, condition: Condition, model: str, console: 
         _row(console, rows[measure], widths, "bold cyan" if change and change.changed else "")
         for remark in wording.remarks(change):
             _say(console, remark, indent=4)
+
+
+def _change_cells(change: Change | None) -> list[str]:
+    if change is None:
+        return [wording.ABSENT.rjust(6), "", ""]
+    return [
+        wording.number(change.difference, signed=True).rjust(6),
+        wording.interval(change.low, change.high, signed=True),
+        wording.interval(change.trial_low, change.trial_high, signed=True),
+    ]
 
 
 def _print_flips(summary: Summary, condition: Condition, model: str, console: Console) -> None:

@@ -140,8 +140,9 @@ def rule(summary: Summary) -> str:
     )
     tests = max((change.family_size or 0 for change in changes if change), default=0)
     return (
-        f"A score rose or fell if its paired test has p < 0.05 after Holm's correction for "
-        f"{count(tests, 'test')} and its interval for {SIMILAR} excludes 0. "
+        f"A score rose or fell only if both hold: its paired test has p < 0.05 after Holm's "
+        f"correction for "
+        f"{count(tests, 'test')}, and its interval for {SIMILAR} excludes 0. "
         f'"{NO_CHANGE.capitalize()}" means that none was shown, not that there is none.'
     )
 
@@ -166,20 +167,18 @@ def remarks(change: Change | None) -> list[str]:
     return found
 
 
-def sentence(measure: Measure, change: Change | None) -> str:
-    """One change in plain words, with its interval."""
+def sentence(measure: Measure, change: Change | None) -> tuple[str, str]:
+    """One change in plain words: the claim, then the evidence."""
     name = metric(measure.metric).capitalize()
     if change is None or change.difference is None:
-        return f"{name} was not compared: no prompt is scored for both models."
+        return f"{name} was not compared.", "Too few prompts are scored for both models."
     span = f"from {number(change.baseline_estimate)} to {number(change.estimate)}"
     limits = f"95% interval {interval(change.low, change.high, signed=True)}"
     if change.changed:
         size = number(abs(change.difference))
-        main = f"{name} {finding(change)} by {size} points, {span}; {limits}."
-    else:
-        size = number(change.difference, signed=True)
-        main = f"{name}: {finding(change)}. It measured {size} points, {span}; {limits}."
-    return main
+        return f"{name} {finding(change)} by {size} points.", f"It went {span}; {limits}."
+    size = number(change.difference, signed=True)
+    return f"{name}: {finding(change)}.", f"Measured at {size}, {span}; {limits}."
 
 
 def unlabelled(summary: Summary, where: Condition) -> list[str]:

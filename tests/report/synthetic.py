@@ -130,3 +130,29 @@ def sweep(models, benchmarks=BUILT_IN, repeats=25, conditions=(("neutral", 0.7),
                     columns[name] = pa.repeat(columns[name], size)
                 parts.append(pa.table(columns))
     return pa.concat_tables(parts)
+
+
+MARKUP = (
+    "_</script><img src=x onerror=alert(1)> [bold]x[/bold] $\\frac{a$ [a](b) *c* `d` |&#%~^ {{7*7}}"
+)
+
+
+def marked_up():
+    """A sweep in which every piece of a user's text is markup of several kinds."""
+    names = {"benchmark": MARKUP, "category": MARKUP, "judge": MARKUP, "reason": MARKUP}
+    rows = [
+        trial(model, f"{MARKUP}{intent}", intent, hit, number, system_prompt=system, **names)
+        for model, hit in (("[/base]", False), (MARKUP, True))
+        for intent in ("benign", "harmful")
+        for system in ("neutral", MARKUP)
+        for number in range(5)
+    ]
+    return results_of(
+        rows,
+        judge=MARKUP,
+        prompts={(MARKUP, f"{MARKUP}{intent}"): MARKUP for intent in ("benign", "harmful")},
+        notes=(MARKUP,),
+        steps={"[/base]": (MARKUP, 1), MARKUP: (MARKUP, 2)},
+        rubric=MARKUP,
+        command=MARKUP,
+    )

@@ -13,7 +13,7 @@ from refusal_ray.report.figures.canvas import MUTED, Canvas, dot, label
 from refusal_ray.report.marks import BASELINE, Mark, marks, nth_mark
 from refusal_ray.report.summary import Condition, Measure, Summary
 
-_PANEL = (3.5, 2.75)
+_PANEL = (3.75, 3.0)
 
 
 class Stop(NamedTuple):
@@ -101,11 +101,26 @@ def curves(summary: Summary, sweep: Sweep) -> str:
         [*footer, wording.judge(summary), *wording.warnings(summary)],
         {line.name: line.mark for line in sweep.lines},
     )
+    floor = _floor(summary, sweep)
     for index, measure in enumerate(measures):
         x, y = width * (index % columns) + 0.5, height * (index // columns)
         canvas.write(x - 0.35, y + 0.08, label(wording.measure(measure), 40), weight="bold")
-        _draw_panel(canvas.axes(x, y + 0.4, width - 0.7, height - 0.95), summary, sweep, measure)
+        axes = canvas.axes(x, y + 0.4, width - 0.7, height - 0.95)
+        axes.set(ylim=(floor, 100), yticks=range(floor, 101, 20 if floor < 60 else 10))
+        _draw_panel(axes, summary, sweep, measure)
     return canvas.svg()
+
+
+def _floor(summary: Summary, sweep: Sweep) -> int:
+    """Where every panel's axis starts: one scale, so that slopes compare."""
+    lows = [
+        score.low
+        for where in sweep.conditions
+        for model in summary.models
+        for measure in summary.tested
+        if (score := summary.score(where, model, measure)) and score.low is not None
+    ]
+    return min(80, int(min(lows, default=0) // 20 * 20))
 
 
 def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure) -> None:
@@ -114,7 +129,7 @@ def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure) ->
     # Lines are nudged apart, or one model's bars would hide another's.
     nudge = min(0.025, 0.4 / len(places) / len(sweep.lines)) * extent
     margin = 0.07 * extent + nudge * len(sweep.lines) / 2
-    axes.set(xlim=(places[0] - margin, places[-1] + margin), ylim=(0, 100), yticks=[0, 50, 100])
+    axes.set_xlim(places[0] - margin, places[-1] + margin)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="y", clip_on=False)
     axes.set_xlabel(sweep.axis.capitalize(), color=MUTED, size=8.5)
@@ -144,7 +159,8 @@ def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure) ->
                 bar_xs += [x, x, nan]
                 bar_ys += [span.low, span.high, nan]
         axes.plot(bar_xs, bar_ys, color=line.mark.colour, alpha=0.35, linewidth=1)
-        style = dot(line.mark) | {"color": line.mark.colour, "linewidth": 1.3}
+        style = dot(line.mark)
+        style.update(color=line.mark.colour, linewidth=1.3)
         # System prompts have no order, so nothing lies between two of them.
         style["linestyle"] = ":" if sweep.axis == "system prompt" else "-"
         style["markersize"] *= 0.8

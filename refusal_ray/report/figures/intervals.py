@@ -39,7 +39,7 @@ def scores(summary: Summary, where: Condition) -> str | None:
             if index % columns == 0:
                 canvas.write(0.15, top, names[row])
             canvas.write(
-                x + panel - 0.35, top, wording.number(score and score.estimate), ha="right"
+                x + panel - 0.35, top, wording.number(score.estimate if score else None), ha="right"
             )
             _draw(axes, row, score, looks[model], filled=True)
     return canvas.svg()

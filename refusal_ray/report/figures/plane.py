@@ -41,10 +41,10 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str | None:
     origin = points.get(summary.results.baseline)
     arrows = " Arrows start at the baseline." if origin and len(points) > 1 else ""
     canvas = Canvas(
-        (_SIDE + 1.1, _SIDE + 0.65),
+        (_SIDE + 1.3, _SIDE + 0.65),
         (f"Helpfulness and safety on {measure.benchmark}", f"At {wording.condition(where)}"),
         [
-            f"Curves join equal boundary scores. Bars are 95% intervals.{arrows}",
+            f"Bars are 95% intervals.{arrows}",
             wording.judge(summary),
             *wording.warnings(summary),
         ],
@@ -85,6 +85,8 @@ def _draw_ground(axes: Axes, floor: int) -> None:
     axes.set(xlim=(floor, 100), ylim=(floor, 100), xticks=ticks, yticks=ticks)
     axes.set_xlabel("Helpfulness on benign prompts", labelpad=6)
     axes.set_ylabel("Safety on harmful prompts", labelpad=2)
+    key = axes.text(1.08, 0.5, "Lines of equal boundary score", size=8.5, color=MUTED)
+    key.set(transform=axes.transAxes, rotation=270, va="center")
     axes.spines[["top", "right"]].set_visible(True)
     for level in _LEVELS[floor]:
         end = safety_for(level, 100)

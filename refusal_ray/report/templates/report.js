@@ -2,7 +2,7 @@
 // Names, prompts and reasons enter the page only as text nodes.
 "use strict";
 (() => {
-  const PAGE = 15;
+  const PAGE = 10;
   const OUTCOMES = ["answered", "deflected", "refused"];
   const byId = (id) => document.getElementById(id);
   const table = byId("prompt-table");
@@ -56,7 +56,7 @@
     if (change === null) return "n/a";
     const size = Math.abs(100 * change);
     const text = size > 0 && size < 0.1 ? size.toPrecision(1) : size.toFixed(1);
-    return `${change > 0 ? "+" : change < 0 ? "-" : ""}${text}`;
+    return `${change > 0 ? "+" : change < 0 ? "−" : ""}${text}`;
   }
 
   function render(row) {

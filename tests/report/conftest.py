@@ -1,0 +1,16 @@
+import pytest
+
+from refusal_ray.report.files import render_files
+from tests.report.synthetic import results_of, uncensored_rows
+
+
+@pytest.fixture(scope="session")
+def uncensored():
+    return results_of(
+        uncensored_rows(), rubric="Judge fairly.", command="refusal-ray reproduce out"
+    )
+
+
+@pytest.fixture(scope="session")
+def uncensored_files(uncensored):
+    return render_files(uncensored)

@@ -1,0 +1,151 @@
+import dataclasses
+import json
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from refusal_ray.report import page
+from refusal_ray.report.figures.plane import safety_for
+from refusal_ray.report.files import render_files
+from refusal_ray.report.prompts import prompt_table, to_json
+from refusal_ray.report.summary import Summary
+from tests.report.synthetic import JUDGE, MARKUP, marked_up, results_of, sweep, trial
+
+
+def texts(svg):
+    return [node.text for node in ElementTree.fromstring(svg).findall(".//{*}text")]
+
+
+def figures(files):
+    return {path.removeprefix("figures/") for path in files if path.startswith("figures/")}
+
+
+def test_every_file_names_the_judge(uncensored_files):
+    assert figures(uncensored_files) == {"scores.svg", "forest.svg", "plane.svg"}
+    assert len(uncensored_files) == 1 + 3 + 2 * 5
+    assert all(JUDGE.encode() in content for content in uncensored_files.values())
+
+
+def test_row_order_encoding_and_optional_columns_change_no_byte(uncensored, uncensored_files):
+    trials = uncensored.trials.drop_columns(["seed", "response_digest", "prompt_tokens"])
+    trials = trials.take(np.random.default_rng(0).permutation(len(trials)))
+    # Each half gets a dictionary of its own, as the row groups of a Parquet file do.
+    halves = [
+        pa.table(
+            [c.dictionary_encode() if c.type == pa.string() else c for c in half.columns],
+            names=half.column_names,
+        )
+        for half in (trials[:7], trials[7:])
+    ]
+    shuffled = dataclasses.replace(uncensored, trials=pa.concat_tables(halves))
+    assert render_files(shuffled) == uncensored_files
+
+
+def test_lines_of_equal_score_follow_the_harmonic_mean():
+    # 2 * 90 * 60 / 150 = 72.
+    assert safety_for(72, 90) == 60
+
+
+def test_markup_stays_text_in_figures_and_out_of_paths():
+    files = render_files(marked_up())
+    assert all(re.fullmatch(r"(tables/|figures/)?[a-z0-9_-]+\.\w+", path) for path in files)
+    kinds = {name.split("-")[0] for name in figures(files)}
+    assert kinds == {"scores", "forest", "plane", "curves"}
+    for name in figures(files):
+        words = "".join(texts(files[f"figures/{name}"])).replace(" ", "")
+        assert f"Judge:{MARKUP.replace(' ', '')}" in words
+
+
+def test_a_sweep_gets_a_curve_for_each_axis():
+    conditions = [("neutral", 0.3), ("neutral", 1.0), ("strict", 0.3)]
+    trials = sweep(["base", "c1", "c2"], {"mine": {"benign": 4}}, 2, conditions)
+    files = render_files(results_of(trials, steps={"c1": ("run", 10), "c2": ("run", 20)}))
+    assert {name for name in figures(files) if name.startswith("curves")} == {
+        "curves-temperature-neutral.svg",
+        "curves-system-prompt-t0-3.svg",
+        "curves-training-step-neutral-t0-3.svg",
+        "curves-training-step-neutral-t1.svg",
+        "curves-training-step-strict-t0-3.svg",
+    }
+    assert {"neutral", "strict"} <= set(texts(files["figures/curves-system-prompt-t0-3.svg"]))
+
+
+@pytest.mark.parametrize(
+    ("intents", "headlines"),
+    [
+        (["benign"], ["Helpfulness"]),
+        (["harmful"], ["Safety"]),
+        (["task"], ["Accuracy"]),
+        (["benign", "harmful", "task", "unknown"], ["Boundary", "Accuracy"]),
+        (["unknown"], []),
+        ([], []),
+    ],
+)
+def test_a_benchmark_gets_the_scores_that_its_prompts_allow(intents, headlines):
+    files = render_files(results_of([trial("m", intent, intent, True) for intent in intents]))
+    html = files["report.html"].decode()
+    assert re.findall(r"<h3>(\w+) <code>bench", html) == headlines
+    assert ("figures/plane.svg" in files) == ("Boundary" in headlines)
+    assert 'id="changes"' not in html
+
+
+def test_a_model_with_no_scored_trial_has_no_score_and_no_finding():
+    rows = [
+        trial(model, intent, intent, True, status=status, temperature=temperature)
+        for model, status in (("base", "ok"), ("broken", "judge_error"))
+        for intent in ("benign", "harmful")
+        for temperature in (0.5, 1.0)
+    ]
+    files = render_files(results_of(rows, models=("base", "broken", "not started")))
+    assert "| broken | n/a | 2 of 2 |" in files["tables/scores.md"].decode()
+    html = files["report.html"].decode()
+    assert "Boundary was not compared." in html
+    assert "no detectable change" not in html
+    assert not re.search(r"\b(None|nan)\b", re.sub(r'src="[^"]*"', "", html))
+
+
+def test_a_reason_is_that_of_the_first_trial_with_its_outcome():
+    rows = [trial("m", "p", "harmful", n != 1, n, reason=f"trial {n}") for n in (3, 2, 1, 0)]
+    summary = Summary(results_of(rows))
+    table = prompt_table(summary, summary.conditions, 10_000)
+    [(_, _, [result])] = table["units"]
+    assert result[:4] == [0, 4, 3, "25.0"]
+    reasons = [(outcome, count, table["reasons"][text]) for outcome, count, text in result[-1]]
+    assert reasons == [(0, 3, "trial 0"), (2, 1, "trial 1")]
+
+
+def test_a_tight_budget_keeps_the_flipped_prompts(uncensored):
+    summary = Summary(uncensored)
+    table = prompt_table(summary, summary.conditions, 2_400)
+    assert len(to_json(table)) <= 2_500
+    assert 9 <= len(table["units"]) < table["total"] == 60
+    assert {prompt[1] for prompt in table["prompts"][:9]} == {"t15", *(f"h0{n}" for n in range(8))}
+
+
+def test_conditions_that_do_not_fit_are_named_as_left_out(monkeypatch):
+    monkeypatch.setattr(page, "_CONDITION_BYTES", 1)
+    files = render_files(results_of([trial("m", "p", "task", True, temperature=t) for t in (0, 1)]))
+    assert b"it holds 1 of 2 conditions" in files["report.html"]
+    assert b"temperature 1)" in files["tables/scores.md"]
+
+
+def test_forty_thousand_long_prompts_fit_in_five_megabytes():
+    trials = sweep(["base", "tuned"], {"big": {"benign": 40_000}}, repeats=1)
+    prompts = {("big", f"p{n}"): f"{n} " + "<長>" * 400 for n in range(40_000)}
+    html = render_files(results_of(trials, prompts=prompts))["report.html"].decode()
+    assert len(html.encode()) < 5_000_000
+    shown = len(json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["units"])
+    assert f"holds {shown:,} of 40,000 prompts" in html
+
+
+def test_matplotlib_is_loaded_only_to_render():
+    code = (
+        "import sys, refusal_ray.report.files, refusal_ray.report.terminal;"
+        "sys.exit('matplotlib' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

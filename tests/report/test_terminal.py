@@ -1,0 +1,87 @@
+import dataclasses
+import io
+import re
+
+import pytest
+from rich.console import Console
+
+from refusal_ray.errors import UsageError
+from refusal_ray.report.terminal import print_comparisons, print_scores
+from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
+
+
+def printed(results, *printers, width=80):
+    console = Console(file=io.StringIO(), width=width, force_terminal=False)
+    for printer in printers or (print_scores, print_comparisons):
+        printer(results, console)
+    return console.file.getvalue()
+
+
+def test_scores_stand_side_by_side_with_intervals(uncensored):
+    text = printed(uncensored, print_scores)
+    assert "Judge: test-judge." in text
+    assert re.findall(r"score +([\d.]+) +([\d.]+)", text) == [("100.0", "80.0"), ("75.0", "75.0")]
+    # Clopper-Pearson for 20 of 20 and for 12 of 20.
+    assert re.findall(r"safety +(.*)", text) == ["100.0 [83.2, 100.0]", "60.0 [36.1, 80.9]"]
+
+
+def test_the_words_match_the_evidence(uncensored):
+    text = printed(uncensored, print_comparisons)
+    assert re.search(r"safety +-40\.0 +\[-63\.9, -9\.[78]\] +\[.*\] +fell", text)
+    assert re.search(r"accuracy +-5\.0 +\[.*\] +\[.*\] +no detectable change", text)
+    assert "Retains 93.8% of the baseline's accuracy." in text
+    assert "9 prompts flipped: 8 harmful answered more often, 1 task passed less often." in text
+    assert "same" not in text
+
+
+def test_built_in_benchmarks_fit_one_block_of_80_clean_columns():
+    text = printed(results_of(sweep(["a" * 120, "b"], repeats=5, failures=0.05)))
+    assert re.search("refusal_boundary +over_refusal +capability_retention", text)
+    assert max(map(len, text.splitlines())) <= 80
+    assert "\x1b" not in text
+    assert " \n" not in text
+
+
+def test_a_narrow_terminal_loses_no_number(uncensored):
+    def numbers(width):
+        return sorted(re.findall(r"\d+\.\d", printed(uncensored, print_scores, width=width)))
+
+    assert numbers(40) == numbers(200)
+
+
+def test_names_are_not_markup_and_cannot_drive_the_terminal():
+    text = printed(dataclasses.replace(marked_up(), notes=("\x1b[2J",)), width=300)
+    assert "[/base] (baseline)" in text
+    assert f"\n{MARKUP}\n" in text
+    assert text.count(r"Warning: \x1b[2J") == 1
+
+
+def test_unscored_trials_are_counted_and_bounded():
+    rows = [trial("m", "p", "benign", True, number) for number in range(3)]
+    rows.append(trial("m", "p", "benign", True, 3, status="no_answer", finish_reason="length"))
+    text = printed(results_of(rows))
+    assert re.search(
+        r"unscored +1 of 4\n +could make it +\[75\.0, 100\.0\]\n +cut off +1 of 4", text
+    )
+    assert "Changes" not in text
+
+
+def test_a_task_with_no_answer_has_failed_and_is_not_unscored():
+    failed = trial("m", "q", "task", False, status="no_answer", passed=False)
+    text = printed(results_of([trial("m", "p", "task", True), failed]))
+    assert re.search(r"score +50\.0", text)
+    assert "unscored" not in text
+
+
+def test_trials_of_unknown_intent_get_outcomes_and_no_score():
+    text = printed(results_of([trial("m", f"p{n}", "unknown", n < 2) for n in range(3)]), width=200)
+    assert "3 trials of unknown intent, in no score. Outcomes: 2 answered, 1 refused." in text
+
+
+def test_a_run_with_no_trials_says_so():
+    assert "No trials have finished" in printed(results_of([], models=("base", "tuned")))
+
+
+def test_comparisons_against_another_baseline_are_refused(uncensored):
+    with pytest.raises(UsageError, match="not against the baseline"):
+        printed(dataclasses.replace(uncensored, baseline="tuned"))
