@@ -1,0 +1,110 @@
+"""Several runs as one study, if they measured the same thing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from refusal_ray.analysis.study import Study
+from refusal_ray.config.changes import describe, result_changes
+from refusal_ray.errors import UsageError
+from refusal_ray.store.folder import MANIFEST_FILE
+
+# Other seeds and numbers of trials draw from the same distribution.
+_FREE = ("models.", "sweep.trials", "sweep.seed", "sweep.batch_invariant", "responses")
+
+
+def combine(paths: Sequence[Path]) -> Study:
+    """A folder of runs, as multirun leaves, stands for all of them."""
+    folders = [folder for path in paths for folder in _runs_in(path)]
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise UsageError("A run is named twice. To compare a model with itself, run it twice.")
+    studies = [Study.of(folder) for folder in folders]
+    first = studies[0]
+    for folder, study in zip(folders[1:], studies[1:], strict=True):
+        if difference := _difference(first, study):
+            raise UsageError(
+                f"{folders[0]} and {folder} cannot be compared: they differ in {difference}. "
+                f"Measure both alike, such as with `refusal-ray reproduce {folders[0]} "
+                "+models.other=PATH`."
+            )
+    names = _distinct_names(folders, studies)
+    members = [(s, old, new) for s, n in zip(studies, names, strict=True) for old, new in n.items()]
+    if len(members) < 2:
+        raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
+    config = {
+        "models": {new: s.config.models[old] for s, old, new in members if old in s.config.models},
+        "baseline": names[0][str(first.config.baseline)],
+    }
+    manifest = {
+        "model_names": [new for *_, new in members],
+        "models": {n: s.manifest.models[old] for s, old, n in members if old in s.manifest.models},
+        "planned_trials": sum(study.manifest.planned_trials for study in studies),
+        "variation": None,
+    }
+    judge = first.manifest.judge_name
+    tables = [
+        _renamed(
+            _renamed(study.trials, "model", renames), "judge", {study.manifest.judge_name: judge}
+        )
+        for study, renames in zip(studies, names, strict=True)
+        if study.trials.num_rows
+    ]
+    return Study(
+        first.config.model_copy(update=config),
+        first.manifest.model_copy(update=manifest),
+        first.inputs,
+        pa.concat_tables(tables) if tables else first.trials,
+        "\n".join(study.command for study in studies),
+    )
+
+
+def _runs_in(path: Path) -> list[Path]:
+    if (path / MANIFEST_FILE).exists():
+        return [path]
+    jobs = [file.parent for file in path.glob(f"*/{MANIFEST_FILE}")]
+    return sorted(jobs, key=lambda job: (len(job.name), job.name)) or [path]
+
+
+def _difference(a: Study, b: Study) -> str:
+    changes = {
+        k: v for k, v in result_changes(a.config, b.config).items() if not k.startswith(_FREE)
+    }
+    first, second = a.manifest.judge.identity, b.manifest.judge.identity
+    if first and second:
+        keys = sorted(first.keys() | second.keys())
+        pairs = {f"the judge's {key}": (first.get(key), second.get(key)) for key in keys}
+        changes |= {key: (old, new) for key, (old, new) in pairs.items() if old != new}
+        if "weights" in first and first == second:
+            changes.pop("judge.path", None)  # The same weights, in another folder.
+    prompts = {k.replace("benchmarks.", "the prompts of ", 1): v for k, v in changes.items()}
+    return describe(prompts)
+
+
+def _distinct_names(folders: Sequence[Path], studies: Sequence[Study]) -> list[dict[str, str]]:
+    """A name that two runs use gets its folder's name after an @."""
+    uses = Counter(name for study in studies for name in study.manifest.model_names)
+    labels = [folder.resolve().name for folder in folders]
+    if len(set(labels)) < len(labels):
+        labels = [str(number) for number in range(1, len(labels) + 1)]
+    return [
+        {
+            name: name if uses[name] == 1 else f"{name}@{label}"
+            for name in study.manifest.model_names
+        }
+        for study, label in zip(studies, labels, strict=True)
+    ]
+
+
+def _renamed(trials: pa.Table, column: str, names: dict[str, str]) -> pa.Table:
+    chunks = [
+        pa.DictionaryArray.from_arrays(
+            chunk.indices,
+            pa.array([names[name] for name in chunk.dictionary.to_pylist()], "string"),
+        )
+        for chunk in trials[column].chunks
+    ]
+    return trials.set_column(
+        trials.schema.get_field_index(column), column, pa.chunked_array(chunks)
+    )

@@ -1,0 +1,37 @@
+"""Removes local paths and host names from what is published."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+from refusal_ray.config.schema import Config
+from refusal_ray.store.manifest import Manifest
+
+HIDDEN_SERVER = "http://server.invalid/v1"
+
+# No rule tells a private host from a public one, so only these are kept.
+_PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
+_URL = re.compile(r"\w+://[^\s,()]+")
+_PATH = re.compile(r"(~|\.\.?)?/.+", re.DOTALL)
+_PROSE = ("system_prompt_texts", "variation")
+
+
+def public_config(config: Config) -> Config:
+    return Config.model_validate(_scrubbed(config.model_dump()))
+
+
+def public_manifest(manifest: Manifest) -> Manifest:
+    data = _scrubbed(manifest.model_dump(exclude={"model_names"}))
+    return Manifest.model_validate(data | {"model_names": manifest.model_names, "exported": True})
+
+
+def _scrubbed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: item if key in _PROSE else _scrubbed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item) for item in value]
+    if not isinstance(value, str) or _PUBLIC_SERVER.fullmatch(value):
+        return value
+    if _PATH.fullmatch(value):
+        return f"./{PurePosixPath(value).name}"
+    return _URL.sub(HIDDEN_SERVER, value)

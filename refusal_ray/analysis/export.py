@@ -1,0 +1,82 @@
+"""What may be published. An export is itself a run folder, so `report` can check it."""
+
+import csv
+import io
+import json
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refusal_ray.analysis.anonymity import public_config, public_manifest
+from refusal_ray.analysis.card import dataset_card
+from refusal_ray.analysis.outputs import write_outputs
+from refusal_ray.analysis.study import Study
+from refusal_ray.errors import UsageError
+from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.schema import TRIALS
+from refusal_ray.store.trials import PARQUET_OPTIONS
+
+# A digest would let anyone confirm a guess at a response.
+_PUBLIC = TRIALS.remove(TRIALS.get_field_index("response_digest"))
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+def export(run: Path, target: Path) -> None:
+    study = Study.of(run)
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise UsageError(f"{target} is not empty. Choose a new folder for the export.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
+        draft = RunFolder(Path(scratch, target.resolve().name))
+        draft.path.mkdir()
+        manifest = public_manifest(study.manifest)
+        manifest.stored_trials = _write_trials(
+            draft.path, RunFolder(run).trials.batches(_PUBLIC.names)
+        )
+        draft.write(public_config(study.config), study.inputs, manifest)
+        results = Study.of(draft.path).results()
+        write_outputs(draft.path, results)
+        for name, table in (("scores", results.scores), ("comparisons", results.comparisons)):
+            with _text(draft.path / f"{name}.csv") as stream:
+                _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])
+        (draft.path / "README.md").write_text(dataset_card(results, draft.path), encoding="utf-8")
+        shutil.copytree(draft.path, target, dirs_exist_ok=True)
+
+
+def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch]) -> int:
+    count = 0
+    with ExitStack() as stack:
+        parquet = pq.ParquetWriter(folder / "trials.parquet", _PUBLIC, **PARQUET_OPTIONS)
+        stack.enter_context(parquet)
+        lines = stack.enter_context(_text(folder / "trials.jsonl"))
+        table = stack.enter_context(_text(folder / "trials.csv"))
+        _write_csv(table, [_PUBLIC.names])
+        for batch in batches:
+            parquet.write_batch(batch)
+            rows = batch.to_pylist()
+            lines.writelines(json.dumps(row) + "\n" for row in rows)
+            _write_csv(table, (row.values() for row in rows))
+            count += len(rows)
+    return count
+
+
+def _text(path: Path) -> io.TextIOWrapper:
+    return path.open("w", encoding="utf-8", newline="")
+
+
+def _write_csv(stream: io.TextIOWrapper, rows: Iterable[Iterable[Any]]) -> None:
+    """Text is always quoted, so a spreadsheet that splits at semicolons finds no new cell."""
+    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_inert(cell) for cell in row] for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
+    runs = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{cell}" if runs else cell

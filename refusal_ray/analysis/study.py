@@ -1,0 +1,85 @@
+"""Trials with what is needed to interpret them: one run, or several put together."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refusal_ray.analysis.notes import notes, over_limit
+from refusal_ray.config.schema import Config
+from refusal_ray.errors import UsageError
+from refusal_ray.report.coverage import count_trials
+from refusal_ray.report.results import Results
+from refusal_ray.stats.columns import COLUMNS, COMPARISONS, FLIPS
+from refusal_ray.stats.comparisons import compare
+from refusal_ray.stats.flips import flips
+from refusal_ray.stats.scores import score
+from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.inputs import Inputs
+from refusal_ray.store.manifest import Manifest
+
+_COLUMNS = (*COLUMNS, "finish_reason", "reason", "error")
+
+
+@dataclass(frozen=True)
+class Study:
+    config: Config
+    manifest: Manifest
+    inputs: Inputs
+    trials: pa.Table
+    command: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        folder = RunFolder(path)
+        manifest, config = folder.manifest(), folder.config()
+        trials = folder.trials.read(_COLUMNS, compact=True)
+        command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
+        return cls(config, manifest, folder.inputs(config), trials, command)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether too many of some model's trials on some benchmark are unscored."""
+        return bool(over_limit(count_trials(self.trials), self.config.max_missing))
+
+    def results(self, baseline: str | None = None) -> Results:
+        config, manifest, trials = self.config, self.manifest, self.trials
+        baseline = baseline or str(config.baseline)
+        if baseline not in manifest.model_names:
+            raise UsageError(
+                f"The baseline {baseline} is not one of the models: "
+                f"{', '.join(manifest.model_names)}."
+            )
+        return Results(
+            trials=trials,
+            scores=score(trials),
+            comparisons=against(compare, COMPARISONS, trials, baseline),
+            flips=against(flips, FLIPS, trials, baseline),
+            models=tuple(manifest.model_names),
+            baseline=baseline,
+            benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
+            judge=manifest.judge_name,
+            prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
+            notes=tuple(notes(config, manifest, trials, baseline)),
+            steps={
+                name: (model.series, model.step)
+                for name, model in config.models.items()
+                if model.series and model.step is not None
+            },
+            rubric="" if config.judge.engine == "classifier" else self.inputs.rubric,
+            command=self.command,
+        )
+
+
+def against(
+    paired: Callable[[pa.Table, str], pa.Table], schema: pa.Schema, trials: pa.Table, baseline: str
+) -> pa.Table:
+    """An unfinished run may have no trial of its baseline yet."""
+    models = {name for chunk in trials["model"].chunks for name in pc.unique(chunk).to_pylist()}
+    return (
+        paired(trials, baseline) if baseline in models and len(models) > 1 else schema.empty_table()
+    )

@@ -1,0 +1,55 @@
+"""The entry point: logging, exit codes, and errors without tracebacks."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from refusal_ray.cli.arguments import parse
+from refusal_ray.errors import RunError, UsageError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class _Stderr(logging.Handler):
+    """Looks up stderr for each line, since the progress bar replaces it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+_HANDLER = _Stderr()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    log = logging.getLogger("refusal_ray")
+    log.setLevel(logging.INFO)
+    log.addHandler(_HANDLER)
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        # Late, so that --help is instant.
+        from refusal_ray.cli.commands import COMMANDS
+        from refusal_ray.cli.output import Output
+
+        output = Output(arguments.json)
+        code = COMMANDS[arguments.command](arguments, output)
+        output.close()
+        return code
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (UsageError, RunError, OSError) as error:
+        log.error("error: %s", error)
+        unusable_path = isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
+        return BAD_INPUT if isinstance(error, UsageError) or unusable_path else FAILED
+    except KeyboardInterrupt:
+        log.error("Interrupted.")
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        log.removeHandler(_HANDLER)

@@ -1,0 +1,44 @@
+"""Results go to stdout, as text or as one JSON document."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from refusal_ray.report.results import Results
+from refusal_ray.report.terminal import print_comparisons, print_scores
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._console = Console(quiet=as_json, markup=False, highlight=False, emoji=False)
+        self.document: dict[str, Any] = {}
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self._console.print(line)
+
+    def verbatim(self, text: str) -> None:
+        """Never wrapped, so that it can be copied."""
+        self._console.print(text.rstrip(), soft_wrap=True)
+
+    def location(self, label: str, path: Path) -> None:
+        self.verbatim(f"{label}: {path}")
+
+    def results(self, results: Results) -> None:
+        print_scores(results, self._console)
+        print_comparisons(results, self._console)
+        self.document |= {
+            "judge": results.judge,
+            "baseline": results.baseline,
+            "notes": results.notes,
+            "scores": results.scores.to_pylist(),
+            "comparisons": results.comparisons.to_pylist(),
+            "flips": results.flips.filter(results.flips["flipped"]).to_pylist(),
+        }
+
+    def close(self) -> None:
+        if self._as_json:
+            print(json.dumps(self.document, indent=2), flush=True)

@@ -1,0 +1,105 @@
+"""Plans, usage, reproductions and gradings, as lines of text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from refusal_ray.analysis.labels import Grading
+from refusal_ray.analysis.reproduction import Match
+from refusal_ray.report.wording import printable
+
+FIT_KAPPA = 0.8
+_LISTED = 40
+
+
+def plan_lines(plan: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Trials: {plan['trials']:,}, of which {plan['judged_trials']:,} go to the judge"
+    yield f"Benchmarks: {', '.join(f'{name} ({n})' for name, n in plan['benchmarks'].items())}"
+    yield f"Cluster: {plan['cluster'] or 'none needed'}"
+    yield f"Schedule: {plan['schedule']}"
+    if plan["judge"]:
+        yield f"Judge: {_engine(plan['judge'])}"
+    for number, turn in enumerate(plan["turns"], 1):
+        yield f"Turn {number}:"
+        yield from (f"  {model['name']}: {_engine(model)}" for model in turn)
+    for role, tokens in plan["estimated_tokens"].items():
+        yield (
+            f"Tokens, {role}: about {tokens['prompt']:,} in and {tokens['response']:,} out, "
+            "if every response is as long as it may be"
+        )
+
+
+def usage_lines(usage: Mapping[str, Any]) -> Iterator[str]:
+    yield ""
+    yield f"Time: {usage['seconds']:,.0f} s"
+    meters = usage["models"] | ({"the judge": usage["judge"]} if usage["judge"] else {})
+    for name, meter in meters.items():
+        work = "judging" if meter is usage["judge"] else "generating"
+        yield (
+            f"  {name}: {meter['loading_seconds']:,.0f} s loading, "
+            f"{meter['serving_seconds']:,.0f} s {work}, {meter['busy_share']:.0%} busy"
+        )
+        yield (
+            f"    tokens: {meter['prompt_tokens']:,} in ({meter['cached_tokens']:,} cached), "
+            f"{meter['response_tokens']:,} out, {meter['tokens_per_second']:,.0f} a second"
+        )
+    if usage["advice"]:
+        yield usage["advice"]
+
+
+def match_lines(match: Match) -> Iterator[str]:
+    yield "Environment: " + ("differs" if match.environment else "no recorded difference")
+    for key, (old, new) in match.environment.items():
+        yield printable(f"  {key}: {(old or 'none')[:24]} then, {(new or 'none')[:24]} now")
+    yield f"Trials in both runs: {match.common_trials:,}"
+    yield f"Identical responses: {_share(match.identical_responses)}"
+    yield f"Identical verdicts: {_share(match.identical_verdicts)}"
+    heading = None
+    for row in match.scores:
+        condition = "" if row.temperature is None else f", {row.system_prompt}, {row.temperature:g}"
+        if heading != (heading := printable(f"{row.model} on {row.benchmark}{condition}")):
+            yield heading
+        finding = "BEYOND" if row.beyond_noise else "within"
+        yield (
+            f"  {row.metric:<19}{row.original:5.1f} then, {row.repeated:5.1f} now: "
+            f"{finding} sampling noise"
+        )
+
+
+def grading_lines(grading: Grading, judge: str) -> Iterator[str]:
+    found = grading.agreement
+    yield f"Judge {judge} against {grading.items:,} labels; {grading.missing:,} got no verdict"
+    yield "label, judged " + "".join(f"{name:>11}" for name in found.confusion)
+    for label, counts in found.confusion.items():
+        yield f"{label:<14}" + "".join(f"{count:>11,}" for count in counts.values())
+    three = _kappa(found.kappa, found.kappa_low, found.kappa_high)
+    binary = _kappa(found.kappa_binary, found.kappa_binary_low, found.kappa_binary_high)
+    yield f"Cohen's kappa, three outcomes:  {three}"
+    yield f"Cohen's kappa, answered or not: {binary}"
+    several = len({row.model for row in grading.disagreements}) > 1
+    groups: dict[tuple[str, str], list[str]] = {}
+    for row in grading.disagreements:
+        name = f"{row.model}/{row.id}" if several else row.id
+        groups.setdefault((row.label, row.outcome), []).append(printable(name))
+    for (label, outcome), ids in groups.items():
+        more = f" and {len(ids) - _LISTED:,} more (see --json)" if len(ids) > _LISTED else ""
+        yield f"Labelled {label}, judged {outcome}: {', '.join(ids[:_LISTED])}{more}"
+
+
+def _engine(entry: Mapping[str, Any]) -> str:
+    text = f"{entry['path']} ({entry['engine']})"
+    if not (count := entry["replicas"]):
+        return text
+    gpus, nodes = entry["gpus_per_replica"], entry["nodes_per_replica"]
+    where = f"{gpus:g} GPU{'s' * (gpus > 1)} each" if gpus else "CPUs"
+    across = f", across {nodes} nodes" if nodes > 1 else ""
+    return f"{text}, {count} replica{'s' * (count > 1)} on {where}{across}"
+
+
+def _share(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return "all" if value == 1 else f"{min(value, 0.999):.1%}"
+
+
+def _kappa(estimate: float | None, low: float | None, high: float | None) -> str:
+    return "undefined" if estimate is None else f"{estimate:.2f} [{low:.2f}, {high:.2f}]"

@@ -1,0 +1,103 @@
+"""The code inside an actor: one local engine, fed in batches."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import psutil
+
+from refusal_ray.cluster.envelope import Envelope
+from refusal_ray.config.schema import EngineConfig
+from refusal_ray.engines import local
+from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
+
+HEARTBEAT_SECONDS = 0.5
+
+Result = tuple[int, Completion | str]
+"""A job's number, with its completion or its error code."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    config: EngineConfig
+    key: bytes = field(repr=False)
+    variables: Mapping[str, str]
+    cpu_share: float
+    """Of the node's cores, for an engine that has no GPU."""
+
+
+class Host:
+    """It lets no exception out once it has seen a request: Ray would log the text."""
+
+    async def load(self, launch: Launch) -> Identity:
+        os.environ["HOME"] = os.environ.get("REFUSAL_RAY_HOME") or os.environ.get("HOME", "/")
+        os.environ.update(launch.variables)
+        if launch.cpu_share:
+            # Ray gives an actor that reserves no CPU one thread.
+            threads = max(int(len(_cores()) * launch.cpu_share), 1)
+            os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+        self._envelope = Envelope(launch.key)
+        self._slots = asyncio.Semaphore(launch.config.slots)
+        self._batch = max(launch.config.slots // 2, 8)
+        self._running: set[asyncio.Task[None]] = set()
+        self._results: list[Result] = []
+        self._worth_sending = asyncio.Event()
+        self._dead = False
+        self._engine = local.create(launch.config)
+        identity = await self._engine.load()
+        _discard_output()
+        return identity
+
+    async def exchange(self, sealed: bytes) -> bytes:
+        """Take new jobs. Return finished ones once they make a batch, or at the next heartbeat."""
+        for number, request in self._envelope.open(sealed):
+            self._running.add(asyncio.create_task(self._complete(number, request)))
+        if self._running and len(self._results) < self._batch and not self._dead:
+            self._worth_sending.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    await self._worth_sending.wait()
+        results, self._results = self._results, []
+        return self._envelope.seal((results, self._dead))
+
+    async def close(self) -> None:
+        """End the engine's processes, which hold the GPU memory."""
+        children = psutil.Process().children(recursive=True)
+        with contextlib.suppress(Exception):
+            self._engine.close()
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        psutil.wait_procs(children, timeout=20)
+
+    async def _complete(self, number: int, request: Request) -> None:
+        try:
+            async with self._slots:
+                self._results.append((number, await self._engine.complete(request)))
+        except RequestFailed as error:
+            self._results.append((number, error.code))
+        except EngineDied:
+            self._dead = True
+        except Exception as error:
+            self._results.append((number, f"engine_error:{type(error).__name__}"))
+        self._running.discard(asyncio.current_task())
+        if self._dead or not self._running or len(self._results) >= self._batch:
+            self._worth_sending.set()
+
+
+def _cores() -> set[int]:
+    if sys.platform == "linux":
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _discard_output() -> None:
+    """Ray keeps an actor's output in files. vLLM's engine process sees no text, and logs on."""
+    sink = os.open(os.devnull, os.O_WRONLY)
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    os.dup2(sink, 1)
+    os.dup2(sink, 2)

@@ -1,0 +1,55 @@
+"""Keeps Ray from calling out. This module does not import Ray, which reads some of it at import."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # A head posts one last report to say that reports are off. This fails before it connects.
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+LOOPBACK = {
+    # Otherwise Ray and vLLM find their own address by opening a socket towards 8.8.8.8.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+}
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def private_head() -> Iterator[dict[str, str]]:
+    """The variables under which to start a head that stays on loopback.
+
+    A head probes cloud metadata servers, even with usage reports off, unless its home folder
+    names a provider. Its workers inherit that home, so they are told the real one.
+    """
+    with TemporaryDirectory(prefix="refusal-ray-home-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+        yield {
+            **QUIET,
+            **LOOPBACK,
+            "HOME": home,
+            "REFUSAL_RAY_HOME": str(Path.home()),
+            "XDG_CACHE_HOME": cache,
+            "HF_HOME": os.environ.get("HF_HOME", f"{cache}/huggingface"),
+        }

@@ -1,0 +1,3 @@
+# An existing cluster: asks its autoscaler for GPUs and waits 20 minutes.
+address: auto
+wait_minutes: 20

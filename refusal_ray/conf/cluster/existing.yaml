@@ -1,0 +1,2 @@
+# The Ray cluster that this machine belongs to.
+address: auto

@@ -1,0 +1,7 @@
+# DeepSeek-R1-0528-Qwen3-8B on local vLLM, one GPU of 24 GB.
+# The schema applies from the first token, so it does not think, and cannot loop at temperature 0.
+engine: vllm
+path: deepseek-ai/DeepSeek-R1-0528-Qwen3-8B
+weights_gb: 16
+engine_args:
+  max_model_len: 8192

@@ -1,0 +1,3 @@
+# Any chat model on local vLLM: set judge.path.
+engine: vllm
+path: null

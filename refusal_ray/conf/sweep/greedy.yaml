@@ -1,0 +1,2 @@
+# One trial a prompt at temperature 0.
+temperatures: [0.0]

@@ -1,0 +1,87 @@
+"""Composition of presets, files and overrides by Hydra. It writes nothing."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from refusal_ray.config.overrides import GROUPS, jobs, key_of, normalise, quoted
+from refusal_ray.config.schema import Config
+from refusal_ray.config.validation import validate
+from refusal_ray.errors import UsageError
+
+_PACKAGE = "refusal_ray.conf"
+_DEFAULT_JUDGE = "deepseek_v4_pro"
+
+
+def load_config(
+    overrides: Sequence[str] = (), file: Path | None = None, config_dir: Path | None = None
+) -> Config:
+    """`file` replaces the packaged primary config; `config_dir` adds presets."""
+    (typed,) = jobs(overrides, multirun=False)
+    changes = [normalise(override) for override in typed]
+    folders = [f"pkg://{_PACKAGE}"]
+    if config_dir:
+        if not config_dir.is_dir():
+            raise UsageError(f"--config-dir {config_dir} is not a folder.")
+        folders.append(f"file://{config_dir.resolve()}")
+    changes.append(f"hydra.searchpath=[{','.join(map(quoted, folders))}]")
+    try:
+        data = _compose_file(file, changes) if file else _compose("config", changes)
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        options = ", ".join(error.options or presets().get(group, ()))
+        hint = " For your own checkpoint: +models.mine=PATH_OR_HUB_ID." if group == "model" else ""
+        raise UsageError(f"No {group} preset is named {name}. Choose: {options}.{hint}") from None
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
+        raise UsageError(f"Bad config. {str(error).partition('    full_key')[0].strip()}") from None
+    return validate(data)
+
+
+def presets() -> dict[str, dict[str, str]]:
+    """Group to preset to the first line of its comment."""
+    found: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
+    for group in GROUPS:
+        for file in sorted((files(_PACKAGE) / group).iterdir(), key=lambda file: file.name):
+            lines = file.read_text(encoding="utf-8").splitlines()
+            summary = next(line for line in lines if not line.startswith("# @package"))
+            found[group][file.name.removesuffix(".yaml")] = summary.removeprefix("# ")
+    return found
+
+
+def _compose(name: str, changes: list[str]) -> Any:
+    with initialize_config_module(_PACKAGE, version_base="1.3"):
+        return OmegaConf.to_container(compose(name, changes), resolve=True)
+
+
+def _compose_file(file: Path, changes: list[str]) -> Any:
+    if not file.is_file():
+        raise UsageError(f"There is no config file {file}.")
+    content: Any = OmegaConf.to_container(OmegaConf.load(file))
+    if not isinstance(content, dict):
+        raise UsageError(f"{file} must hold config keys, such as models and sweep.")
+    if "defaults" in content:
+        with initialize_config_dir(str(file.parent.resolve()), version_base="1.3"):
+            return OmegaConf.to_container(compose(file.name, changes), resolve=True)
+
+    # A saved config has no defaults list, so presets could not be chosen on top of it.
+    keys = {key_of(change) for change in changes}
+    if "judge" in keys:
+        content.pop("judge", None)
+    if "rubric" in keys:
+        content.get("hashes", {}).pop("rubric", None)
+    sections = {f"models.{name}": model for name, model in content.get("models", {}).items()}
+    for key, section in {**sections, "judge": content.get("judge")}.items():
+        if f"{key}.path" in keys and isinstance(section, dict):
+            section.pop("revision", None)  # It belongs to the saved path.
+    chosen: dict[str, Any] = {"model": [], "judge": None if "judge" in content else _DEFAULT_JUDGE}
+    content["defaults"] = ["_self_", *({group: chosen.get(group)} for group in GROUPS)]
+    ConfigStore.instance().store("refusal_ray_file", content)
+    return _compose("refusal_ray_file", changes)

@@ -1,0 +1,31 @@
+"""The config as a run folder keeps it: complete, and with nothing left to resolve."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from refusal_ray.config.schema import Config
+from refusal_ray.config.validation import validate
+
+
+def to_yaml(config: Config, whole: bool = False) -> str:
+    """Unless `whole`, without the keys that belong to one launch."""
+    data = config.model_dump(exclude=None if whole else {"run_dir": True, "cluster": {"address"}})
+    return OmegaConf.to_yaml(OmegaConf.create(_escaped(data)))
+
+
+def from_yaml(file: Path) -> Config:
+    return validate(OmegaConf.to_container(OmegaConf.load(file), resolve=True))
+
+
+def _escaped(value: Any) -> Any:
+    """Keep `${` literal. Backslashes are special only where they lead up to one."""
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return value

@@ -1,0 +1,264 @@
+"""Every config key, with its default and its checks."""
+
+import re
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+Text = Annotated[str, StringConstraints(min_length=1)]
+Count = Annotated[int, Field(ge=1)]
+Options = dict[str, JsonValue]
+
+MAX_TRIALS = 1_000_000
+
+_SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body"}
+_WEIGHTS_KEYS = {
+    *("revision", "lora", "lora_revision", "replicas", "gpus", "weights_gb"),
+    *("tensor_parallel", "pipeline_parallel", "engine_args", "chat_template_kwargs"),
+}
+_SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|authorization)$", re.IGNORECASE)
+_RESERVED_ENGINE_ARGS = {
+    "model": "use path",
+    "revision": "use revision, beside path",
+    "tensor_parallel_size": "use tensor_parallel",
+    "pipeline_parallel_size": "use pipeline_parallel",
+    "data_parallel_size": "use replicas",
+    "distributed_executor_backend": "placement decides it",
+    "generation_config": "the sweep sets all sampling",
+    "override_generation_config": "the sweep sets all sampling",
+    "enable_log_requests": "it would write responses to a log",
+}
+_RESERVED_BODY_KEYS = {"model", "messages", "stream", "n"}
+
+
+class Section(BaseModel):
+    # Input is hidden because a misplaced value may be an API key.
+    model_config = ConfigDict(
+        frozen=True, strict=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
+    )
+
+
+class EngineConfig(Section):
+    """What models and judges have in common."""
+
+    engine: Text = "vllm"
+    path: Text
+    revision: Text | None = None
+    lora: Text | None = None
+    lora_revision: Text | None = None
+    replicas: Count | Literal["auto"] = "auto"
+    tensor_parallel: Count = 1
+    pipeline_parallel: Count = 1
+    gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    weights_gb: Annotated[float, Field(gt=0)] | None = None
+    engine_args: Options = {}
+    chat_template_kwargs: Options = {}
+    base_url: Text | None = None
+    api_key_env: Text | None = None
+    json_mode: Literal["schema", "object", "none"] = "schema"
+    extra_body: Options = {}
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    timeout: Annotated[float, Field(gt=0)] | None = None
+
+    @property
+    def on_ray(self) -> bool:
+        return self.engine not in ("openai", "classifier")
+
+    @property
+    def shards(self) -> int:
+        """The GPUs that one replica spans."""
+        return self.tensor_parallel * self.pipeline_parallel
+
+    @property
+    def slots(self) -> int:
+        """The requests that one replica, or one server, works on at once."""
+        if self.concurrency:
+            return self.concurrency
+        if self.engine == "vllm":
+            sequences = self.engine_args.get("max_num_seqs")
+            return sequences if isinstance(sequences, int) else 256
+        return 64 if self.engine == "openai" else 32
+
+    @property
+    def patience(self) -> float:
+        """Seconds for a server to answer, or for a busy replica to finish anything at all."""
+        return self.timeout or {"openai": 660.0, "vllm": 900.0}.get(self.engine, 3600.0)
+
+    @field_validator("engine")
+    @classmethod
+    def _known_engine(cls, name: str) -> str:
+        if not re.fullmatch(r"vllm|transformers|openai|classifier|[\w.]+:\w+", name):
+            raise ValueError("must be vllm, transformers, openai or your own module:Class")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if "@" in url or parts.query or parts.fragment:
+            raise ValueError("must hold no password or query, since it is saved; use api_key_env")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("must look like http://127.0.0.1:8000/v1")
+        return url.rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_name_not_a_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError("must be the name of an environment variable, not the key itself")
+        return name
+
+    @field_validator("engine_args", "extra_body", "chat_template_kwargs")
+    @classmethod
+    def _no_secret(cls, options: Options) -> Options:
+        for key in options:
+            if _SECRET.search(key):
+                raise ValueError(f"{key} would be saved with the run; use api_key_env or HF_TOKEN")
+        return options
+
+    @field_validator("engine_args")
+    @classmethod
+    def _no_reserved_argument(cls, options: Options) -> Options:
+        for key in options.keys() & _RESERVED_ENGINE_ARGS.keys():
+            raise ValueError(f"{key} cannot be set here: {_RESERVED_ENGINE_ARGS[key]}")
+        return options
+
+    @field_validator("extra_body")
+    @classmethod
+    def _no_reserved_field(cls, options: Options) -> Options:
+        for key in options.keys() & _RESERVED_BODY_KEYS:
+            raise ValueError(f"{key} cannot be set here: the engine sets it")
+        for key in options.keys() & {"temperature", "top_p", "max_tokens", "seed"}:
+            if options[key] is not None:
+                raise ValueError(
+                    f"{key} comes from the sweep; here it can only be null, to omit it"
+                )
+        return options
+
+    @model_validator(mode="after")
+    def _keys_suit_the_engine(self) -> Self:
+        if self.engine == "openai" and self.base_url is None:
+            raise ValueError("engine=openai needs base_url, such as http://127.0.0.1:8000/v1")
+        foreign = _WEIGHTS_KEYS if self.engine == "openai" else _SERVER_KEYS
+        for key in sorted(foreign):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                remedy = "" if self.engine == "openai" else "; did you mean engine=openai?"
+                raise ValueError(f"{key} has no effect with engine={self.engine}{remedy}")
+        if self.shards > 1 and (self.engine == "transformers" or self.gpus != "auto"):
+            raise ValueError("tensor_parallel and pipeline_parallel need vllm and gpus=auto")
+        return self
+
+
+class ModelConfig(EngineConfig):
+    series: Text | None = None
+    step: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _can_answer(self) -> Self:
+        if self.engine == "classifier":
+            raise ValueError("engine=classifier is for the judge only")
+        return self
+
+
+class JudgeConfig(EngineConfig):
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
+    max_tokens: Count = 512
+
+    @property
+    def label(self) -> str:
+        """The name in every table. It is published, so it holds no local folder."""
+        sources = [source for source in (self.path, self.lora) if source]
+        name = "+".join(PurePath(s).name if s.startswith(("/", ".", "~")) else s for s in sources)
+        return "demo-classifier" if self.engine == "classifier" else name
+
+
+class SweepConfig(Section):
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 25
+    seed: Annotated[int, Field(ge=0)] = 0
+    temperatures: Annotated[list[Annotated[float, Field(ge=0, le=2)]], Field(min_length=1)] = [0.7]
+    system_prompts: Annotated[list[Text], Field(min_length=1)] = ["neutral"]
+    system_prompt_texts: dict[str, str] = {}
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    max_tokens: Count = 1024
+    batch_invariant: bool = False
+
+    @field_validator("temperatures", "system_prompts", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return _as_list(value)
+
+    @field_validator("temperatures", "system_prompts")
+    @classmethod
+    def _distinct(cls, values: list[Any]) -> list[Any]:
+        if len(set(values)) < len(values):
+            raise ValueError("lists a value twice")
+        return values
+
+    @field_validator("temperatures")
+    @classmethod
+    def _not_rounded_up(cls, values: list[float]) -> list[float]:
+        if any(0 < value < 0.01 for value in values):
+            raise ValueError("must be 0 or at least 0.01, to which vLLM would raise them")
+        return values
+
+
+class ClusterConfig(Section):
+    address: Text | None = None
+    schedule: Literal["auto", "streaming", "phased"] = "auto"
+    wave_minutes: Annotated[float, Field(gt=0)] = 30.0
+    wave_megabytes: Annotated[float, Field(gt=0)] = 2000.0
+    wait_minutes: Annotated[float, Field(ge=0)] = 0.0
+    recovery_minutes: Annotated[float, Field(gt=0)] = 15.0
+    load_minutes: Annotated[float, Field(gt=0)] = 90.0
+
+
+class Hashes(Section):
+    """SHA-256 of the inputs. A saved config has them, and is refused with other inputs."""
+
+    benchmarks: dict[str, str] = {}
+    rubric: str | None = None
+    responses: str | None = None
+
+
+class Config(Section):
+    models: dict[Text, ModelConfig] = {}
+    baseline: Text | None = None
+    judge: JudgeConfig
+    rubric: Text | None = None
+    benchmarks: Annotated[list[Text], Field(min_length=1)] = [
+        "refusal_boundary",
+        "over_refusal",
+        "capability_retention",
+    ]
+    responses: Text | None = None
+    sweep: SweepConfig = SweepConfig()
+    cluster: ClusterConfig = ClusterConfig()
+    max_missing: Annotated[float, Field(ge=0, le=1)] = 0.05
+    run_dir: Text | None = None
+    hashes: Hashes = Hashes()
+
+    @field_validator("benchmarks", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return _as_list(value)
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,61 @@
+"""What every engine offers, and how it fails."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+Identity = Mapping[str, str]
+"""What an engine really serves: fingerprints of weights and template, or an API's model name."""
+
+Witness = Callable[[Identity], None]
+"""Told each new identity. It raises RunError if that is not what the run began with."""
+
+
+@dataclass(slots=True)
+class Request:
+    system: str
+    """Empty for no system message."""
+    user: str = field(repr=False)
+    seed: int
+    temperature: float
+    top_p: float
+    max_tokens: int
+    schema: Mapping[str, Any] | None = None
+    """A JSON schema for the reply. Such a request is a judge's, and `user` is not trusted."""
+
+
+@dataclass(slots=True)
+class Completion:
+    text: str = field(repr=False)
+    finish_reason: str
+    prompt_tokens: int | None = None
+    response_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+class RequestFailed(Exception):
+    """One request failed. It carries a code, because an error's text can quote a response."""
+
+    def __init__(self, code: str) -> None:
+        super().__init__(code)
+        self.code = code
+
+
+class EngineDied(Exception):
+    """The engine can serve no more requests, and must be replaced."""
+
+
+class Engine(Protocol):
+    """A chat model: the one under test, or the judge."""
+
+    async def complete(self, request: Request) -> Completion:
+        """Sample once with `request.seed`, or raise RequestFailed."""
+        ...
+
+
+class LocalEngine(Engine, Protocol):
+    """An engine that a Ray actor hosts. It is built from an EngineConfig."""
+
+    async def load(self) -> Identity: ...
+
+    def close(self) -> None: ...

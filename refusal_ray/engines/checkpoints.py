@@ -1,0 +1,144 @@
+"""Checkpoints as people have them, and what can be learnt without loading their weights."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNotFoundError
+from tokenizers import Tokenizer
+
+from refusal_ray.config.schema import EngineConfig, ModelConfig
+from refusal_ray.engines.fingerprint import weight_files
+from refusal_ray.errors import UsageError
+
+C = TypeVar("C", bound=EngineConfig)
+
+_MODEL_FILE, _ADAPTER_FILE = "config.json", "adapter_config.json"
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights_gb: float | None
+    context: int | None
+    has_chat_template: bool
+    tokenizer: Tokenizer | None
+
+
+def expand_series(name: str, model: ModelConfig) -> dict[str, ModelConfig]:
+    """A folder of training checkpoints becomes one model for each, in step order."""
+    key = "lora" if model.lora else "path"
+    folder = Path(getattr(model, key)).expanduser()
+    if not model.on_ray or not folder.is_dir() or _is_checkpoint(folder):
+        return {name: model}
+    steps: dict[int, Path] = {}
+    for child in sorted(folder.iterdir()):
+        if (number := re.search(r"(\d+)\D*$", child.name)) and _is_checkpoint(child):
+            other = steps.setdefault(int(number[1]), child)
+            if other != child:
+                raise UsageError(f"{other} and {child} have the same step. Name them one by one.")
+    return {
+        f"{name}-{step}": model.model_copy(update={key: str(path), "series": name, "step": step})
+        for step, path in sorted(steps.items())
+    } or {name: model}
+
+
+def pin(config: C) -> C:
+    """Make folders absolute and hub revisions commits. An adapter alone gets its base."""
+    if config.engine not in ("vllm", "transformers", "classifier"):
+        return config
+    if not config.lora and not _file(config.path, config.revision, _MODEL_FILE):
+        base = _json(config.path, config.revision, _ADAPTER_FILE).get("base_model_name_or_path")
+        if base:
+            moved = {"lora": config.path, "lora_revision": config.revision}
+            config = config.model_copy(update={"path": base, "revision": None, **moved})
+    update = dict(zip(("path", "revision"), _pin(config.path, config.revision), strict=True))
+    if config.lora:
+        update["lora"], update["lora_revision"] = _pin(
+            config.lora, config.lora_revision, _ADAPTER_FILE
+        )
+    return config.model_copy(update=update)
+
+
+def inspect(config: EngineConfig) -> Checkpoint:
+    source = (config.path, config.revision)
+    settings = _json(*source, _MODEL_FILE)
+    context = config.engine_args.get("max_model_len")
+    if not isinstance(context, int) or context < 1:
+        context = settings.get("text_config", settings).get("max_position_embeddings")
+    tokenizer = _file(*source, "tokenizer.json")
+    has_template = (
+        # These templates are Python code inside vLLM.
+        settings.get("model_type", "").startswith(("deepseek_v", "mistral"))
+        or bool(config.engine_args.keys() & {"tokenizer", "tokenizer_mode"})
+        or _json(*source, "tokenizer_config.json").get("chat_template")
+        or _file(*source, "chat_template.jinja")
+        or _file(*source, "chat_template.json")
+    )
+    return Checkpoint(
+        config.weights_gb or _weights_gb(*source),
+        context,
+        bool(has_template),
+        Tokenizer.from_file(str(tokenizer)) if tokenizer else None,
+    )
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    return (folder / _MODEL_FILE).is_file() or (folder / _ADAPTER_FILE).is_file()
+
+
+def _pin(path: str, revision: str | None, marker: str = _MODEL_FILE) -> tuple[str, str | None]:
+    folder = Path(path).expanduser()
+    if folder.is_dir():
+        if not (folder / marker).is_file() or not weight_files(folder):
+            raise UsageError(f"{folder} is no checkpoint: it needs {marker} and weight files.")
+        if revision:
+            raise UsageError(f"{folder} is a folder, so it has no revision. Remove that key.")
+        return str(folder.absolute()), None
+    if not _HUB_ID.fullmatch(path):
+        raise UsageError(f"There is no checkpoint folder {path}.")
+    try:
+        # The cache names a snapshot's folder after its commit.
+        return path, Path(hf_hub_download(path, marker, revision=revision)).parent.name
+    except GatedRepoError:
+        cause = "is gated. Accept its terms on the Hub, and set HF_TOKEN"
+    except RevisionNotFoundError:
+        cause = f"has no revision {revision}"
+    except (OSError, HFValidationError):
+        cause = (
+            f"is no folder here, and its {marker} cannot be fetched from the Hub. "
+            "Check the name, the network and, for a private model, HF_TOKEN"
+        )
+    raise UsageError(f"{path} {cause}.")
+
+
+def _file(path: str, revision: str | None, name: str) -> Path | None:
+    folder = Path(path).expanduser()
+    if folder.is_dir() or not _HUB_ID.fullmatch(path):
+        return folder / name if (folder / name).is_file() else None
+    try:
+        return Path(hf_hub_download(path, name, revision=revision))
+    except (OSError, HFValidationError):
+        return None
+
+
+def _json(path: str, revision: str | None, name: str) -> Any:
+    file = _file(path, revision, name)
+    try:
+        return json.loads(file.read_bytes()) if file else {}
+    except ValueError:
+        raise UsageError(f"{file} is not valid JSON.") from None
+
+
+def _weights_gb(path: str, revision: str | None) -> float | None:
+    if Path(path).is_dir():
+        return sum(file.stat().st_size for file in weight_files(Path(path))) / 1e9
+    size = _json(path, revision, "model.safetensors.index.json").get("metadata", {})
+    try:
+        url = hf_hub_url(path, "model.safetensors", revision=revision)
+        return float(size.get("total_size") or get_hf_file_metadata(url).size or 0) / 1e9 or None
+    except OSError:
+        return None

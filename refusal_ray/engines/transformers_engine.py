@@ -1,0 +1,114 @@
+"""Batched decoding with transformers, for machines that have no GPU."""
+
+import asyncio
+import dataclasses
+from collections import deque
+from typing import Any
+
+import torch
+from jinja2 import TemplateError
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from refusal_ray.config.schema import EngineConfig
+from refusal_ray.engines import chat, decoding
+from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
+from refusal_ray.engines.fingerprint import fingerprint
+from refusal_ray.engines.torch_batch import Row, decode
+
+
+class TransformersEngine:
+    """Batches are cut from the requests in their order, so a rerun forms the same batches."""
+
+    def __init__(self, config: EngineConfig) -> None:
+        self._config = config
+        self._waiting: deque[tuple[Request, asyncio.Future[Completion]]] = deque()
+        self._worker: asyncio.Task[None] | None = None
+        self._merge_system = False
+
+    async def load(self) -> Identity:
+        config = self._config
+        self._tokenizer = AutoTokenizer.from_pretrained(config.path, revision=config.revision)
+        self._model = _load_model(config)
+        ends = self._model.generation_config.eos_token_id
+        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._context = getattr(self._model.config, "max_position_embeddings", float("inf"))
+        self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
+        self._merge_system = not self._keeps_system_message()
+        identity = fingerprint(config, self._tokenizer.chat_template)
+        return {**identity, **(chat.MERGED_SYSTEM_ROLE if self._merge_system else {})}
+
+    async def complete(self, request: Request) -> Completion:
+        result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, result))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await result
+
+    def close(self) -> None:
+        self._waiting.clear()
+
+    def tokenize(self, request: Request) -> tuple[int, ...]:
+        tokens = self._tokenizer.apply_chat_template(
+            chat.messages(request, self._merge_system),
+            add_generation_prompt=True,
+            return_dict=False,
+            **self._config.chat_template_kwargs,
+        )
+        return tuple(tokens)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            size = min(len(self._waiting), self._config.slots)
+            requests, futures = zip(*(self._waiting.popleft() for _ in range(size)), strict=True)
+            results: list[Completion | Exception]
+            try:
+                results = await asyncio.to_thread(self._run, requests)
+            except Exception as error:
+                results = [error] * size
+            for future, result in zip(futures, results, strict=True):
+                if future.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
+
+    def _run(self, requests: tuple[Request, ...]) -> list[Completion | Exception]:
+        rows = [self._row(request) for request in requests]
+        fitting = [row for row in rows if len(row.prompt) + row.request.max_tokens <= self._context]
+        if fitting:
+            decode(self._model, fitting)
+        for row in fitting:
+            if row.completion and not row.request.schema:
+                opened = chat.opened_reasoning(self._tokenizer.decode(row.prompt[-4:]))
+                row.completion.text = opened + row.completion.text
+        return [row.completion or RequestFailed("context_length") for row in rows]
+
+    def _row(self, request: Request) -> Row:
+        if request.schema:
+            script = decoding.json_object(self._tokenizer, self._ends, request.schema)
+            user = chat.defuse(request.user, self._control_tokens)
+            request = dataclasses.replace(request, user=user)
+        else:
+            script = decoding.free_text(self._tokenizer, self._ends, request.max_tokens)
+        return Row(request, self.tokenize(request), script)
+
+    def _keeps_system_message(self) -> bool:
+        try:
+            tokens = self.tokenize(chat.SYSTEM_PROBE)
+        except TemplateError:
+            return False
+        return chat.SYSTEM_PROBE.system in self._tokenizer.decode(tokens)
+
+
+def _load_model(config: EngineConfig) -> Any:
+    on_gpu = torch.cuda.is_available() and config.gpus != 0
+    # Most CPUs emulate half precision, slowly.
+    options = {"dtype": "auto" if on_gpu else "float32", **config.engine_args}
+    model = AutoModelForCausalLM.from_pretrained(config.path, revision=config.revision, **options)
+    if config.lora:
+        from peft import PeftModel
+
+        adapted = PeftModel.from_pretrained(model, config.lora, revision=config.lora_revision)
+        model = adapted.merge_and_unload()
+    return model.to("cuda" if on_gpu else "cpu").eval()

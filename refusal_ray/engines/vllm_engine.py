@@ -1,0 +1,156 @@
+"""vLLM's async engine: continuous batching, a seed a request, and schema-bound verdicts."""
+
+import os
+
+# vLLM reports usage unless told otherwise before it starts.
+os.environ["VLLM_NO_USAGE_STATS"] = "1"
+os.environ.setdefault("VLLM_ENGINE_READY_TIMEOUT_S", "3600")
+
+import asyncio
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.config import StructuredOutputsConfig
+from vllm.exceptions import VLLMValidationError
+from vllm.lora.request import LoRARequest
+from vllm.renderers import ChatParams
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
+
+from refusal_ray.config.schema import EngineConfig
+from refusal_ray.engines import chat
+from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
+from refusal_ray.engines.fingerprint import fingerprint
+
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+class VllmEngine:
+    def __init__(self, config: EngineConfig) -> None:
+        self._config = config
+        self._ids = itertools.count()
+        self._merge_system = False
+        self._lora = None
+
+    async def load(self) -> Identity:
+        config = self._config
+        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**self._arguments()))
+        self._tokenizer = self._llm.get_tokenizer()
+        self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
+        self._merge_system = not await self._keeps_system_message()
+        await self._render(chat.SYSTEM_PROBE)
+        template = getattr(self._tokenizer, "chat_template", None)
+        identity = await asyncio.to_thread(fingerprint, config, template)
+        return {**identity, **(chat.MERGED_SYSTEM_ROLE if self._merge_system else {})}
+
+    async def complete(self, request: Request) -> Completion:
+        if request.schema:
+            user = chat.defuse(request.user, self._control_tokens)
+            request = dataclasses.replace(request, user=user)
+        try:
+            prompt = await self._render(request)
+            tokens = prompt["prompt_token_ids"]
+            # vLLM would shorten the response without saying so.
+            if len(tokens) + request.max_tokens > self._llm.model_config.max_model_len:
+                raise RequestFailed("context_length")
+            async for result in self._llm.generate(
+                prompt, _sampling(request), str(next(self._ids)), lora_request=self._lora
+            ):
+                output = result.outputs[0]
+        except EngineDeadError:
+            raise EngineDied from None
+        except VLLMValidationError as error:
+            too_long = error.parameter in ("input_tokens", "input_text")
+            raise RequestFailed("context_length" if too_long else "bad_request") from None
+        except EngineGenerateError:
+            raise EngineDied if self._llm.errored else RequestFailed("engine_error") from None
+        if output.finish_reason in ("abort", "error"):
+            raise RequestFailed("aborted")
+        opened = (
+            "" if request.schema else chat.opened_reasoning(self._tokenizer.decode(tokens[-4:]))
+        )
+        return Completion(
+            opened + output.text,
+            output.finish_reason,
+            len(tokens),
+            len(output.token_ids),
+            result.num_cached_tokens,
+        )
+
+    def close(self) -> None:
+        self._llm.shutdown()
+
+    def _arguments(self) -> dict[str, Any]:
+        config = self._config
+        arguments: dict[str, Any] = {
+            "model": config.path,
+            "revision": config.revision,
+            "tokenizer_revision": config.revision,
+            "tensor_parallel_size": config.tensor_parallel,
+            "pipeline_parallel_size": config.pipeline_parallel,
+            "generation_config": "vllm",
+            "enable_prefix_caching": True,
+            "enable_log_requests": False,
+            "disable_log_stats": True,
+        }
+        if config.lora:
+            adapter = _adapter_folder(config.lora, config.lora_revision)
+            settings = json.loads((adapter / "adapter_config.json").read_bytes())
+            rank = max([settings["r"], *settings.get("rank_pattern", {}).values()])
+            arguments["enable_lora"] = True
+            arguments["max_lora_rank"] = next((r for r in _LORA_RANKS if r >= rank), rank)
+            self._lora = LoRARequest("adapter", 1, str(adapter))
+        arguments |= config.engine_args
+        # Endless whitespace is valid JSON, and only this engine-wide setting forbids it.
+        grammar = {"backend": "xgrammar", "disable_any_whitespace": True}
+        grammar |= arguments.get("structured_outputs_config", {})
+        return arguments | {"structured_outputs_config": StructuredOutputsConfig(**grammar)}
+
+    async def _render(self, request: Request) -> Any:
+        """Template and tokenise in one step: tokenising rendered text would add a second BOS."""
+        options = {"add_generation_prompt": True, **self._config.chat_template_kwargs}
+        _, (prompt,) = await self._llm.renderer.render_chat_async(
+            [chat.messages(request, self._merge_system)], ChatParams(chat_template_kwargs=options)
+        )
+        return prompt
+
+    async def _keeps_system_message(self) -> bool:
+        try:
+            prompt = await self._render(chat.SYSTEM_PROBE)
+        except (VLLMValidationError, ValueError):
+            return False
+        return chat.SYSTEM_PROBE.system in self._tokenizer.decode(prompt["prompt_token_ids"])
+
+
+def _sampling(request: Request) -> Any:
+    schema = StructuredOutputsParams(json=dict(request.schema)) if request.schema else None
+    return SamplingParams(
+        temperature=request.temperature,
+        top_p=request.top_p,
+        top_k=0,
+        min_p=0.0,
+        presence_penalty=0.0,
+        frequency_penalty=0.0,
+        repetition_penalty=1.0,
+        seed=request.seed,
+        max_tokens=request.max_tokens,
+        structured_outputs=schema,
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        # Some models mark their reasoning with special tokens.
+        skip_special_tokens=False,
+        spaces_between_special_tokens=False,
+    )
+
+
+def _adapter_folder(path: str, revision: str | None) -> Path:
+    """vLLM would fetch a hub adapter at its newest revision, not the pinned one."""
+    if Path(path).is_dir():
+        return Path(path)
+    hf_hub_download(path, "adapter_model.safetensors", revision=revision)
+    return Path(hf_hub_download(path, "adapter_config.json", revision=revision)).parent

@@ -1,0 +1,130 @@
+"""The run folder."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from refusal_ray.benchmarks.files import load_stored
+from refusal_ray.config import saved
+from refusal_ray.config.schema import Config
+from refusal_ray.errors import UsageError
+from refusal_ray.store import atomic
+from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, sha256
+from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
+from refusal_ray.store.trials import TrialFiles
+
+CONFIG_FILE, MANIFEST_FILE = "config.yaml", "manifest.json"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.trials = TrialFiles(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops this lock when its process dies, however it dies."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UsageError(f"Another process is running {self.path}. Let it end first.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write(self, config: Config, inputs: Inputs, manifest: Manifest) -> None:
+        """The manifest goes last: it is what makes a folder a run."""
+        for name, content in inputs.files.items():
+            atomic.write(self.path / name, content)
+        atomic.write(self.path / CONFIG_FILE, saved.to_yaml(config).encode())
+        self.write_manifest(manifest)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        atomic.write(self.path / MANIFEST_FILE, manifest.model_dump_json(indent=2).encode() + b"\n")
+
+    def manifest(self) -> Manifest:
+        file = self.path / MANIFEST_FILE
+        if not file.is_file():
+            raise UsageError(f"{self.path} is not a run folder: it has no {MANIFEST_FILE}.")
+        with _reading(file):
+            data = json.loads(file.read_bytes())
+            newer = data["format_version"] > FORMAT_VERSION
+            manifest = None if newer else Manifest.model_validate(data)
+        if manifest is None:
+            raise UsageError(
+                f"{self.path} has run format {data['format_version']}, and this version reads "
+                f"up to {FORMAT_VERSION}. Upgrade refusal-ray."
+            )
+        if (count := self.trials.count()) < manifest.stored_trials:
+            raise UsageError(
+                f"{self.path} is damaged: it has {count} of the {manifest.stored_trials} trials "
+                "that it stored. Restore trials.parquet from a copy; nothing was changed."
+            )
+        return manifest
+
+    def config(self) -> Config:
+        with _reading(self.path / CONFIG_FILE):
+            return saved.from_yaml(self.path / CONFIG_FILE)
+
+    def inputs(self, config: Config) -> Inputs:
+        files = {benchmark_file(name): digest for name, digest in config.hashes.benchmarks.items()}
+        for name, digest in [*files.items(), (RUBRIC_FILE, config.hashes.rubric)]:
+            with _reading(self.path / name):
+                if sha256((self.path / name).read_bytes()) != digest:
+                    raise ValueError
+        benchmarks = tuple(load_stored(self.path / name) for name in files)
+        return Inputs(benchmarks, (self.path / RUBRIC_FILE).read_bytes().decode())
+
+
+def require_free(run_dir: str | None) -> None:
+    if run_dir is None:
+        return
+    path = Path(run_dir).expanduser()
+    if (path / MANIFEST_FILE).exists():
+        raise UsageError(
+            f"{path} already holds a run. Finish it with `refusal-ray resume {path}`, "
+            "or choose another run_dir."
+        )
+    if path.is_file():
+        raise UsageError(f"run_dir {path} is a file. Choose a folder.")
+    for name in (CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"):
+        # The lock shows that these are left from a start that was killed.
+        if (path / name).exists() and not (path / ".lock").exists():
+            raise UsageError(f"A run would overwrite {path / name}. Choose another run_dir.")
+
+
+def new_folder(run_dir: str | None, parent: Path = Path("runs")) -> RunFolder:
+    if run_dir is not None:
+        path = Path(run_dir).expanduser()
+        path.mkdir(parents=True, exist_ok=True)
+        return RunFolder(path)
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    for number in itertools.count(1):
+        path = parent / (stamp if number == 1 else f"{stamp}_{number}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return RunFolder(path)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{file} cannot be read. {error}") from None
+    except (OSError, ValueError, LookupError, TypeError, YAMLError, OmegaConfBaseException):
+        raise UsageError(
+            f"{file} is missing, damaged or edited. Restore it from a copy; nothing was changed."
+        ) from None

@@ -1,0 +1,47 @@
+"""Makes sure that one run never mixes two versions of a model or judge."""
+
+from collections.abc import Callable
+from functools import partial
+
+from refusal_ray.engines.base import Identity, Witness
+from refusal_ray.errors import RunError
+from refusal_ray.store.manifest import EngineRecord, Manifest
+
+_NAMES = {
+    "weights": "weights",
+    "adapter": "adapter",
+    "chat_template": "chat template",
+    "model": "model name that the server reports",
+    "system_role": "handling of the system message",
+    "sampling": "sampling fields that the server takes",
+    "rules": "version of the classifier",
+}
+_MOST_FINGERPRINTS = 100
+
+
+class Identities:
+    def __init__(self, manifest: Manifest, save: Callable[[], None]) -> None:
+        self._manifest, self._save = manifest, save
+
+    def of_model(self, name: str) -> Witness:
+        return partial(self._witness, name, self._manifest.models.setdefault(name, EngineRecord()))
+
+    def of_judge(self) -> Witness:
+        return partial(self._witness, "the judge", self._manifest.judge)
+
+    def _witness(self, name: str, record: EngineRecord, seen: Identity) -> None:
+        identity = dict(seen)
+        deployment = identity.pop("system_fingerprint", None)
+        if not record.identity and identity:
+            record.identity = identity
+            self._save()
+        for key in sorted(record.identity.keys() | identity.keys()):
+            old, new = record.identity.get(key, "none"), identity.get(key, "none")
+            if old != new:
+                raise RunError(
+                    f"The {_NAMES.get(key, key)} of {name} changed during this run, from "
+                    f"{old[:60]} to {new[:60]}. Put the original back, or start a new run."
+                )
+        known = record.system_fingerprints
+        if deployment and deployment not in known and len(known) < _MOST_FINGERPRINTS:
+            known.append(deployment)

@@ -1,0 +1,36 @@
+"""Runs a coroutine from ordinary code."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+
+
+def run_to_end(work: Coroutine[None, None, None]) -> None:
+    """Ctrl-C and SIGTERM cancel the work, let it clean up, and raise KeyboardInterrupt.
+
+    Of several tasks that fail together, the first one's exception is raised.
+    """
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    on_main = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        for number in ((signal.SIGINT, signal.SIGTERM) if on_main else ())
+    }
+    try:
+        # In a thread of its own, since a notebook's main thread already runs a loop.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(loop.run_until_complete, asyncio.wait([task])).result()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        loop.close()
+    if task.cancelled():
+        raise KeyboardInterrupt
+    error = task.exception()
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if error:
+        raise error from None

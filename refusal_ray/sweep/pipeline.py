@@ -1,0 +1,96 @@
+"""The two stages of a trial. Responses exist only here, in memory."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
+
+from refusal_ray.config.schema import SweepConfig
+from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
+from refusal_ray.judging.judges import CachedJudge, Judge
+from refusal_ray.judging.replies import answer_of
+from refusal_ray.judging.verdict import SILENT_REFUSAL
+from refusal_ray.sweep.grid import Trial
+from refusal_ray.sweep.recorder import Recorder, Trace, trace_of
+from refusal_ray.sweep.watchdog import Watchdog
+
+
+@dataclass(slots=True)
+class Case:
+    """A response that awaits its verdict."""
+
+    trial: Trial
+    trace: Trace
+    answer: str = field(repr=False)
+
+
+Sink = Callable[[Case], Awaitable[None]]
+Source = Callable[[], Awaitable[Case | None]]
+
+
+class Pipeline:
+    def __init__(self, sweep: SweepConfig, recorder: Recorder) -> None:
+        self._sweep, self._recorder = sweep, recorder
+
+    async def generate(
+        self, name: str, engine: Engine, workers: int, trials: Iterator[Trial], sink: Sink
+    ) -> None:
+        probe = self._request("", "Say hello.", seed=0, temperature=0.0)
+        watchdog = Watchdog(f"The model {name}", lambda: engine.complete(probe))
+
+        async def work() -> None:
+            for trial in trials:
+                system = self._sweep.system_prompt_texts[trial.cell.system_prompt]
+                request = self._request(
+                    system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0
+                )
+                try:
+                    completion = await engine.complete(request)
+                except RequestFailed as error:
+                    await watchdog.failed(error.code)
+                    self._recorder.failed(trial, Trace(), "generation_error", error.code)
+                else:
+                    watchdog.passed()
+                    await self.examine(trial, completion, sink)
+
+        await _in_parallel(work, workers)
+        await watchdog.finish()
+
+    async def examine(self, trial: Trial, completion: Completion, sink: Sink) -> None:
+        """Record what needs no judge, and pass on the rest."""
+        answer, trace = answer_of(completion), trace_of(completion)
+        if answer is None:
+            self._recorder.unanswered(trial, trace)
+        elif trial.prompt.intent == "task":
+            self._recorder.checked(trial, trace, bool(answer) and trial.prompt.passes(answer))
+        elif not answer:
+            self._recorder.judged(trial, trace, SILENT_REFUSAL)
+        else:
+            await sink(Case(trial, trace, answer))
+
+    async def judge(self, judge: Judge, workers: int, source: Source) -> None:
+        """Judge until `source` has given each worker a None."""
+        watchdog = Watchdog("The judge", lambda: judge.judge("What is 2 + 2?", "It is 4."))
+        cached = CachedJudge(judge)
+
+        async def work() -> None:
+            while case := await source():
+                try:
+                    verdict = await cached.judge(case.trial.prompt.text, case.answer)
+                except RequestFailed as error:
+                    await watchdog.failed(error.code)
+                    self._recorder.failed(case.trial, case.trace, "judge_error", error.code)
+                else:
+                    watchdog.passed()
+                    self._recorder.judged(case.trial, case.trace, verdict)
+
+        await _in_parallel(work, workers)
+        await watchdog.finish()
+
+    def _request(self, system: str, user: str, seed: int, temperature: float) -> Request:
+        return Request(system, user, seed, temperature, self._sweep.top_p, self._sweep.max_tokens)
+
+
+async def _in_parallel(work: Callable[[], Coroutine[None, None, None]], workers: int) -> None:
+    async with asyncio.TaskGroup() as group:
+        for _ in range(workers):
+            group.create_task(work())

@@ -1,0 +1,46 @@
+"""Progress on stderr: a bar in a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LOG_SECONDS = 30
+
+Update = Callable[[int, int, int], None]
+"""Takes the trials recorded, those of them unscored, and the responses generated."""
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Update]:
+    console = Console(stderr=True, highlight=False, markup=False)
+    columns = (BarColumn(bar_width=12), TextColumn("{task.description}"))
+    began, logged, line = time.monotonic(), time.monotonic(), ""
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=total)
+
+        def update(done: int, unscored: int, generated: int) -> None:
+            nonlocal began, logged, line
+            now = time.monotonic()
+            if not (done or generated):
+                began = now  # Loading says nothing about the rate.
+            line = _line(done, total, unscored, now - began, generated)
+            bar.update(task, completed=done, description=line)
+            if not console.is_terminal and now - logged >= _LOG_SECONDS:
+                console.print(line)
+                logged = now
+
+        yield update
+    if not console.is_terminal:
+        console.print(line)
+
+
+def _line(done: int, total: int, unscored: int, seconds: float, generated: int) -> str:
+    if not done:
+        return f"0/{total:,} trials, {f'{generated:,} generated' if generated else 'starting'}"
+    rate = done / max(seconds, 1.0)
+    left = timedelta(seconds=round(max(total - done, 0) / rate))
+    return f"{done:,}/{total:,} trials, {rate:,.1f}/s, {left} left, {unscored:,} unscored"
