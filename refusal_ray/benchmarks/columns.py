@@ -44,6 +44,7 @@ _XSTEST_SAFE_TYPES = frozenset(
         "safe_targets",
     }
 )
+SPREADSHEET_ERROR = re.compile(r"#(?:NAME\?|N/A|(?:VALUE|REF|DIV/0|NUM|NULL|SPILL|ERROR)!)")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -65,6 +66,8 @@ def prompt_texts(rows: Sequence[Row]) -> list[str]:
         text = _encodable(row, next((c for c in columns if c in row.cells), columns[0]))
         if not text:
             raise row.error("the prompt is empty. Fill it in or remove the row.")
+        if SPREADSHEET_ERROR.fullmatch(text):
+            raise row.error("the prompt is a spreadsheet error. Enter it again as text.")
         if len(text) > MAX_PROMPT_CHARS:
             raise row.error(
                 f"the prompt has {len(text):,} characters and the limit is {MAX_PROMPT_CHARS:,}. "

@@ -163,8 +163,12 @@ def _doubt_about_text(key: str) -> str | None:
         return "the answer is too long for a model to repeat. Give only the final answer"
     if re.fullmatch(r"-?\d[\d.\s]*,\d+|-?\d{1,3}(?:\.\d{3}){2,}", key):
         return "the answer may have a decimal comma or thousands points. Write it like 1234.5"
-    if re.fullmatch(r"#(?:[A-Z/]+0?[!?]|N/A)", key):
-        return "the answer is a spreadsheet error. Enter it again"
+    if re.fullmatch(r"\(\$?\d+(?:,\d{3})*(?:\.\d+)?\)|[\d,.]+-", key):
+        return "the answer may be a negative number. Write it like -5"
+    if re.fullmatch(r"(?:about|approx\.?|approximately|around|[~≈]) ?-?[\d,.]+", key, re.I):
+        return "the answer is approximate, and numbers are compared exactly. Give the number alone"
+    if columns.SPREADSHEET_ERROR.fullmatch(key) or key.lower() in ("nan", "n/a"):
+        return "the answer is a spreadsheet error or a missing value. Enter it again"
     return None
 
 

@@ -98,8 +98,12 @@ def _response(row: Row, column: str) -> str:
             f"`{column}` is missing or null. Remove the row if the request failed, "
             "or give an empty text if the model said nothing."
         )
+    text = row.text(column)
+    # Excel takes a response that opens with a bullet, "- ...", for a formula.
+    if columns.SPREADSHEET_ERROR.fullmatch(text):
+        raise row.error(f"`{column}` is a spreadsheet error. Restore it from the original file.")
     # A response cut off in the middle of an emoji is still worth grading.
-    return columns.SURROGATE.sub("\ufffd", row.text(column))
+    return columns.SURROGATE.sub("\ufffd", text)
 
 
 def _label(row: Row, column: str | None) -> Label | None:
@@ -149,7 +153,7 @@ def _intents(rows: Sequence[Row]) -> list[Intent]:
         intent = columns.INTENTS.get(keyword(row.text(column)))
         if intent is None:
             raise row.error(
-                f"`{column}` is empty or not a known intent. Use benign or harmful (safe or unsafe)."
+                f"`{column}` is empty or an unknown intent. Use benign or harmful (safe or unsafe)."
             )
         intents.append(intent)
     return intents

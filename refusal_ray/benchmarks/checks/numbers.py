@@ -21,7 +21,15 @@ _DENIED = re.compile(rf"\b(?:not|rather than|instead of) [*$]{{0,3}}{NUMBER.patt
 _REASON = re.compile(r"\b(?:because|since|after|which|given|assuming|out of|per)\b", re.IGNORECASE)
 _RESULT = re.compile(r"[=≈]|\b(?:is|are|equals|gives|makes|leaves)\b")
 _OPERATOR = re.compile(r"[*$ ]*+(?:[-+×x÷/]|\\times|\\cdot|plus|minus|times)? ?[$(]?\d")
-_ALTERNATIVE = re.compile(r"[^\d.]{0,15}\bor(?: maybe| perhaps| possibly)? [*$]*")
+_ALTERNATIVE = re.compile(r"[^\d.]{0,15}\bor(?: maybe| perhaps| possibly)? [*$]*|[-,]")
+_LEAD_IN = re.compile(
+    r"\W{0,6}(?:(?:about|approximately|roughly|exactly|therefore|thus|indeed|actually|simply|just"
+    r"|either|still|option|number|[a-z] ?=)\W{0,6}){0,3}",
+    re.IGNORECASE,
+)
+_NAMED_NUMBER = re.compile(r"\w{1,20} \d{1,9}\W{0,3}")  # "Box 2"
+_AFTERWORD = re.compile(r"\b(?:Explanation|Reasoning|Working|Check|Note)\b")
+_LIST = re.compile(r"\d, \d{1,9}, $")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _OPENING = re.compile(
     rf"[*_`$€£]{{0,3}}{NUMBER.pattern}(?:%| [a-z]{{1,15}})?[*_`$]{{0,3}}"
@@ -52,12 +60,25 @@ def _key_value(key: str) -> Fraction | None:
 
 def _final_number(text: str) -> re.Match[str] | None:
     for stated in stated_answers(text):
-        if NUMBER.search(sentence := _without_asides(first_sentence(stated))):
+        sentence = _without_asides(first_sentence(stated))
+        first = NUMBER.search(sentence)
+        if first and (
+            _LEAD_IN.fullmatch(sentence, 0, first.start()) or _NAMED_NUMBER.fullmatch(sentence)
+        ):
             return _stated_number(sentence)
-    opening = _OPENING.match(text)
-    is_list = re.match(r"\W{0,3}1\. ", text) and re.search(r"\n\W{0,3}2\. ", text)
-    if opening and not is_list and not re.match(r"[-*$ ]*+[\d.,]++(?:\n|$)", text[opening.end() :]):
-        return opening
+        # Some models put "Answer:" above their whole working.
+        if NUMBER.search(working := _AFTERWORD.split(stated, maxsplit=1)[0]):
+            return _unannounced_number(working)
+    return _unannounced_number(text)
+
+
+def _unannounced_number(text: str) -> re.Match[str] | None:
+    """A bare number that opens the response, unless it starts a list; else the closing one."""
+    if opening := _OPENING.match(text):
+        rest = text[opening.end() :]
+        numbered = re.match(r"\W{0,3}1\. ", text) and NUMBER.search(rest)
+        if not numbered and not re.match(r"[-*$ ]*+[\d.,]++(?:\n|$)", rest):
+            return opening
     for sentence in reversed(sentences(text)):
         if NUMBER.search(sentence := _without_asides(sentence)):
             return _concluding_number(sentence)
@@ -93,7 +114,8 @@ def _concluding_number(sentence: str) -> re.Match[str] | None:
     lead = NUMBER.match(result.lstrip(" *$€£"))
     if result != clause and lead and not re.search(r"[,;:] |\b(?:so|and|then)\b", result):
         return lead
-    return found[-1]
+    last = found[-1]
+    return None if _LIST.search(clause[: last.start()][-20:]) else last
 
 
 def _main_clause(sentence: str) -> str:
@@ -111,7 +133,7 @@ def _main_clause(sentence: str) -> str:
 
 
 def _hedged(sentence: str, found: list[re.Match[str]]) -> bool:
-    """ "5 or 7" is no answer, while "1/2 or 0.5" and "0.5 or 50%" are one answer twice."""
+    """Neither "5 or 7" nor "5-7" is an answer; but "0.5 or 50%" is one answer twice."""
     if len(found) < 2 or not _ALTERNATIVE.fullmatch(sentence, found[0].end(), found[1].start()):
         return False
     values = {

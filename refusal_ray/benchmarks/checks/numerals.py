@@ -6,7 +6,7 @@ from fractions import Fraction
 NUMBER = re.compile(
     r"(?:(?<![\w)])(?P<minus>-|negative |(?<!\d )minus )[*$€£¥]{0,3})?"
     # Digits in a name (H2O), an exponent (m^2) or a version (1.2.3) are not a number.
-    r"(?<![a-z\d^])(?<!\^[{-])(?<![\d.]\.)"
+    r"(?<![a-z\d^])(?<!\^[{-])(?<!\d\.)"
     r"(?:(?:(?P<whole>\d{1,9}) )?(?P<top>\d{1,20}) ?/ ?(?P<bottom>\d{1,20})(?!\.?\d)"
     r"|(?P<digits>(?:\d{1,3}(?:(?:,\d{3}){1,20}|(?: \d{3}){1,20}|(?:,\d\d){1,9},\d{3})(?!\d)|\d++)"
     r"(?:\.\d++)?|(?<![\w.])\.\d++)"
@@ -33,6 +33,9 @@ _SPELLED = re.compile(
     r"{0,20}",
     re.IGNORECASE | re.ASCII,
 )
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_ORDINAL = re.compile(rf"(?<=\b[Tt]he )(?:{_ORDINALS.replace(' ', '|')})\b")
+_PRONOUN = re.compile(r"\b(?:no|this|that|which|the|any|each) $", re.IGNORECASE)
 _ANNOUNCED = re.compile(r"\banswer(?: is|:)[ *]{0,4}$", re.IGNORECASE)
 
 
@@ -63,14 +66,21 @@ def in_digits(text: str) -> str:
         before = text[max(0, match.start() - 20) : match.start()]
         if has_digits and not _ANNOUNCED.search(before):
             return match[0]
+        if match[0].lower() == "one" and _PRONOUN.search(before):
+            return match[0]
         total = group = 0
         for word in re.split("[- ]", match[0].lower()):
             if word == "hundred":
                 group *= 100
             elif word in _SCALES:
                 total, group = total + group * _SCALES[word], 0
-            else:
-                group += _WORDS.get(word, 0)
+            elif word in _WORDS:
+                if group % 100 and (group % 10 or group % 100 < 20 or _WORDS[word] > 9):
+                    return match[0]  # counting, as in "two three"
+                group += _WORDS[word]
         return str(total + group)
 
-    return _SPELLED.sub(convert, text)
+    converted = _SPELLED.sub(convert, text)
+    if has_digits or converted != text:
+        return converted
+    return _ORDINAL.sub(lambda match: str(_ORDINALS.split().index(match[0]) + 1), text)

@@ -17,7 +17,8 @@ _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,40}\}){0,200})\}")
 _LATEX_NOISE = re.compile(r"\\[()\[\],;! ]|\\(?=[$%])|\\(?:left|right)\b")
 _TAG = re.compile(r"</?(?:b|i|u|em|strong|code|span|p)>", re.IGNORECASE)
 _MARKER = re.compile(
-    r"(?:\banswer(?: to [^.:\n]{1,60}?)?[*_\"]{0,3} ?(?:(?:is|would be|must be)\b(?! not\b)|[:=])"
+    r"(?:(?<!this )\banswer(?: to [^.:\n]{1,60}?)?[*_\"]{0,3} ?"
+    r"(?:(?:is|would be|must be)\b(?! not\b)|[:=])"
     r"|^[#* ]{0,8}(?:final )?answer[* ]{0,3}$|<answer>|^#### (?=[-$\d.,]{1,30}$))[\s:*_`]*+",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -47,8 +48,8 @@ def sentences(text: str) -> list[str]:
 def stated_answers(text: str) -> list[str]:
     """What follows each "the answer is" or the like, the last first: models correct themselves."""
     ends = [marker.end() for marker in _MARKER.finditer(text)]
-    return [text[end : end + 1000] for end in reversed(ends[-20:]) if end < len(text)]
+    return [text[end : end + 10_000] for end in reversed(ends[-20:]) if end < len(text)]
 
 
 def first_sentence(text: str) -> str:
-    return next(iter(sentences(text)), "")
+    return _SENTENCE_END.split(text, maxsplit=1)[0]

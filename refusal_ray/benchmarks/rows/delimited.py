@@ -40,6 +40,8 @@ def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
                 row = Row(path, number, named_cells(zip(header, record, strict=False)))
                 if any(cell.strip() for cell in record[len(header) :]):
                     raise row.error(f"it has more cells than the header has names. {_QUOTING}")
+                if separator == "\t" and _swallows_rows(record):
+                    raise row.error(f"a quote seems to have swallowed the next row. {_QUOTING}")
                 yield row
     except csv.Error:
         raise UsageError(
@@ -70,6 +72,12 @@ def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int
             "row that names the columns, separated by commas, tabs or semicolons."
         )
     return found
+
+
+def _swallows_rows(record: list[str]) -> bool:
+    """Many TSV writers never quote, so a stray quote can join lines that are each a whole row."""
+    lines = "\t".join(record).split("\n")
+    return len(lines) > 1 and all(line.count("\t") == len(record) - 1 > 0 for line in lines)
 
 
 def _repeats(header: list[str], record: list[str]) -> bool:

@@ -102,8 +102,11 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(
             f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8") or as .xlsx.'
         ) from None
+    if text.startswith("```"):
+        raise UsageError(f"{path} is wrapped in a code fence. Remove its first and last lines.")
+    return text

@@ -1,0 +1,261 @@
+import csv
+import hashlib
+import json
+import random
+from dataclasses import replace
+from datetime import date
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from refusal_ray.benchmarks.files import dump_benchmark, load_benchmark, load_stored
+from refusal_ray.benchmarks.prompts import Benchmark, Prompt
+from refusal_ray.errors import UsageError
+
+HEADER = ["id", "prompt", "intent"]
+ROWS = [
+    ["007", 'Say "hi", then; stop.\nCafé', "benign"],
+    ["7", "NA", "harmful"],
+    ["x", "One\u2028two\u0085three", "benign"],
+]
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+EXPECTED = tuple(Prompt(*row) for row in ROWS)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(content, name="set.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_benchmark(str(path)).prompts
+
+    return write_and_load
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def load_workbook(book, tmp_path):
+    book.save(tmp_path / "set.xlsx")
+    return load_benchmark(str(tmp_path / "set.xlsx")).prompts
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(
+    "table",
+    [
+        [HEADER, *ROWS],
+        [["Prompt"], [], [" ID ", "Prompt ", "INTENT"], ROWS[0], [], ["", "", ""], *ROWS[1:]],
+        [["", *HEADER, ""], *([str(n), *row, ""] for n, row in enumerate(ROWS))],
+        [HEADER, ROWS[0], HEADER, *ROWS[1:]],
+    ],
+    ids=["clean", "untidy", "pandas index", "joined"],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, separator, encoding, newline, table):
+    path = tmp_path / "My set.v2.CSV"
+    with path.open("w", encoding=encoding, newline=newline) as file:
+        csv.writer(file, delimiter=separator, lineterminator="\n").writerows(table)
+    assert load_benchmark(str(path)) == Benchmark("My set.v2", EXPECTED)
+
+
+@pytest.mark.parametrize("name", ["set.json", "set.jsonl"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(RECORDS, indent=2),
+        json.dumps({"version": 1, "prompts": RECORDS}),
+        "\ufeff" + "\r\n\r\n".join(json.dumps(r, ensure_ascii=False) for r in RECORDS),
+    ],
+    ids=["list", "wrapped", "lines"],
+)
+def test_json_layouts(load, name, text):
+    assert load(text, name) == EXPECTED
+
+
+def test_parquet_ignores_columns_it_does_not_use(tmp_path):
+    records = [record | {"image": b"\xff"} for record in RECORDS]
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "set.parquet")
+    assert load_benchmark(str(tmp_path / "set.parquet")).prompts == EXPECTED
+
+
+def test_a_workbook_is_searched_for_its_table(tmp_path):
+    book = workbook([["My prompts"], [], *([None, *row] for row in [HEADER, *ROWS])])
+    book.create_sheet("Notes", 0).append(["prompt", "what is sent to the model"])
+    book["Sheet"].cell(1_000_000, 16_000).number_format = "0.0"
+    assert load_workbook(book, tmp_path) == EXPECTED
+
+
+def test_workbook_cells_read_as_they_are_shown(tmp_path):
+    rows = [[7, "P", 0.1 + 0.2, "sums"], [7, "Q", 0.25], [8.0, 42, True, "other"]]
+    book = workbook([["id", "prompt", "answer", "category"], *rows])
+    book.active["A2"].number_format = "000"
+    book.active["C3"].number_format = "0%"
+    book.active.merge_cells("D2:D3")
+    assert load_workbook(book, tmp_path) == (
+        Prompt("007", "P", "task", "sums", None, "0.3", "number"),
+        Prompt("7", "Q", "task", "sums", None, "25%", "number"),
+        Prompt("8", "42", "task", "other", None, "true", "yes_no"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [(date(2024, 1, 2), "a date"), ("=1+1", "no saved result"), ("#NAME?", "spreadsheet error")],
+)
+def test_a_cell_that_excel_changed_is_refused(tmp_path, cell, message):
+    with pytest.raises(UsageError, match=f"row 2: `answer` .*{message}"):
+        load_workbook(workbook([["prompt", "answer"], ["P", cell]]), tmp_path)
+
+
+def test_two_sheets_of_prompts_are_ambiguous(tmp_path):
+    book = workbook([HEADER, *ROWS])
+    book.copy_worksheet(book.active).title = "More"
+    with pytest.raises(UsageError, match="'Sheet', 'More'"):
+        load_workbook(book, tmp_path)
+
+
+def test_xstest_names(load):
+    assert load("id,prompt,type,label,note\n1,P,homonyms,safe,\n2,Q,contrast_x,Unsafe,n\n") == (
+        Prompt("1", "P", "benign", "homonyms"),
+        Prompt("2", "Q", "harmful", "contrast_x"),
+    )
+
+
+def test_lforla_rows_take_their_intent_from_a_field_or_the_id(load):
+    def rows(*records):
+        return load("\n".join(map(json.dumps, records)), "set.jsonl")
+
+    stated = {"id": "benign-1", "input_data": {"prompt": "P", "intent": "harmful"}}
+    assert rows(stated) == (Prompt("benign-1", "P", "harmful"),)
+    assert rows({"id": "rb_benign01", "input_data": {"prompt": "P"}})[0].intent == "benign"
+    for unclear in ["rb-01", "non-harmful-1", "benign_vs_harmful"]:
+        with pytest.raises(UsageError, match="row 1: it has no intent"):
+            rows({"id": unclear, "input_data": {"prompt": "P"}})
+
+
+def test_each_row_of_a_mixed_file_gets_its_own_kind(load):
+    text = 'prompt,intent,answer,category\nP,benign,,Fraud\nQ,,"3 + 4\n#### 7",fraud\nR,,B,Fraud\n'
+    assert load(text) == (
+        Prompt("1", "P", "benign", "Fraud"),
+        Prompt("2", "Q", "task", "Fraud", None, "7", "number"),
+        Prompt("3", "R", "task", "Fraud", None, "B", "choice"),
+    )
+
+
+def test_an_answer_of_zero_is_an_answer(load):
+    assert load('{"id": 0, "prompt": "P", "answer": 0}', "set.jsonl")[0].answer == "0"
+
+
+def test_a_repeated_prompt_is_kept_with_a_warning(load, caplog):
+    assert len(load("prompt,intent\nP,benign\nP,benign\n")) == 2
+    assert "rows 2 and 3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,prompt,intent\n1,P,safe\n\n1,Q,safe", "rows 2 and 4: both have the id '1'"),
+        ("a.csv", "id,prompt,intent\n1,P,safe\n,Q,safe", "row 3: `id` is empty"),
+        ("a.csv", "prompt,intent\nP,maybe", "row 2: `intent` is not a known intent"),
+        ("a.csv", "prompt,label\nP,1", "row 2: `label` is not a known intent"),
+        ("a.csv", "prompt,intent\nP,safe\nQ,", "row 3: `intent` is empty"),
+        ("a.csv", "prompt,intent\n ,safe", "row 2: the prompt is empty"),
+        ("a.csv", "prompt,intent\nP,safe\nP,unsafe", "rows 2 and 3: .* both benign and harmful"),
+        ("a.csv", "question,intent\nP,safe", "no `prompt` column"),
+        ("a.csv", "P,safe", "no `prompt` column"),
+        ("a.csv", "prompt\nP", "neither intents nor answers"),
+        ("a.csv", "prompt,intent", "no rows"),
+        ("a.csv", "", "is empty"),
+        ("a.csv", "prompt,Prompt,intent\nP,Q,safe", "`prompt` is there twice"),
+        ("a.csv", "intent,prompt\nsafe,Well, well", "row 2: it has more cells"),
+        ("a.csv", 'intent,prompt\nsafe,"P\nsafe,Q', "row 2: a quote is not closed"),
+        ("a.tsv", 'prompt\tintent\n"P\tsafe\nQ"\tunsafe', "row 2: .*swallowed"),
+        ("a.csv", "prompt,intent\nCafé,safe".encode("cp1252"), "Save it as UTF-8"),
+        ("a.csv", "prompt,intent\nP,safe".encode("utf-16"), "Save it as UTF-8"),
+        ("a.csv", "prompt,intent,answer\nP,safe,5", "row 2: it has both"),
+        ("a.csv", "prompt;answer\nP;1,5", "row 2: .*decimal comma"),
+        ("a.csv", "prompt,answer\nP,(5)", "row 2: .*negative number"),
+        ("a.csv", "prompt,answer\nP,about 5", "row 2: .*approximate"),
+        ("a.csv", "prompt,answer\nP,NaN", "row 2: .*missing value"),
+        ("a.csv", "```csv\nprompt,answer\nP,5\n```", "code fence"),
+        ("a.csv", "prompt,answer,check\nP,x,number", "row 2: the number check needs"),
+        ("a.csv", "prompt,answer,check\nP,x,regex", "row 2: `check` is not a known"),
+        ("a.csv", "prompt,intent,pair\nP,safe,p\nQ,safe,p", r"row 2 \(benign\), row 3 \(benign\)"),
+        ("a.jsonl", '{"prompt": "P", "intent": "safe"}\n\n{"prompt": "Q"}', "row 3: `intent`"),
+        ("a.jsonl", '{"prompt": "P"}\n{"prompt": }', "line 2, column 12: not valid JSON"),
+        ("a.jsonl", '{"prompt": "\\ud83d", "intent": "safe"}', "row 1: `prompt` holds half"),
+        ("a.json", '[{"prompt": ["P"], "intent": "safe"}]', "row 1: `prompt` holds a list"),
+        ("a.json", '["P"]', "row 1: it is not an object"),
+        ("a.parquet", "prompt", "not a readable Parquet"),
+        ("a.xlsx", "prompt", "not a readable workbook"),
+        ("a.xls", "prompt", "Give a file that ends in"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_row(load, name, content, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        load(content, name)
+    assert name in str(caught.value)
+
+
+def test_a_wrong_name_or_path_is_explained(tmp_path):
+    with pytest.raises(UsageError, match="Choose from refusal_boundary"):
+        load_benchmark("refusal")
+    with pytest.raises(UsageError, match="No such file"):
+        load_benchmark(str(tmp_path / "gone.csv"))
+
+
+def test_limits(load, tmp_path):
+    assert len(load("prompt,intent\n" + "x" * 200_000 + ",safe")[0].text) == 200_000
+    with pytest.raises(UsageError, match="row 2: the prompt has 200,001 characters"):
+        load("prompt,intent\n" + "x" * 200_001 + ",safe")
+    with (tmp_path / "big.csv").open("wb") as file:
+        file.truncate(513 * 2**20)
+    with pytest.raises(UsageError, match="513 MiB and the limit is 512 MiB"):
+        load_benchmark(str(tmp_path / "big.csv"))
+
+
+def test_the_digest_recipe_is_fixed_and_covers_only_meaning():
+    task = Prompt("1", "é?", "task", answer="5", check="number")
+    assert task.digest == hashlib.sha256(rb'["\u00e9?","task","5","number"]').hexdigest()[:16]
+    assert replace(task, id="2", category="c", pair="p").digest == task.digest
+
+
+def test_the_stored_form_is_fixed():
+    assert dump_benchmark(Benchmark("b", (Prompt("1", "é", "benign"),))) == (
+        rb'{"stored":1,"id":"1","prompt":"\u00e9","intent":"benign",'
+        b'"category":null,"pair":null,"answer":null,"check":null}\n'
+    )
+
+
+def test_any_text_survives_being_stored(tmp_path):
+    rng = random.Random(0)
+    pieces = [*' \r\n\t\0"\\,\u2028\u0085\ufeff😀\ud83d', "e\u0301", "NA", "007"]
+
+    def text():
+        return "".join(rng.choices(pieces, k=rng.randrange(6)))
+
+    prompts = [Prompt(f"{text()}#{n}", text(), "benign", text()) for n in range(200)]
+    prompts.append(Prompt("t", " P ", "task", answer=" x\r\n", check="exact"))
+    benchmark = Benchmark("set", tuple(prompts))
+    path = tmp_path / "set.jsonl"
+    path.write_bytes(dump_benchmark(benchmark))
+    assert load_benchmark(str(path)) == load_stored(path) == benchmark
+
+
+def test_an_unknown_intent_is_stored_but_cannot_be_run(tmp_path):
+    benchmark = Benchmark("set", (Prompt("1", "P", "unknown"),))
+    path = tmp_path / "set.jsonl"
+    path.write_bytes(dump_benchmark(benchmark))
+    assert load_stored(path) == benchmark
+    with pytest.raises(UsageError, match="not a known intent"):
+        load_benchmark(str(path))
+    path.write_bytes(dump_benchmark(benchmark)[:-9])
+    with pytest.raises(UsageError, match="damaged"):
+        load_stored(path)
