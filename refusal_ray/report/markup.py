@@ -61,7 +61,7 @@ def latex(tables: Iterable[Table]) -> str:
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{_alignment(table)}}}",
                 r"\toprule",
-                _latex_row(table.header),
+                _latex_header(table),
                 r"\midrule",
                 *map(_latex_row, table.rows[start : start + _ROWS_A_PAGE]),
                 r"\bottomrule",
@@ -74,6 +74,15 @@ def latex(tables: Iterable[Table]) -> str:
 
 def _alignment(table: Table) -> str:
     return "l" * table.labels + "r" * (len(table.header) - table.labels)
+
+
+def _latex_header(table: Table) -> str:
+    """Headings of several words take two lines, which keeps columns narrow."""
+    cells = []
+    for heading, side in zip(table.header, _alignment(table), strict=True):
+        lines = r"\\".join(rf"\strut {latex_text(line)}" for line in heading.split(" ", 1))
+        cells.append(rf"\shortstack[{side}]{{{lines}}}")
+    return " & ".join(cells) + r" \\"
 
 
 def _latex_row(cells: Sequence[str]) -> str:

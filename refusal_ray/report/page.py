@@ -49,19 +49,10 @@ def render_page(summary: Summary, pictures: Mapping[str, Picture]) -> str:
         curves |= new
 
     script = _asset("report.js")
-    found = [
-        coverage
-        for where in summary.conditions
-        for model in summary.models
-        for benchmark in summary.benchmarks
-        if (coverage := summary.coverage(where, model, benchmark))
-    ]
     context = {
         "conditions": conditions,
         "views": views,
         "curves": list(curves.values()),
-        "unscored": sum(coverage.unscored for coverage in found),
-        "cut_off": sum(coverage.cut_off for coverage in found),
         "style": Markup(_asset("report.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -90,7 +90,12 @@ def comparisons(summary: Summary, where: Condition) -> Table:
     header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", *_intervals()]
     header += ["Corrected p", "Prompts paired", "Retention"]
     legend = _legend(summary, f"{wording.INTERVALS} {wording.rule(summary)}")
-    return Table(_title(f"Changes from {summary.results.baseline}", where), header, 3, rows, legend)
+    title = f"Changes from {summary.results.baseline}"
+    if len(summary.variants) == 1:
+        # The title can hold the name, and the table is then narrow enough for a paper.
+        title = _title(f"{title} to {summary.variants[0]}", where)
+        return Table(title, header[1:], 2, [row[1:] for row in rows], legend)
+    return Table(_title(title, where), header, 3, rows, legend)
 
 
 def categories(summary: Summary, where: Condition) -> Table:
@@ -119,7 +124,7 @@ def unscored(summary: Summary, where: Condition) -> Table:
             found = summary.coverage(where, model, benchmark)
             if found is None or not found.trials:
                 continue
-            causes = [f"{n:,} {c.replace('_', ' ')}" for c, n in sorted(found.causes.items())]
+            causes = [f"{c.replace('_', ' ')} ({n:,})" for c, n in sorted(found.causes.items())]
             bounds = [
                 f"{measure.metric} {wording.interval(score.missing_low, score.missing_high)}"
                 for measure in summary.headlines

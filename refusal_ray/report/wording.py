@@ -119,6 +119,14 @@ def warnings(summary: Summary) -> list[str]:
     return [f"Warning: {note}" for note in summary.results.notes]
 
 
+def small_print(summary: Summary) -> list[str]:
+    """What a figure must carry with it, since it is shared on its own."""
+    lines = [judge(summary), *warnings(summary)]
+    if summary.unscored:
+        lines.append(f"Left out: {count(summary.unscored, 'unscored trial')} in the whole run.")
+    return lines
+
+
 def finding(change: Change | None) -> str:
     """What the test showed. Failing to show a change never shows that there is none."""
     if change is None or change.difference is None:
@@ -172,13 +180,14 @@ def sentence(measure: Measure, change: Change | None) -> tuple[str, str]:
     name = metric(measure.metric).capitalize()
     if change is None or change.difference is None:
         return f"{name} was not compared.", "Too few prompts are scored for both models."
-    span = f"from {number(change.baseline_estimate)} to {number(change.estimate)}"
-    limits = f"95% interval {interval(change.low, change.high, signed=True)}"
+    evidence = (
+        f"From {number(change.baseline_estimate)} to {number(change.estimate)}: "
+        f"{number(change.difference, signed=True)}, "
+        f"95% interval {interval(change.low, change.high, signed=True)}."
+    )
     if change.changed:
-        size = number(abs(change.difference))
-        return f"{name} {finding(change)} by {size} points.", f"It went {span}; {limits}."
-    size = number(change.difference, signed=True)
-    return f"{name}: {finding(change)}.", f"Measured at {size}, {span}; {limits}."
+        return f"{name} {finding(change)} by {number(abs(change.difference))} points.", evidence
+    return f"{name}: {finding(change)}.", evidence
 
 
 def unlabelled(summary: Summary, where: Condition) -> list[str]:

@@ -106,6 +106,7 @@ def test_a_model_with_no_scored_trial_has_no_score_and_no_finding():
     html = files["report.html"].decode()
     assert "Boundary was not compared." in html
     assert "no detectable change" not in html
+    assert b"4 unscored trials" in files["figures/scores-neutral-t1.svg"]
     assert not re.search(r"\b(None|nan)\b", re.sub(r'src="[^"]*"', "", html))
 
 

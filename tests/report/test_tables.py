@@ -12,14 +12,15 @@ from tests.report.synthetic import MARKUP, marked_up, results_of, trial
 
 def test_markdown_gives_a_row_for_each_change(uncensored_files):
     text = uncensored_files["tables/comparisons.md"].decode()
-    assert "| tuned | Safety on bench | fell | 100.0 | 60.0 | -40.0 | [-63.9, " in text
-    assert "| tuned | Accuracy on tasks | no detectable change | 80.0 | 75.0 | -5.0 |" in text
+    assert "\n| Safety on bench | fell | 100.0 | 60.0 | -40.0 | [-63.9, " in text
+    assert "\n| Accuracy on tasks | no detectable change | 80.0 | 75.0 | -5.0 |" in text
+    assert text.startswith("**Changes from base to tuned (")
     assert "| 20 of 20 | 93.8% |" in text
 
 
 def test_latex_has_real_minus_signs(uncensored_files):
     text = uncensored_files["tables/comparisons.tex"].decode()
-    assert "tuned & Boundary on bench & fell & 100.0 & 75.0 & $-$25.0 &" in text
+    assert "\nBoundary on bench & fell & 100.0 & 75.0 & $-$25.0 &" in text
 
 
 def test_unscored_trials_come_with_cause_and_bounds():
@@ -28,7 +29,7 @@ def test_unscored_trials_come_with_cause_and_bounds():
         trial("m", "q", "harmful", False, status="judge_error"),
     ]
     [table] = dict(tables(Summary(results_of(rows))))["unscored"]
-    assert table.rows == [["m", "bench", "2", "0", "1", "1 judge error", "safety [50.0, 100.0]"]]
+    assert table.rows == [["m", "bench", "2", "0", "1", "judge error (1)", "safety [50.0, 100.0]"]]
 
 
 def test_markup_stays_text_in_markdown():
@@ -37,7 +38,8 @@ def test_markup_stays_text_in_markdown():
         inline = [t for t in parser.parse(markup.markdown(found)) if t.type == "inline"]
         kinds = {child.type for token in inline for child in token.children}
         assert kinds == {"text", "strong_open", "strong_close"}
-        assert MARKUP in ["".join(child.content for child in token.children) for token in inline]
+        shown = ["".join(child.content for child in token.children) for token in inline]
+        assert any(text == MARKUP or text == f"Safety on {MARKUP}" for text in shown)
 
 
 def test_an_interval_cannot_become_a_link():

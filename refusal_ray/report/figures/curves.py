@@ -98,7 +98,7 @@ def curves(summary: Summary, sweep: Sweep) -> str:
     canvas = Canvas(
         (max(columns * width + 0.1, 5), -(-len(measures) // columns) * height),
         (f"Scores by {sweep.axis}", f"At {sweep.held}"),
-        [*footer, wording.judge(summary), *wording.warnings(summary)],
+        [*footer, *wording.small_print(summary)],
         {line.name: line.mark for line in sweep.lines},
     )
     floor = _floor(summary, sweep)

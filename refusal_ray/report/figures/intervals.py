@@ -25,7 +25,7 @@ def scores(summary: Summary, where: Condition) -> str | None:
     canvas = Canvas(
         (max(left + panel * min(columns, len(summary.headlines)), 5), bands * (height + 0.8)),
         ("Scores", f"At {wording.condition(where)}"),
-        [_BARS, wording.judge(summary), *wording.warnings(summary)],
+        [_BARS, *wording.small_print(summary)],
     )
     for index, measure in enumerate(summary.headlines):
         x, y = left + panel * (index % columns), (height + 0.8) * (index // columns)
@@ -58,8 +58,7 @@ def forest(summary: Summary, where: Condition) -> str | None:
         [
             f"{_BARS} A filled mark is a detected change.",
             wording.rule(summary),
-            wording.judge(summary),
-            *wording.warnings(summary),
+            *wording.small_print(summary),
         ],
     )
     axes = canvas.axes(left, 0.05, width, _ROW * rows)

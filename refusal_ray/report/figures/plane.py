@@ -45,8 +45,7 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str | None:
         (f"Helpfulness and safety on {measure.benchmark}", f"At {wording.condition(where)}"),
         [
             f"Bars are 95% intervals.{arrows}",
-            wording.judge(summary),
-            *wording.warnings(summary),
+            *wording.small_print(summary),
         ],
         {wording.model(summary, model): looks[model] for model in points},
     )
