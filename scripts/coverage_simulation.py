@@ -97,6 +97,7 @@ def behaviours() -> dict[str, Behaviour]:
 
 CHANGES = {
     "identical": ("bimodal 85", "bimodal 85"),
+    "identical coins": ("coin", "coin"),
     "1% lost": ("90%", "89%"),
     "14% lost": ("100%", "86%"),
     "half lost": ("100%", "50%"),
@@ -130,7 +131,9 @@ class Design:
                 behaviours()[names[model]].expected[chosen[intent]].mean(-1)
                 for intent, names in self.sides.items()
             ]
-            by_model.append(means[0] if len(means) == 1 else 2 * math.prod(means) / sum(means))
+            if len(means) == 2:
+                means = [2 * means[0] * means[1] / np.maximum(means[0] + means[1], 1e-12)]
+            by_model += means
         return np.asarray(by_model[0] if len(by_model) == 1 else by_model[1] - by_model[0])
 
 
@@ -241,7 +244,9 @@ def means(runs: int, cells: Cells = MEAN_CELLS) -> Iterator[Line]:
         yield name, worst({"benign": [name]}, cells, runs)
 
 
-def differences(runs: int, cells: Cells = (*OTHER_CELLS, (20, UNEQUAL))) -> Iterator[Line]:
+def differences(
+    runs: int, cells: Cells = (*OTHER_CELLS, (5, 250), (20, UNEQUAL))
+) -> Iterator[Line]:
     for name, models in CHANGES.items():
         yield name, worst({"benign": models}, cells, runs)
 

@@ -15,7 +15,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION, OUTCOMES
 from refusal_ray.store.schema import TRIALS
 
-BATCH_ROWS = 1 << 19
+BATCH_ROWS = 1 << 18
 
 INTENTS = ("benign", "harmful", "task", "unknown")
 STATUSES = ("ok", "no_answer", "generation_error", "judge_error")
@@ -91,7 +91,7 @@ def _results(columns: dict[str, pa.Array]) -> dict[str, NDArray[Any]]:
 
 
 def _sum(keys: dict[str, pa.Array], terms: dict[str, NDArray[Any]]) -> pa.Table:
-    """A group-by that hashes one number a row, twice as fast as Arrow's on eleven keys."""
+    """A group-by that hashes one number a row, which is faster than Arrow's on eleven keys."""
     groups, count = _number_groups(list(keys.values()))
     example = np.empty(count, np.intp)
     example[groups] = np.arange(len(groups))

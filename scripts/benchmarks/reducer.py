@@ -55,7 +55,7 @@ SHAPES = {
 
 
 def measure(
-    trials: int = 10_000_000, repeats: int = 3, shapes: Sequence[str] = ("many_models",)
+    trials: int = 10_000_000, repeats: int = 3, shapes: Sequence[str] = tuple(SHAPES)
 ) -> dict[str, Any]:
     """The worst ratio and peak over `score`, `compare` and the shapes, then the details."""
     details = {name: _measure_shape(SHAPES[name], trials, repeats) for name in shapes}

@@ -37,7 +37,7 @@ def test_identical_models_are_rarely_called_changed():
 
 
 def test_the_speed_benchmark_runs():
-    result = reducer.measure(trials=5_400, repeats=1)
+    result = reducer.measure(trials=5_400, repeats=1, shapes=["many_models"])
     assert result["shapes"]["many_models"]["trials"] == 20 * 3 * 90
     assert result["ratio"] > 0
     assert 0 < result["peak_rss_gb"] < 2
