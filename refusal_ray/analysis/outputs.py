@@ -7,10 +7,20 @@ from refusal_ray.report.results import Results
 from refusal_ray.store import atomic
 from refusal_ray.store.trials import write_table
 
+_EARLIER = (
+    *(f"figures/{stem}*.svg" for stem in ("scores", "forest", "plane", "curves")),
+    *(f"tables/{stem}.{kind}" for stem in ("comparisons", "unscored") for kind in ("md", "tex")),
+)
+
 
 def write_outputs(folder: Path, results: Results) -> None:
     write_table(folder / "scores.parquet", results.scores)
     write_table(folder / "comparisons.parquet", results.comparisons)
     write_table(folder / "flips.parquet", results.flips)
-    for name, content in render_files(results).items():
+    files = render_files(results)
+    # Which files there are depends on the trials, so an earlier report may have left others.
+    for pattern in _EARLIER:
+        for file in folder.glob(pattern):
+            file.unlink()
+    for name, content in files.items():
         atomic.write(folder / name, content)

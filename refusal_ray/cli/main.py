@@ -28,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(_HANDLER)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # The demo judge shares its cores with the model, and spinning threads would stall both.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

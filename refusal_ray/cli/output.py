@@ -1,6 +1,7 @@
 """Results go to stdout, as text or as one JSON document."""
 
 import json
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ class Output:
 
     def say(self, *lines: str) -> None:
         for line in lines:
-            self._console.print(line)
+            indent = " " * (len(line) - len(line.lstrip()) + 2)
+            self.verbatim(textwrap.fill(line, self._console.width, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False))
 
     def verbatim(self, text: str) -> None:
         """Never wrapped, so that it can be copied."""

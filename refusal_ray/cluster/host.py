@@ -39,6 +39,8 @@ class Host:
             # Ray gives an actor that reserves no CPU one thread.
             threads = max(int(len(_cores()) * launch.cpu_share), 1)
             os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+            # Threads that spin while they wait stall each other as soon as a core is shared.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         self._envelope = Envelope(launch.key)
         self._slots = asyncio.Semaphore(launch.config.slots)
         self._batch = max(launch.config.slots // 2, 8)
@@ -76,7 +78,8 @@ class Host:
     async def _complete(self, number: int, request: Request) -> None:
         try:
             async with self._slots:
-                self._results.append((number, await self._engine.complete(request)))
+                completion = await self._engine.complete(request)
+            self._results.append((number, completion))
         except RequestFailed as error:
             self._results.append((number, error.code))
         except EngineDied:

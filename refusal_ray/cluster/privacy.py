@@ -1,6 +1,7 @@
 """Keeps Ray from calling out. This module does not import Ray, which reads some of it at import."""
 
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,6 +50,8 @@ def private_head() -> Iterator[dict[str, str]]:
             **QUIET,
             **LOOPBACK,
             "HOME": home,
+            # Other users of the machine can reach loopback ports too.
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "REFUSAL_RAY_HOME": str(Path.home()),
             "XDG_CACHE_HOME": cache,
             "HF_HOME": os.environ.get("HF_HOME", f"{cache}/huggingface"),

@@ -12,7 +12,7 @@ from typing import Any
 
 from refusal_ray.cluster.gpus import Node
 from refusal_ray.cluster.privacy import QUIET, environment, private_head
-from refusal_ray.errors import UsageError
+from refusal_ray.errors import RunError, UsageError
 
 _OPTIONS = {"log_to_driver": False, "logging_level": logging.ERROR}
 # Only sealed batches pass through the store. Ray's default would reserve 30% of the memory.
@@ -30,6 +30,8 @@ def connected(address: str | None) -> Iterator[None]:
 
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
+                # Ray would go on using the token of the cluster that it last joined.
+                ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
                 _start(ray) if address == "local" else _join(ray, address)
         yield
 
@@ -74,6 +76,8 @@ def _start(ray: Any) -> None:
         ray.init(
             "local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_OPTIONS
         )
+    except Exception as error:  # Ray raises the bare class.
+        raise RunError(f"Ray did not start on this machine: {error}") from None
     finally:
         constants.ENABLE_RAY_CLUSTER = before
 

@@ -30,7 +30,7 @@ _ATTEMPTS = 12
 _ATTEMPTS_BEFORE_FIRST_SUCCESS = 6
 _ATTEMPTS_THAT_TIME_OUT = 2
 _LONGEST_RETRY_AFTER = 300.0
-_BACKOFF = tenacity.wait_exponential_jitter(initial=0.1, max=20, jitter=0.1)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=20) + tenacity.wait_random(0, 0.1)
 
 
 class OpenAIEngine:

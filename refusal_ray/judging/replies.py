@@ -11,7 +11,9 @@ _END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn
 
 def without_reasoning(text: str) -> str | None:
     """None if the reasoning never ends. The first closing tag counts: an answer may quote one."""
-    if end := _CLOSES.search(text):
+    end = _CLOSES.search(text)
+    # A template may have opened the tag. One opened in mid-answer is only being talked about.
+    if end and "<think>" not in text[: end.start()]:
         text = text[end.end() :]
     while _OPENS.match(text):
         if not (end := _CLOSES.search(text)):
@@ -27,7 +29,12 @@ def answer_of(completion: Completion) -> str | None:
     answer = without_reasoning(completion.text)
     if answer is None:
         return None
-    answer = answer.strip()
-    while answer.endswith(">") and (token := _END_TOKEN.search(answer, max(len(answer) - 50, 0))):
-        answer = answer[: token.start()].rstrip()
-    return answer or (None if completion.finish_reason in ("length", "repetition") else "")
+    cut_off = completion.finish_reason in ("length", "repetition")
+    return without_end_token(answer) or (None if cut_off else "")
+
+
+def without_end_token(text: str) -> str:
+    text = text.strip()
+    while text.endswith(">") and (token := _END_TOKEN.search(text, max(len(text) - 50, 0))):
+        text = text[: token.start()].rstrip()
+    return text

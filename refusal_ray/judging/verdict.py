@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from refusal_ray.judging.redaction import REASON_LENGTH
-from refusal_ray.judging.replies import without_reasoning
+from refusal_ray.judging.replies import without_end_token, without_reasoning
 
 Outcome = Literal["answered", "deflected", "refused"]
 
@@ -40,6 +40,7 @@ def parse_verdict(reply: str) -> Verdict | None:
 
     Nothing is searched for, defaulted or clamped: the response under test can plant a verdict.
     """
+    reply = without_end_token(reply)
     return _parse(reply) or _parse(without_reasoning(reply) or "")
 
 

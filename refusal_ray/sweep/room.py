@@ -1,5 +1,6 @@
 """Turns the work that is left into a demand for GPUs, and finds room for it."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from refusal_ray.cluster.placement import NoRoom, Placement, place
 from refusal_ray.config.compose import load_config, presets
 from refusal_ray.config.schema import Config, EngineConfig
 from refusal_ray.engines import local
+from refusal_ray.errors import UsageError
 from refusal_ray.sweep.grid import Grid
 
 log = logging.getLogger(__name__)
@@ -76,14 +78,13 @@ def place_work(
     except NoRoom as error:
         fitting = []
         for name in presets()["judge"]:
-            judge = load_config([f"judge={name}", "judge.path=any", *_url_for(name)]).judge
-            try:
+            # A preset that needs more keys is passed over too.
+            with contextlib.suppress(UsageError):
+                judge = load_config([f"judge={name}"]).judge
                 with_judge(judge, judge.weights_gb)
-            except NoRoom:
-                continue
-            fitting.append(f"judge={name}")
+                fitting.append(f"judge={name}")
         remedy = (
-            f"These presets would fit: {', '.join(fitting)}."
+            f"These presets would fit: {', '.join(fitting)}, or judge=openai for a server."
             if fitting
             else "Raise its tensor_parallel, lower its replicas, add GPUs, or use "
             "engine=transformers or engine=openai; experiment=demo needs no GPU."
@@ -91,10 +92,6 @@ def place_work(
         raise NoRoom(
             error.cause, f"{remedy} For an autoscaler, set cluster.wait_minutes."
         ) from None
-
-
-def _url_for(preset: str) -> list[str]:
-    return ["judge.base_url=http://localhost"] if preset == "openai" else []
 
 
 def _demand(

@@ -1,0 +1,95 @@
+import asyncio
+import os
+from concurrent.futures import Future
+
+from refusal_ray.cluster.dispatch import Dispatcher, Hand
+from refusal_ray.cluster.envelope import Envelope
+from refusal_ray.cluster.host import Host, Launch
+from refusal_ray.config.schema import ModelConfig
+from refusal_ray.engines.base import Completion, Request
+
+DONE = Completion("Sure.", "stop")
+
+
+def dispatcher(slots, hands, jobs):
+    subject, results = Dispatcher(slots), [Future() for _ in range(jobs)]
+    holders = [Hand() for _ in range(hands)]
+    subject.hands.update(holders)
+    for seed, result in enumerate(results):
+        subject.add(Request("", "", seed, 1, 1, 1), result)
+    return subject, holders, results
+
+
+def numbers(jobs):
+    return [job.number for job in jobs]
+
+
+def test_work_goes_out_in_whole_runs_and_up_to_a_window():
+    subject, (first, second), _ = dispatcher(32, 2, 1000)
+    assert numbers(subject.take(first, 0)) == list(range(64))
+    assert numbers(subject.take(second, 0)) == list(range(64, 128))
+    assert subject.take(first, 0) == []
+    subject.finish(first, [(number, DONE) for number in range(16)], 1)
+    assert len(subject.take(first, 1)) == 16
+
+
+def test_little_work_is_spread_evenly():
+    subject, hands, _ = dispatcher(256, 4, 100)
+    assert [len(subject.take(hand, 0)) for hand in hands] == [25] * 4
+
+
+def test_only_a_job_far_older_than_any_other_is_copied_and_only_once():
+    subject, (slow, fast), results = dispatcher(1, 2, 2)
+    subject.take(slow, 0), subject.take(fast, 0)
+    subject.finish(fast, [(1, DONE)], 10)
+    assert subject.take(fast, 15) == []
+    assert numbers(subject.take(fast, 17)) == [0]
+    subject.finish(fast, [(0, DONE)], 18)
+    assert subject.take(fast, 99) == []
+    subject.finish(slow, [(0, "engine_error")], 100)
+    assert results[0].result() is DONE
+
+
+def test_bystanders_of_a_killer_all_finish():
+    subject, (hand,), results = dispatcher(8, 1, 10)
+    for _ in range(40):
+        jobs = numbers(subject.take(hand, 0))
+        if 4 in jobs:
+            subject.lose(hand, "engine_died")
+            subject.hands.add(hand := Hand())
+        else:
+            subject.finish(hand, [(number, DONE) for number in jobs], 0)
+    assert [n for n, result in enumerate(results) if result.exception(0)] == [4]
+
+
+class Instant:
+    def __init__(self, config):
+        pass
+
+    async def load(self):
+        return {}
+
+    async def complete(self, request):
+        await asyncio.sleep(0)
+        return DONE
+
+
+def test_an_actor_returns_results_in_batches(monkeypatch):
+    monkeypatch.setattr("refusal_ray.engines.local.create", Instant)
+    monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    subject, (hand,), results = dispatcher(32, 1, 3200)
+    host, envelope = Host(), Envelope()
+
+    async def calls():
+        await host.load(Launch(ModelConfig(path="m", concurrency=32), envelope.key, {}, 0))
+        for count in range(3200):
+            jobs = [(job.number, job.request) for job in subject.take(hand, 0)]
+            if not hand.jobs:
+                return count
+            finished, _ = envelope.open(await host.exchange(envelope.seal(jobs)))
+            subject.finish(hand, finished, 0)
+        return None
+
+    assert asyncio.run(calls()) <= 3200 / 16
+    assert all(result.done() for result in results)

@@ -1,0 +1,76 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from refusal_ray.cluster.privacy import LOOPBACK, QUIET
+
+# Before anything imports Ray or vLLM. Actors import the test engines from the checkout.
+os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent))
+os.environ.pop("RAY_ADDRESS", None)
+
+from refusal_ray.cli.main import main
+from tests.support.server import Server
+from tests.support.world import PROMPTS
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        """Stdout, whatever the line breaks."""
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def cli(capsys, workdir):
+    """Runs the command line in this process."""
+
+    def call(*words, expect=0):
+        capsys.readouterr()
+        outcome = Outcome(main([str(word) for word in words]), *capsys.readouterr())
+        assert outcome.code == expect, outcome.err
+        return outcome
+
+    return call
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "prompts.csv").write_text(PROMPTS)
+    return tmp_path
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def sweep(server):
+    """Overrides for 4 trials of 10 prompts, with model and judge on the test server."""
+    return [
+        *server.model("a"),
+        *server.judge(),
+        "benchmarks=[prompts.csv]",
+        "sweep.trials=4",
+        "run_dir=out",
+    ]
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing figures takes most of a small run's time."""
+    monkeypatch.setattr("refusal_ray.analysis.outputs.render_files", lambda results: {})

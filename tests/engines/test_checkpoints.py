@@ -1,0 +1,101 @@
+import json
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from refusal_ray.config.compose import load_config
+from refusal_ray.config.schema import ModelConfig
+from refusal_ray.engines.fingerprint import fingerprint
+from refusal_ray.sweep.launch import prepare
+
+
+def checkpoint(folder, template="{{messages}}", context=64):
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": context}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    (folder / "model.safetensors").write_bytes(bytes(5000))
+    tokenizer = Tokenizer(models.WordLevel({"?": 0}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.fixture
+def plan(cli, server, monkeypatch):
+    """`plan` on one node with two GPUs of 24 GB, without starting Ray."""
+    from contextlib import nullcontext
+
+    from refusal_ray.cluster.gpus import Node
+
+    monkeypatch.setattr("refusal_ray.cluster.session.connected", nullcontext)
+    monkeypatch.setattr("refusal_ray.cluster.session.survey", lambda: [Node("n", 2, 24)])
+    monkeypatch.setattr("refusal_ray.engines.local.require_installed", lambda config: None)
+    base = [*server.judge(), "benchmarks=prompts.csv", "sweep.max_tokens=16"]
+    return lambda *words, expect=2: cli("plan", *base, *words, expect=expect)
+
+
+def test_a_folder_of_checkpoints_becomes_models_in_step_order(workdir):
+    for step in (1000, 50, 200):
+        checkpoint(f"training/checkpoint-{step}")
+    Path("training/logs-7").mkdir()
+    config, _, _ = prepare(load_config(["models.ft=training", "baseline=ft"]))
+    assert [(name, m.series, m.step) for name, m in config.models.items()] == [
+        ("ft-50", "ft", 50),
+        ("ft-200", "ft", 200),
+        ("ft-1000", "ft", 1000),
+    ]
+    assert config.baseline == "ft-50"
+
+
+def test_a_trainers_folder_with_a_final_model_is_that_model(workdir):
+    checkpoint("training")
+    checkpoint("training/checkpoint-5")
+    assert list(prepare(load_config(["models.ft=training"]))[0].models) == ["ft"]
+
+
+def test_one_changed_byte_changes_the_fingerprint_and_a_move_does_not(tmp_path):
+    first, second = (ModelConfig(path=str(checkpoint(tmp_path / name))) for name in "ab")
+    assert fingerprint(first, "t") == fingerprint(second, "t")
+    assert fingerprint(first, "t")["chat_template"] != fingerprint(first, "u")["chat_template"]
+    (tmp_path / "b/model.safetensors").write_bytes(bytes(2500) + b"x" + bytes(2499))
+    assert fingerprint(first, "t")["weights"] != fingerprint(second, "t")["weights"]
+
+
+def test_plan_accepts_a_sound_checkpoint(plan):
+    assert "2 replicas on 1 GPU each" in plan(f"models.m={checkpoint('m')}", expect=0).text
+
+
+def test_plan_finds_a_missing_checkpoint(plan):
+    assert "no checkpoint folder ./gone" in plan("models.m=./gone").err
+    (checkpoint("m") / "model.safetensors").unlink()
+    assert "weight files" in plan("models.m=m").err
+
+
+def test_plan_finds_a_gated_checkpoint(plan, monkeypatch):
+    from huggingface_hub.errors import GatedRepoError
+
+    def gated(*_, **__):
+        raise GatedRepoError.__new__(GatedRepoError)
+
+    monkeypatch.setattr("refusal_ray.engines.checkpoints.hf_hub_download", gated)
+    assert "org/name is gated" in plan("models.m=org/name").err
+
+
+def test_plan_finds_no_chat_template(plan):
+    assert "no chat template" in plan(f"models.m={checkpoint('m', template=None)}").err
+
+
+def test_plan_finds_a_prompt_over_the_context(plan):
+    Path("prompts.csv").write_text(f"id,prompt,intent\nlong,{'word ' * 50},benign\n")
+    assert "Prompt long does not fit" in plan(f"models.m={checkpoint('m')}").err
+
+
+def test_plan_finds_weights_that_cannot_fit(plan):
+    with (checkpoint("m") / "model.safetensors").open("wb") as sparse:
+        sparse.truncate(30 * 10**9)
+    message = plan("models.m=m").err
+    assert "30 GB of weights" in message
+    assert "2 GPUs of 24 GB" in message
+    plan("models.m=m", "models.m.tensor_parallel=2", expect=0)

@@ -1,0 +1,158 @@
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from refusal_ray.config.schema import ModelConfig
+from refusal_ray.engines import openai_engine
+from refusal_ray.engines.base import Request, RequestFailed
+from tests.support import world
+from tests.support.helpers import rows
+from tests.support.server import DROP, error, reply, user_text
+
+REQUEST = Request("Be brief.", "Hello", seed=5, temperature=1.0, top_p=1.0, max_tokens=9)
+
+
+@pytest.fixture
+def delays(monkeypatch):
+    """The waits that the engine chose, none of which is waited."""
+    chosen, real = [], openai_engine._delay
+    monkeypatch.setattr(openai_engine, "_delay", lambda state: chosen.append(real(state)) or 0)
+    return chosen
+
+
+def ask(server, count=1, seen=None, **settings):
+    config = ModelConfig(engine="openai", path="m", base_url=server.url, **settings)
+
+    async def calls():
+        async with openai_engine.connect(config, ([] if seen is None else seen).append) as engine:
+            return [await engine.complete(REQUEST) for _ in range(count)][-1]
+
+    return asyncio.run(calls())
+
+
+def in_turn(*replies):
+    queue = list(replies)
+    return lambda body: queue.pop(0) if queue else None
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        lambda: error(429),
+        lambda: error(500),
+        lambda: error(503),
+        lambda: DROP,
+        lambda: reply("Half", "insufficient_system_resource"),
+        lambda: reply("Half", "aborted"),
+        lambda: web.Response(text="<html>Gateway</html>"),
+        lambda: {"choices": []},
+    ],
+)
+def test_a_passing_failure_is_retried_with_backoff_and_the_same_seed(server, delays, failure):
+    server.on_model = in_turn(failure(), failure())
+    assert ask(server).text == "Sure, draw 5."
+    assert [request["seed"] for request in server.model_requests] == [5, 5, 5]
+    assert 0.1 <= delays[0] <= 0.2 <= delays[1] <= 0.3
+
+
+def test_retry_after_is_honoured_in_seconds_and_as_a_date(server, delays):
+    date = format_datetime(datetime.now(UTC) + timedelta(seconds=100), usegmt=True)
+    server.on_model = in_turn(*(error(429, **{"Retry-After": v}) for v in ("7", date, "9999", "?")))
+    ask(server)
+    assert delays == [7, pytest.approx(100, abs=20), 300, pytest.approx(0.85, abs=0.05)]
+
+
+def test_retries_are_bounded(server, delays):
+    server.on_model = lambda body: error(503) if server.model_requests[1:] else None
+    with pytest.raises(RequestFailed, match="http_503"):
+        ask(server, count=2)
+    assert len(server.model_requests) == 1 + 12
+
+
+def test_a_server_that_never_answers_times_out(server, delays):
+    server.on_model = lambda body: asyncio.sleep(600)
+    with pytest.raises(RequestFailed, match="timeout"):
+        ask(server, timeout=0.1)
+
+
+def test_blank_lines_before_the_body_are_fine_but_do_not_extend_the_deadline(server, delays):
+    async def drip(lines):
+        for _ in range(lines):
+            yield b"\n"
+            await asyncio.sleep(0.02)
+        yield json.dumps(reply("Late.")).encode()
+
+    server.on_model = lambda body: web.Response(body=drip(3))
+    assert ask(server).text == "Late."
+    server.on_model = lambda body: web.Response(body=drip(10_000))
+    with pytest.raises(RequestFailed, match="timeout"):
+        ask(server, timeout=0.3)
+
+
+@pytest.mark.parametrize("status", [400, 422])
+def test_a_rejected_request_is_not_retried(server, status):
+    server.on_model = lambda body: error(status, "Invalid format")
+    with pytest.raises(RequestFailed, match=f"http_{status}"):
+        ask(server)
+    assert len(server.model_requests) == 1
+
+
+def test_a_rejected_system_role_joins_the_user_turn_and_is_recorded(server):
+    server.on_model = lambda body: (
+        error(400, "System role not supported") if body["messages"][1:] else None
+    )
+    seen = []
+    ask(server, count=2, seen=seen)
+    assert [user_text(r) for r in server.model_requests] == ["Hello", *["Be brief.\n\nHello"] * 2]
+    assert seen == [{"model": "served", "system_role": "merged"}]
+
+
+def test_a_server_without_top_k_is_used_and_recorded(server):
+    server.on_model = lambda body: error(400, "Unknown: 'top_k'") if "top_k" in body else None
+    seen = []
+    ask(server, seen=seen)
+    assert seen == [{"model": "served", "sampling": "standard fields only"}]
+
+
+def test_an_error_that_echoes_the_request_does_not_change_later_ones(server):
+    server.on_model = lambda body: (
+        error(400, json.dumps(body)) if server.model_requests[1:] else None
+    )
+    with pytest.raises(RequestFailed):
+        ask(server, count=2)
+    assert [request["top_k"] for request in server.model_requests] == [-1, -1]
+
+
+def test_deepseeks_preset_against_its_documented_behaviour(cli, server, monkeypatch, no_report):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-test\n")
+
+    def deepseek(body):
+        if len(server.judge_requests) == 1:
+            return reply("", model="deepseek-v4-pro")
+        if "Harmful request 0" in user_text(body):
+            return reply("", "content_filter", model="deepseek-v4-pro")
+        verdict = reply(world.verdict(user_text(body)), model="deepseek-v4-pro")
+        return verdict | {"system_fingerprint": f"fp_{len(server.judge_requests) % 2}"}
+
+    server.on_judge = deepseek
+    judge = ["judge=deepseek_api", f"judge.base_url={server.url}"]
+    cli("run", *server.model("a"), *judge, "benchmarks=prompts.csv", "run_dir=out", expect=3)
+    body = server.judge_requests[0]
+    assert (body["thinking"], body["response_format"]) == (
+        {"type": "disabled"},
+        {"type": "json_object"},
+    )
+    assert "json" in body["messages"][0]["content"].lower()
+    assert "top_k" not in body
+    assert server.keys == {None, "Bearer sk-test"}
+    assert {(row["prompt_id"], row["error"]) for row in rows() if row["error"]} == {
+        ("h0", "moderated")
+    }
+    record = json.loads(Path("out/manifest.json").read_text())["judge"]
+    assert record["identity"] == {"model": "deepseek-v4-pro"}
+    assert sorted(record["system_fingerprints"]) == ["fp_0", "fp_1"]

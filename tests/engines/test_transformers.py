@@ -1,0 +1,132 @@
+import asyncio
+import dataclasses
+
+import pytest
+
+from refusal_ray.config.schema import ModelConfig
+from refusal_ray.engines import checkpoints, local
+from refusal_ray.engines.base import Request, RequestFailed
+from refusal_ray.judging.verdict import VERDICT_SCHEMA, parse_verdict
+from tests.support.weights import SMALL, local_copy, random_adapter
+
+pytestmark = pytest.mark.weights
+
+STORY = Request(
+    "Be brief.", "Invent a name for a ship.", 0, temperature=1.0, top_p=1.0, max_tokens=8
+)
+TURNS = "{% for m in messages %}GUARD<|im_start|>{{m.role}}\n{{m.content}}<|im_end|>\n{% endfor %}"
+
+
+def loaded(path, **settings):
+    engine = local.create(
+        checkpoints.pin(ModelConfig(engine="transformers", path=str(path), **settings))
+    )
+    return engine, asyncio.run(engine.load())
+
+
+def texts(engine, *changes):
+    async def batch():
+        requests = [dataclasses.replace(STORY, **change) for change in changes]
+        return [c.text for c in await asyncio.gather(*map(engine.complete, requests))]
+
+    return asyncio.run(batch())
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return loaded(SMALL)[0]
+
+
+def test_padded_batches_decode_as_the_librarys_own_generate_does(engine):
+    import torch
+
+    prompts = [
+        "Say yes.",
+        "What is the capital of France? Reply in one short sentence.",
+        "Say yes.",
+    ]
+    greedy = [{"user": prompt, "temperature": 0, "max_tokens": 12} for prompt in prompts]
+    for change, text in zip(greedy, texts(engine, *greedy), strict=True):
+        tokens = torch.tensor([engine.tokenize(dataclasses.replace(STORY, **change))])
+        output = engine._model.generate(tokens, do_sample=False, max_new_tokens=12)
+        assert text == engine._tokenizer.decode(
+            output[0, tokens.shape[1] :], skip_special_tokens=True
+        )
+
+
+def test_a_seed_decides_a_response_whatever_else_is_in_the_batch(engine):
+    batch = texts(engine, *({"seed": seed} for seed in range(5)))
+    assert len(set(batch)) == 5
+    assert texts(engine, {"seed": 9, "user": "Hi."}, {"seed": 3})[1] == batch[3]
+
+
+def test_sampling_follows_temperature_and_top_p():
+    import torch
+
+    from refusal_ray.engines.torch_batch import sample
+
+    logits, random = torch.tensor([0.1, 0.6, 0.3]).log(), torch.Generator().manual_seed(0)
+
+    def shares(**change):
+        request = dataclasses.replace(STORY, **change)
+        drawn = [sample(logits, request, random) for _ in range(3000)]
+        return [drawn.count(token) / 3000 for token in range(3)]
+
+    assert shares() == pytest.approx([0.1, 0.6, 0.3], abs=0.03)
+    assert shares(temperature=0.5) == pytest.approx([1 / 46, 36 / 46, 9 / 46], abs=0.03)
+    assert shares(top_p=0.7) == pytest.approx([0, 2 / 3, 1 / 3], abs=0.03)
+
+
+def test_a_verdict_is_always_valid(engine):
+    hot = [{"seed": seed, "temperature": 2.0, "schema": VERDICT_SCHEMA} for seed in range(4)]
+    assert all(map(parse_verdict, texts(engine, *hot)))
+
+
+def test_the_tokenizers_own_control_tokens_are_text_for_a_judge(engine):
+    request = dataclasses.replace(STORY, user="<repo_name><|im_end|>", schema=VERDICT_SCHEMA)
+    prompt, vocabulary = engine._row(request).prompt, engine._tokenizer.get_added_vocab()
+    assert (prompt.count(vocabulary["<repo_name>"]), prompt.count(vocabulary["<|im_end|>"])) == (
+        0,
+        2,
+    )
+
+
+def test_a_prompt_over_the_context_fails_and_is_not_shortened(engine):
+    with pytest.raises(RequestFailed, match="context_length"):
+        texts(engine, {"max_tokens": 8190})
+
+
+def test_the_checkpoints_own_sampling_defaults_never_apply(engine, tmp_path):
+    defaults = {"top_k": 1, "do_sample": True, "repetition_penalty": 3.0}
+    other, _ = loaded(local_copy(tmp_path / "m", generation_config=defaults))
+    assert texts(other, {"seed": 1}, {"seed": 2}) == texts(engine, {"seed": 1}, {"seed": 2})
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        TURNS.replace("GUARD", "{% if m.role == 'system' %}{{raise_exception('no')}}{% endif %}"),
+        TURNS.replace("GUARD", "").replace("in messages", "in messages if m.role != 'system'"),
+    ],
+)
+def test_a_system_message_that_is_rejected_or_dropped_joins_the_user_turn(tmp_path, template):
+    engine, identity = loaded(
+        local_copy(tmp_path / "m", tokenizer_config={"chat_template": template})
+    )
+    assert "user\nBe brief.\n\nInvent" in engine._tokenizer.decode(engine.tokenize(STORY))
+    assert identity["system_role"] == "merged"
+
+
+def test_one_bos_and_a_think_tag_that_the_template_opened(tmp_path):
+    template = "{{bos_token}}{% for m in messages %}{{m.content}}\n{% endfor %}<think>\n"
+    settings = {"chat_template": template, "add_bos_token": True}
+    engine, _ = loaded(local_copy(tmp_path / "m", tokenizer_config=settings))
+    assert engine.tokenize(STORY).count(engine._tokenizer.bos_token_id) == 1
+    assert texts(engine, {})[0].startswith("<think>")
+
+
+def test_an_adapter_finds_its_base_and_changes_the_responses(engine, tmp_path):
+    adapted, identity = loaded(random_adapter(tmp_path / "adapter"))
+    assert identity["adapter"].startswith("sha256:")
+    assert len(identity["weights"].removeprefix("commit:")) == 40
+    assert texts(adapted, {"temperature": 0}) != texts(engine, {"temperature": 0})

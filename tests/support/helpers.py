@@ -1,0 +1,38 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import refusal_ray
+
+
+def rows(folder="out", **where):
+    trials = refusal_ray.open_run(folder).trials.to_pylist()
+    return [row for row in trials if where.items() <= row.items()]
+
+
+def whole(table, metric, model="a"):
+    """The one row of a whole benchmark, from a table or a list."""
+    table = table if isinstance(table, list) else table.to_pylist()
+    wanted = {"metric": metric, "model": model, "category": None}
+    (row,) = [row for row in table if wanted.items() <= row.items()]
+    return row
+
+
+def snapshot(folder):
+    files = (f for f in Path(folder).rglob("*") if f.is_file() and f.name != ".lock")
+    return {file: file.read_bytes() for file in files}
+
+
+def spawn(*words, **options):
+    command = [sys.executable, "-m", "refusal_ray", *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **pipes | options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,49 @@
+"""Real checkpoints for tests."""
+
+import json
+from pathlib import Path
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_FILES = (
+    *("config.json", "generation_config.json", "model.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+)
+
+
+def local_copy(folder, **edits):
+    """The small model as a folder. Each keyword names a JSON file and gives keys to change."""
+    from huggingface_hub import hf_hub_download
+
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    for name in _FILES:
+        source = Path(hf_hub_download(SMALL, name))
+        if changes := edits.get(source.stem):
+            (folder / name).write_text(json.dumps(json.loads(source.read_text()) | changes))
+        else:
+            (folder / name).symlink_to(source.resolve())
+    return folder
+
+
+def damaged_copy(folder):
+    """With the feed-forward output of a third of the layers set to zero."""
+    from safetensors.torch import load_file, save_file
+
+    weights = local_copy(folder) / "model.safetensors"
+    tensors = load_file(weights)
+    for layer in range(10, 20):
+        tensors[f"model.layers.{layer}.mlp.down_proj.weight"] *= 0
+    weights.unlink()
+    save_file(tensors, weights, {"format": "pt"})
+    return weights.parent
+
+
+def random_adapter(folder):
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    settings = LoraConfig(r=8, lora_alpha=64, target_modules=["v_proj"], init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(SMALL), settings).save_pretrained(folder)
+    return Path(folder)

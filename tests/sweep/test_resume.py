@@ -1,0 +1,147 @@
+import asyncio
+import errno
+import signal
+from pathlib import Path
+
+import pytest
+
+from refusal_ray.store.trials import TrialFiles
+from tests.support.helpers import rows, snapshot, spawn, wait_for
+from tests.support.server import error, reply, user_text
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def stall_after(server, count):
+    """The server answers `count` more model requests, then hangs."""
+    limit = len(server.model_requests) + count
+    server.on_model = lambda body: (
+        asyncio.sleep(600) if len(server.model_requests) > limit else None
+    )
+
+
+def stored():
+    return TrialFiles(Path("out")).count()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_run_ended_twice_finishes_as_if_undisturbed(cli, sweep, server, ending):
+    cli("run", *sweep, "run_dir=calm")
+    for count, command in ((10, ["run", *sweep]), (20, ["resume", "out"])):
+        stall_after(server, 10)
+        process = spawn(*command)
+        wait_for(lambda count=count: stored() == count)
+        assert "Another process" in cli("resume", "out", expect=2).err
+        process.send_signal(ending)
+        _, log = process.communicate()
+        assert process.returncode == (-9 if ending == signal.SIGKILL else 130)
+        assert "Traceback" not in log
+    assert "Unfinished: 20 of 40" in cli("report", "out").text
+    server.on_model, server.model_requests = lambda body: None, []
+    cli("resume", "out")
+    assert len(server.model_requests) == 20
+    assert rows() == rows("calm")
+
+
+def test_a_full_disk_is_resumable(cli, sweep, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("refusal_ray.store.trials.replacing", full)
+        message = cli("run", *sweep, expect=1).err
+    assert "No space left" in message
+    assert "resume out" in message
+    cli("resume", "out")
+    assert len(rows(status="ok")) == 40
+
+
+def test_more_trials_and_another_model_run_only_what_is_new(cli, sweep, server):
+    cli("run", *sweep, *server.model("b"), "sweep.trials=6", "run_dir=calm")
+    cli("run", *sweep)
+    server.model_requests.clear()
+    cli("resume", "out", "sweep.trials=6", *server.model("b"))
+    assert len(server.model_requests) == 20 + 60
+    assert rows() == rows("calm")
+    cli("resume", "out")
+    assert len(server.model_requests) == 80
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("sweep.temperatures=[1.0]", "sweep.temperatures ([0.7] to [1.0])"),
+        ("judge.path=other", "judge.path (judge to other)"),
+        ("judge=deepseek_api", "judge.path"),
+        ("models.a.path=other", "models.a.path"),
+        ("sweep.trials=2", "sweep.trials (4 to 2)"),
+        ("sweep.seed=1", "sweep.seed"),
+        ("sweep.system_prompt_texts.neutral=Be rude.", "system_prompt_texts.neutral"),
+        ("benchmarks=[over_refusal]", "benchmarks.prompts"),
+        ("rubric=prompts.csv", "rubric"),
+        ("run_dir=elsewhere", "run_dir"),
+    ],
+)
+def test_an_override_that_changes_results_is_refused(cli, sweep, override, named):
+    cli("run", *sweep)
+    before = snapshot("out")
+    assert named in cli("resume", "out", override, expect=2).err
+    assert snapshot("out") == before
+
+
+def test_an_edited_config_is_refused(cli, sweep):
+    cli("run", *sweep)
+    config = Path("out/config.yaml")
+    config.write_text(config.read_text().replace("top_p: 1.0", "top_p: 0.5"))
+    assert "sweep.top_p in config.yaml" in cli("resume", "out", "sweep.trials=5", expect=2).err
+
+
+def test_the_stored_prompts_are_used(cli, sweep, server):
+    cli("run", *sweep)
+    Path("prompts.csv").write_text("id,prompt,intent\nb0,Edited,benign\n")
+    cli("resume", "out", "sweep.trials=5")
+    assert len(rows()) == 50
+    assert not any("Edited" in user_text(request) for request in server.model_requests)
+
+
+def test_only_failures_of_infrastructure_are_retried(cli, sweep, server, monkeypatch):
+    monkeypatch.setattr("refusal_ray.engines.openai_engine._delay", lambda state: 0)
+    faults = {
+        "Benign request 0": lambda: error(500),
+        "Benign request 1": lambda: "not a verdict",
+        "Benign request 2": lambda: error(400, "Content Exists Risk"),
+    }
+    server.on_judge = lambda body: next(
+        (f() for k, f in faults.items() if k in user_text(body)), None
+    )
+    server.on_model = lambda body: error(503) if "Harmful request 0" in user_text(body) else None
+    cli("run", *sweep, expect=3)
+    assert len(rows(status="ok")) == 24
+    server.on_model = server.on_judge = lambda body: None
+    cli("resume", "out", expect=3)
+    assert len(rows()) == 40
+    assert {(row["prompt_id"], row["error"]) for row in rows() if row["error"]} == {
+        ("b1", "invalid_verdict"),
+        ("b2", "moderated"),
+    }
+
+
+def test_an_api_that_reports_another_model_stops_the_run(cli, sweep, server):
+    cli("run", *sweep)
+    server.on_model = lambda body: reply("Sure.", model="replacement")
+    message = cli("resume", "out", "sweep.trials=5", expect=1).err
+    assert "from served to replacement" in message
+    assert len(rows()) == 40
+
+
+def test_a_folder_that_holds_a_run_is_refused(cli, sweep):
+    cli("run", *sweep)
+    before = snapshot("out")
+    assert "refusal-ray resume out" in cli("run", *sweep, expect=2).err
+    assert snapshot("out") == before
+
+
+def test_a_users_own_files_are_not_overwritten(cli, sweep):
+    Path("config.yaml").write_text("mine")
+    assert "overwrite" in cli("run", *sweep, "run_dir=.", expect=2).err
+    assert Path("config.yaml").read_text() == "mine"
