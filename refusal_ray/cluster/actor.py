@@ -91,7 +91,7 @@ class Actor:
         with contextlib.suppress(RayError, TimeoutError):
             async with asyncio.timeout(_CLOSE_SECONDS):
                 while True:
-                    await self._handle.close.remote()
+                    await self._handle.__ray_ready__.remote()
 
 
 @contextlib.asynccontextmanager

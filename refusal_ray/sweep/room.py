@@ -45,7 +45,7 @@ def find_room(
             try:
                 return place_work(config, grid, sizes, nodes), nodes
             except NoRoom as error:
-                if time.monotonic() >= deadline:
+                if not minutes or (asked and time.monotonic() >= deadline):
                     raise
                 if not asked:
                     log.warning("%s Waiting up to %g minutes for nodes.", error.cause, minutes)

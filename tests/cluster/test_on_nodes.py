@@ -65,7 +65,8 @@ def test_auto_uses_every_gpu_and_each_actor_sees_only_its_own(cli, base, calm):
 
 
 def test_tensor_parallel_takes_a_whole_node(cli, base):
-    cli("run", *base, *scripted("models.a"), *scripted("judge", tensor_parallel=2))
+    model = scripted("models.a", concurrency=2, args={"delay": 0.1})
+    cli("run", *base, *model, *scripted("judge", tensor_parallel=2))
     (judge,) = loads("judge")
     assert sorted(judge["gpus"].split(",")) == ["0", "1"]
     assert [entry["node"] != judge["node"] for entry in loads("a")] == [True, True]
