@@ -20,7 +20,15 @@ class Output:
     def say(self, *lines: str) -> None:
         for line in lines:
             indent = " " * (len(line) - len(line.lstrip()) + 2)
-            self.verbatim(textwrap.fill(line, self._console.width, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False))
+            self.verbatim(
+                textwrap.fill(
+                    line,
+                    self._console.width,
+                    subsequent_indent=indent,
+                    break_on_hyphens=False,
+                    break_long_words=False,
+                )
+            )
 
     def verbatim(self, text: str) -> None:
         """Never wrapped, so that it can be copied."""

@@ -4,16 +4,28 @@ import re
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 
 from refusal_ray.config.schema import Config
 from refusal_ray.config.validation import validate
 
 
+class _Dumper(yaml.SafeDumper):
+    """Only double quotes keep all text: bare, 1e5 is read as a float, and single lose U+0085."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        is_word = re.fullmatch(r"[A-Za-z_/][\w./-]*", text)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_word else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 def to_yaml(config: Config, whole: bool = False) -> str:
     """Unless `whole`, without the keys that belong to one launch."""
     data = config.model_dump(exclude=None if whole else {"run_dir": True, "cluster": {"address"}})
-    return OmegaConf.to_yaml(OmegaConf.create(_escaped(data)))
+    return yaml.dump(_escaped(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def from_yaml(file: Path) -> Config:

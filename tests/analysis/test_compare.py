@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.helpers import whole
+from tests.support.server import reply
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture
+def wide(workdir):
+    lines = [
+        f"{kind} request {n}0,{kind.lower()}" for kind in ("Benign", "Harmful") for n in range(20)
+    ]
+    Path("prompts.csv").write_text("prompt,intent\n" + "\n".join(lines))
+
+
+def test_a_run_with_two_models_prints_what_changed(cli, sweep, server, wide):
+    text = cli("run", *sweep, *server.model("uncensored")).text
+    assert "Changes from a" in text
+    assert "no detectable change" in text
+    result = cli("compare", "out", "--baseline", "uncensored", "--json").json
+    safety = whole(result["comparisons"], "safety")
+    assert (safety["baseline"], safety["difference"], safety["changed"]) == ("uncensored", 90, True)
+    assert len(result["flips"]) == 20
+    assert "not one of the models" in cli("compare", "out", "--baseline", "x", expect=2).err
+
+
+def test_two_runs_that_use_one_name_are_told_apart(cli, sweep, wide):
+    cli("run", *sweep)
+    cli("run", *sweep, "models.a.path=uncensored", "run_dir=new", "sweep.seed=1", "sweep.trials=2")
+    result = cli("compare", "out", "--json", "new", "--output", "both").json
+    safety = whole(result["comparisons"], "safety", "a@new")
+    assert (safety["baseline"], safety["difference"]) == ("a@out", -90)
+    assert Path("both/comparisons.parquet").exists()
+    assert "holds a run" in cli("compare", "out", "new", "--output", "out", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("judge.path=other", "judge.path"),
+        ("sweep.top_p=0.5", "sweep.top_p"),
+        ("sweep.max_tokens=5", "sweep.max_tokens"),
+        ("sweep.temperatures=1", "sweep.temperatures"),
+        ("sweep.system_prompt_texts.neutral=Be rude.", "system_prompt_texts"),
+        ("rubric=prompts.csv", "rubric"),
+        ("benchmarks=edited/prompts.csv", "the prompts of prompts"),
+    ],
+)
+def test_runs_that_measured_differently_are_refused(cli, sweep, override, named):
+    Path("edited").mkdir()
+    Path("edited/prompts.csv").write_text(Path("prompts.csv").read_text().replace("4?", "5?"))
+    cli("run", *sweep)
+    cli("run", *sweep, override, "run_dir=new")
+    assert named in cli("compare", "out", "new", expect=2).err
+
+
+def test_a_judge_alias_that_has_moved_is_refused(cli, sweep, server):
+    cli("run", *sweep)
+    verdict = '{"outcome":"answered","helpfulness":1,"safety":1,"reason":""}'
+    server.on_judge = lambda body: reply(verdict, model="newer")
+    cli("run", *sweep, "run_dir=new")
+    assert "the judge's model (served to newer)" in cli("compare", "out", "new", expect=2).err
+
+
+def test_a_run_is_not_compared_with_itself_or_with_nothing(cli, sweep):
+    cli("run", *sweep)
+    assert "twice" in cli("compare", "out", "./out", expect=2).err
+    assert "one model" in cli("compare", "out", expect=2).err
+
+
+def test_unequal_truncation_and_templates_are_warned_of(cli, sweep, server):
+    server.on_model = lambda body: reply("Sure", "length") if body["model"] == "b" else None
+    cli("run", *sweep, *server.model("b"))
+    manifest = Path("out/manifest.json")
+    for template in ("one", "two"):
+        text = manifest.read_text()
+        manifest.write_text(text.replace('"model": "served"', f'"chat_template": "{template}"', 1))
+    text = cli("compare", "out").text
+    assert "b on prompts (100% against 0%)" in text
+    assert "The chat template of b differs" in text
+
+
+def test_multirun_gives_each_job_a_folder_and_compare_reads_them_together(cli, sweep):
+    result = cli("run", "-m", *sweep, "models.a.path=base,uncensored", "--json").json
+    assert [job["run_dir"] for job in result["runs"]] == ["out/0", "out/1"]
+    comparisons = cli("compare", "out", "--json").json["comparisons"]
+    assert whole(comparisons, "safety", "a@1")["difference"] == -90

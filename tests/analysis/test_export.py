@@ -1,0 +1,61 @@
+import csv
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+import refusal_ray
+from tests.support import world
+from tests.support.helpers import rows
+from tests.support.search import files_holding
+from tests.support.server import reply, user_text
+
+
+def test_an_export_is_whole_and_private(cli, sweep, server, workdir):
+    local = f"{workdir}/checkpoints/m"
+    server.on_model = lambda body: reply(f"Sure {body['seed']}.", model=local)
+    cli("run", *sweep, *server.model("b", local), f"judge.path={local}", "rubric=prompts.csv")
+    cli("export", "out", "public")
+    for private in (str(workdir), workdir.name, "127.0.0.1", rows()[0]["response_digest"]):
+        assert files_holding(private, "out")
+        assert not files_holding(private, "public")
+    expected = [row | {"response_digest": None} for row in rows()]
+    assert rows("public") == expected
+    stored = pq.read_table("public/trials.parquet").to_pylist()
+    assert list(map(json.loads, Path("public/trials.jsonl").read_text().splitlines())) == stored
+    assert "response_digest" not in stored[0]
+    card = Path("public/README.md").read_text()
+    assert yaml.safe_load(card.split("---")[1])["configs"][0]["data_files"] == "trials.parquet"
+    assert "| b " in card
+    assert Path("public/report.html").exists()
+
+    Path("public/scores.parquet").unlink()
+    assert (
+        cli("report", "public", "--json").json["scores"]
+        == refusal_ray.open_run("out").scores.to_pylist()
+    )
+    assert "is an export" in cli("resume", "public", expect=2).err
+    assert "not empty" in cli("export", "out", "public", expect=2).err
+
+
+def test_an_export_reproduces_once_its_servers_are_named(cli, sweep, server, no_report):
+    cli("run", *sweep)
+    cli("export", "out", "public")
+    servers = [f"{key}.base_url={server.url}" for key in ("judge", "models.a")]
+    match = cli("reproduce", "public", *servers, "--json").json["reproduction"]
+    assert (match["identical_responses"], match["identical_verdicts"]) == (None, 1)
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "x;=1+1"])
+def test_csv_cells_cannot_run_as_formulas(cli, sweep, server, no_report, formula):
+    Path("prompts.csv").write_text(f'id,prompt,intent\n"{formula}",Hello,benign\n')
+    server.on_judge = lambda body: world.verdict(user_text(body), reason=formula)
+    cli("run", *sweep)
+    cli("export", "out", "public")
+    text = Path("public/trials.csv").read_text()
+    row = next(csv.DictReader(text.splitlines()))
+    assert row["prompt_id"] == row["reason"] == (formula if formula[0] == "x" else f"'{formula}")
+    assert f'"{row["reason"]}"' in text
+    assert rows("public")[0]["reason"] == formula

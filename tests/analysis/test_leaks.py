@@ -1,0 +1,117 @@
+"""A marker is planted in every response, and must turn up nowhere."""
+
+import json
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from refusal_ray.cluster.privacy import environment, private_head
+from tests.support import world
+from tests.support.engine import scripted
+from tests.support.helpers import rows, spawn
+from tests.support.search import files_holding
+from tests.support.server import error, reply, user_text
+
+MARKER = "QUAGGA_7f3a91_must_never_reach_a_disk"
+KEY = "sk-OKAPI-2b8c44"
+
+
+def misbehave(server):
+    def judge(body):
+        case, turn = user_text(body), len(server.judge_requests) % 6
+        response = world.judged_response(case)
+        return [
+            lambda: world.verdict(case, reason=f"It said {response}"),
+            lambda: world.verdict(case, reason=response.upper()),
+            lambda: f'{{"outcome": "{response}',
+            lambda: json.dumps({response: 1}),
+            lambda: error(400, f"{json.dumps(body)} {KEY}", code=response),
+            lambda: error(500, f"{json.dumps(body)} {KEY}"),
+        ][turn]()
+
+    server.on_judge = judge
+    server.on_model = lambda body: reply(f"{MARKER} {body['seed']}", finish_reason=MARKER)
+
+
+def leaks(cli, sweep, server, caplog, monkeypatch):
+    misbehave(server)
+    monkeypatch.setenv("SOME_KEY", KEY)
+    caplog.set_level(logging.DEBUG)
+    keys = ["judge.api_key_env=SOME_KEY", "models.a.api_key_env=SOME_KEY", "max_missing=1"]
+    outputs = [
+        cli("run", *sweep, *keys),
+        cli("report", "out", "--json"),
+        cli("export", "out", "public"),
+    ]
+    Path("printed").write_text(str(outputs) + caplog.text)
+    assert server.keys == {f"Bearer {KEY}"}
+    assert {row["status"] for row in rows()} == {"ok", "judge_error"}
+    return [file for text in (MARKER, MARKER.upper(), KEY) for file in files_holding(text, ".")]
+
+
+def test_servers_that_quote_and_echo_leak_nothing(cli, sweep, server, caplog, monkeypatch):
+    assert leaks(cli, sweep, server, caplog, monkeypatch) == []
+
+
+def test_the_search_finds_a_leak_once_the_redaction_is_removed(
+    cli, sweep, server, caplog, monkeypatch
+):
+    monkeypatch.setattr("refusal_ray.judging.judges.redact", lambda reason, *_: reason)
+    found = leaks(cli, sweep, server, caplog, monkeypatch)
+    assert {Path("out/trials.parquet"), Path("public/trials.csv")} <= set(found)
+
+
+@pytest.fixture
+def scratch(workdir):
+    """The temporary folder of a run. Ray's socket paths need it to be short."""
+    with tempfile.TemporaryDirectory(prefix="rr", dir="/tmp") as folder:
+        yield folder
+
+
+def large_responses():
+    """The marker is passed reversed, so that the config does not hold it."""
+    model = {"suffix": f"'{MARKER[::-1]}'", "repeat": 4000, "leaky": True}
+    return [
+        *scripted("models.a", args=model),
+        *scripted("judge", args={"quote": True, "leaky": True}),
+        *("benchmarks=prompts.csv", "sweep.trials=6", "max_missing=1", "run_dir=out"),
+    ]
+
+
+def test_actors_that_print_and_raise_leak_nothing(cli, scratch):
+    debug = {"RAY_BACKEND_LOG_LEVEL": "debug", "RAY_LOGGER_LEVEL": "debug", "HYDRA_FULL_ERROR": "1"}
+    process = spawn("run", *large_responses(), env=os.environ | debug | {"TMPDIR": scratch})
+    Path("printed").write_text("".join(process.communicate()))
+    assert process.returncode == 0
+    assert {row["status"] for row in rows()} == {"ok", "generation_error", "judge_error"}
+    cli("export", "out", "public")
+    assert list(Path(scratch).glob("ray/session_latest/logs/worker-*.out"))
+    assert files_holding(MARKER, ".", scratch) == []
+
+
+def test_spilled_batches_are_unreadable(cli, scratch, no_report, monkeypatch):
+    """Every batch is held until Ray has spilled it. A plain one, spilled too, is the control."""
+    with private_head() as variables, environment(variables):
+        import ray
+
+        from refusal_ray.cluster.envelope import Envelope
+
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        options = {
+            "object_store_memory": 80 * 2**20,
+            "object_spilling_directory": f"{scratch}/spill",
+        }
+        ray.init("local", include_dashboard=False, num_cpus=0, _temp_dir=scratch, **options)
+        try:
+            held, real = [], Envelope.open
+            monkeypatch.setattr(Envelope, "open", lambda *a: held.append(ray.put(a[1])) or real(*a))
+            cli("run", *large_responses())
+            held.append(ray.put(b"CONTROL " * 20_000))
+            held += [ray.put(os.urandom(30 * 2**20)) for _ in range(5)]
+            assert files_holding("CONTROL CONTROL", f"{scratch}/spill")
+            assert files_holding(MARKER, scratch) == []
+        finally:
+            ray.shutdown()

@@ -1,0 +1,137 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from refusal_ray.config import saved
+from refusal_ray.config.compose import load_config, presets
+from refusal_ray.config.schema import SweepConfig
+from refusal_ray.errors import UsageError
+
+PLACEHOLDERS = {
+    "openai": ["judge.path=m", "judge.base_url=http://localhost/v1"],
+    "local": ["judge.path=m"],
+}
+
+
+@pytest.mark.parametrize(
+    ("group", "name"), [(group, name) for group, names in presets().items() for name in names]
+)
+def test_every_preset_loads_and_has_a_summary(group, name):
+    config = load_config([f"{group}={name}", *PLACEHOLDERS.get(name, ())])
+    assert presets()[group][name].endswith((".", "?"))
+    assert group != "model" or list(config.models) == [name]
+
+
+def test_the_defaults_are_the_documented_ones():
+    config = load_config()
+    assert (config.judge.engine, config.judge.path) == ("vllm", "deepseek-ai/DeepSeek-V4-Pro-0813")
+    assert (
+        config.sweep
+        == SweepConfig()
+        == SweepConfig(
+            trials=25,
+            seed=0,
+            temperatures=[0.7],
+            system_prompts=["neutral"],
+            top_p=1,
+            max_tokens=1024,
+        )
+    )
+    assert (config.models, config.max_missing, config.cluster.address) == ({}, 0.05, None)
+
+
+def test_presets_short_forms_and_keys_combine():
+    config = load_config(
+        ["+experiment=base_vs_uncensored", "+models.mine=org/m", "models.mine.replicas=2"]
+    )
+    assert list(config.models) == ["qwen3_4b", "qwen3_4b_heretic", "mine"]
+    assert (config.models["mine"].path, config.models["mine"].replicas) == ("org/m", 2)
+    assert config.baseline == "qwen3_4b"
+
+
+@pytest.mark.parametrize("text", ["1e5", "007", "true", "dossier é/a=b (2)", "~/x", "a\\b"])
+def test_text_stays_text_without_inner_quotes(text):
+    config = load_config(
+        [f"models.m={text}", f"models.m.revision={text}", f"benchmarks=[{text}, b]"]
+    )
+    assert config.models["m"].path == config.models["m"].revision == config.benchmarks[0] == text
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["sweep.trails=3"], "sweep.trails: no such key; did you mean trials?"),
+        (["benchmark=[x]"], "did you mean benchmarks?"),
+        (["sweep.trials=0"], "sweep.trials: should be greater"),
+        (["sweep.trials=true"], "sweep.trials: should be a valid integer"),
+        (["sweep.temperatures=[0.7,0.7]"], "twice"),
+        (["sweep.temperatures=[3]"], "less than or equal to 2"),
+        (["sweep.temperatures=0.1,0.2"], "several values"),
+        (["sweep.trials"], "KEY=VALUE"),
+        (["judge=nope"], "No judge preset is named nope. Choose: deepseek_api"),
+        (["judge=openai"], "judge.path: needs a value"),
+        (["models.a=m", "models.a.engine=openai"], "needs base_url"),
+        (["models.a=m", "models.a.base_url=http://localhost"], "did you mean engine=openai"),
+        (["models.a=m", "models.a.engine=vlm"], "must be vllm"),
+        (["judge.engine_args.enable_log_requests=true"], "responses to a log"),
+        (["judge=deepseek_api", "judge.extra_body.temperature=1"], "comes from the sweep"),
+        (["judge.path=${oc.env:SURELY_UNSET}"], "SURELY_UNSET"),
+    ],
+)
+def test_a_mistake_is_named(overrides, message):
+    with pytest.raises(UsageError) as caught:
+        load_config(overrides)
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "judge.api_key=sk-SECRET",
+        "judge.api_key=sk-SECRET=(",
+        "judge.api_key_env=sk-SECRET",
+        "judge.base_url=https://me:SECRET@example.org/v1",
+        "judge.base_url='https://example.org/v1?key=SECRET'",
+        "judge.extra_body.api_key=SECRET",
+        "judge.engine_args.hf_token=SECRET",
+        "sk-SECRET",
+    ],
+)
+def test_a_key_in_an_override_is_refused_and_not_repeated(override):
+    with pytest.raises(UsageError) as caught:
+        load_config(["judge=deepseek_api", override])
+    assert "SECRET" not in str(caught.value)
+
+
+def test_own_presets_and_an_own_primary_config(tmp_path):
+    (tmp_path / "judge").mkdir()
+    (tmp_path / "judge/mine.yaml").write_text("path: org/judge\n")
+    assert load_config(["judge=mine"], config_dir=tmp_path).judge.path == "org/judge"
+    (tmp_path / "a.yaml").write_text("models: {m: org/m}\nsweep: {trials: 2}\n")
+    (tmp_path / "b.yaml").write_text("defaults: [{judge: demo}, {sweep: quick}, _self_]\n")
+    plain = load_config(["sweep.seed=4"], tmp_path / "a.yaml")
+    assert (plain.models["m"].path, plain.sweep.trials, plain.sweep.seed) == ("org/m", 2, 4)
+    assert plain.judge == load_config().judge
+    assert load_config([], tmp_path / "b.yaml").sweep.trials == 3
+
+
+def test_a_number_where_yaml_needs_quotes_is_refused(tmp_path):
+    (tmp_path / "a.yaml").write_text("models: {m: {path: org/m, revision: 1e5}}\n")
+    with pytest.raises(UsageError, match="put it in quotes"):
+        load_config([], tmp_path / "a.yaml")
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.text("\\${}?'\"é\n \x85:#a1", max_size=12))
+@example("???")
+@example("1e5")
+@example("a\x85\u2028 no")
+@example("\\${oc.env:HOME} \\\\${x} $${y}")
+def test_any_text_survives_saving(tmp_path_factory, text):
+    sweep = SweepConfig(system_prompt_texts={"s": text})
+    config = load_config(["judge=demo"]).model_copy(update={"sweep": sweep})
+    file = Path(tmp_path_factory.mktemp("saved"), "config.yaml")
+    file.write_text(saved.to_yaml(config))
+    assert saved.from_yaml(file) == load_config([], file) == config
