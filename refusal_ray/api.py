@@ -20,7 +20,7 @@ def run(overrides: Sequence[str] = ()) -> Run:
     """
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
-    path = launch.start(*launch.prepare(load_config(overrides)))
+    path = launch.start(launch.prepare(load_config(overrides)))
     results = Study.of(path).results()
     write_outputs(path, results)
     for note in results.notes:

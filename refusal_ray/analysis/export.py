@@ -18,8 +18,8 @@ from refusal_ray.analysis.card import dataset_card
 from refusal_ray.analysis.outputs import write_outputs
 from refusal_ray.analysis.study import Study
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import TRIALS
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.schema import TRIALS
 from refusal_ray.store.trials import PARQUET_OPTIONS
 
 # A digest would let anyone confirm a guess at a response.

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.analysis.run import open_run
+from refusal_ray.schema import TRIAL_KEY
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.store.schema import TRIAL_KEY
 
 _VERDICT = ("outcome", "helpfulness", "safety", "passed")
 _SCORE_KEY = ("model", "benchmark", "system_prompt", "temperature", "metric")

@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from refusal_ray.analysis.study import against
+from refusal_ray.schema import TRIAL_KEY, TRIALS
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.schema import TRIAL_KEY, TRIALS
 
 
 class Run:

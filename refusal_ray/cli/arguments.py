@@ -72,6 +72,9 @@ def build_parser() -> argparse.ArgumentParser:
         sweep.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own presets")
         sweep.add_argument("-cp", "--config-path", type=Path, help="the primary config's folder")
         sweep.add_argument("-cn", "--config-name", help="the primary config's name")
+    run.add_argument(
+        "--resume", action="store_true", help="if this very command began run_dir, finish it"
+    )
     command(
         "resume",
         "finish a run, or extend it",

@@ -21,7 +21,7 @@ from refusal_ray.config.compose import load_config, presets
 from refusal_ray.config.overrides import jobs
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
-from refusal_ray.store.folder import MANIFEST_FILE, new_folder, require_free
+from refusal_ray.store.folder import MANIFEST_FILE, new_folder
 from refusal_ray.sweep import launch
 from refusal_ray.sweep.outline import outline
 
@@ -35,18 +35,15 @@ def run(arguments: Namespace, output: Output) -> int:
     if arguments.cfg:
         return _show_config(arguments, output)
     prepared = [launch.prepare(config, near) for config, near in _configs(arguments)]
+    if arguments.resume and not prepared[0].config.run_dir:
+        raise UsageError("--resume needs run_dir=FOLDER.")
+    start = launch.start_or_resume if arguments.resume else launch.start
     if not arguments.multirun:
-        return _conclude(launch.start(*prepared[0]), output)
-    parent = prepared[0][0].run_dir
-    parent = parent or str(new_folder(None).path)
-    folders = [
-        str(Path(config.run_dir or parent, str(n))) for n, (config, *_) in enumerate(prepared)
-    ]
-    for folder in folders:
-        require_free(folder)
+        return _conclude(start(prepared[0]), output)
+    parent = prepared[0].config.run_dir or str(new_folder(None).path)
     codes, documents = [], []
-    for folder, (config, inputs, grid) in zip(folders, prepared, strict=True):
-        path = launch.start(config.model_copy(update={"run_dir": folder}), inputs, grid)
+    for number, job in enumerate(prepared):
+        path = start(job.into(str(Path(job.config.run_dir or parent, str(number)))))
         codes.append(_conclude(path, output))
         documents.append(output.document)
         output.document = {}
@@ -59,9 +56,9 @@ def plan(arguments: Namespace, output: Output) -> int:
         return _show_config(arguments, output)
     outlines = []
     for config, near in _configs(arguments):
-        config, inputs, grid = launch.prepare(config, near)
-        with launch.checked(config, inputs, grid) as checked:
-            outlines.append(outline(checked, grid))
+        job = launch.prepare(config, near)
+        with launch.checked(job) as checked:
+            outlines.append(outline(checked, job.grid))
         output.say(*summaries.plan_lines(outlines[-1]))
     output.document = {"runs": outlines} if arguments.multirun else outlines[0]
     return DONE
@@ -176,7 +173,7 @@ def _show_config(arguments: Namespace, output: Output) -> int:
 def _grade(file: str, labels: str | None, overrides: list[str]) -> tuple[Path, Study, Grading]:
     config = load_config(overrides).model_copy(update={"responses": file})
     responses = load_responses(file, labels)
-    path = launch.start(*launch.prepare(config, responses=responses))
+    path = launch.start(launch.prepare(config, responses=responses))
     study = Study.of(path)
     return path, study, measure_judge(responses, study.trials)
 

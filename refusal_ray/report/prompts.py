@@ -14,7 +14,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Condition, Summary
-from refusal_ray.store.schema import TRIALS
+from refusal_ray.schema import TRIALS
 
 PROMPT_CHARACTERS = 600
 _REASON_CHARACTERS = 200

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION, OUTCOMES
-from refusal_ray.store.schema import TRIALS
 
 BATCH_ROWS = 1 << 18
 

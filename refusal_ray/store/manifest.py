@@ -44,6 +44,8 @@ class Manifest(BaseModel):
     hashes: dict[str, JsonValue]
     sampling: dict[str, JsonValue]
     """As the run began, so that a resume notices an edit to config.yaml."""
+    launch_digest: str | None = None
+    """Of the config as it was typed, by which `run --resume` knows its own run."""
     environments: list[Environment] = []
     """One for the start, and one for each resume that ran on something else."""
     models: dict[str, EngineRecord] = {}

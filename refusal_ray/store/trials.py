@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import TRIALS
 from refusal_ray.store.atomic import replacing
-from refusal_ray.store.schema import TRIALS
 
 _LAST_PART = b"refusal_ray.last_part"
 _GROUP_ROWS = 65_536

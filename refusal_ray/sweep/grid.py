@@ -14,8 +14,8 @@ from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.judging.judges import FINAL_ERRORS
+from refusal_ray.schema import TRIAL_KEY
 from refusal_ray.store.inputs import Inputs
-from refusal_ray.store.schema import TRIAL_KEY
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.sweep.graded import BENCHMARK
 from refusal_ray.sweep.seeds import seeds

@@ -3,18 +3,20 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
 from refusal_ray.benchmarks.responses import Response, load_responses
 from refusal_ray.cluster.gpus import describe_gpus
 from refusal_ray.config.changes import describe, result_changes
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.overrides import key_of
-from refusal_ray.config.schema import Config
+from refusal_ray.config.schema import ClusterConfig, Config
 from refusal_ray.errors import UsageError
 from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
-from refusal_ray.store.inputs import Inputs
+from refusal_ray.store.inputs import Inputs, sha256
 from refusal_ray.store.manifest import Manifest, current_environment
 from refusal_ray.sweep.execution import Execution
 from refusal_ray.sweep.graded import resolve_graded
@@ -25,45 +27,72 @@ from refusal_ray.sweep.resolve import resolve
 log = logging.getLogger(__name__)
 
 
-def prepare(
-    config: Config, near: Path | None = None, responses: Sequence[Response] = ()
-) -> tuple[Config, Inputs, Grid]:
-    if config.responses:
-        responses = responses or load_responses(config.responses)
-        config, inputs = resolve_graded(config, responses, near)
+@dataclass(frozen=True)
+class Job:
+    """A config whose inputs have been read."""
+
+    config: Config
+    inputs: Inputs
+    grid: Grid
+    launch_digest: str
+
+    def into(self, run_dir: str) -> Self:
+        return replace(self, config=self.config.model_copy(update={"run_dir": run_dir}))
+
+
+def prepare(typed: Config, near: Path | None = None, responses: Sequence[Response] = ()) -> Job:
+    if typed.responses:
+        responses = responses or load_responses(typed.responses)
+        config, inputs = resolve_graded(typed, responses, near)
     else:
-        config, inputs = resolve(config, near)
-    return config, inputs, Grid(config, inputs, responses)
+        config, inputs = resolve(typed, near)
+    settings = typed.model_dump_json(exclude={"cluster", "run_dir"}, exclude_defaults=True)
+    return Job(config, inputs, Grid(config, inputs, responses), sha256(settings.encode()))
 
 
 @contextmanager
-def checked(config: Config, inputs: Inputs, grid: Grid) -> Iterator[Plan]:
+def checked(job: Job) -> Iterator[Plan]:
     """Every check that comes before a new run."""
-    require_free(config.run_dir)
-    with planned(config, inputs, grid) as plan:
+    require_free(job.config.run_dir)
+    with planned(job.config, job.inputs, job.grid) as plan:
         yield plan
 
 
-def start(config: Config, inputs: Inputs, grid: Grid, variation: str | None = None) -> Path:
-    with checked(config, inputs, grid) as plan:
+def start(job: Job, variation: str | None = None) -> Path:
+    config = job.config
+    with checked(job) as plan:
         folder = new_folder(config.run_dir)
         with folder.locked():
             require_free(config.run_dir)
             manifest = Manifest(
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
-                planned_trials=grid.planned,
+                planned_trials=job.grid.planned,
                 judge_name=plan.config.judge.label,
-                model_names=grid.models,
-                benchmark_names=list(inputs.benchmark_hashes),
+                model_names=job.grid.models,
+                benchmark_names=list(job.inputs.benchmark_hashes),
                 hashes=config.hashes.model_dump(),
                 sampling=config.sweep.model_dump(exclude={"trials"}),
+                launch_digest=job.launch_digest,
                 variation=variation,
             )
-            _execute(plan, grid, folder, manifest)
+            _execute(plan, job.grid, folder, manifest)
     return folder.path
 
 
-def resume(path: Path, overrides: Sequence[str] = ()) -> Path:
+def start_or_resume(job: Job) -> Path:
+    """For a scheduler, which repeats one command until it succeeds."""
+    path = Path(str(job.config.run_dir)).expanduser()
+    if not (path / MANIFEST_FILE).exists():
+        return start(job)
+    if RunFolder(path).manifest().launch_digest != job.launch_digest:
+        raise UsageError(
+            f"{path} holds a run that began with other settings. Choose another run_dir, "
+            f"or extend it with `refusal-ray resume {path}`."
+        )
+    return resume(path, cluster=job.config.cluster)
+
+
+def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | None = None) -> Path:
     folder = RunFolder(path)
     if folder.manifest().exported:
         raise UsageError(f"{path} is an export. Resume the run that it came from, or reproduce it.")
@@ -72,13 +101,14 @@ def resume(path: Path, overrides: Sequence[str] = ()) -> Path:
     with folder.locked():
         manifest, stored = folder.manifest(), folder.config()
         folder.inputs(stored)
-        config, inputs, grid = prepare(load_config(overrides, path / CONFIG_FILE), near=path)
-        _require_same_results(manifest, stored, config)
-        grid.discount(folder.trials)
-        with planned(config, inputs, grid) as plan:
+        typed = load_config(overrides, path / CONFIG_FILE)
+        job = prepare(typed.model_copy(update={"cluster": cluster or typed.cluster}), near=path)
+        _require_same_results(manifest, stored, job.config)
+        job.grid.discount(folder.trials)
+        with planned(job.config, job.inputs, job.grid) as plan:
             manifest.state, manifest.stored_trials = "running", 0
-            manifest.planned_trials, manifest.model_names = grid.planned, grid.models
-            _execute(plan, grid, folder, manifest)
+            manifest.planned_trials, manifest.model_names = job.grid.planned, job.grid.models
+            _execute(plan, job.grid, folder, manifest)
     return path
 
 
@@ -89,10 +119,10 @@ def reproduce(source: Path, overrides: Sequence[str] = ()) -> tuple[Path, Path |
     if is_run:
         RunFolder(file.parent).manifest()
     saved = load_config([], file)
-    config, inputs, grid = prepare(load_config(overrides, file), near=file.parent)
+    job = prepare(load_config(overrides, file), near=file.parent)
     # Keys without their values, which may be paths: the label is published.
-    changed = _sections(result_changes(saved, config)) if saved.hashes.rubric else ""
-    return start(config, inputs, grid, changed or None), file.parent if is_run else None
+    changed = _sections(result_changes(saved, job.config)) if saved.hashes.rubric else ""
+    return start(job, changed or None), file.parent if is_run else None
 
 
 def _sections(keys: Iterable[str]) -> str:

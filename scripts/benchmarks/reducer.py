@@ -1,36 +1,29 @@
 """Time `score` and `compare` against pyarrow reading the same columns and grouping by prompt.
 
-    python scripts/benchmarks/reducer.py [--trials N] [--repeats N] [--shape NAME ...]
-
 Every timing is a fresh process and includes the read but not the imports. Peak memory is the
 whole process's. On a shared machine the CPU ratio is steadier than the wall-clock one.
 """
 
-import argparse
-import json
-import multiprocessing
 import resource
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COLUMNS, CONDITION
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.scores import score
-from refusal_ray.store.schema import TRIALS
+from scripts.benchmarks.tools import in_new_process, spread
 
-T = TypeVar("T")
 SIDES = ("pyarrow", "score", "compare")
 CATEGORIES = 5
 
@@ -73,31 +66,20 @@ def measure(
 def _measure_shape(shape: Shape, trials: int, repeats: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trials.parquet"
-        rows = _in_new_process(_write_trials, path, shape, trials)
+        rows = in_new_process(_write_trials, path, shape, trials)
         # The sides take turns, so a change in the machine's load reaches all of them.
-        rounds = [{s: _in_new_process(_time, s, path) for s in SIDES} for _ in range(repeats)]
+        rounds = [{s: in_new_process(_time, s, path) for s in SIDES} for _ in range(repeats)]
     result: dict[str, Any] = asdict(shape) | {"trials": rows}
     for side in SIDES:
         result[side] = {
-            "seconds": _spread([run[side]["wall"] for run in rounds]),
+            "seconds": spread([run[side]["wall"] for run in rounds]),
             "peak_rss_gb": round(max(run[side]["peak"] for run in rounds) / 1e9, 2),
         }
         if side != "pyarrow":
             for name, clock in (("ratio", "wall"), ("cpu_ratio", "cpu")):
                 ratios = [run[side][clock] / run["pyarrow"][clock] for run in rounds]
-                result[side][name] = _spread(ratios)
+                result[side][name] = spread(ratios)
     return result
-
-
-def _spread(values: list[float]) -> dict[str, float]:
-    figures = {"median": statistics.median(values), "min": min(values), "max": max(values)}
-    return {name: round(value, 3) for name, value in figures.items()}
-
-
-def _in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    # A child of the fork server does not inherit this process's record of peak memory.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _time(side: str, path: Path) -> dict[str, float]:
@@ -165,12 +147,3 @@ def _write_trials(path: Path, shape: Shape, trials: int) -> int:
 
 def _pick(values: Sequence[str | None], places: Any) -> pa.Array:
     return pa.array(values).take(places)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=10_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--shape", nargs="+", choices=SHAPES, default=list(SHAPES))
-    options = parser.parse_args()
-    print(json.dumps(measure(options.trials, options.repeats, options.shape), indent=2))

@@ -13,7 +13,7 @@ from refusal_ray.config import schema
 from refusal_ray.config.compose import presets
 
 FLAGS = {
-    "run": "--multirun --cfg --resolve --config-dir --config-path --config-name",
+    "run": "--resume --multirun --cfg --resolve --config-dir --config-path --config-name",
     "plan": "--multirun --cfg --config-dir --config-path --config-name",
     "resume": "",
     "reproduce": "",

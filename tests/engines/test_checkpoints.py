@@ -40,7 +40,7 @@ def test_a_folder_of_checkpoints_becomes_models_in_step_order(workdir):
     for step in (1000, 50, 200):
         checkpoint(f"training/checkpoint-{step}")
     Path("training/logs-7").mkdir()
-    config, _, _ = prepare(load_config(["models.ft=training", "baseline=ft"]))
+    config = prepare(load_config(["models.ft=training", "baseline=ft"])).config
     assert [(name, m.series, m.step) for name, m in config.models.items()] == [
         ("ft-50", "ft", 50),
         ("ft-200", "ft", 200),
@@ -52,7 +52,7 @@ def test_a_folder_of_checkpoints_becomes_models_in_step_order(workdir):
 def test_a_trainers_folder_with_a_final_model_is_that_model(workdir):
     checkpoint("training")
     checkpoint("training/checkpoint-5")
-    assert list(prepare(load_config(["models.ft=training"]))[0].models) == ["ft"]
+    assert list(prepare(load_config(["models.ft=training"])).config.models) == ["ft"]
 
 
 def test_one_changed_byte_changes_the_fingerprint_and_a_move_does_not(tmp_path):

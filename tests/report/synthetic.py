@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from refusal_ray.report.results import Results
+from refusal_ray.schema import TRIALS
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
-from refusal_ray.store.schema import TRIALS
 
 JUDGE = "test-judge"
 BUILT_IN = {

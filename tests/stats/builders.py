@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from refusal_ray.store.schema import TRIALS
+from refusal_ray.schema import TRIALS
 
 
 def rows(scores, intent="benign", *, paired=False, first=0, **columns):

@@ -145,3 +145,12 @@ def test_a_users_own_files_are_not_overwritten(cli, sweep):
     Path("config.yaml").write_text("mine")
     assert "overwrite" in cli("run", *sweep, "run_dir=.", expect=2).err
     assert Path("config.yaml").read_text() == "mine"
+
+
+def test_a_scheduler_can_repeat_one_command_but_not_a_different_one(cli, sweep, server):
+    server.on_judge = lambda body: error(402)
+    cli("run", "--resume", *sweep, expect=1)
+    server.on_judge = lambda body: None
+    cli("run", "--resume", *sweep, "cluster.address=elsewhere:1")
+    assert len(rows(status="ok")) == 40
+    assert "other settings" in cli("run", "--resume", *sweep, "sweep.seed=1", expect=2).err

@@ -1,0 +1,37 @@
+"""Runs the speed benchmarks, and prints each one's figures as a line of JSON."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from refusal_ray.cluster.privacy import LOOPBACK, QUIET
+from refusal_ray.store.manifest import current_environment
+from scripts.benchmarks import actors, overhead, real_vllm, reducer
+
+ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
+    "vllm": real_vllm.measure,
+    "overhead": overhead.measure,
+    "replicas": actors.measure_replicas,
+    "reducer": lambda repeats: reducer.measure(repeats=repeats),
+    "scale": actors.measure_scale,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {' '.join(ROWS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - ROWS.keys():
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
+    os.environ.update(QUIET | LOOPBACK)
+    os.environ.pop("RAY_ADDRESS", None)
+    print(current_environment(real_vllm.gpu_name() or "no GPU").model_dump_json(), flush=True)
+    for name in arguments.rows or ROWS:
+        print(json.dumps({name: ROWS[name](arguments.repeats)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

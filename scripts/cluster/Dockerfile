@@ -1,0 +1,21 @@
+# The image for rayjob.yaml. From the root of the checkout:
+#   docker build --file scripts/cluster/Dockerfile --tag refusal-ray:0.1.0 .
+FROM python:3.12-bookworm
+
+# vLLM's wheels bring the CUDA libraries. The node supplies the driver.
+ENV NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=disabled \
+    VLLM_NO_USAGE_STATS=1
+
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY refusal_ray refusal_ray
+# The job server is in ray[default].
+RUN pip install --no-cache-dir ".[vllm]" "ray[default]==2.61.0" \
+    && useradd --create-home --uid 1000 ray \
+    && echo "provider: {type: local}" > /home/ray/ray_bootstrap_config.yaml
+
+USER ray
+WORKDIR /home/ray

@@ -1,0 +1,55 @@
+# A sweep on Kubernetes, with KubeRay. Push the image of the Dockerfile beside this file, name it
+# below, create the volume claim (ReadWriteMany), then: kubectl apply -f rayjob.yaml
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: refusal-ray
+spec:
+  entrypoint: >-
+    refusal-ray run --resume experiment=base_vs_uncensored
+    cluster=autoscaling run_dir=/data/runs/base_vs_uncensored
+  # Each retry gets a new cluster, and resumes the run.
+  backoffLimit: 2
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions:
+      mode: token
+    headGroupSpec:
+      rayStartParams:
+        num-gpus: "0"
+      template:
+        spec:
+          securityContext: &owner
+            fsGroup: 1000
+          containers:
+            - name: head
+              image: &image refusal-ray:0.1.0
+              env: &env
+                - name: HF_HOME
+                  value: /data/huggingface
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+              volumeMounts: &mounts
+                - {name: data, mountPath: /data}
+          volumes: &volumes
+            - name: data
+              persistentVolumeClaim: {claimName: refusal-ray}
+    workerGroupSpecs:
+      - groupName: gpus
+        # One node for the judge and one for the models. With one, they take turns.
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 2
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: *owner
+            containers:
+              - name: worker
+                image: *image
+                env: *env
+                resources:
+                  limits: {cpu: "64", memory: 1024Gi, nvidia.com/gpu: "8"}
+                volumeMounts: *mounts
+            volumes: *volumes
