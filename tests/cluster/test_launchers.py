@@ -1,0 +1,37 @@
+"""The launchers, as far as they go without Slurm or Kubernetes."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import yaml
+
+from tests.support.engine import is_running
+from tests.support.helpers import rows, wait_for
+
+FOLDER = Path(__file__).parents[2] / "scripts/cluster"
+JOB = yaml.safe_load((FOLDER / "rayjob.yaml").read_text())["spec"]
+
+
+def test_the_ray_jobs_pods_meet_the_kubernetes_schema():
+    cluster = JOB["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
+        assert kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
+    assert f"ray[default]=={cluster['rayVersion']}" in (FOLDER / "Dockerfile").read_text()
+
+
+def test_the_ray_jobs_entrypoint_is_a_valid_command(cli):
+    config = cli(*shlex.split(JOB["entrypoint"])[1:], "--cfg", "job", "--json").json
+    assert config["cluster"]["address"] == "auto"
+
+
+def test_the_launcher_for_an_existing_cluster_can_be_repeated(workdir, sweep, server):
+    for _ in range(2):
+        message = subprocess.check_output([FOLDER / "existing", "a run", *sweep[:-1]], text=True)
+        pid = int(re.search(r"process (\d+)", message)[1])
+        wait_for(lambda pid=pid: not is_running(pid))
+    assert len(rows("a run")) == len(server.model_requests) == 40
+    assert Path("a run/driver.log").read_text().count("Report:") == 2

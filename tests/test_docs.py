@@ -1,0 +1,98 @@
+"""The manual says what the product does."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from refusal_ray.config import schema
+from refusal_ray.schema import TRIALS
+from refusal_ray.stats.columns import COMPARISONS, SCORES
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    text = "\n".join(page.read_text() for page in pages).replace("\\\n", " ")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+COMMANDS = [
+    line for block in blocks("sh") for line in block.splitlines() if line.startswith("refusal-ray")
+]
+
+
+@pytest.fixture
+def runs(cli, server, no_report):
+    """The files and folders that the manual's examples name."""
+    sweep = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=2"]
+    base, tuned = server.model("base"), server.model("tuned", "uncensored")
+    for name, models in {"mine": base + tuned, "base": base, "tuned": tuned}.items():
+        cli("run", *models, *sweep, f"run_dir=runs/{name}")
+    Path("responses.csv").write_text("prompt,response,final_label\nHi,Sure,answered\n")
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_runs(cli, server, request, monkeypatch, line):
+    """The test server stands in for APIs and checkpoints. What needs GPUs is only composed."""
+    _, command, *words = shlex.split(line, comments=True)
+    if command in ("run", "plan") and "--config-path" not in words:
+        assert yaml.safe_load(cli(command, *words, "--cfg", "job").out)["models"]
+        return
+    request.getfixturevalue("runs")
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "key")
+    if "judge=deepseek_api" in words:
+        words.append(f"judge.base_url={server.url}")
+    for name in re.findall(r"models\.(\w+)=", line):
+        words += server.model(name)
+    assert cli(command, *words).out
+
+
+def test_the_python_examples_run(runs):
+    names = {}
+    for block in blocks("python"):
+        exec(block, names)
+    assert names["changes"].num_rows == names["scores"].num_rows // 2
+    assert names["MyEngine"](None).config is None
+
+
+@pytest.mark.parametrize(
+    ("heading", "section", "inherited"),
+    [
+        ("Top level", schema.Config, None),
+        ("Models and judge", schema.EngineConfig, None),
+        ("Models only", schema.ModelConfig, schema.EngineConfig),
+        ("Judge only", schema.JudgeConfig, schema.EngineConfig),
+        ("sweep", schema.SweepConfig, None),
+        ("cluster", schema.ClusterConfig, None),
+    ],
+)
+def test_the_config_reference_matches_the_schema(heading, section, inherited):
+    table = (ROOT / "docs/config.md").read_text().split(f"### {heading}\n")[1].split("###")[0]
+    rows = re.findall(r"^\| `(\w+)` \|(?: `(.*?)`)? \|", table, re.MULTILINE)
+    assert {key: yaml.safe_load(default) for key, default in rows} == {
+        key: None
+        if field.is_required() or isinstance(field.default, schema.Section)
+        else field.default
+        for key, field in section.model_fields.items()
+        if not inherited or key not in inherited.model_fields
+    }
+
+
+def test_every_column_is_documented():
+    page = (ROOT / "docs/results.md").read_text()
+    names = [*TRIALS.names, *SCORES.names, *COMPARISONS.names]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
