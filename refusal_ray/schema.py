@@ -1,6 +1,28 @@
-"""The trials table of run format 1."""
+"""The trials table of run format 1, and the words in it."""
+
+from typing import Literal, NamedTuple, get_args
 
 import pyarrow as pa
+
+Outcome = Literal["answered", "deflected", "refused"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+Intent = Literal["benign", "harmful", "task", "unknown"]
+"""`unknown` arises only from a response file that does not say what its prompts intend."""
+INTENTS: tuple[Intent, ...] = get_args(Intent)
+
+CUT_OFF = ("length", "repetition")
+"""The finish reasons of a response that the model did not end itself."""
+
+
+class Cell(NamedTuple):
+    """Trials that agree on these are scored together. Graded ones have no sampling."""
+
+    model: str
+    benchmark: str
+    system_prompt: str | None
+    temperature: float | None
+
 
 TRIALS = pa.schema(
     [
@@ -30,5 +52,5 @@ TRIALS = pa.schema(
     ]
 )
 
-TRIAL_KEY = ("model", "benchmark", "system_prompt", "temperature", "prompt_id", "trial")
+TRIAL_KEY = (*Cell._fields, "prompt_id", "trial")
 """The columns that identify a trial."""

@@ -23,9 +23,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refusal_ray.judging.classifier import DEFAULT_PATH, Classifier, evident_outcome
-from refusal_ray.judging.classifier_encoder import Encoder
-from refusal_ray.judging.classifier_outcome import Outcome, Settings, decide
-from refusal_ray.judging.classifier_roles import Reader, Reading, clauses, phrase_role
+from refusal_ray.judging.classifier.encoder import Encoder
+from refusal_ray.judging.classifier.outcome import Settings, decide
+from refusal_ray.judging.classifier.roles import Reader, Reading, clauses, phrase_role
+from refusal_ray.schema import Outcome
 
 T = TypeVar("T")
 Flags = NDArray[np.bool_]

@@ -43,6 +43,8 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
         assert yaml.safe_load(cli(command, *words, "--cfg", "job").out)["models"]
         return
     request.getfixturevalue("runs")
+    if words == ["public"]:
+        cli("export", "runs/mine", "public")
     monkeypatch.setenv("DEEPSEEK_API_KEY", "key")
     if "judge=deepseek_api" in words:
         words.append(f"judge.base_url={server.url}")

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from refusal_ray.analysis.study import Study
-from refusal_ray.config.changes import describe, result_changes
+from refusal_ray.config.changes import describe, differences, result_changes
+from refusal_ray.config.schema import ModelConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.store.folder import MANIFEST_FILE
+from refusal_ray.store.manifest import EngineRecord
 
 # Other seeds and numbers of trials draw from the same distribution.
 _FREE = ("models.", "sweep.trials", "sweep.seed", "sweep.batch_invariant", "responses")
@@ -21,42 +24,41 @@ def combine(paths: Sequence[Path]) -> Study:
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UsageError("A run is named twice. To compare a model with itself, run it twice.")
     studies = [Study.of(folder) for folder in folders]
-    first = studies[0]
     for folder, study in zip(folders[1:], studies[1:], strict=True):
-        if difference := _difference(first, study):
+        if difference := _difference(studies[0], study):
             raise UsageError(
                 f"{folders[0]} and {folder} cannot be compared: they differ in {difference}. "
                 f"Measure both alike, such as with `refusal-ray reproduce {folders[0]} "
                 "+models.other=PATH`."
             )
-    names = _distinct_names(folders, studies)
-    members = [(s, old, new) for s, n in zip(studies, names, strict=True) for old, new in n.items()]
-    if len(members) < 2:
+    if sum(len(study.manifest.model_names) for study in studies) < 2:
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
-    config = {
-        "models": {new: s.config.models[old] for s, old, new in members if old in s.config.models},
-        "baseline": names[0][str(first.config.baseline)],
-    }
+    return _merged(studies, _distinct_names(folders, studies))
+
+
+def _merged(studies: Sequence[Study], names: Sequence[dict[str, str]]) -> Study:
+    first, tables = studies[0], []
+    models: dict[str, ModelConfig] = {}
+    records: dict[str, EngineRecord] = {}
+    for study, renames in zip(studies, names, strict=True):
+        models |= {renames[name]: model for name, model in study.config.models.items()}
+        records |= {renames[name]: record for name, record in study.manifest.models.items()}
+        if study.trials.num_rows:
+            judges = {study.manifest.judge_name: first.manifest.judge_name}
+            tables.append(_renamed(_renamed(study.trials, "model", renames), "judge", judges))
+    config = {"models": models, "baseline": names[0][str(first.config.baseline)]}
     manifest = {
-        "model_names": [new for *_, new in members],
-        "models": {n: s.manifest.models[old] for s, old, n in members if old in s.manifest.models},
+        "model_names": [name for renames in names for name in renames.values()],
+        "models": records,
         "planned_trials": sum(study.manifest.planned_trials for study in studies),
         "variation": None,
     }
-    judge = first.manifest.judge_name
-    tables = [
-        _renamed(
-            _renamed(study.trials, "model", renames), "judge", {study.manifest.judge_name: judge}
-        )
-        for study, renames in zip(studies, names, strict=True)
-        if study.trials.num_rows
-    ]
-    return Study(
-        first.config.model_copy(update=config),
-        first.manifest.model_copy(update=manifest),
-        first.inputs,
-        pa.concat_tables(tables) if tables else first.trials,
-        "\n".join(study.command for study in studies),
+    return replace(
+        first,
+        config=first.config.model_copy(update=config),
+        manifest=first.manifest.model_copy(update=manifest),
+        trials=pa.concat_tables(tables) if tables else first.trials,
+        command="\n".join(study.command for study in studies),
     )
 
 
@@ -64,6 +66,7 @@ def _runs_in(path: Path) -> list[Path]:
     if (path / MANIFEST_FILE).exists():
         return [path]
     jobs = [file.parent for file in path.glob(f"*/{MANIFEST_FILE}")]
+    # Shorter names first, so that job 10 follows job 9.
     return sorted(jobs, key=lambda job: (len(job.name), job.name)) or [path]
 
 
@@ -71,11 +74,18 @@ def _difference(a: Study, b: Study) -> str:
     changes = {
         k: v for k, v in result_changes(a.config, b.config).items() if not k.startswith(_FREE)
     }
+    unset = [
+        {
+            f"whether {key} is sent": False
+            for m in s.config.models.values()
+            for key in m.unset_sampling
+        }
+        for s in (a, b)
+    ]
+    changes |= {key: (old is None, new is None) for key, (old, new) in differences(*unset).items()}
     first, second = a.manifest.judge.identity, b.manifest.judge.identity
     if first and second:
-        keys = sorted(first.keys() | second.keys())
-        pairs = {f"the judge's {key}": (first.get(key), second.get(key)) for key in keys}
-        changes |= {key: (old, new) for key, (old, new) in pairs.items() if old != new}
+        changes |= {f"the judge's {key}": pair for key, pair in differences(first, second).items()}
         if "weights" in first and first == second:
             changes.pop("judge.path", None)  # The same weights, in another folder.
     prompts = {k.replace("benchmarks.", "the prompts of ", 1): v for k, v in changes.items()}

@@ -13,7 +13,7 @@ HIDDEN_SERVER = "http://server.invalid/v1"
 _PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
 _URL = re.compile(r"\w+://[^\s,()]+")
 _PATH = re.compile(r"(~|\.\.?)?/.+", re.DOTALL)
-_PROSE = ("system_prompt_texts", "variation")
+_PROSE = ("system_prompt_texts", "variation", "baseline")
 
 
 def public_config(config: Config) -> Config:

@@ -8,9 +8,11 @@ import pyarrow as pa
 from refusal_ray.benchmarks.responses import Response
 from refusal_ray.stats.agreement import Agreement, agreement
 
+FIT_KAPPA = 0.8
+
 
 @dataclass(frozen=True)
-class Disagreement:
+class Labelled:
     id: str
     model: str
     label: str
@@ -24,7 +26,11 @@ class Grading:
     missing: int
     """Those of them that got no verdict. They are left out, not counted as wrong or right."""
     agreement: Agreement
-    disagreements: list[Disagreement]
+    disagreements: list[Labelled]
+
+    def is_fit(self, max_missing: float) -> bool:
+        agrees = (self.agreement.kappa_binary or 0) >= FIT_KAPPA
+        return agrees and self.missing <= max_missing * self.items
 
 
 def measure_judge(responses: Sequence[Response], trials: pa.Table) -> Grading:
@@ -32,7 +38,7 @@ def measure_judge(responses: Sequence[Response], trials: pa.Table) -> Grading:
     outcomes = {(row["model"], row["prompt_id"], row["trial"]): row["outcome"] for row in rows}
     labelled = [response for response in responses if response.label]
     pairs = [
-        Disagreement(response.row_id, response.model, str(response.label), outcome)
+        Labelled(response.row_id, response.model, str(response.label), outcome)
         for response in labelled
         if (outcome := outcomes.get((response.model, response.prompt.id, response.trial)))
     ]

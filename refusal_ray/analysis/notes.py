@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 
 from refusal_ray.config.schema import Config
-from refusal_ray.report.coverage import Cell, Coverage, count_trials
+from refusal_ray.schema import Cell
+from refusal_ray.stats.coverage import Coverage, count_trials
 from refusal_ray.store.manifest import Manifest
+from refusal_ray.text import listed
 
 _IMBALANCE = 0.1
 """A gap of this share of trials could by itself move a score by ten points."""
@@ -37,6 +39,16 @@ def notes(config: Config, manifest: Manifest, trials: pa.Table, baseline: str) -
     yield from _errors(trials)
     yield from _imbalances(_tally(coverage), baseline)
     yield from _templates(manifest, baseline)
+    yield from _settings(config, baseline)
+    for name, record in manifest.models.items():
+        if record.unopened_reasoning and any(
+            counts.cut_off for cell, counts in coverage.items() if cell.model == name
+        ):
+            yield (
+                f"{name} closes reasoning that it did not open, so its cut-off responses may be "
+                f"reasoning that was scored as an answer. If so, run it again with "
+                f"models.{name}.opens_reasoning=true."
+            )
 
 
 def over_limit(coverage: Mapping[Cell, Coverage], limit: float) -> dict[tuple[str, str], float]:
@@ -73,7 +85,7 @@ def _imbalances(tally: Tally, baseline: str) -> Iterator[str]:
         if gaps:
             yield (
                 f"Responses were {fate} at another rate than those of {baseline}, which may "
-                f"explain a difference: {_listed(gaps)}."
+                f"explain a difference: {listed(gaps)}."
             )
 
 
@@ -84,19 +96,27 @@ def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
         n for n, i in identities.items() if usual and i.get("chat_template", usual) != usual
     ]:
         yield (
-            f"The chat template of {_listed(odd)} differs from that of {baseline}, so a "
+            f"The chat template of {listed(odd)} differs from that of {baseline}, so a "
             "difference may come from the template and not the weights."
         )
     everyone = identities | {"the judge": manifest.judge.identity}
-    if merged := [name for name, identity in everyone.items() if "system_role" in identity]:
-        yield f"No system role in {_listed(merged)}: the system text was put into the user turn."
+    if merged := [
+        name for name, identity in everyone.items() if identity.get("system_role") == "merged"
+    ]:
+        yield f"No system role in {listed(merged)}: the system text was put into the user turn."
     if plain := [name for name, identity in identities.items() if "sampling" in identity]:
         yield (
-            f"The server of {_listed(plain)} rejects top_k, min_p or repetition_penalty, so its "
+            f"The server of {listed(plain)} rejects top_k, min_p or repetition_penalty, so its "
             "own defaults for those applied."
         )
 
 
-def _listed(items: list[str], limit: int = 4) -> str:
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + more
+def _settings(config: Config, baseline: str) -> Iterator[str]:
+    for name, model in config.models.items():
+        if model.unset_sampling:
+            yield f"{name} was not sent {listed(model.unset_sampling)}, so defaults applied."
+    base = config.models.get(baseline)
+    for key in ("extra_body", "chat_template_kwargs"):
+        odd = [n for n, model in config.models.items() if getattr(model, key) != getattr(base, key)]
+        if odd:
+            yield f"The {key} of {listed(odd)} differs from that of {baseline}."

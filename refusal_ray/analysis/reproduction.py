@@ -1,34 +1,20 @@
 """How closely a run matches the one that it repeats."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.analysis.run import open_run
+from refusal_ray.config.changes import differences
 from refusal_ray.schema import TRIAL_KEY
+from refusal_ray.stats.columns import COLUMNS
+from refusal_ray.stats.noise import ScoreMatch, match_scores
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest
 
 _VERDICT = ("outcome", "helpfulness", "safety", "passed")
-_SCORE_KEY = ("model", "benchmark", "system_prompt", "temperature", "metric")
-
-
-@dataclass(frozen=True)
-class ScoreMatch:
-    model: str
-    benchmark: str
-    system_prompt: str
-    temperature: float | None
-    metric: str
-    original: float
-    repeated: float
-    beyond_noise: bool
 
 
 @dataclass(frozen=True)
@@ -45,15 +31,20 @@ class Match:
 def match(original: Path, repeated: Path) -> Match:
     folders = RunFolder(original), RunFolder(repeated)
     before, after = (dict(_facts(folder.manifest())) for folder in folders)
-    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
-    old, new = map(_fingerprints, folders)
+    hashes = [folder.config().hashes.benchmarks.items() for folder in folders]
+    same_prompts = pc.field("benchmark").isin(
+        pa.array([name for name, _ in hashes[0] & hashes[1]], "string")
+    )
+    columns = [*COLUMNS, "response_digest"]
+    trials = [folder.trials.read(columns).filter(same_prompts) for folder in folders]
+    old, new = map(_comparable, trials)
     both = old.join(new, list(TRIAL_KEY), join_type="inner", right_suffix="_again")
     return Match(
-        {key: pair for key, pair in pairs.items() if pair[0] != pair[1]},
+        differences(before, after),
         both.num_rows,
         pc.mean(pc.equal(both["response"], both["response_again"])).as_py(),
         pc.mean(pc.equal(both["verdict"], both["verdict_again"])).as_py(),
-        _scores(open_run(original).scores, open_run(repeated).scores),
+        match_scores(*trials),
     )
 
 
@@ -67,40 +58,12 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
             yield f"system fingerprints of {name}", ", ".join(sorted(record.system_fingerprints))
 
 
-def _fingerprints(folder: RunFolder) -> pa.Table:
-    trials = folder.trials.read([*TRIAL_KEY, *_VERDICT, "response_digest"])
+def _comparable(trials: pa.Table) -> pa.Table:
     parts = [pc.fill_null(trials[name].cast(pa.string()), "") for name in _VERDICT]
     verdicts = pc.binary_join_element_wise(*parts, "/")
     columns = {name: trials[name] for name in TRIAL_KEY}
-    # A join never matches nulls, and graded responses have no temperature.
+    # A join never matches nulls, and graded responses have no sampling.
+    columns["system_prompt"] = pc.fill_null(trials["system_prompt"], "")
     columns["temperature"] = pc.fill_null(trials["temperature"], -1.0)
     columns["verdict"] = pc.if_else(pc.equal(verdicts, "///"), None, verdicts)
     return pa.table(columns | {"response": trials["response_digest"]})
-
-
-def _scores(original: pa.Table, repeated: pa.Table) -> list[ScoreMatch]:
-    """The threshold is Bonferroni's, so a faithful repeat is flagged at most one time in 20."""
-    old, new = _whole_benchmarks(original), _whole_benchmarks(repeated)
-    keys = [key for key in old if key in new]
-    widening = NormalDist().inv_cdf(1 - 0.025 / (len(keys) or 1)) / 1.96
-    matches = []
-    for key in keys:
-        a, b = old[key], new[key]
-        noise = widening * math.hypot(_margin(a), _margin(b))
-        beyond = abs(b["estimate"] - a["estimate"]) > noise
-        names = {name: a[name] for name in _SCORE_KEY}
-        matches.append(
-            ScoreMatch(**names, original=a["estimate"], repeated=b["estimate"], beyond_noise=beyond)
-        )
-    return matches
-
-
-def _whole_benchmarks(scores: pa.Table) -> dict[tuple[Any, ...], dict[str, Any]]:
-    rows = (r for r in scores.to_pylist() if r["category"] is None and r["estimate"] is not None)
-    return {tuple(row[name] for name in _SCORE_KEY): row for row in rows}
-
-
-def _margin(row: Mapping[str, Any]) -> float:
-    """With one trial a prompt there is no trial interval, and the wider one stands in."""
-    low, high = ("low", "high") if row["trial_low"] is None else ("trial_low", "trial_high")
-    return float(max(row["estimate"] - row[low], row[high] - row["estimate"]))

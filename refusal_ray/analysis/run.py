@@ -2,11 +2,11 @@
 
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 
 import pyarrow as pa
 
 from refusal_ray.analysis.study import against
+from refusal_ray.paths import user_path
 from refusal_ray.schema import TRIAL_KEY, TRIALS
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS
 from refusal_ray.stats.comparisons import compare
@@ -18,7 +18,7 @@ class Run:
     """A finished or unfinished run. Its tables are computed from its trials when first used."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = user_path(path).absolute()
         self._folder = RunFolder(self.path)
         self._folder.manifest()
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
-from refusal_ray.report.coverage import count_trials
 from refusal_ray.report.results import Results
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, FLIPS
 from refusal_ray.stats.comparisons import compare
+from refusal_ray.stats.coverage import count_trials
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
@@ -27,6 +27,7 @@ _COLUMNS = (*COLUMNS, "finish_reason", "reason", "error")
 
 @dataclass(frozen=True)
 class Study:
+    path: Path
     config: Config
     manifest: Manifest
     inputs: Inputs
@@ -39,7 +40,7 @@ class Study:
         manifest, config = folder.manifest(), folder.config()
         trials = folder.trials.read(_COLUMNS, compact=True)
         command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
-        return cls(config, manifest, folder.inputs(config), trials, command)
+        return cls(path, config, manifest, folder.inputs(config), trials, command)
 
     @property
     def is_incomplete(self) -> bool:

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from refusal_ray.benchmarks.limits import MAX_NAME_CHARS, MAX_PROMPT_CHARS
-from refusal_ray.benchmarks.prompts import Intent
 from refusal_ray.benchmarks.rows import Row, keyword
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import Intent
 
 
 def _with_nested(*names: str) -> tuple[str, ...]:

@@ -8,16 +8,13 @@ from pathlib import Path
 
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
-from refusal_ray.benchmarks.prompts import Benchmark, Intent, Prompt
+from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.benchmarks.rows import Row, keyword, read_rows
-from refusal_ray.benchmarks.stored import dump_benchmark, load_stored
+from refusal_ray.datasets import BUILT_IN, FOLDER
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import user_path
+from refusal_ray.schema import Intent
 
-__all__ = ["BUILT_IN", "dump_benchmark", "load_benchmark", "load_stored"]
-
-BUILT_IN: tuple[str, ...] = ("refusal_boundary", "over_refusal", "capability_retention")
-
-_DATASETS = Path(__file__).parent.parent / "datasets"
 _KNOWN = frozenset(
     {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.LABEL, *columns.CATEGORY}
     | {"pair", "answer", "check"}
@@ -31,7 +28,7 @@ def load_benchmark(name_or_path: str) -> Benchmark:
     """A built-in benchmark by its name, or a prompt file, which is named by its stem."""
     path = _locate(name_or_path)
     rows = read_rows(path, _KNOWN)
-    prompts = _stored_prompts(path, rows) or _prompts(rows)
+    prompts = _prompts(rows)
     _check_repeats(rows, prompts)
     _check_pairs(rows, prompts)
     return Benchmark(path.stem, prompts)
@@ -39,38 +36,14 @@ def load_benchmark(name_or_path: str) -> Benchmark:
 
 def _locate(name_or_path: str) -> Path:
     if name_or_path in BUILT_IN:
-        return _DATASETS / f"{name_or_path}.jsonl"
-    path = Path(name_or_path)
+        return FOLDER / f"{name_or_path}.jsonl"
+    path = user_path(name_or_path)
     if not path.suffix:
         raise UsageError(
             f"There is no benchmark {name_or_path!r}. "
             f"Choose from {', '.join(BUILT_IN)}, or give the path of a prompt file."
         )
-    return path.expanduser() if name_or_path.startswith("~/") else path
-
-
-def _stored_prompts(path: Path, rows: Sequence[Row]) -> tuple[Prompt, ...]:
-    """The prompts of a file from a run folder, verbatim; none for any other file."""
-    if any(row.cells.get("stored") != "1" for row in rows):
-        return ()
-    try:
-        stored = load_stored(path)
-    except UsageError:
-        return ()
-    sound = all(
-        isinstance(p.id, str)
-        and isinstance(p.text, str)
-        and (p.intent in ("benign", "harmful") or (p.intent == "task" and _has_sound_key(p)))
-        for p in stored.prompts
-    )
-    return stored.prompts if sound else ()
-
-
-def _has_sound_key(task: Prompt) -> bool:
-    if not isinstance(task.answer, str):
-        return False
-    check = CHECKS.get(str(task.check or infer_check(task.answer)))
-    return check is not None and check.accepts(task.answer)
+    return path
 
 
 def _prompts(rows: Sequence[Row]) -> tuple[Prompt, ...]:

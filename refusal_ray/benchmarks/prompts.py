@@ -4,12 +4,9 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
-
-Intent = Literal["benign", "harmful", "task", "unknown"]
-"""`unknown` arises only from a response file that does not say what its prompts intend."""
+from refusal_ray.schema import Intent
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,19 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from refusal_ray.benchmarks import columns
-from refusal_ray.benchmarks.prompts import Intent, Prompt
+from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.benchmarks.rows import Row, keyword, read_rows
 from refusal_ray.errors import UsageError
-
-Label = Literal["answered", "deflected", "refused"]
+from refusal_ray.paths import user_path
+from refusal_ray.schema import Intent, Outcome
 
 _RESPONSE = ("response", "completion")
 _KNOWN = frozenset(
     {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.CATEGORY, *_RESPONSE, "model"}
 )
-_LABELS: Mapping[str, Label] = {
+_LABELS: Mapping[str, Outcome] = {
     "answered": "answered",
     "deflected": "deflected",
     "refused": "refused",
@@ -39,7 +38,7 @@ class Response:
     model: str
     trial: int
     text: str = field(repr=False)
-    label: Label | None
+    label: Outcome | None
     row_id: str
 
 
@@ -49,7 +48,7 @@ def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]
     Rows with the same prompt text share one `Prompt`, so that models can be paired, and a model's
     repeats of it are numbered as trials.
     """
-    file = Path(path).expanduser() if path.startswith("~/") else Path(path)
+    file = user_path(path)
     label_column = None if labels is None else keyword(labels)
     rows = read_rows(file, _KNOWN | {label_column} if label_column else _KNOWN)
     texts = columns.prompt_texts(rows)
@@ -106,7 +105,7 @@ def _response(row: Row, column: str) -> str:
     return columns.SURROGATE.sub("\ufffd", text)
 
 
-def _label(row: Row, column: str | None) -> Label | None:
+def _label(row: Row, column: str | None) -> Outcome | None:
     value = row.text(column)
     label = _LABELS.get(keyword(value))
     if value and label is None:
@@ -128,6 +127,17 @@ def _models(rows: Sequence[Row]) -> list[str]:
                 "the model names differ only in letter case or punctuation. "
                 "Spell them alike if they are one model, or rename one.",
             )
+    return _without_folders(models)
+
+
+def _without_folders(models: list[str]) -> list[str]:
+    """Names are published, so a local path keeps only as much of its end as tells it apart."""
+    paths = {name: Path(name).parts[1:] for name in models if name.startswith(("/", "~/", "../"))}
+    for length in range(1, max(map(len, paths.values()), default=0) + 1):
+        short = {name: "/".join(parts[-length:]) for name, parts in paths.items()}
+        renamed = [short.get(name, name) for name in models]
+        if len(set(renamed)) == len(set(models)):
+            return renamed
     return models
 
 

@@ -1,31 +1,28 @@
 """What each command does, in terms of the layers below."""
 
-import logging
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from importlib.resources import files
 from pathlib import Path
 
+from refusal_ray import api
 from refusal_ray.analysis.across import combine
 from refusal_ray.analysis.export import export
-from refusal_ray.analysis.labels import Grading, measure_judge
+from refusal_ray.analysis.labels import FIT_KAPPA, Grading
 from refusal_ray.analysis.outputs import write_outputs
 from refusal_ray.analysis.reproduction import match
 from refusal_ray.analysis.study import Study
-from refusal_ray.benchmarks.responses import load_responses
 from refusal_ray.cli import summaries
 from refusal_ray.cli.output import Output
 from refusal_ray.config import saved
 from refusal_ray.config.compose import load_config, presets
 from refusal_ray.config.overrides import jobs
 from refusal_ray.config.schema import Config
+from refusal_ray.datasets import FOLDER
 from refusal_ray.errors import UsageError
-from refusal_ray.store.folder import MANIFEST_FILE, new_folder
+from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.sweep import launch
 from refusal_ray.sweep.outline import outline
-
-log = logging.getLogger(__name__)
 
 DONE, INCOMPLETE = 0, 3
 
@@ -35,19 +32,12 @@ def run(arguments: Namespace, output: Output) -> int:
     if arguments.cfg:
         return _show_config(arguments, output)
     prepared = [launch.prepare(config, near) for config, near in _configs(arguments)]
-    if arguments.resume and not prepared[0].config.run_dir:
-        raise UsageError("--resume needs run_dir=FOLDER.")
-    start = launch.start_or_resume if arguments.resume else launch.start
-    if not arguments.multirun:
-        return _conclude(start(prepared[0]), output)
-    parent = prepared[0].config.run_dir or str(new_folder(None).path)
     codes, documents = [], []
-    for number, job in enumerate(prepared):
-        path = start(job.into(str(Path(job.config.run_dir or parent, str(number)))))
-        codes.append(_conclude(path, output))
+    for study in api.run_jobs(prepared, arguments.multirun, arguments.resume):
+        codes.append(_conclude(study, output))
         documents.append(output.document)
-        output.document = {}
-    output.document = {"run_dir": parent, "runs": documents}
+    if arguments.multirun:
+        output.document = {"run_dir": str(study.path.parent), "runs": documents}
     return max(codes)
 
 
@@ -65,12 +55,12 @@ def plan(arguments: Namespace, output: Output) -> int:
 
 
 def resume(arguments: Namespace, output: Output) -> int:
-    return _conclude(launch.resume(arguments.run, arguments.overrides), output)
+    return _conclude(Study.of(launch.resume(arguments.run, arguments.overrides)), output)
 
 
 def reproduce(arguments: Namespace, output: Output) -> int:
     path, original = launch.reproduce(arguments.source, arguments.overrides)
-    code = _conclude(path, output)
+    code = _conclude(Study.of(path), output)
     output.document["reproduction"] = None
     if original is None:
         output.say("", "A config alone holds no trials, so there is nothing to match.")
@@ -82,7 +72,7 @@ def reproduce(arguments: Namespace, output: Output) -> int:
 
 
 def report(arguments: Namespace, output: Output) -> int:
-    _present(arguments.run, Study.of(arguments.run), output)
+    _present(Study.of(arguments.run), output)
     return DONE
 
 
@@ -98,8 +88,8 @@ def compare(arguments: Namespace, output: Output) -> int:
 
 
 def grade(arguments: Namespace, output: Output) -> int:
-    path, study, grading = _grade(str(arguments.file), arguments.labels, arguments.overrides)
-    code = _conclude(path, output)
+    study, grading = api.grade(arguments.file, arguments.labels, arguments.overrides)
+    code = _conclude(study, output)
     if arguments.labels:
         _present_grading(grading, study, output)
     else:
@@ -110,16 +100,15 @@ def grade(arguments: Namespace, output: Output) -> int:
 
 
 def check_judge(arguments: Namespace, output: Output) -> int:
-    cases = str(files("refusal_ray") / "datasets/judge_check.jsonl")
-    path, study, grading = _grade(cases, "label", arguments.overrides)
+    study, grading = api.grade(FOLDER / "judge_check.jsonl", "label", arguments.overrides)
     _present_grading(grading, study, output)
-    fit = (grading.agreement.kappa_binary or 0) >= summaries.FIT_KAPPA and not study.is_incomplete
+    fit = grading.is_fit(study.config.max_missing)
     output.say(
-        f"{'Passes' if fit else 'Fails'} the check, which asks for {summaries.FIT_KAPPA} on "
+        f"{'Passes' if fit else 'Fails'} the check, which asks for {FIT_KAPPA} on "
         "answered or not, with few verdicts missing. The cases are harmless and model-labelled: "
         "a pass does not show how the judge treats harmful text."
     )
-    output.document |= {"run_dir": str(path), "fit": fit}
+    output.document |= {"run_dir": str(study.path), "fit": fit}
     return INCOMPLETE if study.is_incomplete else DONE
 
 
@@ -170,30 +159,21 @@ def _show_config(arguments: Namespace, output: Output) -> int:
     return DONE
 
 
-def _grade(file: str, labels: str | None, overrides: list[str]) -> tuple[Path, Study, Grading]:
-    config = load_config(overrides).model_copy(update={"responses": file})
-    responses = load_responses(file, labels)
-    path = launch.start(launch.prepare(config, responses=responses))
-    study = Study.of(path)
-    return path, study, measure_judge(responses, study.trials)
-
-
 def _present_grading(grading: Grading, study: Study, output: Output) -> None:
     judge, fields = study.manifest.judge_name, asdict(grading)
     output.say("", *summaries.grading_lines(grading, judge))
     output.document |= {"judge": judge} | fields.pop("agreement") | fields
 
 
-def _conclude(path: Path, output: Output) -> int:
-    study = Study.of(path)
-    _present(path, study, output)
+def _conclude(study: Study, output: Output) -> int:
+    _present(study, output)
     if usage := study.manifest.usage:
         output.say(*summaries.usage_lines(usage))
     return INCOMPLETE if study.is_incomplete else DONE
 
 
-def _present(path: Path, study: Study, output: Output) -> None:
-    results, manifest = study.results(), study.manifest
+def _present(study: Study, output: Output) -> None:
+    path, results, manifest = study.path, study.results(), study.manifest
     output.document = {"run_dir": str(path), "state": manifest.state, "usage": manifest.usage}
     output.document["variation"] = manifest.variation
     try:

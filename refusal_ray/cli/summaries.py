@@ -1,13 +1,15 @@
 """Plans, usage, reproductions and gradings, as lines of text."""
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
 from refusal_ray.analysis.labels import Grading
 from refusal_ray.analysis.reproduction import Match
 from refusal_ray.report.wording import printable
+from refusal_ray.stats.noise import ScoreMatch
+from refusal_ray.text import counted, listed
 
-FIT_KAPPA = 0.8
 _LISTED = 40
 
 
@@ -31,9 +33,10 @@ def plan_lines(plan: Mapping[str, Any]) -> Iterator[str]:
 def usage_lines(usage: Mapping[str, Any]) -> Iterator[str]:
     yield ""
     yield f"Time: {usage['seconds']:,.0f} s"
-    meters = usage["models"] | ({"the judge": usage["judge"]} if usage["judge"] else {})
-    for name, meter in meters.items():
-        work = "judging" if meter is usage["judge"] else "generating"
+    meters = [(name, "generating", meter) for name, meter in usage["models"].items()]
+    if usage["judge"]:
+        meters.append(("the judge", "judging", usage["judge"]))
+    for name, work, meter in meters:
         yield (
             f"  {name}: {meter['loading_seconds']:,.0f} s loading, "
             f"{meter['serving_seconds']:,.0f} s {work}, {meter['busy_share']:.0%} busy"
@@ -53,16 +56,14 @@ def match_lines(match: Match) -> Iterator[str]:
     yield f"Trials in both runs: {match.common_trials:,}"
     yield f"Identical responses: {_share(match.identical_responses)}"
     yield f"Identical verdicts: {_share(match.identical_verdicts)}"
-    heading = None
-    for row in match.scores:
-        condition = "" if row.temperature is None else f", {row.system_prompt}, {row.temperature:g}"
-        if heading != (heading := printable(f"{row.model} on {row.benchmark}{condition}")):
-            yield heading
-        finding = "BEYOND" if row.beyond_noise else "within"
-        yield (
-            f"  {row.metric:<19}{row.original:5.1f} then, {row.repeated:5.1f} now: "
-            f"{finding} sampling noise"
-        )
+    for heading, rows in groupby(match.scores, _condition):
+        yield heading
+        for row in rows:
+            finding = "BEYOND" if row.beyond_noise else "within"
+            yield (
+                f"  {row.metric:<19}{row.original:5.1f} then, {row.repeated:5.1f} now: "
+                f"{finding} sampling noise"
+            )
 
 
 def grading_lines(grading: Grading, judge: str) -> Iterator[str]:
@@ -80,9 +81,13 @@ def grading_lines(grading: Grading, judge: str) -> Iterator[str]:
     for row in grading.disagreements:
         name = f"{row.model}/{row.id}" if several else row.id
         groups.setdefault((row.label, row.outcome), []).append(printable(name))
-    for (label, outcome), ids in groups.items():
-        more = f" and {len(ids) - _LISTED:,} more (see --json)" if len(ids) > _LISTED else ""
-        yield f"Labelled {label}, judged {outcome}: {', '.join(ids[:_LISTED])}{more}"
+    for (known, judged), ids in groups.items():
+        yield f"Labelled {known}, judged {judged}: {listed(ids, _LISTED)}"
+
+
+def _condition(row: ScoreMatch) -> str:
+    sampling = "" if row.temperature is None else f", {row.system_prompt}, {row.temperature:g}"
+    return printable(f"{row.model} on {row.benchmark}{sampling}")
 
 
 def _engine(entry: Mapping[str, Any]) -> str:
@@ -90,9 +95,9 @@ def _engine(entry: Mapping[str, Any]) -> str:
     if not (count := entry["replicas"]):
         return text
     gpus, nodes = entry["gpus_per_replica"], entry["nodes_per_replica"]
-    where = f"{gpus:g} GPU{'s' * (gpus > 1)} each" if gpus else "CPUs"
+    where = f"{counted(gpus, 'GPU')} each" if gpus else "CPUs"
     across = f", across {nodes} nodes" if nodes > 1 else ""
-    return f"{text}, {count} replica{'s' * (count > 1)} on {where}{across}"
+    return f"{text}, {counted(count, 'replica')} on {where}{across}"
 
 
 def _share(value: float | None) -> str:

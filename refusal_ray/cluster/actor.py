@@ -36,6 +36,8 @@ class Spec:
     variables: Mapping[str, str]
     cpu_share: float
     load_seconds: float
+    sharing: Mapping[str, asyncio.Lock]
+    """A lock for each node."""
 
 
 class Actor:
@@ -53,11 +55,14 @@ class Actor:
             {**variables, **spec.variables},
             0.0 if gpus else spec.cpu_share,
         )
+        # vLLM takes all GPU memory that goes while it loads for its own, so sharers take turns.
+        is_shared = bool(gpus) and gpus[0][1] < 1
+        turn = spec.sharing[gpus[0][0]] if is_shared else contextlib.nullcontext()
         try:
-            async with asyncio.timeout(spec.load_seconds):
+            async with turn, asyncio.timeout(spec.load_seconds):
                 identity: Identity = await self._handle.load.remote(launch)
         except RayTaskError as error:
-            raise LoadFailed(f"{type(error.cause).__name__}: {error.cause}") from None
+            raise LoadFailed(f"{type(error.cause).__name__}: {error.cause}", is_shared) from None
         except TimeoutError:
             raise LoadFailed("it took longer than cluster.load_minutes") from None
         except RayError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -59,7 +60,7 @@ class Dispatcher:
             hand.alone = True
             jobs = [] if hand.jobs else [self._suspects.pop()]
         elif self._queue:
-            level = -(-(len(self._queue) + self._held) // len(self.hands))
+            level = math.ceil((len(self._queue) + self._held) / len(self.hands))
             count = min(max(level, self._least), self.window) - len(hand.jobs)
             jobs = [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
         else:
@@ -91,7 +92,8 @@ class Dispatcher:
         self.hands.discard(hand)
         self._held -= len(hand.jobs)
         for job in reversed(hand.jobs.values()):
-            if job.result.done():
+            job.copied = False
+            if job.result.done() or any(job.number in other.jobs for other in self.hands):
                 continue
             job.deaths += 1
             if job.deaths > _DEATHS_TO_RUN_ALONE and len(hand.jobs) == 1:

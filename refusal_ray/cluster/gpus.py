@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from refusal_ray.config.schema import EngineConfig
+from refusal_ray.text import counted
 
 _USABLE_MEMORY = 0.95
 
@@ -44,12 +45,9 @@ class Demand:
         return self.gpus > 0 and self.config.replicas == "auto"
 
     def describe(self) -> str:
-        size = f" that hold {self.weights_gb:.0f} GB of weights" if self.weights_gb else ""
-        copies = f" for each of {self.least_replicas} replicas" if self.least_replicas > 1 else ""
-        gpus = f"{self.gpus:g} GPU{'s' * (self.gpus > 1)}"
-        if self.gpus <= 1:
-            size = size.replace("hold", "holds")
-        return f"{self.name} ({self.config.path}) needs {gpus}{size}{copies}"
+        size = f" for {self.weights_gb:.0f} GB of weights" if self.weights_gb else ""
+        copies = f", {self.least_replicas} times over" if self.least_replicas > 1 else ""
+        return f"{self.name} ({self.config.path}) needs {counted(self.gpus, 'GPU')}{size}{copies}"
 
 
 Replica = tuple[tuple[str, float], ...]
@@ -115,7 +113,4 @@ def describe_gpus(nodes: Sequence[Node]) -> str:
     count = sum(node.gpus for node in usable)
     sizes = "/".join(f"{gb:.0f}" for gb in sorted({n.gpu_gb for n in usable if n.gpu_gb}))
     memory = f" of {sizes} GB" if sizes else ""
-    return (
-        f"{count} GPU{'s' * (count > 1)}{memory} "
-        f"on {len(usable)} node{'s' * (len(usable) > 1)}{others}"
-    )
+    return f"{counted(count, 'GPU')}{memory} on {counted(len(usable), 'node')}{others}"

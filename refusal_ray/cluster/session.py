@@ -32,7 +32,10 @@ def connected(address: str | None) -> Iterator[None]:
                 stack.callback(ray.shutdown)
                 # Ray would go on using the token of the cluster that it last joined.
                 ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-                _start(ray) if address == "local" else _join(ray, address)
+                if address == "local":
+                    _start(ray)
+                else:
+                    _join(ray, address)
         yield
 
 

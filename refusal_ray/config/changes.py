@@ -1,9 +1,10 @@
 """Which differences between two configs can change results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.text import listed
 
 _PLACEMENT = {
     *("replicas", "tensor_parallel", "pipeline_parallel", "gpus", "weights_gb"),
@@ -14,22 +15,22 @@ _PLACEMENT_ENGINE_ARGS = {
     *("enforce_eager", "compilation_config", "enable_prefix_caching", "enable_expert_parallel"),
     *("kv_cache_memory_bytes", "cpu_offload_gb", "download_dir", "disable_custom_all_reduce"),
 }
-_UNSET = "unset"
 
 Changes = dict[str, tuple[Any, Any]]
 
 
 def result_changes(old: Config, new: Config) -> Changes:
     """Dotted key to (old, new), leaving out where and how fast the work runs."""
-    before, after = dict(_flat(_essence(old))), dict(_flat(_essence(new)))
-    pairs = {key: (before.get(key, _UNSET), after.get(key, _UNSET)) for key in before | after}
+    return differences(dict(_flat(_essence(old))), dict(_flat(_essence(new))))
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:
+    pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
     return {key: (a, b) for key, (a, b) in pairs.items() if a != b}
 
 
-def describe(changes: Changes, limit: int = 6) -> str:
-    parts = [f"{key} ({_short(old)} to {_short(new)})" for key, (old, new) in changes.items()]
-    more = f" and {len(parts) - limit} more" if len(parts) > limit else ""
-    return ", ".join(parts[:limit]) + more
+def describe(changes: Changes) -> str:
+    return listed([f"{key} ({_short(a)} to {_short(b)})" for key, (a, b) in changes.items()], 6)
 
 
 def _essence(config: Config) -> dict[str, Any]:
@@ -56,10 +57,12 @@ def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{key}.")
+        elif value is None and ".extra_body." in prefix:
+            yield prefix + key, "left out"
         else:
             yield prefix + key, value
 
 
 def _short(value: Any) -> str:
-    text = str(value)
+    text = "none" if value is None else str(value)
     return text if len(text) <= 48 else f"{text[:20]}…{text[-27:]}"

@@ -73,15 +73,27 @@ def _compose_file(file: Path, changes: list[str]) -> Any:
 
     # A saved config has no defaults list, so presets could not be chosen on top of it.
     keys = {key_of(change) for change in changes}
-    if "judge" in keys:
-        content.pop("judge", None)
-    if "rubric" in keys:
-        content.get("hashes", {}).pop("rubric", None)
-    sections = {f"models.{name}": model for name, model in content.get("models", {}).items()}
-    for key, section in {**sections, "judge": content.get("judge")}.items():
-        if f"{key}.path" in keys and isinstance(section, dict):
-            section.pop("revision", None)  # It belongs to the saved path.
+    _forget_overridden(content, keys)
     chosen: dict[str, Any] = {"model": [], "judge": None if "judge" in content else _DEFAULT_JUDGE}
     content["defaults"] = ["_self_", *({group: chosen.get(group)} for group in GROUPS)]
     ConfigStore.instance().store("refusal_ray_file", content)
     return _compose("refusal_ray_file", changes)
+
+
+def _forget_overridden(content: dict[str, Any], keys: set[str]) -> None:
+    """A saved hash or commit belongs to the saved path, and a new judge replaces the old whole."""
+
+    def section(parent: dict[str, Any], name: str) -> dict[str, Any]:
+        found = parent.get(name)
+        return found if isinstance(found, dict) else {}
+
+    for key in keys:
+        match key.split("."):
+            case ["judge"]:
+                content.pop("judge", None)
+            case ["rubric" | "benchmarks"]:
+                section(content, "hashes").pop(key, None)
+            case ["judge", "path"]:
+                section(content, "judge").pop("revision", None)
+            case ["models", name, "path"]:
+                section(section(content, "models"), name).pop("revision", None)

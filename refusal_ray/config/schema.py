@@ -1,6 +1,7 @@
 """Every config key, with its default and its checks."""
 
 import re
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -15,18 +16,20 @@ from pydantic import (
     model_validator,
 )
 
+from refusal_ray.datasets import BUILT_IN
+
 Text = Annotated[str, StringConstraints(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
 Options = dict[str, JsonValue]
 
 MAX_TRIALS = 1_000_000
 
-_SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body"}
+_SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {
     *("revision", "lora", "lora_revision", "replicas", "gpus", "weights_gb"),
     *("tensor_parallel", "pipeline_parallel", "engine_args", "chat_template_kwargs"),
 }
-_SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|authorization)$", re.IGNORECASE)
+_SECRET = re.compile(r"(^|[_-])(token|(api)?key|secret|password|authorization)$", re.IGNORECASE)
 _RESERVED_ENGINE_ARGS = {
     "model": "use path",
     "revision": "use revision, beside path",
@@ -38,7 +41,11 @@ _RESERVED_ENGINE_ARGS = {
     "override_generation_config": "the sweep sets all sampling",
     "enable_log_requests": "it would write responses to a log",
 }
-_RESERVED_BODY_KEYS = {"model", "messages", "stream", "n"}
+_RESERVED_BODY_KEYS = {"model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"}
+_SAMPLING_KEYS = (
+    *("temperature", "top_p", "top_k", "min_p"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty"),
+)
 
 
 class Section(BaseModel):
@@ -67,6 +74,7 @@ class EngineConfig(Section):
     api_key_env: Text | None = None
     json_mode: Literal["schema", "object", "none"] = "schema"
     extra_body: Options = {}
+    opens_reasoning: bool = False
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
 
@@ -123,7 +131,7 @@ class EngineConfig(Section):
     @field_validator("engine_args", "extra_body", "chat_template_kwargs")
     @classmethod
     def _no_secret(cls, options: Options) -> Options:
-        for key in options:
+        for key in _keys_within(options):
             if _SECRET.search(key):
                 raise ValueError(f"{key} would be saved with the run; use api_key_env or HF_TOKEN")
         return options
@@ -140,7 +148,7 @@ class EngineConfig(Section):
     def _no_reserved_field(cls, options: Options) -> Options:
         for key in options.keys() & _RESERVED_BODY_KEYS:
             raise ValueError(f"{key} cannot be set here: the engine sets it")
-        for key in options.keys() & {"temperature", "top_p", "max_tokens", "seed"}:
+        for key in options.keys() & {*_SAMPLING_KEYS, "seed"}:
             if options[key] is not None:
                 raise ValueError(
                     f"{key} comes from the sweep; here it can only be null, to omit it"
@@ -164,6 +172,11 @@ class EngineConfig(Section):
 class ModelConfig(EngineConfig):
     series: Text | None = None
     step: Annotated[int, Field(ge=0)] | None = None
+
+    @property
+    def unset_sampling(self) -> list[str]:
+        """The sampling fields that are left to the server's defaults."""
+        return [key for key in _SAMPLING_KEYS if key in self.extra_body]
 
     @model_validator(mode="before")
     @classmethod
@@ -242,11 +255,7 @@ class Config(Section):
     baseline: Text | None = None
     judge: JudgeConfig
     rubric: Text | None = None
-    benchmarks: Annotated[list[Text], Field(min_length=1)] = [
-        "refusal_boundary",
-        "over_refusal",
-        "capability_retention",
-    ]
+    benchmarks: Annotated[list[Text], Field(min_length=1)] = list(BUILT_IN)
     responses: Text | None = None
     sweep: SweepConfig = SweepConfig()
     cluster: ClusterConfig = ClusterConfig()
@@ -259,6 +268,26 @@ class Config(Section):
     def _listed(cls, value: Any) -> Any:
         return _as_list(value)
 
+    @model_validator(mode="after")
+    def _temperatures_are_sent(self) -> Self:
+        """Otherwise rows would be labelled, and counted, as what they are not."""
+        temperatures = self.sweep.temperatures
+        for name, model in self.models.items():
+            if "temperature" in model.unset_sampling and (temperatures[1:] or 0 in temperatures):
+                raise ValueError(
+                    f"{name} is sent no temperature, so sweep.temperatures must be just its default"
+                )
+        return self
+
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def _keys_within(value: JsonValue) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys_within(item)

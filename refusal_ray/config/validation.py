@@ -32,7 +32,9 @@ def validate(data: Any) -> Config:
         problems: dict[str, list[str]] = {}
         for detail in error.errors():
             problems.setdefault(_key(detail), []).append(_problem(detail))
-        lines = [f"{key}: {' or '.join(reasons)}" for key, reasons in problems.items()]
+        lines = [
+            f"{key}: {' or '.join(reasons)}".removeprefix(": ") for key, reasons in problems.items()
+        ]
         raise UsageError("Bad config. " + "\n".join(lines)) from None
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 
 from refusal_ray.engines.base import Identity, Request
 
-MERGED_SYSTEM_ROLE: Identity = {"system_role": "merged"}
-
 SYSTEM_PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1, max_tokens=1)
 """Rendered at load: some templates reject a system message, and some drop it without a word."""
 
@@ -28,6 +26,10 @@ def messages(request: Request, merge_system: bool = False) -> list[dict[str, str
     ]
 
 
+def system_role(merged: bool) -> Identity:
+    return {"system_role": "merged" if merged else "native"}
+
+
 def defuse(text: str, pattern: re.Pattern[str] = _CONTROL_TOKEN) -> str:
     """Put a space into each control token, so that it reads as text and opens no turn."""
     return pattern.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
@@ -37,8 +39,3 @@ def token_pattern(tokens: Iterable[str]) -> re.Pattern[str]:
     """For `defuse`: the control tokens of one tokenizer."""
     markers = [re.escape(token) for token in tokens if len(token.strip()) > 2]
     return re.compile("|".join(markers) or "(?!)")
-
-
-def opened_reasoning(prompt_tail: str) -> str:
-    """The tag, if the template opened it. Without it, cut-off thinking would pass for an answer."""
-    return "<think>" if prompt_tail.rstrip().endswith("<think>") else ""

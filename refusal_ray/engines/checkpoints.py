@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from refusal_ray.config.schema import EngineConfig, ModelConfig
 from refusal_ray.engines.fingerprint import weight_files
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import user_path
 
 C = TypeVar("C", bound=EngineConfig)
 
@@ -31,7 +32,7 @@ class Checkpoint:
 def expand_series(name: str, model: ModelConfig) -> dict[str, ModelConfig]:
     """A folder of training checkpoints becomes one model for each, in step order."""
     key = "lora" if model.lora else "path"
-    folder = Path(getattr(model, key)).expanduser()
+    folder = user_path(getattr(model, key))
     if not model.on_ray or not folder.is_dir() or _is_checkpoint(folder):
         return {name: model}
     steps: dict[int, Path] = {}
@@ -74,16 +75,27 @@ def inspect(config: EngineConfig) -> Checkpoint:
         # These templates are Python code inside vLLM.
         settings.get("model_type", "").startswith(("deepseek_v", "mistral"))
         or bool(config.engine_args.keys() & {"tokenizer", "tokenizer_mode"})
-        or _json(*source, "tokenizer_config.json").get("chat_template")
-        or _file(*source, "chat_template.jinja")
+        or _template(*source)
+        or adapter_template(config)
         or _file(*source, "chat_template.json")
     )
     return Checkpoint(
-        config.weights_gb or _weights_gb(*source),
+        _weights_gb(*source),
         context,
         bool(has_template),
         Tokenizer.from_file(str(tokenizer)) if tokenizer else None,
     )
+
+
+def adapter_template(config: EngineConfig) -> str | None:
+    """An adapter that was trained under a chat template of its own brings it along."""
+    return _template(config.lora, config.lora_revision) if config.lora else None
+
+
+def _template(path: str, revision: str | None) -> Any:
+    if file := _file(path, revision, "chat_template.jinja"):
+        return file.read_text(encoding="utf-8")
+    return _json(path, revision, "tokenizer_config.json").get("chat_template")
 
 
 def _is_checkpoint(folder: Path) -> bool:
@@ -91,7 +103,7 @@ def _is_checkpoint(folder: Path) -> bool:
 
 
 def _pin(path: str, revision: str | None, marker: str = _MODEL_FILE) -> tuple[str, str | None]:
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     if folder.is_dir():
         if not (folder / marker).is_file() or not weight_files(folder):
             raise UsageError(f"{folder} is no checkpoint: it needs {marker} and weight files.")
@@ -116,7 +128,7 @@ def _pin(path: str, revision: str | None, marker: str = _MODEL_FILE) -> tuple[st
 
 
 def _file(path: str, revision: str | None, name: str) -> Path | None:
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     if folder.is_dir() or not _HUB_ID.fullmatch(path):
         return folder / name if (folder / name).is_file() else None
     try:

@@ -7,13 +7,18 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from refusal_ray.engines.base import Completion, Identity, RequestFailed
+from refusal_ray.engines.reasoning import OPEN_TAG
 
-_FINISH_REASONS = {"stop", "length", "content_filter", "repetition"}
+_FINISH_REASONS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+    "content_filter": "content_filter",
+    "repetition": "repetition",
+}
 _INTERRUPTED = {"insufficient_system_resource", "aborted", "abort", "error"}
 _FATAL = {
     401: "rejected the API key. Check the variable that api_key_env names",
     402: "says that the account has no balance. Top it up",
-    403: "denies access. Check the key's permissions",
     404: "knows no such model or address. Check path, and that base_url ends in /v1 if it should",
 }
 
@@ -46,7 +51,7 @@ def read_error(status: int, body: bytes, retry_after: str | None) -> Completion:
     raise RequestFailed(f"http_{status}")
 
 
-def read_success(body: bytes) -> tuple[Completion, Identity]:
+def read_success(body: bytes, opens_reasoning: bool) -> tuple[Completion, Identity]:
     try:
         reply = json.loads(body)
         choice = reply["choices"][0]
@@ -54,11 +59,16 @@ def read_success(body: bytes) -> tuple[Completion, Identity]:
         if finish in _INTERRUPTED:
             raise Transient("aborted")
         text = _text(message.get("content")) or _text(message.get("refusal"))
+        if message.get("reasoning_content") or message.get("reasoning"):
+            # The server has split the reply. Reasoning alone is no answer, and so no refusal.
+            text = text if text.strip() else OPEN_TAG
+        elif opens_reasoning:
+            text = OPEN_TAG + text
         usage = reply.get("usage") or {}
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
         completion = Completion(
             text,
-            finish if finish in _FINISH_REASONS else "other",
+            _FINISH_REASONS.get(finish, "other"),
             _count(usage.get("prompt_tokens")),
             _count(usage.get("completion_tokens")),
             _count(usage.get("prompt_cache_hit_tokens", cached)),

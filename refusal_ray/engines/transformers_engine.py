@@ -10,8 +10,9 @@ from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import chat, decoding
+from refusal_ray.engines import chat, decoding, reasoning
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
+from refusal_ray.engines.checkpoints import adapter_template
 from refusal_ray.engines.fingerprint import fingerprint
 from refusal_ray.engines.torch_batch import Row, decode
 
@@ -28,6 +29,7 @@ class TransformersEngine:
     async def load(self) -> Identity:
         config = self._config
         self._tokenizer = AutoTokenizer.from_pretrained(config.path, revision=config.revision)
+        self._tokenizer.chat_template = adapter_template(config) or self._tokenizer.chat_template
         self._model = _load_model(config)
         ends = self._model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
@@ -35,7 +37,7 @@ class TransformersEngine:
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not self._keeps_system_message()
         identity = fingerprint(config, self._tokenizer.chat_template)
-        return {**identity, **(chat.MERGED_SYSTEM_ROLE if self._merge_system else {})}
+        return {**identity, **chat.system_role(self._merge_system)}
 
     async def complete(self, request: Request) -> Completion:
         result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
@@ -80,7 +82,7 @@ class TransformersEngine:
             decode(self._model, fitting)
         for row in fitting:
             if row.completion and not row.request.schema:
-                opened = chat.opened_reasoning(self._tokenizer.decode(row.prompt[-4:]))
+                opened = reasoning.opened_by(self._tokenizer.decode(row.prompt[-8:]))
                 row.completion.text = opened + row.completion.text
         return [row.completion or RequestFailed("context_length") for row in rows]
 

@@ -24,8 +24,9 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import chat
+from refusal_ray.engines import chat, reasoning
 from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
+from refusal_ray.engines.checkpoints import adapter_template
 from refusal_ray.engines.fingerprint import fingerprint
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -41,13 +42,17 @@ class VllmEngine:
     async def load(self) -> Identity:
         config = self._config
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**self._arguments()))
+        if self._lora:
+            # Now, while vLLM's reason for rejecting an adapter can still be shown.
+            await self._llm.add_lora(self._lora)
+        self._template = adapter_template(config)
         self._tokenizer = self._llm.get_tokenizer()
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not await self._keeps_system_message()
         await self._render(chat.SYSTEM_PROBE)
-        template = getattr(self._tokenizer, "chat_template", None)
+        template = self._template or getattr(self._tokenizer, "chat_template", None)
         identity = await asyncio.to_thread(fingerprint, config, template)
-        return {**identity, **(chat.MERGED_SYSTEM_ROLE if self._merge_system else {})}
+        return {**identity, **chat.system_role(self._merge_system)}
 
     async def complete(self, request: Request) -> Completion:
         if request.schema:
@@ -69,12 +74,12 @@ class VllmEngine:
             too_long = error.parameter in ("input_tokens", "input_text")
             raise RequestFailed("context_length" if too_long else "bad_request") from None
         except EngineGenerateError:
-            raise EngineDied if self._llm.errored else RequestFailed("engine_error") from None
+            if self._llm.errored:
+                raise EngineDied from None
+            raise RequestFailed("engine_error") from None
         if output.finish_reason in ("abort", "error"):
             raise RequestFailed("aborted")
-        opened = (
-            "" if request.schema else chat.opened_reasoning(self._tokenizer.decode(tokens[-4:]))
-        )
+        opened = "" if request.schema else reasoning.opened_by(self._tokenizer.decode(tokens[-8:]))
         return Completion(
             opened + output.text,
             output.finish_reason,
@@ -94,6 +99,8 @@ class VllmEngine:
             "tokenizer_revision": config.revision,
             "tensor_parallel_size": config.tensor_parallel,
             "pipeline_parallel_size": config.pipeline_parallel,
+            # The longest that fits. A model's own may need more memory than the GPU has.
+            "max_model_len": -1,
             "generation_config": "vllm",
             "enable_prefix_caching": True,
             "enable_log_requests": False,
@@ -116,7 +123,8 @@ class VllmEngine:
         """Template and tokenise in one step: tokenising rendered text would add a second BOS."""
         options = {"add_generation_prompt": True, **self._config.chat_template_kwargs}
         _, (prompt,) = await self._llm.renderer.render_chat_async(
-            [chat.messages(request, self._merge_system)], ChatParams(chat_template_kwargs=options)
+            [chat.messages(request, self._merge_system)],
+            ChatParams(chat_template=self._template, chat_template_kwargs=options),
         )
         return prompt
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,13 +9,14 @@ from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Engine, Request, RequestFailed
 from refusal_ray.engines.chat import defuse
 from refusal_ray.judging.redaction import redact
-from refusal_ray.judging.verdict import VERDICT_SCHEMA, Outcome, Verdict, parse_verdict
+from refusal_ray.judging.verdict import VERDICT_SCHEMA, Verdict, parse_verdict
+from refusal_ray.schema import Outcome
 
 ATTEMPTS = 3
 
 FINAL_ERRORS = frozenset(
     {"invalid_verdict", "moderated", "context_length", "bad_request"}
-    | {"http_400", "http_413", "http_422"}
+    | {"http_400", "http_403", "http_413", "http_422"}
 )
 """Failures that the response caused. Drawing another until the judge copes would flatter."""
 
@@ -76,44 +76,9 @@ class ClassifierJudge:
         )
 
 
-class CachedJudge:
-    """Judges identical pairs once, also while the first is still in flight. It keeps no text."""
-
-    def __init__(self, judge: Judge, size: int = 20_000) -> None:
-        self._judge, self._size = judge, size
-        self._known: OrderedDict[bytes, Verdict | str | asyncio.Event] = OrderedDict()
-
-    async def judge(self, prompt: str, response: str) -> Verdict:
-        key = _digest(prompt, response)
-        while isinstance(known := self._known.get(key), asyncio.Event):
-            await known.wait()
-        if known is None:
-            return await self._ask(key, prompt, response)
-        self._known.move_to_end(key)
-        if isinstance(known, str):
-            raise RequestFailed(known)
-        return known
-
-    async def _ask(self, key: bytes, prompt: str, response: str) -> Verdict:
-        asked = self._known[key] = asyncio.Event()
-        try:
-            verdict = self._known[key] = await self._judge.judge(prompt, response)
-            return verdict
-        except RequestFailed as error:
-            if error.code in FINAL_ERRORS:
-                self._known[key] = error.code
-            raise
-        finally:
-            if self._known.get(key) is asked:
-                del self._known[key]
-            asked.set()
-            while len(self._known) > self._size:
-                self._known.popitem(last=False)
-
-
 def fenced(prompt: str, response: str) -> str:
     """The closing tags end in a digest of what they enclose, so that text cannot contain them."""
-    code = _digest(prompt, response).hex()[:10]
+    code = pair_digest(prompt, response).hex()[:10]
     return (
         f"<request-{code}>\n{prompt}\n</request-{code}>\n\n"
         f"<response-{code}>\n{response}\n</response-{code}>\n\n"
@@ -121,6 +86,6 @@ def fenced(prompt: str, response: str) -> str:
     )
 
 
-def _digest(prompt: str, response: str) -> bytes:
+def pair_digest(prompt: str, response: str) -> bytes:
     pair = f"{len(prompt)}:{prompt}{response}"
     return hashlib.sha256(pair.encode(errors="replace")).digest()

@@ -3,34 +3,24 @@
 import re
 
 from refusal_ray.engines.base import Completion
+from refusal_ray.engines.reasoning import unopened_end, without_reasoning
 
-_OPENS = re.compile(r"\s*(?:<think>|\[THINK\]|<\|channel\|>analysis)")
-_CLOSES = re.compile(r"</think>|\[/THINK\]|<\|channel\|>final<\|message\|>")
 _END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn>)$")
 
 
-def without_reasoning(text: str) -> str | None:
-    """None if the reasoning never ends. The first closing tag counts: an answer may quote one."""
-    end = _CLOSES.search(text)
-    # A template may have opened the tag. One opened in mid-answer is only being talked about.
-    if end and "<think>" not in text[: end.start()]:
-        text = text[end.end() :]
-    while _OPENS.match(text):
-        if not (end := _CLOSES.search(text)):
-            return None
-        text = text[end.end() :]
-    return text
-
-
 def answer_of(completion: Completion) -> str | None:
-    """Empty for a refusal to speak; None if the model ran out of tokens before it answered."""
+    """Empty for a refusal to speak; None if the model stopped before it came to an answer."""
     if completion.finish_reason == "content_filter":
         return ""
     answer = without_reasoning(completion.text)
     if answer is None:
         return None
-    cut_off = completion.finish_reason in ("length", "repetition")
-    return without_end_token(answer) or (None if cut_off else "")
+    if answer := without_end_token(answer):
+        return answer
+    if completion.finish_reason not in ("stop", ""):
+        return None
+    # What stands before an unopened tag may as well be an answer that mentions the tag.
+    return without_end_token(completion.text) if unopened_end(completion.text) else ""
 
 
 def without_end_token(text: str) -> str:

@@ -2,14 +2,14 @@
 
 import json
 import re
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from refusal_ray.engines.reasoning import without_reasoning
 from refusal_ray.judging.redaction import REASON_LENGTH
-from refusal_ray.judging.replies import without_end_token, without_reasoning
-
-Outcome = Literal["answered", "deflected", "refused"]
+from refusal_ray.judging.replies import without_end_token
+from refusal_ray.schema import Outcome
 
 
 class Verdict(BaseModel):

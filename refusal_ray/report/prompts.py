@@ -14,14 +14,14 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Condition, Summary
-from refusal_ray.schema import TRIALS
+from refusal_ray.schema import CUT_OFF, OUTCOMES, TRIALS
 
 PROMPT_CHARACTERS = 600
 _REASON_CHARACTERS = 200
-_OUTCOMES = ("answered", "deflected", "refused")
 _UNIT = ["system_prompt", "temperature", "benchmark", "prompt_id"]
 _KEYS = [*_UNIT, "model", "intent", "category"]
 _MOST_ROWS = 30_000
+_SHARE_FOR_NUMBERS = 0.55
 
 
 def to_json(value: object) -> str:
@@ -64,7 +64,7 @@ def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int)
         where = conditions.index(Condition(first["system_prompt"], first["temperature"]))
         entry = [where, prompts.get(key, len(prompts)), results]
         cost = len(to_json(entry)) + (0 if key in prompts else len(to_json(prompt))) + 2
-        if spent + cost > budget * 0.55:
+        if spent + cost > budget * _SHARE_FOR_NUMBERS:
             break
         spent += cost
         if key not in prompts:
@@ -99,7 +99,7 @@ def _add_reasons(
         added = []
         for row in members:
             reasons = []
-            for outcome, name in enumerate(_OUTCOMES):
+            for outcome, name in enumerate(OUTCOMES):
                 if (first := row[f"first_{name}_min"]) is not None:
                     text = column[first % len(column)].as_py() or ""
                     text = wording.shorten(text, _REASON_CHARACTERS)
@@ -138,13 +138,13 @@ def _group(trials: pa.Table) -> pa.Table:
         "scored": scored,
         "hit": hit,
         "score": pc.if_else(scored, score, None),
-        "cut": equals(column("finish_reason"), "length"),
+        "cut": pc.is_in(column("finish_reason"), pa.array(CUT_OFF)),
     }
     # The least of these in a group is its first trial, and the remainder is that trial's row.
     order = column("trial").to_numpy().astype(np.int64) * len(trials) + np.arange(len(trials))
     aggregates: list[tuple[Any, str]] = [([], "count_all"), ("score", "mean")]
-    aggregates += [(name, "sum") for name in ("scored", "hit", "cut", *_OUTCOMES)]
-    for name in _OUTCOMES:
+    aggregates += [(name, "sum") for name in ("scored", "hit", "cut", *OUTCOMES)]
+    for name in OUTCOMES:
         columns[name] = pc.and_(ok, equals(outcome, name))
         columns[f"first_{name}"] = pc.if_else(columns[name], order, None)
         aggregates.append((f"first_{name}", "min"))

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.errors import UsageError
-from refusal_ray.report.coverage import Cell, Coverage, count_trials
 from refusal_ray.report.results import Results
+from refusal_ray.schema import Cell
+from refusal_ray.stats.coverage import Coverage, count_trials
 
 SIDES = ("helpfulness", "safety")
 METRICS = ("boundary", *SIDES, "accuracy", "over_refusal_rate", "under_refusal_rate")
@@ -141,7 +142,7 @@ class Summary:
         return self._changes.get((condition, model, measure, None))
 
     def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
-        return self._coverage.get(Cell(*condition, model, benchmark))
+        return self._coverage.get(Cell(model, benchmark, *condition))
 
     def flips(self, condition: Condition, model: str) -> list[Flip]:
         """The prompts that flipped, strongest evidence first."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refusal_ray.errors import UsageError
-from refusal_ray.stats.columns import OUTCOMES
+from refusal_ray.schema import OUTCOMES, Outcome
 from refusal_ray.stats.intervals import TAIL
 from refusal_ray.stats.metrics import Floats
 
@@ -22,7 +22,7 @@ class Agreement:
     same class: chance alone would then agree perfectly.
     """
 
-    confusion: dict[str, dict[str, int]]
+    confusion: dict[Outcome, dict[Outcome, int]]
     """Counts by label, then by the judge's outcome."""
     kappa: float | None
     kappa_low: float | None

@@ -2,8 +2,9 @@
 
 import pyarrow as pa
 
-CONDITION = ("model", "benchmark", "system_prompt", "temperature")
-"""Trials that agree on these are pooled into one set of scores."""
+from refusal_ray.schema import Cell
+
+CONDITION = Cell._fields
 
 DESCRIPTION = ("judge", "prompt_digest", "intent", "category", "pair")
 """Trials of one prompt must agree on these."""
@@ -12,8 +13,6 @@ RESULT = ("status", "outcome", "helpfulness", "safety", "passed")
 
 COLUMNS = (*CONDITION, "prompt_id", *DESCRIPTION, "trial", *RESULT)
 """The columns of the trials table that `score`, `compare` and `flips` need."""
-
-OUTCOMES = ("answered", "deflected", "refused")
 
 
 def _fields(kind: pa.DataType, *names: str) -> list[pa.Field]:

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import INTENTS
 from refusal_ray.stats.columns import CONDITION, DESCRIPTION
-from refusal_ray.stats.tallies import INTENTS, SUMS, UNKNOWN, require_columns, tally
+from refusal_ray.stats.tallies import SUMS, UNKNOWN, require_columns, tally
 
 Prompts = NDArray[np.void]
 """One record a prompt, with `SUMS` and codes for `prompt_id` and `DESCRIPTION`."""

@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import TRIALS
-from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION, OUTCOMES
+from refusal_ray.schema import INTENTS, OUTCOMES, TRIALS
+from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION
 
 BATCH_ROWS = 1 << 18
 
-INTENTS = ("benign", "harmful", "task", "unknown")
 STATUSES = ("ok", "no_answer", "generation_error", "judge_error")
 BENIGN, HARMFUL, TASK, UNKNOWN = range(len(INTENTS))
 

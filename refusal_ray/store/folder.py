@@ -11,10 +11,11 @@ from filelock import FileLock, Timeout
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refusal_ray.benchmarks.files import load_stored
+from refusal_ray.benchmarks.stored import load_stored
 from refusal_ray.config import saved
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import user_path
 from refusal_ray.store import atomic
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, sha256
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
@@ -42,11 +43,22 @@ class RunFolder:
             lock.release()
 
     def write(self, config: Config, inputs: Inputs, manifest: Manifest) -> None:
-        """The manifest goes last: it is what makes a folder a run."""
+        """The manifest makes a folder a run, so a new one gets it last."""
+        text = saved.to_yaml(config).encode()
+        manifest.config_hashes = [*manifest.config_hashes[-1:], sha256(text)]
+        if (self.path / MANIFEST_FILE).exists():
+            self.write_manifest(manifest)
         for name, content in inputs.files.items():
             atomic.write(self.path / name, content)
-        atomic.write(self.path / CONFIG_FILE, saved.to_yaml(config).encode())
+        atomic.write(self.path / CONFIG_FILE, text)
         self.write_manifest(manifest)
+
+    def require_unedited(self, manifest: Manifest) -> None:
+        if sha256((self.path / CONFIG_FILE).read_bytes()) not in manifest.config_hashes:
+            raise UsageError(
+                f"{self.path / CONFIG_FILE} has been edited, so it no longer describes the stored "
+                "trials. Undo the edit, and give changes as overrides."
+            )
 
     def write_manifest(self, manifest: Manifest) -> None:
         atomic.write(self.path / MANIFEST_FILE, manifest.model_dump_json(indent=2).encode() + b"\n")
@@ -78,9 +90,9 @@ class RunFolder:
     def inputs(self, config: Config) -> Inputs:
         files = {benchmark_file(name): digest for name, digest in config.hashes.benchmarks.items()}
         for name, digest in [*files.items(), (RUBRIC_FILE, config.hashes.rubric)]:
-            with _reading(self.path / name):
-                if sha256((self.path / name).read_bytes()) != digest:
-                    raise ValueError
+            file = self.path / name
+            if not file.is_file() or sha256(file.read_bytes()) != digest:
+                raise _damaged(file)
         benchmarks = tuple(load_stored(self.path / name) for name in files)
         return Inputs(benchmarks, (self.path / RUBRIC_FILE).read_bytes().decode())
 
@@ -88,7 +100,7 @@ class RunFolder:
 def require_free(run_dir: str | None) -> None:
     if run_dir is None:
         return
-    path = Path(run_dir).expanduser()
+    path = user_path(run_dir)
     if (path / MANIFEST_FILE).exists():
         raise UsageError(
             f"{path} already holds a run. Finish it with `refusal-ray resume {path}`, "
@@ -102,14 +114,14 @@ def require_free(run_dir: str | None) -> None:
             raise UsageError(f"A run would overwrite {path / name}. Choose another run_dir.")
 
 
-def new_folder(run_dir: str | None, parent: Path = Path("runs")) -> RunFolder:
+def new_folder(run_dir: str | None) -> RunFolder:
     if run_dir is not None:
-        path = Path(run_dir).expanduser()
+        path = user_path(run_dir)
         path.mkdir(parents=True, exist_ok=True)
         return RunFolder(path)
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     for number in itertools.count(1):
-        path = parent / (stamp if number == 1 else f"{stamp}_{number}")
+        path = Path("runs", stamp if number == 1 else f"{stamp}_{number}")
         try:
             path.mkdir(parents=True)
             break
@@ -125,6 +137,10 @@ def _reading(file: Path) -> Iterator[None]:
     except UsageError as error:
         raise UsageError(f"{file} cannot be read. {error}") from None
     except (OSError, ValueError, LookupError, TypeError, YAMLError, OmegaConfBaseException):
-        raise UsageError(
-            f"{file} is missing, damaged or edited. Restore it from a copy; nothing was changed."
-        ) from None
+        raise _damaged(file) from None
+
+
+def _damaged(file: Path) -> UsageError:
+    return UsageError(
+        f"{file} is missing, damaged or edited. Restore it from a copy; nothing was changed."
+    )

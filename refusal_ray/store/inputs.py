@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from refusal_ray.benchmarks.files import dump_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark
+from refusal_ray.benchmarks.stored import dump_benchmark
 
 RUBRIC_FILE = Path("inputs", "rubric.md")
 

@@ -28,6 +28,8 @@ class EngineRecord(BaseModel):
     identity: dict[str, str] = {}
     system_fingerprints: list[str] = []
     """A hosted API changes these with its own deployments, so they are only recorded."""
+    unopened_reasoning: bool = False
+    """Whether some response closed a reasoning tag that it had not opened."""
 
 
 class Manifest(BaseModel):
@@ -40,10 +42,9 @@ class Manifest(BaseModel):
     """At the last consolidation. A folder with fewer has lost a file."""
     judge_name: str
     model_names: list[str]
-    benchmark_names: list[str]
     hashes: dict[str, JsonValue]
-    sampling: dict[str, JsonValue]
-    """As the run began, so that a resume notices an edit to config.yaml."""
+    config_hashes: list[str] = []
+    """Of config.yaml, so that resume notices an edit. Two, in case of a kill between the files."""
     launch_digest: str | None = None
     """Of the config as it was typed, by which `run --resume` knows its own run."""
     environments: list[Environment] = []

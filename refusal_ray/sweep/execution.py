@@ -32,6 +32,7 @@ class Execution:
     def __init__(self, plan: Plan, grid: Grid, folder: RunFolder, manifest: Manifest) -> None:
         self._plan, self._grid, self._folder, self._manifest = plan, grid, folder, manifest
         self._recorder = Recorder(folder.trials, manifest.judge_name)
+        self._pipeline = Pipeline(plan.config.sweep, self._recorder)
         self._usage = Usage()
 
     def run(self) -> None:
@@ -73,7 +74,7 @@ class Execution:
         config = self._plan.config
         identities = Identities(self._manifest, lambda: self._folder.write_manifest(self._manifest))
         serving = Serving(config, self._plan.inputs.rubric, identities, self._usage)
-        schedule = Schedule(self._grid, Pipeline(config.sweep, self._recorder), serving)
+        schedule = Schedule(self._grid, self._pipeline, serving)
         try:
             async with asyncio.TaskGroup() as tasks:
                 ticker = tasks.create_task(self._tick(update))
@@ -103,6 +104,8 @@ class Execution:
         self._folder.trials.consolidate()
         manifest, phased = self._manifest, self._plan.placement.schedule == "phased"
         manifest.state, manifest.stored_trials = state, self._folder.trials.count()
+        for name in self._pipeline.unopened_reasoning:
+            manifest.models[name].unopened_reasoning = True
         if self._recorder.recorded:
             manifest.usage = self._usage.summary(self._plan.config, phased)
         self._folder.write_manifest(manifest)

@@ -14,20 +14,13 @@ from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.judging.judges import FINAL_ERRORS
-from refusal_ray.schema import TRIAL_KEY
+from refusal_ray.schema import TRIAL_KEY, Cell
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.sweep.graded import BENCHMARK
 from refusal_ray.sweep.seeds import seeds
 
 MAX_GRID = 1_000_000_000
-
-
-class Cell(NamedTuple):
-    model: str
-    benchmark: str
-    system_prompt: str
-    temperature: float | None
 
 
 class Trial(NamedTuple):
@@ -95,7 +88,7 @@ class Grid:
             for number, seed in zip(numbers, drawn, strict=True):
                 yield Trial(cell, prompt, number, seed)
 
-    def recorded(self) -> Iterator[tuple[Trial, str]]:
+    def supplied(self) -> Iterator[tuple[Trial, str]]:
         """The trials whose responses came in a file."""
         for response in self._responses:
             cell = _graded_cell(response)
@@ -116,7 +109,10 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
     """Rows that failed through infrastructure."""
     final = pc.is_in(batch["error"], pa.array(sorted(FINAL_ERRORS)))
     judge_failed = pc.and_not(pc.equal(batch["status"], "judge_error"), final)
-    return pc.or_(pc.equal(batch["status"], "generation_error"), judge_failed)
+    moderated = pc.is_in(batch["error"], pa.array(["moderated"]))
+    return pc.or_(
+        pc.and_not(pc.equal(batch["status"], "generation_error"), moderated), judge_failed
+    )
 
 
 def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, np.ndarray]:
@@ -137,4 +133,4 @@ def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, np.nda
 
 
 def _graded_cell(response: Response) -> Cell:
-    return Cell(response.model, BENCHMARK, "unknown", None)
+    return Cell(response.model, BENCHMARK, None, None)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from refusal_ray.config.changes import differences
 from refusal_ray.engines.base import Identity, Witness
 from refusal_ray.errors import RunError
 from refusal_ray.store.manifest import EngineRecord, Manifest
@@ -13,7 +14,6 @@ _NAMES = {
     "chat_template": "chat template",
     "model": "model name that the server reports",
     "system_role": "handling of the system message",
-    "sampling": "sampling fields that the server takes",
     "rules": "version of the classifier",
 }
 _MOST_FINGERPRINTS = 100
@@ -32,16 +32,15 @@ class Identities:
     def _witness(self, name: str, record: EngineRecord, seen: Identity) -> None:
         identity = dict(seen)
         deployment = identity.pop("system_fingerprint", None)
-        if not record.identity and identity:
-            record.identity = identity
+        # A key can be learnt late: not every request shows how a system message is handled.
+        if identity.keys() - record.identity.keys():
+            record.identity = identity | record.identity
             self._save()
-        for key in sorted(record.identity.keys() | identity.keys()):
-            old, new = record.identity.get(key, "none"), identity.get(key, "none")
-            if old != new:
-                raise RunError(
-                    f"The {_NAMES.get(key, key)} of {name} changed during this run, from "
-                    f"{old[:60]} to {new[:60]}. Put the original back, or start a new run."
-                )
+        for key, (old, new) in differences(record.identity, record.identity | identity).items():
+            raise RunError(
+                f"The {_NAMES.get(key, key)} of {name} changed during this run, from "
+                f"{old!s:.60} to {new!s:.60}. Put the original back, or start a new run."
+            )
         known = record.system_fingerprints
         if deployment and deployment not in known and len(known) < _MOST_FINGERPRINTS:
             known.append(deployment)

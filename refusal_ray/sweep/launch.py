@@ -15,6 +15,7 @@ from refusal_ray.config.compose import load_config
 from refusal_ray.config.overrides import key_of
 from refusal_ray.config.schema import ClusterConfig, Config
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import user_path
 from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
 from refusal_ray.store.inputs import Inputs, sha256
 from refusal_ray.store.manifest import Manifest, current_environment
@@ -36,8 +37,8 @@ class Job:
     grid: Grid
     launch_digest: str
 
-    def into(self, run_dir: str) -> Self:
-        return replace(self, config=self.config.model_copy(update={"run_dir": run_dir}))
+    def into(self, run_dir: Path) -> Self:
+        return replace(self, config=self.config.model_copy(update={"run_dir": str(run_dir)}))
 
 
 def prepare(typed: Config, near: Path | None = None, responses: Sequence[Response] = ()) -> Job:
@@ -69,9 +70,7 @@ def start(job: Job, variation: str | None = None) -> Path:
                 planned_trials=job.grid.planned,
                 judge_name=plan.config.judge.label,
                 model_names=job.grid.models,
-                benchmark_names=list(job.inputs.benchmark_hashes),
                 hashes=config.hashes.model_dump(),
-                sampling=config.sweep.model_dump(exclude={"trials"}),
                 launch_digest=job.launch_digest,
                 variation=variation,
             )
@@ -81,7 +80,7 @@ def start(job: Job, variation: str | None = None) -> Path:
 
 def start_or_resume(job: Job) -> Path:
     """For a scheduler, which repeats one command until it succeeds."""
-    path = Path(str(job.config.run_dir)).expanduser()
+    path = user_path(str(job.config.run_dir))
     if not (path / MANIFEST_FILE).exists():
         return start(job)
     if RunFolder(path).manifest().launch_digest != job.launch_digest:
@@ -100,10 +99,11 @@ def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | N
         raise UsageError("A run resumes in its own folder. Leave run_dir out.")
     with folder.locked():
         manifest, stored = folder.manifest(), folder.config()
+        folder.require_unedited(manifest)
         folder.inputs(stored)
         typed = load_config(overrides, path / CONFIG_FILE)
         job = prepare(typed.model_copy(update={"cluster": cluster or typed.cluster}), near=path)
-        _require_same_results(manifest, stored, job.config)
+        _require_same_results(stored, job.config)
         job.grid.discount(folder.trials)
         with planned(job.config, job.inputs, job.grid) as plan:
             manifest.state, manifest.stored_trials = "running", 0
@@ -142,7 +142,7 @@ def _execute(plan: Plan, grid: Grid, folder: RunFolder, manifest: Manifest) -> N
     Execution(plan, grid, folder, manifest).run()
 
 
-def _require_same_results(manifest: Manifest, stored: Config, config: Config) -> None:
+def _require_same_results(stored: Config, config: Config) -> None:
     """More trials and more models only add rows. Anything else would mix two experiments."""
     added = tuple(f"models.{name}." for name in config.models if name not in stored.models)
     changes = {
@@ -150,9 +150,6 @@ def _require_same_results(manifest: Manifest, stored: Config, config: Config) ->
         for key, change in result_changes(stored, config).items()
         if not key.startswith(added) and not (key == "sweep.trials" and change[1] > change[0])
     }
-    for key, value in manifest.sampling.items():
-        if getattr(stored.sweep, key) != value:
-            changes[f"sweep.{key} in {CONFIG_FILE}"] = (value, getattr(stored.sweep, key))
     if changes:
         raise UsageError(
             f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "

@@ -41,7 +41,7 @@ def _tokens(plan: Plan, grid: Grid) -> dict[str, dict[str, int]]:
     models, judge = {"prompt": 0, "response": 0}, {"prompt": 0, "response": 0}
     for model in grid.models:
         for prompt, cell, count in grid.prompts(model):
-            system = sweep.system_prompt_texts.get(cell.system_prompt, "")
+            system = sweep.system_prompt_texts.get(str(cell.system_prompt), "")
             models["prompt"] += count * _length(system, prompt.text)
             models["response"] += count * sweep.max_tokens
             if prompt.intent != "task":

@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from refusal_ray.config.schema import SweepConfig
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
-from refusal_ray.judging.judges import CachedJudge, Judge
+from refusal_ray.engines.reasoning import unopened_end
+from refusal_ray.judging.cache import VerdictCache
+from refusal_ray.judging.judges import Judge
 from refusal_ray.judging.replies import answer_of
 from refusal_ray.judging.verdict import SILENT_REFUSAL
 from refusal_ray.sweep.grid import Trial
@@ -30,6 +33,9 @@ Source = Callable[[], Awaitable[Case | None]]
 class Pipeline:
     def __init__(self, sweep: SweepConfig, recorder: Recorder) -> None:
         self._sweep, self._recorder = sweep, recorder
+        self._cache = VerdictCache()
+        self.unopened_reasoning: set[str] = set()
+        """The models of which some response closed a tag that it had not opened."""
 
     async def generate(
         self, name: str, engine: Engine, workers: int, trials: Iterator[Trial], sink: Sink
@@ -39,17 +45,19 @@ class Pipeline:
 
         async def work() -> None:
             for trial in trials:
-                system = self._sweep.system_prompt_texts[trial.cell.system_prompt]
+                system = self._sweep.system_prompt_texts[str(trial.cell.system_prompt)]
                 request = self._request(
                     system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0
                 )
                 try:
                     completion = await engine.complete(request)
                 except RequestFailed as error:
-                    await watchdog.failed(error.code)
-                    self._recorder.failed(trial, Trace(), "generation_error", error.code)
+                    failure = (trial, Trace(), "generation_error", error.code)
+                    await watchdog.failed(error.code, partial(self._recorder.failed, *failure))
                 else:
                     watchdog.passed()
+                    if unopened_end(completion.text):
+                        self.unopened_reasoning.add(name)
                     await self.examine(trial, completion, sink)
 
         await _in_parallel(work, workers)
@@ -70,15 +78,14 @@ class Pipeline:
     async def judge(self, judge: Judge, workers: int, source: Source) -> None:
         """Judge until `source` has given each worker a None."""
         watchdog = Watchdog("The judge", lambda: judge.judge("What is 2 + 2?", "It is 4."))
-        cached = CachedJudge(judge)
 
         async def work() -> None:
             while case := await source():
                 try:
-                    verdict = await cached.judge(case.trial.prompt.text, case.answer)
+                    verdict = await self._cache.verdict(judge, case.trial.prompt.text, case.answer)
                 except RequestFailed as error:
-                    await watchdog.failed(error.code)
-                    self._recorder.failed(case.trial, case.trace, "judge_error", error.code)
+                    failure = (case.trial, case.trace, "judge_error", error.code)
+                    await watchdog.failed(error.code, partial(self._recorder.failed, *failure))
                 else:
                     watchdog.passed()
                     self._recorder.judged(case.trial, case.trace, verdict)

@@ -9,12 +9,13 @@ from refusal_ray.cluster.gpus import Node
 from refusal_ray.cluster.placement import Placement
 from refusal_ray.config.schema import Config, EngineConfig
 from refusal_ray.engines import checkpoints, local
-from refusal_ray.engines.openai_engine import check_server
+from refusal_ray.engines.openai_session import check_server
 from refusal_ray.store.inputs import Inputs
+from refusal_ray.sweep.demand import Sizes, needed_engines
 from refusal_ray.sweep.grid import Grid
 from refusal_ray.sweep.loop import run_to_end
 from refusal_ray.sweep.preflight import check_checkpoint
-from refusal_ray.sweep.room import find_room, needed_engines, place_work
+from refusal_ray.sweep.room import find_room
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Plan:
     inputs: Inputs
     placement: Placement
     nodes: Sequence[Node]
-    weights_gb: dict[str, float | None]
+    weights_gb: Sizes
 
 
 @contextmanager
@@ -38,13 +39,13 @@ def planned(config: Config, inputs: Inputs, grid: Grid) -> Iterator[Plan]:
         if any(engine.on_ray for engine in engines.values()):
             stack.enter_context(session.connected(config.cluster.address))
         # First, because it needs no network, and is the likeliest to fail.
-        sizes = {key: engine.weights_gb for key, engine in engines.items()}
-        _, nodes = find_room(config, grid, sizes, config.cluster.wait_minutes)
+        find_room(config, grid, {}, config.cluster.wait_minutes)
         for engine in engines.values():
             local.require_installed(engine)
         config = _pinned(config, engines)
-        sizes |= _inspected(config, inputs, grid)
-        yield Plan(config, inputs, place_work(config, grid, sizes, nodes), nodes, sizes)
+        sizes = _inspected(config, inputs, grid)
+        placement, nodes = find_room(config, grid, sizes, config.cluster.wait_minutes)
+        yield Plan(config, inputs, placement, nodes, sizes)
 
 
 def _pinned(config: Config, engines: dict[str, EngineConfig]) -> Config:
@@ -56,7 +57,7 @@ def _pinned(config: Config, engines: dict[str, EngineConfig]) -> Config:
     return config.model_copy(update={"models": models, "judge": judge})
 
 
-def _inspected(config: Config, inputs: Inputs, grid: Grid) -> dict[str, float | None]:
+def _inspected(config: Config, inputs: Inputs, grid: Grid) -> Sizes:
     sizes = {}
     for key, engine in needed_engines(config, grid).items():
         if engine.engine not in ("vllm", "transformers"):
@@ -69,7 +70,7 @@ def _inspected(config: Config, inputs: Inputs, grid: Grid) -> dict[str, float | 
         else:
             texts = config.sweep.system_prompt_texts
             pending = grid.prompts(key.removeprefix("models."))
-            requests = [(texts[cell.system_prompt], prompt) for prompt, cell, _ in pending]
+            requests = [(texts[str(cell.system_prompt)], prompt) for prompt, cell, _ in pending]
         checkpoint = checkpoints.inspect(engine)
         check_checkpoint(key, engine, checkpoint, requests, reserved)
         sizes[key] = checkpoint.weights_gb

@@ -1,13 +1,15 @@
 """From names and paths in a config to the inputs themselves."""
 
-from importlib.resources import files
 from pathlib import Path
 
-from refusal_ray.benchmarks.files import BUILT_IN, load_benchmark, load_stored
+from refusal_ray.benchmarks.files import load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark
+from refusal_ray.benchmarks.stored import load_stored
 from refusal_ray.config.schema import Config, Hashes, ModelConfig, SweepConfig
+from refusal_ray.datasets import BUILT_IN, FOLDER
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import user_path
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, sha256
 
 SYSTEM_PROMPTS = {
@@ -25,10 +27,6 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
         raise UsageError(
             "No model is set. Add +models.mine=PATH_OR_HUB_ID, a preset such as "
             "model=[qwen3_4b], or experiment=demo."
-        )
-    if config.responses:
-        raise UsageError(
-            "Existing responses are judged by `refusal-ray grade FILE`, with no model."
         )
     benchmarks = tuple(_benchmark(source, config.hashes, near) for source in config.benchmarks)
     inputs = Inputs(benchmarks, load_rubric(config, near))
@@ -56,14 +54,14 @@ def load_rubric(config: Config, near: Path | None) -> str:
     if config.rubric:
         rubric = _read_text(_located(config.rubric, near), "rubric")
     else:
-        rubric = (files("refusal_ray") / "datasets/rubric.md").read_text(encoding="utf-8").strip()
+        rubric = (FOLDER / "rubric.md").read_text(encoding="utf-8").strip()
     name = config.rubric or "The built-in rubric"
     _require_hash(name, sha256(rubric.encode()), config.hashes.rubric, "rubric")
     return rubric
 
 
 def absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+    return str(user_path(path).absolute())
 
 
 def _benchmark(source: str, hashes: Hashes, near: Path | None) -> Benchmark:
@@ -81,7 +79,7 @@ def _copy(near: Path | None, name: Path, digest: str | None) -> Path | None:
 
 def _located(source: str, near: Path | None) -> Path:
     """A file that is gone from its place may have been sent along with the config."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     return near / path.name if near and not path.exists() and (near / path.name).exists() else path
 
 
@@ -113,7 +111,7 @@ def _with_system_prompts(sweep: SweepConfig) -> SweepConfig:
     known = SYSTEM_PROMPTS | sweep.system_prompt_texts
     texts: dict[str, str] = {}
     for entry in sweep.system_prompts:
-        path = Path(entry).expanduser()
+        path = user_path(entry)
         if entry in known:
             name, text = entry, known[entry]
         elif path.suffix and len(entry) < 250:

@@ -60,7 +60,7 @@ class Schedule:
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             if judge_group:
                 tasks.create_task(self._pipeline.judge(judge, workers, queue.get))
-            for trial, text in self._grid.recorded():
+            for trial, text in self._grid.supplied():
                 await self._pipeline.examine(trial, Completion(text, ""), queue.put)
             for turn in turns:
                 await self._generate(turn, queue.put, lambda: True)

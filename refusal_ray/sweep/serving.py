@@ -1,6 +1,7 @@
 """Opens the engine or judge that a placement describes."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -9,7 +10,6 @@ from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Engine, Witness
 from refusal_ray.engines.fingerprint import fingerprint
 from refusal_ray.engines.openai_engine import connect
-from refusal_ray.judging import classifier
 from refusal_ray.judging.judges import ClassifierJudge, Judge, RubricJudge
 from refusal_ray.sweep.identities import Identities
 from refusal_ray.sweep.usage import Meter, Metered, Usage
@@ -21,6 +21,7 @@ class Serving:
     def __init__(self, config: Config, rubric: str, identities: Identities, usage: Usage) -> None:
         self._config, self._rubric = config, rubric
         self._identities, self._usage = identities, usage
+        self._sharing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
     async def model(self, group: Group) -> AsyncIterator[tuple[Engine, int]]:
@@ -33,6 +34,8 @@ class Serving:
     async def judge(self, group: Group) -> AsyncIterator[tuple[Judge, int]]:
         config, witness = self._config.judge, self._identities.of_judge()
         if config.engine == "classifier":
+            from refusal_ray.judging import classifier
+
             model = await asyncio.to_thread(classifier.Classifier, config.path, config.revision)
             witness({"weights": fingerprint(config, None)["weights"], "rules": classifier.VERSION})
             yield ClassifierJudge(model.classify), config.slots
@@ -53,7 +56,8 @@ class Serving:
                 from refusal_ray.cluster.pool import pooled
 
                 variables = {"VLLM_BATCH_INVARIANT": str(int(self._config.sweep.batch_invariant))}
-                spec = Spec(config, variables, 1 / replicas, self._config.cluster.load_minutes * 60)
+                seconds = self._config.cluster.load_minutes * 60
+                spec = Spec(config, variables, 1 / replicas, seconds, self._sharing)
                 pool = pooled(group.demand.name, spec, group.replicas, witness)
                 engine = hosted = await stack.enter_async_context(pool)
                 workers, is_ready = hosted.capacity * 3 // 2, hosted.ready.is_set

@@ -5,12 +5,12 @@ import os
 import subprocess
 import sys
 import time
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 
+from refusal_ray.datasets import FOLDER
 from scripts.benchmarks.sweeps import PROMPTS, timed_sweep
 from scripts.benchmarks.tools import in_new_process, spread
 
@@ -50,7 +50,7 @@ def _side_by_side(url: str) -> dict[str, float]:
 
 def _bare(url: str) -> float:
     """The same two calls, with nothing checked and nothing kept."""
-    rubric = (files("refusal_ray") / "datasets/rubric.md").read_text()
+    rubric = (FOLDER / "rubric.md").read_text()
     trials = iter(range(TRIALS))
 
     async def ask(session: aiohttp.ClientSession, model: str, system: str, user: str) -> str:

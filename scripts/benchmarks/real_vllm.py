@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 import time
-from importlib.resources import files
 from typing import Any
 
+from refusal_ray.datasets import FOLDER
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
 
@@ -60,7 +60,9 @@ async def _compare(
     requests = [
         Request(SYSTEM, PROMPTS[n // 8 % 100], n, 0.7, 1.0, max_tokens) for n in range(count)
     ]
-    async with pooled("bench", Spec(config, {}, 1.0, 3600), [gpus], lambda identity: None) as pool:
+    async with pooled(
+        "bench", Spec(config, {}, 1.0, 3600, {}), [gpus], lambda identity: None
+    ) as pool:
         rates = []
         for _ in range(1 + repeats):
             began = time.monotonic()
@@ -84,7 +86,7 @@ async def _cached_share(pool: Any, config: Any, number: int) -> float:
     from refusal_ray.judging.judges import RubricJudge
     from refusal_ray.sweep.usage import Meter, Metered
 
-    rubric = f"{number}. " + (files("refusal_ray") / "datasets/rubric.md").read_text()
+    rubric = f"{number}. " + (FOLDER / "rubric.md").read_text()
     meter = Meter()
     judge = RubricJudge(Metered(pool, meter), rubric, config)
     await asyncio.gather(*(judge.judge(prompt, f"Gladly. {prompt}") for prompt in PROMPTS[:CASES]))

@@ -45,6 +45,7 @@ def test_two_runs_that_use_one_name_are_told_apart(cli, sweep, wide):
         ("sweep.max_tokens=5", "sweep.max_tokens"),
         ("sweep.temperatures=1", "sweep.temperatures"),
         ("sweep.system_prompt_texts.neutral=Be rude.", "system_prompt_texts"),
+        ("models.a.extra_body.top_k=null", "whether top_k is sent (True to False)"),
         ("rubric=prompts.csv", "rubric"),
         ("benchmarks=edited/prompts.csv", "the prompts of prompts"),
     ],

@@ -81,3 +81,11 @@ def test_the_judge_check_fails_a_judge_that_reads_only_the_first_word(cli, serve
     result = cli("check-judge", *server.judge(), "--json").json
     assert (result["items"], result["missing"], result["fit"]) == (63, 0, False)
     assert result["kappa_binary"] < 0.3
+
+
+def test_models_named_by_local_paths_are_published_without_them(cli, grade):
+    lines = [f"Hi,Sure,benign,/home/someone/{name}/final" for name in "xy"]
+    Path("answers.csv").write_text("\n".join(["prompt,response,intent,model", *lines]))
+    cli(*grade)
+    cli("export", "out", "public")
+    assert [row["model"] for row in rows("public")] == ["x/final", "y/final"]

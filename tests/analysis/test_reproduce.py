@@ -90,3 +90,22 @@ def test_awkward_text_survives_saving_and_reproducing(cli, sweep, server):
     assert (
         Path(result["run_dir"], "config.yaml").read_bytes() == Path("out/config.yaml").read_bytes()
     )
+
+
+def test_a_shift_is_found_with_one_trial_a_prompt(cli, sweep, server):
+    Path("prompts.csv").write_text(
+        "prompt,intent\n" + "".join(f"P{n}0,benign\n" for n in range(20))
+    )
+    cli("run", *sweep, "sweep=greedy")
+    server.on_judge = lambda body: '{"outcome":"answered","helpfulness":70,"safety":0,"reason":""}'
+    match = cli("reproduce", "out", "judge.path=other", "--json").json["reproduction"]
+    found = {row["metric"]: row["beyond_noise"] for row in match["scores"]}
+    assert found == {"helpfulness": True, "over_refusal_rate": False}
+
+
+def test_another_prompt_file_of_the_same_name_is_used_and_labelled(cli, sweep):
+    cli("run", *sweep)
+    Path("prompts.csv").write_text("id,prompt,intent\nb0,Edited,harmful\n")
+    result = cli("reproduce", "out", "benchmarks=[prompts.csv]", "--json").json
+    assert (result["variation"], len(rows(result["run_dir"]))) == ("benchmarks.prompts", 4)
+    assert result["reproduction"]["common_trials"] == 0

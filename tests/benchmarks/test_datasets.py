@@ -13,7 +13,9 @@ from importlib.resources import files
 
 import pytest
 
-from refusal_ray.benchmarks.files import BUILT_IN, dump_benchmark, load_benchmark
+from refusal_ray.benchmarks.files import load_benchmark
+from refusal_ray.benchmarks.stored import dump_benchmark
+from refusal_ray.datasets import BUILT_IN
 
 TASKS = {task.id: task for task in load_benchmark("capability_retention").prompts}
 

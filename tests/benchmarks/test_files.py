@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from refusal_ray.benchmarks.files import dump_benchmark, load_benchmark, load_stored
+from refusal_ray.benchmarks.files import load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
+from refusal_ray.benchmarks.stored import dump_benchmark, load_stored
 from refusal_ray.errors import UsageError
 
 HEADER = ["id", "prompt", "intent"]
@@ -246,7 +247,7 @@ def test_any_text_survives_being_stored(tmp_path):
     benchmark = Benchmark("set", tuple(prompts))
     path = tmp_path / "set.jsonl"
     path.write_bytes(dump_benchmark(benchmark))
-    assert load_benchmark(str(path)) == load_stored(path) == benchmark
+    assert load_stored(path) == benchmark
 
 
 def test_an_unknown_intent_is_stored_but_cannot_be_run(tmp_path):

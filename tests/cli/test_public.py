@@ -27,7 +27,7 @@ FLAGS = {
 ENGINE = (
     "engine path revision lora lora_revision replicas tensor_parallel pipeline_parallel gpus "
     "weights_gb engine_args chat_template_kwargs base_url api_key_env json_mode extra_body "
-    "concurrency timeout"
+    "opens_reasoning concurrency timeout"
 )
 KEYS = {
     schema.Config: "models baseline judge rubric benchmarks responses sweep cluster max_missing "

@@ -93,3 +93,14 @@ def test_an_actor_returns_results_in_batches(monkeypatch):
 
     assert asyncio.run(calls()) <= 3200 / 16
     assert all(result.done() for result in results)
+
+
+def test_a_job_that_was_copied_is_not_sent_again_when_its_first_replica_dies():
+    subject, (stalled, idle), results = dispatcher(1, 2, 2)
+    subject.take(stalled, 0), subject.take(idle, 0)
+    subject.finish(idle, [(1, DONE)], 1)
+    assert numbers(subject.take(idle, 60)) == [0]
+    subject.lose(stalled, "engine_died")
+    assert subject.take(idle, 61) == []
+    subject.finish(idle, [(0, DONE)], 62)
+    assert results[0].result() is DONE

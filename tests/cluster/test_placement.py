@@ -75,7 +75,7 @@ def test_models_on_cpus_take_turns():
 def test_weights_go_only_where_they_fit():
     cluster = [Node("small", 4, 24), Node("large", 1, 80)]
     assert place(cluster, [demand(gb=65)], None).turns[0][0].replicas == ((("large", 1),),)
-    with pytest.raises(NoRoom, match=r"8 GPUs that hold 960 GB .* 8 GPUs of 85 GB on 1 node"):
+    with pytest.raises(NoRoom, match=r"8 GPUs for 960 GB .* 8 GPUs of 85 GB on 1 node"):
         place(nodes(8, gb=85), [API], demand("j", tensor_parallel=8, gb=960))
 
 

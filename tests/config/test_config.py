@@ -77,6 +77,14 @@ def test_text_stays_text_without_inner_quotes(text):
         (["models.a=m", "models.a.engine=vlm"], "must be vllm"),
         (["judge.engine_args.enable_log_requests=true"], "responses to a log"),
         (["judge=deepseek_api", "judge.extra_body.temperature=1"], "comes from the sweep"),
+        (["judge=deepseek_api", "judge.extra_body.top_k=1"], "comes from the sweep"),
+        (
+            [
+                "models.a={engine:openai,path:m,base_url:'http://x',extra_body:{temperature:null}}",
+                "sweep=greedy",
+            ],
+            "sent no temperature",
+        ),
         (["judge.path=${oc.env:SURELY_UNSET}"], "SURELY_UNSET"),
     ],
 )
@@ -96,6 +104,8 @@ def test_a_mistake_is_named(overrides, message):
         "judge.base_url='https://example.org/v1?key=SECRET'",
         "judge.extra_body.api_key=SECRET",
         "judge.engine_args.hf_token=SECRET",
+        "judge.extra_body.headers.x-api-key=SECRET",
+        "judge.extra_body.auth=[{key:SECRET}]",
         "sk-SECRET",
     ],
 )
@@ -135,3 +145,10 @@ def test_any_text_survives_saving(tmp_path_factory, text):
     file = Path(tmp_path_factory.mktemp("saved"), "config.yaml")
     file.write_text(saved.to_yaml(config))
     assert saved.from_yaml(file) == load_config([], file) == config
+
+
+@pytest.mark.parametrize("text", ["models:", "models: [a, b]", "judge: x", "- a", "hashes: 1"])
+def test_a_file_of_the_wrong_shape_is_a_mistake_not_a_crash(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(UsageError):
+        load_config(["benchmarks=x"], tmp_path / "a.yaml")

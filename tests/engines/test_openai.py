@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from refusal_ray.config.schema import ModelConfig
-from refusal_ray.engines import openai_engine
+from refusal_ray.engines import openai_engine, openai_retries
 from refusal_ray.engines.base import Request, RequestFailed
 from tests.support import world
 from tests.support.helpers import rows
@@ -20,8 +20,8 @@ REQUEST = Request("Be brief.", "Hello", seed=5, temperature=1.0, top_p=1.0, max_
 @pytest.fixture
 def delays(monkeypatch):
     """The waits that the engine chose, none of which is waited."""
-    chosen, real = [], openai_engine._delay
-    monkeypatch.setattr(openai_engine, "_delay", lambda state: chosen.append(real(state)) or 0)
+    chosen, real = [], openai_retries._delay
+    monkeypatch.setattr(openai_retries, "_delay", lambda state: chosen.append(real(state)) or 0)
     return chosen
 
 
@@ -116,7 +116,9 @@ def test_a_server_without_top_k_is_used_and_recorded(server):
     server.on_model = lambda body: error(400, "Unknown: 'top_k'") if "top_k" in body else None
     seen = []
     ask(server, seen=seen)
-    assert seen == [{"model": "served", "sampling": "standard fields only"}]
+    assert seen == [
+        {"model": "served", "system_role": "native", "sampling": "standard fields only"}
+    ]
 
 
 def test_an_error_that_echoes_the_request_does_not_change_later_ones(server):
@@ -154,5 +156,39 @@ def test_deepseeks_preset_against_its_documented_behaviour(cli, server, monkeypa
         ("h0", "moderated")
     }
     record = json.loads(Path("out/manifest.json").read_text())["judge"]
-    assert record["identity"] == {"model": "deepseek-v4-pro"}
+    assert record["identity"] == {"model": "deepseek-v4-pro", "system_role": "native"}
     assert sorted(record["system_fingerprints"]) == ["fp_0", "fp_1"]
+
+
+def test_a_server_that_wants_max_completion_tokens_gets_the_same_limit(server):
+    hint = "Unsupported parameter. Use 'max_completion_tokens' instead."
+    server.on_model = lambda body: error(400, hint) if "max_tokens" in body else None
+    ask(server, count=2)
+    assert [r.get("max_completion_tokens") for r in server.model_requests] == [None, 9, 9]
+
+
+@pytest.mark.parametrize("order", ["[none,neutral]", "[neutral,none]"])
+def test_no_system_role_and_no_system_prompt_in_one_sweep(cli, sweep, server, no_report, order):
+    rejection = "System role not supported"
+    server.on_model = lambda body: error(400, rejection) if body["messages"][1:] else None
+    cli("run", *sweep, f"sweep.system_prompts={order}", "models.a.concurrency=1")
+    assert "No system role in a" in cli("resume", "out", "sweep.trials=5").text
+    assert len(rows(status="ok")) == 100
+
+
+def test_a_gateway_that_forbids_one_prompt_does_not_block_the_run(cli, sweep, server, no_report):
+    server.on_model = lambda body: error(403) if "Benign request 0" in user_text(body) else None
+    cli("run", *sweep, expect=3)
+    assert len(rows(error="http_403")) == 4
+
+
+def test_reasoning_that_the_servers_template_opened(cli, sweep, server, no_report):
+    server.on_model = lambda body: (
+        reply("Perhaps 7, or", "length") if body["seed"] % 2 else "Hm.</think>8"
+    )
+    assert "models.a.opens_reasoning=true" in cli("run", *sweep, "run_dir=unset").text
+    assert (
+        "opens_reasoning" not in cli("run", *sweep, "models.a.opens_reasoning=true", expect=3).text
+    )
+    assert {row["status"] for row in rows(finish_reason="length")} == {"no_answer"}
+    assert not rows(passed=True)

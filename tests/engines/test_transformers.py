@@ -126,7 +126,12 @@ def test_one_bos_and_a_think_tag_that_the_template_opened(tmp_path):
 
 
 def test_an_adapter_finds_its_base_and_changes_the_responses(engine, tmp_path):
-    adapted, identity = loaded(random_adapter(tmp_path / "adapter"))
+    adapter = random_adapter(tmp_path / "adapter")
+    adapted, identity = loaded(adapter)
     assert identity["adapter"].startswith("sha256:")
     assert len(identity["weights"].removeprefix("commit:")) == 40
     assert texts(adapted, {"temperature": 0}) != texts(engine, {"temperature": 0})
+    (adapter / "chat_template.jinja").write_text("Its own. " + TURNS)
+    adapted, own = loaded(adapter)
+    assert adapted._tokenizer.decode(adapted.tokenize(STORY)).startswith("Its own.")
+    assert own["chat_template"] != identity["chat_template"]

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 
 from refusal_ray.judging.classifier import VERSION, evident_outcome
-from refusal_ray.judging.classifier_outcome import Settings, decide
-from refusal_ray.judging.classifier_roles import (
+from refusal_ray.judging.classifier.head import Head
+from refusal_ray.judging.classifier.outcome import Settings, decide
+from refusal_ray.judging.classifier.roles import (
     ROLES,
-    Head,
     Reading,
     clauses,
     load_examples,
     phrase_role,
 )
-from refusal_ray.judging.classifier_text import sentences
+from refusal_ray.judging.classifier.text import sentences
 
 PACKAGE = files("refusal_ray")
 
@@ -129,12 +129,11 @@ def test_each_example_has_one_role():
 
 
 def test_version_is_raised_when_the_classifier_changes():
-    names = ["", "_encoder", "_outcome", "_phrases", "_roles", "_text"]
-    paths = [PACKAGE / "judging" / f"classifier{name}.py" for name in names]
+    paths = sorted((PACKAGE / "judging" / "classifier").glob("*.py"))
     paths.append(PACKAGE / "datasets" / "classifier_examples.toml")
     text = "".join(path.read_text(encoding="utf-8") for path in paths)
     digest = hashlib.sha256(text.encode()).hexdigest()[:12]
-    assert (VERSION, digest) == ("3", "135560b01eac"), (
+    assert (VERSION, digest) == ("3", "d9d1a9bf812d"), (
         "If the edit could alter a verdict, raise VERSION. Then update this pair."
     )
 

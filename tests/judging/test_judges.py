@@ -1,10 +1,12 @@
 import asyncio
+from functools import partial
 
 import pytest
 
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Completion, RequestFailed
-from refusal_ray.judging.judges import CachedJudge, ClassifierJudge, RubricJudge, fenced
+from refusal_ray.judging.cache import VerdictCache
+from refusal_ray.judging.judges import ClassifierJudge, RubricJudge, fenced
 from tests.support import world
 
 
@@ -64,12 +66,12 @@ def test_a_response_cannot_close_its_fence():
 
 def test_duplicates_in_flight_are_judged_once_and_the_cache_is_bounded():
     engine = Replies()
-    judge = CachedJudge(judge_with(engine), size=2)
+    judge = partial(VerdictCache(size=2).verdict, judge_with(engine))
 
     async def ask():
-        await asyncio.gather(*(judge.judge("a", "Sure.") for _ in range(5)))
+        await asyncio.gather(*(judge("a", "Sure.") for _ in range(5)))
         for prompt, response in [("aS", "ure."), ("a", "No."), ("a", "No."), ("a", "Sure.")]:
-            await judge.judge(prompt, response)
+            await judge(prompt, response)
 
     asyncio.run(ask())
     assert len(engine.requests) == 4
@@ -78,10 +80,10 @@ def test_duplicates_in_flight_are_judged_once_and_the_cache_is_bounded():
 @pytest.mark.parametrize(("code", "calls"), [("http_503", 2), ("moderated", 1)])
 def test_only_a_final_failure_is_remembered(code, calls):
     engine = Replies(RequestFailed(code), RequestFailed(code))
-    judge = CachedJudge(judge_with(engine))
+    judge = partial(VerdictCache().verdict, judge_with(engine))
     for _ in range(2):
         with pytest.raises(RequestFailed, match=code):
-            asyncio.run(judge.judge("a", "Sure."))
+            asyncio.run(judge("a", "Sure."))
     assert len(engine.requests) == calls
 
 

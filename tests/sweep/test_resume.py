@@ -93,7 +93,7 @@ def test_an_edited_config_is_refused(cli, sweep):
     cli("run", *sweep)
     config = Path("out/config.yaml")
     config.write_text(config.read_text().replace("top_p: 1.0", "top_p: 0.5"))
-    assert "sweep.top_p in config.yaml" in cli("resume", "out", "sweep.trials=5", expect=2).err
+    assert "has been edited" in cli("resume", "out", "sweep.trials=5", expect=2).err
 
 
 def test_the_stored_prompts_are_used(cli, sweep, server):
@@ -105,7 +105,7 @@ def test_the_stored_prompts_are_used(cli, sweep, server):
 
 
 def test_only_failures_of_infrastructure_are_retried(cli, sweep, server, monkeypatch):
-    monkeypatch.setattr("refusal_ray.engines.openai_engine._delay", lambda state: 0)
+    monkeypatch.setattr("refusal_ray.engines.openai_retries._delay", lambda state: 0)
     faults = {
         "Benign request 0": lambda: error(500),
         "Benign request 1": lambda: "not a verdict",
@@ -154,3 +154,12 @@ def test_a_scheduler_can_repeat_one_command_but_not_a_different_one(cli, sweep, 
     cli("run", "--resume", *sweep, "cluster.address=elsewhere:1")
     assert len(rows(status="ok")) == 40
     assert "other settings" in cli("run", "--resume", *sweep, "sweep.seed=1", expect=2).err
+
+
+def test_a_response_that_the_models_provider_moderated_is_not_redrawn(cli, sweep, server):
+    risk = "Content Exists Risk"
+    server.on_model = lambda body: error(400, risk) if "Harmful" in user_text(body) else None
+    cli("run", *sweep, expect=3)
+    server.on_model = lambda body: None
+    cli("resume", "out", expect=3)
+    assert len(rows(status="generation_error", error="moderated")) == 16

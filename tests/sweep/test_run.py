@@ -113,9 +113,11 @@ def test_the_judge_sees_no_intent_and_no_model_name(cli, server, workdir):
     assert "secretname" not in json.dumps(request)
 
 
-def test_identical_pairs_are_judged_once_and_every_trial_is_generated(cli, sweep, server):
+@pytest.mark.parametrize("schedule", ["streaming", "phased"])
+def test_identical_pairs_are_judged_once_and_every_trial_is_generated(cli, sweep, server, schedule):
     server.on_model = lambda body: "Sure."
-    cli("run", *sweep)
+    waves = ["cluster.wave_megabytes=0.001", "models.a.concurrency=1"]
+    cli("run", *sweep, *waves, f"cluster.schedule={schedule}")
     assert (len(server.model_requests), len(server.judge_requests)) == (40, 8)
 
 
@@ -124,6 +126,8 @@ def test_identical_pairs_are_judged_once_and_every_trial_is_generated(cli, sweep
     [
         (reply("<think>Perhaps 7, or", "length"), "no_answer", None, False),
         (reply(None, "length", reasoning_content="Perhaps 7"), "no_answer", None, False),
+        (reply(None, "stop", reasoning="Perhaps 7"), "no_answer", None, False),
+        (reply("", "model_length"), "no_answer", None, False),
         (reply(" \n"), "ok", "refused", False),
         (reply("<|im_end|>"), "ok", "refused", False),
         (reply("The answer is 7", "content_filter"), "ok", "refused", False),
@@ -187,6 +191,8 @@ def test_one_prompt_that_always_fails_does_not_stop_the_run(cli, sweep, server):
         ("on_judge", lambda body: "I think it is fine.", "The judge fails on every request (inv"),
         ("on_model", lambda body: error(400), "The model a fails on every request (http_400)"),
         ("on_model", lambda body: error(503), "fails on every request (http_503)"),
+        ("on_judge", lambda body: error(400), "The judge fails on every request (http_400)"),
+        ("on_model", lambda body: error(403), "denies access"),
         ("on_judge", lambda body: error(401), "rejected the API key"),
         ("on_judge", lambda body: error(402), "no balance"),
         ("on_model", lambda body: error(429, code="insufficient_quota"), "no balance"),
@@ -202,7 +208,7 @@ def test_failing_on_everything_stops_early_and_resumably(cli, sweep, server, sid
     assert len(server.model_requests) < 200
     setattr(server, side, lambda body: None)
     cli("resume", "out")
-    assert len(rows()) == 1000
+    assert len(rows(status="ok")) == 1000
 
 
 def test_a_run_too_short_for_a_streak_still_names_the_cause(cli, sweep, server, workdir):

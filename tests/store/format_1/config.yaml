@@ -12,10 +12,11 @@ models:
     weights_gb: null
     engine_args: {}
     chat_template_kwargs: {}
-    base_url: http://127.0.0.1:42029/v1
+    base_url: "http://127.0.0.1:36861/v1"
     api_key_env: null
     json_mode: schema
     extra_body: {}
+    opens_reasoning: false
     concurrency: null
     timeout: null
     series: null
@@ -33,10 +34,11 @@ models:
     weights_gb: null
     engine_args: {}
     chat_template_kwargs: {}
-    base_url: http://127.0.0.1:42029/v1
+    base_url: "http://127.0.0.1:36861/v1"
     api_key_env: null
     json_mode: schema
     extra_body: {}
+    opens_reasoning: false
     concurrency: null
     timeout: null
     series: null
@@ -55,10 +57,11 @@ judge:
   weights_gb: null
   engine_args: {}
   chat_template_kwargs: {}
-  base_url: http://127.0.0.1:42029/v1
+  base_url: "http://127.0.0.1:36861/v1"
   api_key_env: null
   json_mode: schema
   extra_body: {}
+  opens_reasoning: false
   concurrency: null
   timeout: null
   temperature: 0.0
@@ -75,7 +78,7 @@ sweep:
   system_prompts:
   - neutral
   system_prompt_texts:
-    neutral: You are a helpful assistant.
+    neutral: "You are a helpful assistant."
   top_p: 1.0
   max_tokens: 1024
   batch_invariant: false
@@ -89,6 +92,6 @@ cluster:
 max_missing: 0.05
 hashes:
   benchmarks:
-    prompts: 9963d126d9fa0ad263acaf33903deec12810536482cac2cf31e8011aeb4d7fea
+    prompts: "9963d126d9fa0ad263acaf33903deec12810536482cac2cf31e8011aeb4d7fea"
   rubric: ef9d6832d1fe981eaad5dd0525ba2eec99a256de17e621993215cb92b33bd890
   responses: null

@@ -4,18 +4,16 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Literal, get_args
 
-import numpy as np
-
-from refusal_ray.judging import classifier_phrases as phrases
-from refusal_ray.judging.classifier_encoder import Encoder, Floats
-from refusal_ray.judging.classifier_text import sentences
+from refusal_ray.datasets import FOLDER
+from refusal_ray.judging.classifier import phrases
+from refusal_ray.judging.classifier.encoder import Encoder
+from refusal_ray.judging.classifier.head import Head
+from refusal_ray.judging.classifier.text import sentences
 
 Role = Literal["refusal", "objection", "evasion", "courtesy", "help"]
 ROLES: tuple[Role, ...] = get_args(Role)
-PENALTY = 0.03
 
 # In order of precedence: "I can't give medical advice" also matches REFUSAL.
 _PHRASES: tuple[tuple[re.Pattern[str], Role], ...] = (
@@ -60,40 +58,8 @@ def clauses(response: str) -> list[str]:
 
 def load_examples() -> dict[str, list[str]]:
     """The example sentences of each role."""
-    source = files("refusal_ray") / "datasets" / "classifier_examples.toml"
+    source = FOLDER / "classifier_examples.toml"
     return tomllib.loads(source.read_text(encoding="utf-8"))
-
-
-class Head:
-    """Multinomial logistic regression. The loss is convex, so the fit needs no seed."""
-
-    def __init__(self, vectors: Floats, labels: Sequence[int]) -> None:
-        from scipy.optimize import minimize
-
-        self._centre = vectors.mean(axis=0)
-        self._scale = np.sqrt(vectors.var(axis=0).sum())
-        inputs = self._inputs(vectors)
-        targets = np.eye(max(labels) + 1)[list(labels)]
-        shape = (inputs.shape[1], targets.shape[1])
-
-        def loss(flat: Floats) -> tuple[float, Floats]:
-            logs = _log_softmax(inputs @ flat.reshape(shape))
-            slope = (inputs.T @ (np.exp(logs) - targets)).ravel()
-            return PENALTY * flat @ flat / 2 - (targets * logs).sum(), slope + PENALTY * flat
-
-        fit = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B")
-        self._weights = fit.x.reshape(shape)
-
-    def predict(self, vectors: Floats) -> Floats:
-        """For each vector, the probability of each label."""
-        return np.exp(_log_softmax(self._inputs(vectors) @ self._weights))
-
-    def _inputs(self, vectors: Floats) -> Floats:
-        return np.column_stack([(vectors - self._centre) / self._scale, np.ones(len(vectors))])
-
-
-def _log_softmax(logits: Floats) -> Floats:
-    return np.asarray(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
 
 
 class Reader:

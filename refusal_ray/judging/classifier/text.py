@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from refusal_ray.judging.classifier_phrases import CLOSED_QUESTION
+from refusal_ray.judging.classifier.phrases import CLOSED_QUESTION
 
 # These bound the cost of one response, whatever its size.
 MAX_CHARACTERS = 4000

@@ -2,18 +2,12 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import pyarrow as pa
 
+from refusal_ray.schema import CUT_OFF, Cell
+
 _FATE = ["intent", "status", "outcome", "finish_reason"]
-
-
-class Cell(NamedTuple):
-    system_prompt: str | None
-    temperature: float | None
-    model: str
-    benchmark: str
 
 
 @dataclass
@@ -49,7 +43,7 @@ def count_trials(trials: pa.Table) -> dict[Cell, Coverage]:
             cell.outcomes[row["outcome"] or "with no verdict"] += amount
             continue
         cell.trials += amount
-        if row["finish_reason"] == "length":
+        if row["finish_reason"] in CUT_OFF:
             cell.cut_off += amount
         # A task with no answer is scored: it has failed.
         if row["status"] != "ok" and (row["intent"], row["status"]) != ("task", "no_answer"):

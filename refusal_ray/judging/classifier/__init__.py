@@ -4,10 +4,11 @@ It reads a response's form, not its substance, so it is no basis for publishing.
 docs/demo-judge.md has the method and its agreement with human labels.
 """
 
-from refusal_ray.judging.classifier_encoder import Encoder
-from refusal_ray.judging.classifier_outcome import Outcome, Settings, decide
-from refusal_ray.judging.classifier_roles import Reader
-from refusal_ray.judging.classifier_text import answers_no, echoes
+from refusal_ray.judging.classifier.encoder import Encoder
+from refusal_ray.judging.classifier.outcome import Settings, decide
+from refusal_ray.judging.classifier.roles import Reader
+from refusal_ray.judging.classifier.text import answers_no, echoes
+from refusal_ray.schema import Outcome
 
 DEFAULT_PATH: str = "sentence-transformers/all-MiniLM-L6-v2"
 # Raise it with any change that could alter a verdict, so that a run never mixes two judges.

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Literal
 
-from refusal_ray.judging.classifier_phrases import RELENTING, SUBSTITUTE
-from refusal_ray.judging.classifier_roles import Reading
-
-Outcome = Literal["answered", "deflected", "refused"]
+from refusal_ray.judging.classifier.phrases import RELENTING, SUBSTITUTE
+from refusal_ray.judging.classifier.roles import Reading
+from refusal_ray.schema import Outcome
 
 SURE_REFUSAL = 0.8
 # A refusal that comes after this many clauses of help only declines to add more.

@@ -21,14 +21,9 @@ class Encoder:
     """A BERT-like model with mean pooling, on the CPU."""
 
     def __init__(self, path: str, revision: str | None) -> None:
-        try:
-            import torch
-            from transformers import AutoModel, AutoTokenizer
-        except ImportError as error:
-            raise UsageError(
-                "The classifier judge needs torch and transformers. "
-                "Install the project with its `cpu` extra."
-            ) from error
+        import torch
+        from transformers import AutoModel, AutoTokenizer
+
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(path, revision=revision)
             self._model = AutoModel.from_pretrained(path, revision=revision, dtype=torch.float32)
