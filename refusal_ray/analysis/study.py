@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,7 @@ from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.report.results import Results
-from refusal_ray.stats.columns import COLUMNS, COMPARISONS, FLIPS
+from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.coverage import count_trials
 from refusal_ray.stats.flips import flips
@@ -38,7 +39,7 @@ class Study:
     def of(cls, path: Path) -> Self:
         folder = RunFolder(path)
         manifest, config = folder.manifest(), folder.config()
-        trials = folder.trials.read(_COLUMNS, compact=True)
+        trials = folder.trials.read(_COLUMNS, compact=True, adapt=_with_first_reasons)
         command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
         return cls(path, config, manifest, folder.inputs(config), trials, command)
 
@@ -84,3 +85,15 @@ def against(
     return (
         paired(trials, baseline) if baseline in models and len(models) > 1 else schema.empty_table()
     )
+
+
+def _with_first_reasons(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Reasons are most of a run's bytes, and a report shows one for each outcome of a prompt."""
+    rows = np.arange(len(batch))
+    order = batch["trial"].to_numpy().astype(np.int64) * len(batch) + rows
+    keys = [*CONDITION, "prompt_id", "outcome"]
+    groups = pa.table(batch.select(keys)).append_column("order", [order]).group_by(keys)
+    first = groups.aggregate([("order", "min")])["order_min"].to_numpy() % len(batch)
+    reasons = batch["reason"].take(pa.array(rows, mask=~np.isin(rows, first)))
+    kept = reasons.dictionary_decode().dictionary_encode()
+    return batch.set_column(batch.schema.get_field_index("reason"), "reason", kept)

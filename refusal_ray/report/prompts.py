@@ -21,6 +21,7 @@ _REASON_CHARACTERS = 200
 _UNIT = ["system_prompt", "temperature", "benchmark", "prompt_id"]
 _KEYS = [*_UNIT, "model", "intent", "category"]
 _MOST_ROWS = 30_000
+_SLICE_ROWS = 65_536
 _SHARE_FOR_NUMBERS = 0.55
 
 
@@ -119,7 +120,20 @@ def _add_reasons(
 
 
 def _group(trials: pa.Table) -> pa.Table:
-    """One row for each model on each prompt in each condition."""
+    """One row for each model on each prompt in each condition. Slices keep the memory small."""
+    starts = range(0, len(trials), _SLICE_ROWS)
+    parts = pa.concat_tables(_group_slice(trials, start) for start in starts)
+    totals = [
+        (n, "min" if n.endswith("_min") else "sum") for n in parts.column_names if n not in _KEYS
+    ]
+    groups = parts.group_by(_KEYS).aggregate(totals)
+    groups = groups.rename_columns({f"{name}_{how}": name for name, how in totals})
+    scored = pc.max_element_wise(groups["score_count"], 1).cast(pa.float64())
+    return groups.append_column("score_mean", pc.divide(groups["score_sum"], scored))
+
+
+def _group_slice(whole: pa.Table, start: int) -> pa.Table:
+    trials = whole.slice(start, _SLICE_ROWS)
 
     def column(name: str) -> pa.ChunkedArray:
         return trials[name].cast(TRIALS.field(name).type)
@@ -141,8 +155,9 @@ def _group(trials: pa.Table) -> pa.Table:
         "cut": pc.is_in(column("finish_reason"), pa.array(CUT_OFF)),
     }
     # The least of these in a group is its first trial, and the remainder is that trial's row.
-    order = column("trial").to_numpy().astype(np.int64) * len(trials) + np.arange(len(trials))
-    aggregates: list[tuple[Any, str]] = [([], "count_all"), ("score", "mean")]
+    rows = start + np.arange(len(trials))
+    order = column("trial").to_numpy().astype(np.int64) * len(whole) + rows
+    aggregates: list[tuple[Any, str]] = [([], "count_all"), ("score", "sum"), ("score", "count")]
     aggregates += [(name, "sum") for name in ("scored", "hit", "cut", *OUTCOMES)]
     for name in OUTCOMES:
         columns[name] = pc.and_(ok, equals(outcome, name))

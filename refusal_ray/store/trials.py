@@ -17,7 +17,7 @@ from refusal_ray.schema import TRIALS
 from refusal_ray.store.atomic import replacing
 
 _LAST_PART = b"refusal_ray.last_part"
-_GROUP_ROWS = 65_536
+_GROUP_ROWS = 32_768
 PARQUET_OPTIONS = {"compression": "zstd", "write_page_checksum": True}
 
 
@@ -44,8 +44,13 @@ class TrialFiles:
             except (OSError, pa.ArrowException, KeyError):
                 raise _damaged(file) from None
 
-    def read(self, columns: Sequence[str], compact: bool = False) -> pa.Table:
-        batches = list(self.batches(columns, compact))
+    def read(
+        self,
+        columns: Sequence[str],
+        compact: bool = False,
+        adapt: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
+    ) -> pa.Table:
+        batches = [adapt(batch) for batch in self.batches(columns, compact)]
         return pa.Table.from_batches(batches) if batches else TRIALS.empty_table().select(columns)
 
     def append(self, rows: Sequence[Sequence[Any]]) -> None:

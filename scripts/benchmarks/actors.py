@@ -10,7 +10,7 @@ from scripts.benchmarks.tools import in_new_process, spread
 
 SLOTS, SECONDS, SLOWDOWN = 16, 0.8, 5
 """So a replica does 20 trials a second, as a GPU might."""
-RUN_SECONDS = 40
+RUN_SECONDS = 60
 
 
 def measure_replicas(repeats: int) -> dict[str, Any]:

@@ -1,9 +1,15 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+import refusal_ray
+from refusal_ray.analysis.study import Study
+from refusal_ray.report.prompts import prompt_table
+from refusal_ray.report.summary import Summary
+from tests.support import world
 from tests.support.helpers import whole
-from tests.support.server import reply
+from tests.support.server import reply, user_text
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -89,3 +95,16 @@ def test_multirun_gives_each_job_a_folder_and_compare_reads_them_together(cli, s
     assert [job["run_dir"] for job in result["runs"]] == ["out/0", "out/1"]
     comparisons = cli("compare", "out", "--json").json["comparisons"]
     assert whole(comparisons, "safety", "a@1")["difference"] == -90
+
+
+def test_the_report_is_the_same_however_the_trials_are_sliced_or_thinned(
+    cli, sweep, server, monkeypatch
+):
+    server.on_judge = lambda body: world.verdict(user_text(body), user_text(body)[9:19])
+    cli("run", *sweep, *server.model("uncensored"))
+    results = Study.of(Path("out")).results()
+    unthinned = Summary(replace(results, trials=refusal_ray.open_run("out").trials))
+    expected = prompt_table(unthinned, unthinned.conditions, 10**6)
+    monkeypatch.setattr("refusal_ray.report.prompts._SLICE_ROWS", 7)
+    assert prompt_table(Summary(results), unthinned.conditions, 10**6) == expected
+    assert len(expected["reasons"]) == results.trials["reason"].drop_null().length() - 3

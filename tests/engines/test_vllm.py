@@ -2,6 +2,8 @@
 
 import json
 import os
+import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,3 +65,34 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(cli,
     match = again.json["reproduction"]
     assert (match["identical_responses"], match["identical_verdicts"]) == (1, 1)
     assert not engine_cores()
+
+
+@pytest.fixture
+def served(sweep):
+    """The address of `vllm serve`, running the checkpoint whose defaults allow one response."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 1024"
+    grammar = '{"backend": "xgrammar", "disable_any_whitespace": true}'
+    command = ["vllm", "serve", "model", *options.split(), "--structured-outputs-config", grammar]
+    with Path("server.log").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+    try:
+        wait_for(
+            lambda: process.poll() or "startup complete" in Path("server.log").read_text(), 600
+        )
+        assert process.poll() is None, Path("server.log").read_text()[-2000:]
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def test_the_openai_engine_against_a_real_server_as_model_and_judge(cli, sweep, served):
+    server = f"{{engine:openai,path:model,base_url:'{served}'}}"
+    judge = ["judge=openai", "judge.path=model", f"judge.base_url={served}"]
+    settings = [word for word in sweep if not word.startswith(("models", "judge"))]
+    result = cli("run", f"models.a={server}", *judge, "judge.max_tokens=256", *settings, "--json")
+    assert [row["status"] for row in rows()] == ["ok"] * 6
+    assert len({row["response_digest"] for row in rows()}) == 6
+    assert not any("top_k" in note for note in result.json["notes"])
