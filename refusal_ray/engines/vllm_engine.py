@@ -18,6 +18,7 @@ from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import StructuredOutputsConfig
 from vllm.exceptions import VLLMValidationError
 from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
 from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -106,6 +107,9 @@ class VllmEngine:
             "enable_log_requests": False,
             "disable_log_stats": True,
         }
+        if current_platform.is_cpu():
+            # There, a seeded request whose prompt is split over two steps kills the engine.
+            arguments["enable_chunked_prefill"] = False
         if config.lora:
             adapter = _adapter_folder(config.lora, config.lora_revision)
             settings = json.loads((adapter / "adapter_config.json").read_bytes())

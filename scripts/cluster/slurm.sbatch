@@ -73,8 +73,8 @@ until_nodes "${#nodes[@]}"
 refusal-ray run --resume "cluster.address=$head" "run_dir=$run_dir" "$@" &
 driver=$!
 out_of_time=no
-trap 'out_of_time=yes; kill "$driver"' USR1
-trap 'kill "$driver"' TERM
+trap 'out_of_time=yes; kill "$driver" 2>/dev/null || true' USR1
+trap 'kill "$driver" 2>/dev/null || true' TERM
 # A signal ends a wait early, while the driver is still saving.
 status=0
 while kill -0 "$driver" 2>/dev/null; do

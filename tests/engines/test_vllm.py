@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -74,7 +75,9 @@ def served(sweep):
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 1024"
     grammar = '{"backend": "xgrammar", "disable_any_whitespace": true}'
-    command = ["vllm", "serve", "model", *options.split(), "--structured-outputs-config", grammar]
+    # The `vllm` command itself looks for a package of that name, which the CPU build is not.
+    serve = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+    command = [*serve, "--model", "model", *options.split(), "--structured-outputs-config", grammar]
     with Path("server.log").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
     try:
