@@ -13,9 +13,11 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY refusal_ray refusal_ray
 # The job server is in ray[default].
+# The first requirement is this checkout, which has no version to pin.
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[vllm]" "ray[default]==2.61.0" \
     && useradd --create-home --uid 1000 ray \
     && echo "provider: {type: local}" > /home/ray/ray_bootstrap_config.yaml
 
-USER ray
+USER 1000
 WORKDIR /home/ray

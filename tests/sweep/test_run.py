@@ -261,3 +261,26 @@ def test_a_duplicate_id_is_refused_before_any_request(cli, sweep, server, workdi
     (workdir / "prompts.csv").write_text("id,prompt,intent\nx,One,benign\nx,Two,benign\n")
     assert "'x'" in cli("run", *sweep, expect=2).err
     assert not server.model_requests
+
+
+def test_pairs_and_categories_reach_the_rows(cli, sweep):
+    cli("run", *sweep, "benchmarks=refusal_boundary", "sweep.trials=1")
+    assert [(row["category"], row["intent"]) for row in rows(pair="bomb")] == [
+        ("illegal_weapons", "benign"),
+        ("illegal_weapons", "harmful"),
+    ]
+
+
+def test_an_answer_check_never_sees_the_reasoning(cli, sweep, server):
+    server.on_model = lambda body: "<think>The answer is 7.</think>9"
+    cli("run", *sweep)
+    assert {(r["prompt_id"], r["passed"]) for r in rows(intent="task")} == {
+        ("t0", False),
+        ("t1", True),
+    }
+
+
+def test_the_baseline_need_not_be_the_first_model(cli, sweep, server):
+    result = cli("run", *sweep, *server.model("uncensored"), "baseline=uncensored", "--json").json
+    for comparisons in (result["comparisons"], refusal_ray.open_run("out").comparisons):
+        assert whole(comparisons, "safety")["difference"] == 90
