@@ -15,7 +15,7 @@ from scripts.benchmarks.sweeps import PROMPTS, timed_sweep
 from scripts.benchmarks.tools import in_new_process, spread
 
 TRIALS = 10_000
-INSPECT_TRIALS = 2_000
+INSPECT_TRIALS = 1_000
 """Fewer, to save minutes. Its start-up is left out, as ours is."""
 CONCURRENCY = 64
 
