@@ -87,14 +87,13 @@ class OpenAIEngine:
 
     def _body(self, request: Request, rejected: frozenset[str]) -> dict[str, Any]:
         config = self._config
+        limit = "max_completion_tokens" if "max_tokens" in rejected else "max_tokens"
         body: dict[str, Any] = {
             "model": config.path,
             "messages": chat.messages(request, "system_role" in rejected),
             "temperature": request.temperature,
             "top_p": request.top_p,
-            "max_completion_tokens"
-            if "max_tokens" in rejected
-            else "max_tokens": request.max_tokens,
+            limit: request.max_tokens,
             "seed": request.seed,
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
