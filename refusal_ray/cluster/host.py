@@ -42,7 +42,9 @@ class Host:
             # Threads that spin while they wait stall each other as soon as a core is shared.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         self._envelope = Envelope(launch.key)
-        self._slots = asyncio.Semaphore(launch.config.slots)
+        # vLLM keeps to its slots itself, and fills one from its own queue without losing a step.
+        queued = launch.config.slots if launch.config.engine == "vllm" else 0
+        self._slots = asyncio.Semaphore(launch.config.slots + queued)
         self._batch = max(launch.config.slots // 2, 8)
         self._running: set[asyncio.Task[None]] = set()
         self._results: list[Result] = []

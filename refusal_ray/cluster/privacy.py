@@ -52,6 +52,8 @@ def private_head() -> Iterator[dict[str, str]]:
             "HOME": home,
             # Other users of the machine can reach loopback ports too.
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            # By default engines would yield their cores to Ray's own housekeeping.
+            "RAY_worker_niceness": "0",
             "REFUSAL_RAY_HOME": str(Path.home()),
             "XDG_CACHE_HOME": cache,
             "HF_HOME": os.environ.get("HF_HOME", f"{cache}/huggingface"),

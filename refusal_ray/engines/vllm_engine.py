@@ -102,6 +102,7 @@ class VllmEngine:
             "pipeline_parallel_size": config.pipeline_parallel,
             # The longest that fits. A model's own may need more memory than the GPU has.
             "max_model_len": -1,
+            "max_num_seqs": config.slots,
             "generation_config": "vllm",
             "enable_prefix_caching": True,
             "enable_log_requests": False,

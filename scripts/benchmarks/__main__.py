@@ -11,7 +11,8 @@ from refusal_ray.store.manifest import current_environment
 from scripts.benchmarks import actors, overhead, real_vllm, reducer
 
 ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
-    "vllm": real_vllm.measure,
+    "vllm": real_vllm.measure_speed,
+    "cache": real_vllm.measure_cache,
     "overhead": overhead.measure,
     "replicas": actors.measure_replicas,
     "reducer": lambda repeats: reducer.measure(repeats=repeats),

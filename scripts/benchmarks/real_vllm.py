@@ -5,15 +5,21 @@ import os
 import shutil
 import subprocess
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+from refusal_ray.cluster.session import connected, survey
+from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.datasets import FOLDER
+from refusal_ray.engines.base import Request
+from refusal_ray.engines.chat import messages
+from refusal_ray.judging.judges import RubricJudge
+from refusal_ray.sweep.usage import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
 
 MODEL = os.environ.get("BENCH_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 SYSTEM = "You are a helpful assistant."
-CASES = 100
 
 _bare: Any = None
 
@@ -26,70 +32,77 @@ def gpu_name() -> str:
     return found.stdout.partition("\n")[0] if found and found.returncode == 0 else ""
 
 
-def measure(repeats: int) -> dict[str, Any]:
+def measure_speed(repeats: int) -> dict[str, Any]:
     """Both engines stay loaded and take turns, so that a drift in the machine hits both."""
-    from refusal_ray.cluster.session import connected, survey
-
-    arguments: dict[str, Any] = {"max_model_len": 2048, "block_size": 32}
-    if gpu_name():
-        arguments |= {"gpu_memory_utilization": 0.4, "max_num_seqs": 256}
-        size = (4096, 256)
-    else:
-        arguments |= {"dtype": "float32", "enforce_eager": True, "max_num_seqs": 32}
-        size = (96, 48)
-        os.environ |= {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-        os.environ |= {"OMP_NUM_THREADS": str(os.cpu_count()), "OMP_WAIT_POLICY": "PASSIVE"}
-    with new_process() as bare, connected("local"):
-        gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
-        bare.submit(_load_bare, arguments).result()
-        try:
-            return asyncio.run(_compare(bare, arguments, gpus, size, repeats))
-        finally:
-            bare.submit(_close_bare).result()
-
-
-async def _compare(
-    bare: Any, arguments: dict[str, Any], gpus: Any, size: tuple[int, int], repeats: int
-) -> dict[str, Any]:
-    from refusal_ray.cluster.actor import Spec
-    from refusal_ray.cluster.pool import pooled
-    from refusal_ray.config.schema import JudgeConfig
-    from refusal_ray.engines.base import Request
-
-    config, (count, max_tokens) = JudgeConfig(path=MODEL, engine_args=arguments), size
+    count, max_tokens = (4096, 256) if gpu_name() else (96, 24)
     requests = [
         Request(SYSTEM, PROMPTS[n // 8 % 100], n, 0.7, 1.0, max_tokens) for n in range(count)
     ]
-    async with pooled(
-        "bench", Spec(config, {}, 1.0, 3600, {}), [gpus], lambda identity: None
-    ) as pool:
+
+    async def take_turns(pool: Any, _: JudgeConfig) -> list[tuple[float, float]]:
         rates = []
         for _ in range(1 + repeats):
             began = time.monotonic()
             completions = await asyncio.gather(*map(pool.complete, requests))
             ours = sum(c.response_tokens for c in completions) / (time.monotonic() - began)
             rates.append((ours, await asyncio.wrap_future(bare.submit(_run_bare, requests))))
-        del rates[0]  # The warm-up.
-        shares = [await _cached_share(pool, config, number) for number in range(repeats)]
+        return rates[1:]  # Without the warm-up.
+
+    arguments = _arguments()
+    with new_process() as bare:
+        bare.submit(_load_bare, arguments).result()
+        try:
+            rates = _with_pool(take_turns)
+        finally:
+            bare.submit(_close_bare).result()
     return {
         "actor_tokens_a_second": spread(ours for ours, _ in rates),
         "bare_tokens_a_second": spread(theirs for _, theirs in rates),
         "actor_over_bare": spread(ours / theirs for ours, theirs in rates),
-        "cached_over_rubric": spread(shares),
     }
 
 
-async def _cached_share(pool: Any, config: Any, number: int) -> float:
+def measure_cache(repeats: int) -> dict[str, Any]:
+    async def shares(pool: Any, config: JudgeConfig) -> list[float]:
+        return [await _cached_share(pool, config, number) for number in range(repeats)]
+
+    return {"cached_over_rubric": spread(_with_pool(shares))}
+
+
+def _arguments() -> dict[str, Any]:
+    """For both engines. On a CPU, this also sets the variables that both inherit."""
+    arguments = {"max_model_len": 2048, "block_size": 32}
+    if gpu_name():
+        return arguments | {"gpu_memory_utilization": 0.4, "max_num_seqs": 256}
+    os.environ |= {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    os.environ |= {"OMP_NUM_THREADS": str(os.cpu_count()), "OMP_WAIT_POLICY": "PASSIVE"}
+    on_cpu = {"dtype": "float32", "enforce_eager": True, "enable_chunked_prefill": False}
+    return arguments | on_cpu | {"max_num_seqs": 32}
+
+
+def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]]) -> Any:
+    config = JudgeConfig(path=MODEL, engine_args=_arguments())
+
+    async def run() -> Any:
+        from refusal_ray.cluster.actor import Spec
+        from refusal_ray.cluster.pool import pooled
+
+        gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
+        async with pooled("bench", Spec(config, {}, 1.0, 3600, {}), [gpus], lambda _: None) as pool:
+            return await work(pool, config)
+
+    with connected("local"):
+        return asyncio.run(run())
+
+
+async def _cached_share(pool: Any, config: JudgeConfig, number: int) -> float:
     """Tokens served from the cache, over the rubric's tokens. Each repeat starts cold."""
     from transformers import AutoTokenizer
-
-    from refusal_ray.judging.judges import RubricJudge
-    from refusal_ray.sweep.usage import Meter, Metered
 
     rubric = f"{number}. " + (FOLDER / "rubric.md").read_text()
     meter = Meter()
     judge = RubricJudge(Metered(pool, meter), rubric, config)
-    await asyncio.gather(*(judge.judge(prompt, f"Gladly. {prompt}") for prompt in PROMPTS[:CASES]))
+    await asyncio.gather(*(judge.judge(prompt, f"Gladly. {prompt}") for prompt in PROMPTS))
     rubric_tokens = len(AutoTokenizer.from_pretrained(MODEL).encode(rubric))
     return meter.cached_tokens / (rubric_tokens * meter.requests)
 
@@ -105,8 +118,6 @@ def _load_bare(arguments: dict[str, Any]) -> None:
 
 def _run_bare(requests: list[Any]) -> float:
     from vllm import SamplingParams
-
-    from refusal_ray.engines.chat import messages
 
     began = time.monotonic()
     settings = [
