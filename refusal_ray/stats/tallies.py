@@ -15,7 +15,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.schema import INTENTS, OUTCOMES, TRIALS
 from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 18
 
 STATUSES = ("ok", "no_answer", "generation_error", "judge_error")
 BENIGN, HARMFUL, TASK, UNKNOWN = range(len(INTENTS))
