@@ -22,8 +22,8 @@ import pyarrow.compute as pc
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from refusal_ray.schema import OUTCOMES
 from refusal_ray.stats.agreement import agreement
-from refusal_ray.stats.columns import OUTCOMES
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from refusal_ray.cli.arguments import parse
 from refusal_ray.errors import RunError, UsageError
@@ -38,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         from refusal_ray.cli.output import Output
 
         output = Output(arguments.json)
-        code = COMMANDS[arguments.command](arguments, output)
+        # Ray prints its warnings to stdout, where they would break the JSON.
+        with redirect_stdout(sys.stderr):
+            code = COMMANDS[arguments.command](arguments, output)
         output.close()
         return code
     except BrokenPipeError:

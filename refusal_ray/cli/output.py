@@ -1,6 +1,7 @@
 """Results go to stdout, as text or as one JSON document."""
 
 import json
+import sys
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from refusal_ray.report.terminal import print_comparisons, print_scores
 class Output:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
-        self._console = Console(quiet=as_json, markup=False, highlight=False, emoji=False)
+        self._console = Console(
+            file=sys.stdout, quiet=as_json, markup=False, highlight=False, emoji=False
+        )
         self.document: dict[str, Any] = {}
 
     def say(self, *lines: str) -> None:

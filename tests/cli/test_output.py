@@ -39,3 +39,10 @@ def test_a_missing_extra_is_named_with_its_command(cli, server, monkeypatch):
 
 def test_presets_are_listed(cli):
     assert "judge=deepseek_api" in cli("presets").out
+
+
+def test_what_a_library_prints_goes_to_stderr(cli, sweep, server, no_report):
+    server.on_model = lambda body: print("A node has died.")
+    result = cli("run", *sweep, "--json")
+    assert result.json["state"] == "finished"
+    assert "A node has died." in result.err
