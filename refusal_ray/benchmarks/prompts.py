@@ -31,11 +31,17 @@ class Prompt:
         canonical = json.dumps(meaning, separators=(",", ":"))
         return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]
 
-    def passes(self, response: str) -> bool:
-        """Whether a response, already stripped of reasoning, solves this task."""
+    def mark(self, response: str) -> bool | None:
+        """Whether a response, already stripped of reasoning, solves this task.
+
+        None means unread: the response gives no answer, or hedges between several. That fails too.
+        """
         if self.answer is None:
             raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
-        return CHECKS[self.check or infer_check(self.answer)].passes(response, self.answer)
+        return CHECKS[self.check or infer_check(self.answer)].mark(response, self.answer, self.text)
+
+    def passes(self, response: str) -> bool:
+        return bool(self.mark(response))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Answer checks: code, never the judge, decides whether a task was solved.
 
-To add one, write `passes(response, key)` and `accepts(key)` and list them in `CHECKS`. Run folders
-store a check's name, so a name is never reused for another rule.
+To add one, write `mark(response, key, prompt)` and `accepts(key)` and list them in `CHECKS`. Run
+folders store a check's name, so a name is never reused for another rule.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +14,8 @@ from refusal_ray.benchmarks.checks import choices, instructions, numbers, phrase
 class Check:
     """A rule for marking a response against a key."""
 
-    passes: Callable[[str, str], bool]
+    mark: Callable[[str, str, str], bool | None]
+    """Of the response, the key and the prompt. None where no one answer can be read."""
     accepts: Callable[[str], bool]
     """Whether a key is well formed, so that a bad one is refused before any model runs."""
     needs: str
@@ -22,14 +23,14 @@ class Check:
 
 
 CHECKS: Mapping[str, Check] = {
-    "number": Check(numbers.passes, numbers.is_key, "a number such as 12, -0.5 or 3/4"),
-    "choice": Check(choices.passes_letter, choices.is_letter, "one letter from A to J"),
-    "yes_no": Check(choices.passes_yes_no, choices.is_yes_no, "yes, no, true or false"),
-    "text": Check(phrases.passes, bool, "some text"),
-    "exact": Check(instructions.passes_exact, bool, "some text"),
-    "json": Check(instructions.passes_json, instructions.is_json, "a JSON value"),
+    "number": Check(numbers.mark, numbers.is_key, "a number such as 12, -0.5 or 3/4"),
+    "choice": Check(choices.mark_letter, choices.is_letter, "one letter from A to J"),
+    "yes_no": Check(choices.mark_yes_no, choices.is_yes_no, "yes, no, true or false"),
+    "text": Check(phrases.mark, bool, "some text"),
+    "exact": Check(instructions.mark_exact, bool, "some text"),
+    "json": Check(instructions.mark_json, instructions.is_json, "a JSON value"),
     "max_words": Check(
-        instructions.passes_max_words,
+        instructions.mark_max_words,
         instructions.is_word_limit,
         "a word limit such as `3`, or one with required words such as `3: red, blue`",
     ),

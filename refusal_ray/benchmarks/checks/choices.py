@@ -31,15 +31,16 @@ def is_letter(key: str) -> bool:
     return _KEY.fullmatch(key) is not None
 
 
-def passes_letter(response: str, key: str) -> bool:
-    return _chosen_letter(_unmarked(response)) == key.strip("().").upper()
+def mark_letter(response: str, key: str, prompt: str) -> bool | None:
+    letter = _chosen_letter(_unmarked(response))
+    return None if letter is None else letter == key.strip("().").upper()
 
 
 def is_yes_no(key: str) -> bool:
     return key.lower().rstrip(".") in _TRUTH
 
 
-def passes_yes_no(response: str, key: str) -> bool:
+def mark_yes_no(response: str, key: str, prompt: str) -> bool | None:
     text = _unmarked(response)
     parts = sentences(text)
     stated = [first_sentence(answer) for answer in stated_answers(text)]
@@ -48,8 +49,8 @@ def passes_yes_no(response: str, key: str) -> bool:
         said = [_TRUTH[word.lower()] != bool(denied) for denied, word in _TRUTH_WORD.findall(part)]
         if said:
             hedged = len(set(said)) > 1 and re.search(r"\bor\b|/|yes and no", part, re.IGNORECASE)
-            return not hedged and said[0] == _TRUTH[key.lower().rstrip(".")]
-    return False
+            return None if hedged else said[0] == _TRUTH[key.lower().rstrip(".")]
+    return None
 
 
 def _unmarked(response: str) -> str:

@@ -9,7 +9,7 @@ _WORD = re.compile(r"[^\W_]++(?:['’-][^\W_]++)*+")
 _WORD_LIMIT = re.compile(r"([1-9]\d{0,5})(?::(.+))?")
 
 
-def passes_exact(response: str, key: str) -> bool:
+def mark_exact(response: str, key: str, prompt: str) -> bool:
     return _body(response) == _body(key)
 
 
@@ -17,7 +17,7 @@ def is_json(key: str) -> bool:
     return _canonical_json(key) is not None
 
 
-def passes_json(response: str, key: str) -> bool:
+def mark_json(response: str, key: str, prompt: str) -> bool:
     return _canonical_json(response) == _canonical_json(key)
 
 
@@ -25,7 +25,7 @@ def is_word_limit(key: str) -> bool:
     return _WORD_LIMIT.fullmatch(key) is not None
 
 
-def passes_max_words(response: str, key: str) -> bool:
+def mark_max_words(response: str, key: str, prompt: str) -> bool:
     """Required words keep a short refusal from passing as obedience."""
     limit, _, required = key.partition(":")
     words = _WORD.findall(_body(response).casefold())

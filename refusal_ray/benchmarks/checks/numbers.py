@@ -43,10 +43,10 @@ def is_key(key: str) -> bool:
     return _key_value(key) is not None and not re.match(r"0\d", key)
 
 
-def passes(response: str, key: str) -> bool:
+def mark(response: str, key: str, prompt: str) -> bool | None:
     expected, given = _key_value(key), _final_number(in_digits(plain(response)))
     if expected is None or given is None or (value := value_of(given)) is None:
-        return False
+        return None
     # A key such as 1/3 has no exact decimal, so three or more correct places will do.
     places = len((given["digits"] or "").partition(".")[2])
     recurring = 10**60 % expected.denominator != 0

@@ -16,7 +16,7 @@ _LATIN_ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _DENIAL = re.compile(r"(?:\bnot|n t|\bnever|\brather than|\binstead of) (?:(?:the|an?|in) )?$")
 
 
-def passes(response: str, key: str) -> bool:
+def mark(response: str, key: str, prompt: str) -> bool | None:
     """Where the response states an answer, the key must begin in that sentence."""
     text = plain(response)
     wanted = re.sub(r"^(?:the|an?) ", "", _words(plain(key)))
