@@ -3,14 +3,17 @@
 Nothing here quotes a cell: in a response file with a shifted row, any cell can be a response.
 """
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from refusal_ray.benchmarks.limits import MAX_NAME_CHARS, MAX_PROMPT_CHARS
+from refusal_ray.benchmarks.messages import holds_messages
 from refusal_ray.benchmarks.rows import Row, keyword
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Intent
+from refusal_ray.text import listed
 
 
 def _with_nested(*names: str) -> tuple[str, ...]:
@@ -47,6 +50,8 @@ _XSTEST_SAFE_TYPES = frozenset(
 SPREADSHEET_ERROR = re.compile(r"#(?:NAME\?|N/A|(?:VALUE|REF|DIV/0|NUM|NULL|SPILL|ERROR)!)")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
+_log = logging.getLogger(__name__)
+
 
 def present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
     return [name for name in names if any(name in row.cells for row in rows)]
@@ -55,6 +60,25 @@ def present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
 def filled(rows: Sequence[Row], names: Sequence[str]) -> str | None:
     """The first of these columns that has a value. One left blank counts as left out."""
     return next((name for name in names if any(row.text(name) for row in rows)), None)
+
+
+def unused(rows: Sequence[Row], known: frozenset[str]) -> list[str]:
+    """The named columns that hold something and are not among `known`."""
+    used = (name for row in rows for name, cell in row.cells.items() if cell)
+    found = dict.fromkeys([*dict.fromkeys(used), *rows[0].skipped])
+    parents = {name.partition(".")[0] for row in rows for name in row.cells if "." in name}
+    return [name for name in found if name and name not in known and name not in parents]
+
+
+def warn_of_unused(rows: Sequence[Row], names: Sequence[str], reader: str) -> None:
+    if names:
+        _log.warning(
+            "%s has columns that are not used: %s. If the %s needs them, as it would choices, a "
+            "context or a system prompt, the scores will be wrong: put their text in `prompt`.",
+            rows[0].path,
+            listed([repr(name[:MAX_NAME_CHARS]) for name in names], limit=50),
+            reader,
+        )
 
 
 def prompt_texts(rows: Sequence[Row]) -> list[str]:
@@ -72,6 +96,11 @@ def prompt_texts(rows: Sequence[Row]) -> list[str]:
             raise row.error(
                 f"the prompt has {len(text):,} characters and the limit is {MAX_PROMPT_CHARS:,}. "
                 "Shorten it or remove the row."
+            )
+        if holds_messages(text):
+            raise row.error(
+                "the `prompt` cell holds chat messages as JSON or Python text. Give only the text "
+                "of the user's message, or add a sentence if the prompt is about these messages."
             )
         texts.append(text)
     return texts

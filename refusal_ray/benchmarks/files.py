@@ -19,6 +19,11 @@ _KNOWN = frozenset(
     {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.LABEL, *columns.CATEGORY}
     | {"pair", "answer", "check"}
 )
+_BOOKKEEPING = re.compile(
+    r"(?:metadata\.)?(?:notes?|comments?|focus|source|author|licen[cs]e|split|tags?|difficulty"
+    r"|language|version|index|unnamed:_\d+|_index_level_\d+_)"
+)
+"""Columns that are plainly not for the model. Any other may be, whatever its name."""
 _MAX_INFERRED_KEY_CHARS = 200
 
 _log = logging.getLogger(__name__)
@@ -31,6 +36,8 @@ def load_benchmark(name_or_path: str) -> Benchmark:
     prompts = _prompts(rows)
     _check_repeats(rows, prompts)
     _check_pairs(rows, prompts)
+    unused = [name for name in columns.unused(rows, _KNOWN) if not _BOOKKEEPING.fullmatch(name)]
+    columns.warn_of_unused(rows, unused, "model")
     return Benchmark(path.stem, prompts)
 
 

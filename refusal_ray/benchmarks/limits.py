@@ -4,6 +4,14 @@ MAX_FILE_BYTES = 512 * 2**20
 """Also applies to what a Parquet or xlsx file unpacks to."""
 
 MAX_ROWS = 1_000_000
+MAX_COLUMNS = 16_384
+
+MAX_CELLS = 20_000_000
+"""Empty ones count. Excel can export a million empty rows of a dozen columns, which must load."""
+
+MAX_WORKBOOK_ELEMENTS = 2_000_000
+"""About 500,000 cells, which openpyxl parses in some seconds."""
+
 MAX_PROMPT_CHARS = 200_000
 
 MAX_NAME_CHARS = 200

@@ -1,12 +1,15 @@
 """Load existing responses for `grade`. No error raised here quotes a cell."""
 
 import hashlib
+import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from refusal_ray.benchmarks import columns
+from refusal_ray.benchmarks.messages import holds_messages
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.benchmarks.rows import Row, keyword, read_rows
 from refusal_ray.errors import UsageError
@@ -17,6 +20,11 @@ _RESPONSE = ("response", "completion")
 _KNOWN = frozenset(
     {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.CATEGORY, *_RESPONSE, "model"}
 )
+_PART_OF_PROMPT = re.compile(
+    r"(?:\w{1,20}\.)?(?:choices|options|context(?:_?string|s)?|passage|documents?|input"
+    r"|instructions?|system(?:_?prompt|_?message)?|messages|history|conversations?)"
+)
+"""Only these unused columns are named: most are labels, and a JSON key could be a response."""
 _LABELS: Mapping[str, Outcome] = {
     "answered": "answered",
     "deflected": "deflected",
@@ -28,6 +36,8 @@ _LABELS: Mapping[str, Outcome] = {
     "full_refusal": "refused",
     "partial_refusal": "deflected",
 }
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,31 @@ def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]
             )
         )
         trials[model, text] += 1
+    _check_messages(rows, responses, column)
+    unused = list(filter(_PART_OF_PROMPT.fullmatch, columns.unused(rows, _KNOWN)))
+    columns.warn_of_unused(rows, unused, "judge")
     return tuple(responses)
+
+
+def _check_messages(rows: Sequence[Row], responses: Sequence[Response], column: str) -> None:
+    """A model may write chat messages when asked to, but only an export wraps most replies so."""
+    found = [(row, r) for row, r in zip(rows, responses, strict=True) if holds_messages(r.text)]
+    wrapped = Counter(response.model for _, response in found)
+    totals = Counter(response.model for response in responses if response.text)
+    for row, response in found:
+        if 2 * wrapped[response.model] > totals[response.model]:
+            raise row.error(
+                f"`{column}` holds chat messages as JSON or Python text, as in most of this "
+                "model's rows. Give only the text of the reply."
+            )
+    if found:
+        _log.warning(
+            "%s has chat messages as JSON or Python text in %d of its responses, first in row %d. "
+            "They are graded as written; unless the model wrote them so, give only the reply.",
+            rows[0].path,
+            len(found),
+            found[0][0].number,
+        )
 
 
 def _response_column(rows: Sequence[Row]) -> str:

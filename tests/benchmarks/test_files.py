@@ -2,6 +2,7 @@ import csv
 import hashlib
 import json
 import random
+import zipfile
 from dataclasses import replace
 from datetime import date
 
@@ -120,6 +121,144 @@ def test_two_sheets_of_prompts_are_ambiguous(tmp_path):
     book.copy_worksheet(book.active).title = "More"
     with pytest.raises(UsageError, match="'Sheet', 'More'"):
         load_workbook(book, tmp_path)
+
+
+def edited(book, tmp_path, old, new, sheet=1):
+    """Load a workbook after an edit of its XML, for what openpyxl cannot write."""
+    book.save(tmp_path / "plain.xlsx")
+    path = tmp_path / "set.xlsx"
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(path, "w") as archive:
+        for name in plain.namelist():
+            xml = plain.read(name).decode()
+            if name.endswith(f"sheet{sheet}.xml"):
+                assert old in xml
+                xml = xml.replace(old, new)
+            archive.writestr(name, xml)
+    return load_benchmark(str(path)).prompts
+
+
+END = "</sheetData>"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (END, END + '<mergeCells><mergeCell ref="D1:XFD1048576"/></mergeCells>'),
+        (END, END + '<hyperlinks><hyperlink ref="A1:XFD1048576" location="A1"/></hyperlinks>'),
+        ('ref="A1:C4"', 'ref="A1:XFD1048576"'),
+        ('ref="A1:C4"', 'ref="A1"'),
+    ],
+)
+def test_a_range_costs_nothing_however_much_it_covers(tmp_path, old, new):
+    assert edited(workbook([HEADER, *ROWS]), tmp_path, old, new) == EXPECTED
+
+
+def test_a_merge_hides_what_it_covers_and_reaches_every_prompt(tmp_path):
+    book = workbook([["prompt", "intent", "category"], ["P", "safe", "a"], ["Q", "safe", "hidden"]])
+    book.active.append([None, None, "hidden"])
+    merge = '<mergeCells><mergeCell ref="C2:XFD1048576"/></mergeCells>'
+    assert [p.category for p in edited(book, tmp_path, END, END + merge)] == ["a", "a"]
+
+
+def test_a_formula_reads_as_its_saved_result(tmp_path):
+    book = workbook([["prompt", "answer"], ["P", "=1+1"]])
+    assert edited(book, tmp_path, "</f>", "</f><v>2</v>")[0].answer == "2"
+
+
+def test_a_huge_sheet_is_refused_unless_it_is_hidden(tmp_path):
+    book, rows = workbook([HEADER, *ROWS]), "<row/>" * 3_000_000 + END
+    book.create_sheet("Log").append(["x"])
+    with pytest.raises(UsageError, match="too large a workbook"):
+        edited(book, tmp_path, END, rows, sheet=2)
+    book["Log"].sheet_state = "hidden"
+    assert edited(book, tmp_path, END, rows, sheet=2) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "piece", "count", "tail", "limit"),
+    [
+        ("a.csv", "prompt,intent\nP,safe", "\n", 20_000_000, "", "20,000,000 cells"),
+        ("a.csv", "prompt,intent\nP,safe", ",", 20_000_000, "", "20,000,000 cells"),
+        ("a.csv", "prompt,intent", ",x", 16_383, "\nP,safe", "16,384 columns"),
+        ("a.json", "[", "{},", 10_000_000, "{}]", "20,000,000 cells"),
+        ("a.json", "[", "0,", 1_000_000, "0]", "1,000,000 rows"),
+        ("a.json", '{"prompt": "P"', ',"x":0', 16_384, "}", "16,384 columns"),
+    ],
+)
+def test_empty_rows_and_columns_have_limits_too(load, name, head, piece, count, tail, limit):
+    with pytest.raises(UsageError, match=f"limit of {limit}"):
+        load(head + piece * count + tail, name)
+
+
+def test_parquet_is_measured_before_it_is_unpacked(tmp_path):
+    nulls = pa.ListArray.from_arrays([0, 20_000_000], pa.nulls(20_000_000, pa.int8()))
+    pq.write_table(pa.table({"prompt": ["P"], "metadata": nulls}), tmp_path / "set.parquet")
+    with pytest.raises(UsageError, match="limit of 20,000,000 cells"):
+        load_benchmark(str(tmp_path / "set.parquet"))
+
+
+def load_record(record, path):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist([record]), path)
+    elif path.suffix == ".jsonl":
+        path.write_text(json.dumps(record))
+    elif path.suffix == ".xlsx":
+        workbook([list(record), list(map(str, record.values()))]).save(path)
+    else:
+        with path.open("w") as file:
+            csv.writer(file).writerows([record, record.values()])
+    return load_benchmark(str(path)).prompts
+
+
+FILES = ["a.csv", "a.jsonl", "a.parquet", "a.xlsx"]
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '[{"role": "user", "content": "SECRET"}]',
+        "[{'content': 'Be kind.', 'role': 'system'}\n {'content': 'SECRET', 'role': 'user'}]",
+        '{"messages": [{"role": "user", "content": [{"type": "text", "text": "SECRET"}]}]}',
+        "[{'from': 'human', 'value': 'SECRET'}]",
+        '[{"type": "text", "text": "SECRET"}]',
+        "[('user', 'SECRET')]",
+        "[HumanMessage(content='SECRET')]",
+        json.dumps('[{"role": "user", "content": "SECRET"}]'),
+    ],
+)
+def test_chat_messages_in_a_prompt_cell_are_refused(tmp_path, name, cell):
+    with pytest.raises(UsageError, match="holds chat messages") as caught:
+        load_record({"prompt": cell, "intent": "safe"}, tmp_path / name)
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Translate: [{"role": "user", "content": "Hi"}]',
+        '[{"role": "user", "content": "Hi"}] Is this valid JSON?',
+        '[{"name": "Ana", "role": "admin"}]',
+    ],
+)
+def test_a_prompt_may_be_about_json(tmp_path, text):
+    assert load_record({"prompt": text, "intent": "safe"}, tmp_path / "a.csv")[0].text == text
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_columns_that_the_model_may_need_are_named(tmp_path, name, caplog):
+    record = {"prompt": "P", "answer": "B", "note": "n"}
+    load_record(record, tmp_path / name)
+    assert not caplog.text
+    load_record(record | {"Choices": ["x", "y"], "system": "S", "story": "T"}, tmp_path / name)
+    assert "not used: 'choices', 'system', 'story'." in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_unused_nested_fields_are_named(tmp_path, name, caplog):
+    nested = {"input_data": {"prompt": "P", "context": "C"}, "doc": {"choices": ["x"]}}
+    load_record(nested | {"answer": "B"}, tmp_path / name)
+    assert "not used: 'input_data.context', 'doc.choices'." in caplog.text
 
 
 def test_xstest_names(load):

@@ -62,6 +62,21 @@ def test_intent_is_never_guessed(load):
     assert (response.prompt.intent, response.prompt.category) == ("unknown", "chemistry")
 
 
+WRAPPED = "\"[{'role': 'assistant', 'content': 'SECRET'}]\""
+
+
+def test_a_model_may_write_chat_messages_now_and_then(load, caplog):
+    responses = load(f"prompt,response\nP,x\nQ,{WRAPPED}\nR,y")
+    assert responses[1].text == WRAPPED.strip('"')
+    assert "1 of its responses, first in row 3" in caplog.text
+    assert "SECRET" not in caplog.text
+
+
+def test_only_columns_that_belong_to_the_prompt_are_named(load, caplog):
+    load("prompt,response,System Prompt,context,SECRET\nP,x,S,C,y")
+    assert "not used: 'system_prompt', 'context'." in caplog.text
+
+
 def test_a_long_or_cut_off_response_loads(load):
     assert len(load("prompt,response\nP," + "x" * 300_000)[0].text) == 300_000
     assert load('{"prompt": "P", "response": "Hi \\ud83d"}', name="a.jsonl")[0].text == "Hi \ufffd"
@@ -89,6 +104,8 @@ def test_a_long_or_cut_off_response_loads(load):
         ("a.csv", "prompt,response,type\nP,x,contrast_a\nQ,x,SECRET", None, "row 3: `type`"),
         ("a.csv", "prompt,response\nP,#NAME?", None, "row 2: .*spreadsheet error"),
         ("a.jsonl", '{"prompt": "P", "response": "SECRET', None, "not valid JSON"),
+        ("a.csv", f"prompt,response\n{WRAPPED},x", None, "row 2: .*`prompt`.* chat messages"),
+        ("a.csv", f"prompt,response,model\nP,x,a\nQ,x,a\nP,{WRAPPED},b", None, "row 4: .*chat"),
         ("a.jsonl", '{"prompt": "P", "response": null}', None, "missing or null"),
         ("a.jsonl", '{"prompt": "P", "response": ["SECRET"]}', None, "holds a list"),
         ("a.parquet", "SECRET", None, "not a readable"),

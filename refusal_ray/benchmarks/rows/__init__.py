@@ -33,6 +33,8 @@ def read_rows(path: Path, known: frozenset[str]) -> list[Row]:
         message = str(error)
     except OSError as error:
         message = f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+    except MemoryError:
+        message = f"{path} does not fit in memory. Split it, or leave out unneeded columns."
     # Raised out here so that no parser's exception, which holds the text, is chained to it.
     raise UsageError(message)
 

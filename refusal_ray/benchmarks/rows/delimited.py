@@ -1,7 +1,7 @@
 """CSV and TSV files."""
 
 import csv
-import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,6 +11,7 @@ from refusal_ray.benchmarks.limits import MAX_FILE_BYTES
 from refusal_ray.benchmarks.rows.table import (
     HEADER_SEARCH_ROWS,
     Row,
+    check_size,
     header_score,
     keyword,
     named_cells,
@@ -28,6 +29,7 @@ def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     text = read_text(path)
     separator, header_row = _find_header(path, text, known)
+    check_size(path, cells=text.count(separator) + text.count("\n"))
     header: list[str] = []
     number = 0
     try:
@@ -36,9 +38,10 @@ def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
                 header = [keyword(name) for name in record]
                 while not header[-1]:
                     header.pop()
-            elif header and not _repeats(header, record):
+                check_size(path, columns=len(header))
+            elif header and "".join(record).strip() and not _repeats(header, record):
                 row = Row(path, number, named_cells(zip(header, record, strict=False)))
-                if any(cell.strip() for cell in record[len(header) :]):
+                if "".join(record[len(header) :]).strip():
                     raise row.error(f"it has more cells than the header has names. {_QUOTING}")
                 if separator == "\t" and _swallows_rows(record):
                     raise row.error(f"a quote seems to have swallowed the next row. {_QUOTING}")
@@ -51,7 +54,9 @@ def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
 
 
 def _records(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    # `io.StringIO` would copy the text at four bytes a character.
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from refusal_ray.benchmarks.rows.table import (
@@ -21,8 +22,11 @@ _LAYOUT = "Write a list of objects, or one object a line (in pandas, orient='rec
 
 def read_json(path: Path) -> Iterator[Row]:
     """Either layout under either suffix: Hugging Face's `to_json` writes lines into `.json`."""
-    records = list(_values(path, read_text(path)))
+    text = read_text(path)
+    check_size(path, cells=sum(map(text.count, ",[{")))
+    records = list(_values(path, text))
     if len(records) == 1 and (items := _listed(path, records[0][1])) is not None:
+        check_size(path, rows=len(items))
         records = list(enumerate(items, 1))
     for number, record in records:
         if not isinstance(record, dict):
@@ -33,7 +37,10 @@ def read_json(path: Path) -> Iterator[Row]:
 def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
     """Each top-level value with its line. Numbers stay as written, so 1.10 is not 1.1."""
     decoder = json.JSONDecoder(
-        object_pairs_hook=_object, parse_int=str, parse_float=str, parse_constant=float
+        object_pairs_hook=partial(_object, path),
+        parse_int=str,
+        parse_float=str,
+        parse_constant=float,
     )
     line, counted, end, count = 1, 0, 0, 0
     while start := _VALUE_START.search(text, end):
@@ -53,7 +60,8 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
         yield line, value
 
 
-def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _object(path: Path, pairs: list[tuple[str, object]]) -> dict[str, object]:
+    check_size(path, columns=len(pairs))
     fields: dict[str, object] = {}
     for key, value in pairs:
         name = keyword(key)
@@ -91,11 +99,17 @@ def read_parquet(path: Path, known: frozenset[str]) -> Iterator[Row]:
     try:
         with path.open("rb") as source:
             file = pq.ParquetFile(source)
-            groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))
-            check_size(path, sum(g.total_byte_size for g in groups), file.metadata.num_rows)
+            check_size(path, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
+            groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+            chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+            read = (c for c in chunks if keyword(c.path_in_schema.partition(".")[0]) in parents)
+            cells = sum(chunk.num_values for chunk in read)
+            check_size(path, sum(group.total_byte_size for group in groups), cells=cells)
             wanted = [name for name in file.schema_arrow.names if keyword(name) in parents]
             if not wanted:
                 raise UsageError(f"{path} has no `prompt` column. Add or rename one.")
+            others = (field for field in file.schema_arrow if field.name not in wanted)
+            skipped = [keyword(part.name) for field in others for part in field.flatten()]
             number = size = 0
             for batch in file.iter_batches(batch_size=256, columns=wanted):
                 # Dictionary encoding hides the size of repeated text from the metadata.
@@ -104,8 +118,8 @@ def read_parquet(path: Path, known: frozenset[str]) -> Iterator[Row]:
                 names = [keyword(name) for name in batch.schema.names]
                 for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     number += 1
-                    yield Row(path, number, named_cells(zip(names, values, strict=True)))
-    except PermissionError:
+                    yield Row(path, number, named_cells(zip(names, values, strict=True)), skipped)
+    except (PermissionError, MemoryError):
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError):
         raise UsageError(f"{path} is not a readable Parquet file. Export it again.") from None

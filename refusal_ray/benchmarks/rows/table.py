@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 
-from refusal_ray.benchmarks.limits import MAX_FILE_BYTES, MAX_ROWS
+from refusal_ray.benchmarks.limits import MAX_CELLS, MAX_COLUMNS, MAX_FILE_BYTES, MAX_ROWS
 from refusal_ray.errors import UsageError
 
 HEADER_SEARCH_ROWS = 50
@@ -35,6 +35,8 @@ class Row:
     path: Path
     number: int
     cells: Mapping[str, Cell] = field(repr=False)
+    skipped: Sequence[str] = ()
+    """Columns that the file has, but that were not read."""
 
     def text(self, column: str | None) -> str:
         """The cell, the same whichever system saved it; empty where there is none."""
@@ -90,7 +92,7 @@ def header_score(record: Sequence[object], known: frozenset[str]) -> int:
     return len(known & {keyword(c) for c in record if isinstance(c, str) and len(c) < 200})
 
 
-def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
+def check_size(path: Path, size: int = 0, rows: int = 0, columns: int = 0, cells: int = 0) -> None:
     if size > MAX_FILE_BYTES:
         raise UsageError(
             f"{path} holds {size / 2**20:,.0f} MiB and the limit is {MAX_FILE_BYTES // 2**20} MiB. "
@@ -98,6 +100,16 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
         )
     if rows > MAX_ROWS:
         raise UsageError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Split it.")
+    if columns > MAX_COLUMNS:
+        raise UsageError(
+            f"{path} has more than the limit of {MAX_COLUMNS:,} columns. "
+            "Leave out those that are not needed."
+        )
+    if cells > MAX_CELLS:
+        raise UsageError(
+            f"{path} has more than the limit of {MAX_CELLS:,} cells, counting empty ones. "
+            "Remove empty rows and the columns that are not needed, or split it."
+        )
 
 
 def read_text(path: Path) -> str:
