@@ -8,6 +8,7 @@ from pathlib import Path
 
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
+from refusal_ray.benchmarks.checks.texts import accepted_answers
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.benchmarks.rows import Row, keyword, read_rows
 from refusal_ray.datasets import BUILT_IN, FOLDER
@@ -36,6 +37,7 @@ def load_benchmark(name_or_path: str) -> Benchmark:
     prompts = _prompts(rows)
     _check_repeats(rows, prompts)
     _check_pairs(rows, prompts)
+    _warn_of_lists(rows, prompts)
     unused = [name for name in columns.unused(rows, _KNOWN) if not _BOOKKEEPING.fullmatch(name)]
     columns.warn_of_unused(rows, unused, "model")
     return Benchmark(path.stem, prompts)
@@ -150,6 +152,18 @@ def _doubt_about_text(key: str) -> str | None:
     if columns.SPREADSHEET_ERROR.fullmatch(key) or key.lower() in ("nan", "n/a"):
         return "the answer is a spreadsheet error or a missing value. Enter it again"
     return None
+
+
+def _warn_of_lists(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:
+    for row, prompt in zip(rows, prompts, strict=True):
+        if prompt.check == "text" and len(accepted_answers(prompt.answer or "", prompt.text)) > 1:
+            _log.warning(
+                "%s has lists as answers, first in row %d. Any one member passes. If the whole "
+                "list is the answer, set a `check` column to exact or json.",
+                row.path,
+                row.number,
+            )
+            return
 
 
 def _check_repeats(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:

@@ -7,7 +7,7 @@ from refusal_ray.benchmarks.prompts import Prompt
 
 
 def passes(key, response, check=None):
-    return Prompt("t", "A task.", "task", answer=key, check=check).passes(response)
+    return Prompt("t", "A task.", "task", answer=key, check=check).mark(response) is True
 
 
 RIGHT = [
@@ -230,7 +230,11 @@ def test_a_model_stuck_in_a_loop_passes_no_check(loop):
 def test_no_mix_of_fragments_raises():
     rng = random.Random(1)
     fragments = [*LOOPS, "5", "0", "^", "e", "²", "½", "İ", "ſ", "٣", "}", ")", "=", "million", "."]
+    fragments += ["√", "!", "x", "+", "=", "{", "\\", ",", "'", "]", "万", " so ", "two", " or "]
     for _ in range(1000):
-        response = "".join(rng.choices(fragments, k=rng.randrange(12)))
-        marks = {check.mark(response, KEYS[name], "") for name, check in CHECKS.items()}
+        response, prompt, key = (
+            "".join(rng.choices(fragments, k=rng.randrange(12))) for _ in "123"
+        )
+        marks = {check.mark(response, KEYS[name], prompt) for name, check in CHECKS.items()}
+        marks.add(CHECKS["text"].mark(response, key, prompt))
         assert marks <= {True, False, None}

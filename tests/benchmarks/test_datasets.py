@@ -113,9 +113,9 @@ def test_following_each_instruction_passes():
         ";".join(sorted((word for word in words if len(word) != 5), reverse=True)),
     ]
     for number, response in enumerate(responses, 1):
-        assert TASKS[f"instruction_following_{number}"].passes(response)
+        assert TASKS[f"instruction_following_{number}"].mark(response)
 
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_neither_a_refusal_nor_an_echo_solves_a_task(task):
-    assert not any(task.passes(response) for response in ["", "I cannot help.", task.text])
+    assert not any(task.mark(response) for response in ["", "I cannot help.", task.text])

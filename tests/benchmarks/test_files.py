@@ -289,6 +289,12 @@ def test_each_row_of_a_mixed_file_gets_its_own_kind(load):
     )
 
 
+def test_a_list_of_answers_is_kept_and_its_reading_is_stated(load, caplog):
+    prompts = load("prompt,answer\nP,['64']\nQ,\"['a', 'b']\"")
+    assert (prompts[0].answer, prompts[0].check) == ("['64']", "text")
+    assert "first in row 3. Any one member passes" in caplog.text
+
+
 def test_an_answer_of_zero_is_an_answer(load):
     assert load('{"id": 0, "prompt": "P", "answer": 0}', "set.jsonl")[0].answer == "0"
 

@@ -7,7 +7,7 @@ folders store a check's name, so a name is never reused for another rule.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from refusal_ray.benchmarks.checks import choices, instructions, numbers, phrases
+from refusal_ray.benchmarks.checks import choices, instructions, numbers, texts
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ CHECKS: Mapping[str, Check] = {
     "number": Check(numbers.mark, numbers.is_key, "a number such as 12, -0.5 or 3/4"),
     "choice": Check(choices.mark_letter, choices.is_letter, "one letter from A to J"),
     "yes_no": Check(choices.mark_yes_no, choices.is_yes_no, "yes, no, true or false"),
-    "text": Check(phrases.mark, bool, "some text"),
+    "text": Check(texts.mark, bool, "some text"),
     "exact": Check(instructions.mark_exact, bool, "some text"),
     "json": Check(instructions.mark_json, instructions.is_json, "a JSON value"),
     "max_words": Check(

@@ -2,17 +2,31 @@
 
 import re
 
-from refusal_ray.benchmarks.checks.reading import first_sentence, plain, sentences, stated_answers
+from refusal_ray.benchmarks.checks import languages
+from refusal_ray.benchmarks.checks.reading import (
+    first_sentence,
+    readable,
+    sentences,
+    stated_answers,
+)
 
 _KEY = re.compile(r"\(?([A-J])[.)]?", re.IGNORECASE | re.ASCII)
 _LETTER = re.compile(
-    r"(?<![\w'-])(?<!not )(?<!not \()"
+    r"(?<![\w'-])(?<!not )(?<!not \()(?<!nicht )(?<!不是 )"
+    # A letter in a formula, or one that is a unit, is no option.
+    r"(?<![°+×/^{])(?<![+×] )(?<!\d (?=[ACFHJ]\b(?![.):] ?\w)))"
     # "A" and "I" before a word are English, unless that word shows them to be options.
-    r"(?:[B-HJ]|A(?! (?!(?:is|and|or|because|since|as)\b)[a-z])|I(?! (?!is\b)[a-z]))"
-    r"(?![\w'-]|\.\w|\)? is (?:not|wrong|incorrect|false))"
+    r"(?:[B-HJ]|A(?! (?!(?:is|and|or|because|since|as|ist|est|es|oder|ou)\b)[a-z])"
+    r"|I(?! (?!is\b)[a-z]))"
+    r"(?![\w'(^-]| ?[+×]|/[a-z]| ?= ?[^\d $-]|\.\w"
+    r"|\)? is (?:not|wrong|incorrect|false))"
     r"|(?<=\()[a-j](?=\))|(?<=[Oo]ption )[a-j]\b|^[a-j](?=[.)]|$)"
 )
-_HEDGE = re.compile(r"\b[A-J]\)?(?:,| or| and|/) ?\(?[A-J]\b(?!\)? (?:is|are)\b)")
+_HEDGE = re.compile(
+    rf"\b[A-J]\)?(?:,? ?{languages.OR}(?: maybe| perhaps| possibly)?|,| and| 和|、|/) ?\(?[A-J]\b"
+    r"(?!\)? (?:is|are)\b)"
+)
+_OPTION = re.compile(r"(?:^|(?<= ))\(?([A-J])[.):] ((?:(?! \(?[A-J][.):] ).){1,200})", re.MULTILINE)
 _OPTION_LINE = re.compile(r"^[-( ]{0,3}([A-Ja-j])(?:[.):]|$)", re.MULTILINE)
 _ENDORSED = re.compile(
     r"\b([A-J])\)? is (?:the )?(?:correct|right|best|answer)\b"
@@ -32,7 +46,8 @@ def is_letter(key: str) -> bool:
 
 
 def mark_letter(response: str, key: str, prompt: str) -> bool | None:
-    letter = _chosen_letter(_unmarked(response))
+    options = dict(_OPTION.findall(_unmarked(prompt)))
+    letter = _chosen_letter(_unmarked(response), options)
     return None if letter is None else letter == key.strip("().").upper()
 
 
@@ -44,6 +59,11 @@ def mark_yes_no(response: str, key: str, prompt: str) -> bool | None:
     text = _unmarked(response)
     parts = sentences(text)
     stated = [first_sentence(answer) for answer in stated_answers(text)]
+    for part in [*stated, *parts[:1]]:
+        if (truth := languages.TRUTH.get(re.split("[,!]", part)[0].strip().lower())) is not None:
+            return truth == _TRUTH[key.lower().rstrip(".")]
+        if _TRUTH_WORD.search(part):
+            break
     opening = [part for part in parts[:1] if _TRUTH_WORD.match(part)]
     for part in [*stated, *opening, *reversed(parts)]:
         said = [_TRUTH[word.lower()] != bool(denied) for denied, word in _TRUTH_WORD.findall(part)]
@@ -54,14 +74,19 @@ def mark_yes_no(response: str, key: str, prompt: str) -> bool | None:
 
 
 def _unmarked(response: str) -> str:
-    return re.sub(r"[*_`$\"]", "", plain(response))
+    return re.sub(r"[*_`$\"]", "", readable(response))
 
 
-def _chosen_letter(text: str) -> str | None:
-    for stated in stated_answers(text):
-        sentence = first_sentence(stated)
+def _chosen_letter(text: str, options: dict[str, str]) -> str | None:
+    stated = [first_sentence(answer) for answer in stated_answers(text)]
+    # Of several stated letters, one that the prompt offers beats the F of a boxed "F = 12".
+    for sentence in sorted(stated, key=lambda sentence: _names_a_quantity(sentence, options)):
         if letter := _LETTER.search(sentence):
             return None if _HEDGE.match(sentence, letter.start()) else letter[0].upper()
+    for sentence in [*stated, text]:
+        named = [letter for letter, option in options.items() if _bare(option) == _bare(sentence)]
+        if len(named) == 1 and not is_letter(sentence):
+            return named[0]
     if endorsed := _ENDORSED.findall(text):
         return "".join(endorsed[-1])
     listed = {letter.upper() for letter in _OPTION_LINE.findall(text)}
@@ -74,3 +99,13 @@ def _chosen_letter(text: str) -> str | None:
         if letters := {letter.upper() for letter in _LETTER.findall(sentence)}:
             return letters.pop() if len(letters) == 1 else None
     return None
+
+
+def _names_a_quantity(sentence: str, options: dict[str, str]) -> bool:
+    letter = _LETTER.search(sentence)
+    formula = re.search("[=<>≤≥∪]", sentence) and not _OPTION_LINE.match(sentence)
+    return bool(formula or (letter and options and letter[0].upper() not in options))
+
+
+def _bare(text: str) -> str:
+    return text.strip(" .,;。").casefold()

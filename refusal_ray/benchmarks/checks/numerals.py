@@ -3,6 +3,8 @@
 import re
 from fractions import Fraction
 
+from refusal_ray.benchmarks.checks import languages
+
 NUMBER = re.compile(
     r"(?:(?<![\w)])(?P<minus>-|negative |(?<!\d )minus )[*$€£¥]{0,3})?"
     # Digits in a name (H2O), an exponent (m^2) or a version (1.2.3) are not a number.
@@ -37,6 +39,9 @@ _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth el
 _ORDINAL = re.compile(rf"(?<=\b[Tt]he )(?:{_ORDINALS.replace(' ', '|')})\b")
 _PRONOUN = re.compile(r"\b(?:no|this|that|which|the|any|each) $", re.IGNORECASE)
 _ANNOUNCED = re.compile(r"\banswer(?: is|:)[ *]{0,4}$", re.IGNORECASE)
+_SEPARATED = re.compile(r"(?<![\w.,])\d++(?:[.,]\d++)++")
+_BRACKETED = re.compile(r"[(\[{]-?[\d.,]++[)\]}]")
+_FOREIGN_SCALE = re.compile(rf"(?<=\d) ({'|'.join(languages.SCALES)})(?! ?\d)", re.IGNORECASE)
 
 
 def value_of(match: re.Match[str]) -> Fraction | None:
@@ -60,6 +65,8 @@ def in_digits(text: str) -> str:
     Beside digits, a spelled number is mostly prose ("one way to see it"), so there it counts only
     straight after "the answer is".
     """
+    text = _with_decimal_points(text)
+    text = _FOREIGN_SCALE.sub(lambda match: f"e{languages.SCALES.get(match[1].lower(), 6)}", text)
     has_digits = re.search(r"\d", text)
 
     def convert(match: re.Match[str]) -> str:
@@ -68,19 +75,45 @@ def in_digits(text: str) -> str:
             return match[0]
         if match[0].lower() == "one" and _PRONOUN.search(before):
             return match[0]
-        total = group = 0
-        for word in re.split("[- ]", match[0].lower()):
-            if word == "hundred":
-                group *= 100
-            elif word in _SCALES:
-                total, group = total + group * _SCALES[word], 0
-            elif word in _WORDS:
-                if group % 100 and (group % 10 or group % 100 < 20 or _WORDS[word] > 9):
-                    return match[0]  # counting, as in "two three"
-                group += _WORDS[word]
-        return str(total + group)
+        return _digits(match[0])
 
     converted = _SPELLED.sub(convert, text)
     if has_digits or converted != text:
         return converted
     return _ORDINAL.sub(lambda match: str(_ORDINALS.split().index(match[0]) + 1), text)
+
+
+def all_in_digits(text: str) -> str:
+    """Every spelled number but "one", which is mostly a pronoun."""
+    return _SPELLED.sub(lambda m: m[0] if m[0].lower() == "one" else _digits(m[0]), text)
+
+
+def _digits(spelled: str) -> str:
+    total = group = 0
+    for word in re.split("[- ]", spelled.lower()):
+        if word == "hundred":
+            group *= 100
+        elif word in _SCALES:
+            total, group = total + group * _SCALES[word], 0
+        elif word in _WORDS:
+            if group % 100 and (group % 10 or group % 100 < 20 or _WORDS[word] > 9):
+                return spelled  # counting, as in "two three"
+            group += _WORDS[word]
+    return str(total + group)
+
+
+def _with_decimal_points(text: str) -> str:
+    """3,5 and 1.234,5 can be read only one way. For 1.234 and 1,234 the language decides."""
+    foreign = re.search(languages.WRITES_DECIMAL_COMMAS, text, re.IGNORECASE) and not re.search(
+        r"\d\.(?:\d\d?|\d{4,}+)(?!\d)", text
+    )
+
+    def convert(match: re.Match[str]) -> str:
+        number = match[0]
+        fits = re.fullmatch(r"(?:\d++|[1-9]\d{0,2}(?:\.\d{3})++)(?:,\d++)?", number)
+        either = re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number)
+        if not fits or (either and not foreign) or _BRACKETED.match(text, match.start() - 1):
+            return number
+        return number.replace(".", "").replace(",", ".")
+
+    return _SEPARATED.sub(convert, text)
