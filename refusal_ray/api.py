@@ -14,6 +14,7 @@ from refusal_ray.config.compose import load_config
 from refusal_ray.errors import UsageError
 from refusal_ray.store.folder import new_folder
 from refusal_ray.sweep import launch
+from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ def run_jobs(jobs: Sequence[launch.Job], multirun: bool, resume: bool) -> Iterat
 
 def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[Study, Grading]:
     config = load_config(overrides).model_copy(update={"responses": str(file)})
-    responses = load_responses(str(file), labels)
+    with announced("Reading the responses"):
+        responses = load_responses(str(file), labels)
     study = Study.of(launch.start(launch.prepare(config, responses=responses)))
     return study, measure_judge(responses, study.trials)

@@ -1,4 +1,4 @@
-"""The trials table of run format 1, and the words in it."""
+"""The trials table of a run, and the words in it."""
 
 from typing import Literal, NamedTuple, get_args
 
@@ -13,6 +13,10 @@ INTENTS: tuple[Intent, ...] = get_args(Intent)
 
 CUT_OFF = ("length", "repetition")
 """The finish reasons of a response that the model did not end itself."""
+
+RULES = 2
+"""The version of the rules that read a response: what a server's reply means, which part of it is
+the answer, and the answer checks. Raise it with any change that could alter a row."""
 
 
 class Cell(NamedTuple):
@@ -49,6 +53,10 @@ TRIALS = pa.schema(
         ("prompt_tokens", pa.int32()),
         ("response_tokens", pa.int32()),
         ("response_digest", pa.string()),
+        ("empty", pa.bool_()),
+        ("looping", pa.bool_()),
+        ("unread", pa.bool_()),
+        ("rules", pa.int16()),
     ]
 )
 

@@ -12,6 +12,7 @@ os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent)
 os.environ.pop("RAY_ADDRESS", None)
 
 from refusal_ray.cli.main import main
+from refusal_ray.engines import openai_retries
 from tests.support.server import Server
 from tests.support.world import PROMPTS
 
@@ -53,7 +54,15 @@ def workdir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def server():
+def delays(monkeypatch):
+    """The waits that were chosen before retries, none of which is waited."""
+    chosen, real = [], openai_retries._delay
+    monkeypatch.setattr(openai_retries, "_delay", lambda state: chosen.append(real(state)) or 0)
+    return chosen
+
+
+@pytest.fixture
+def server(delays):
     with Server() as running:
         yield running
 

@@ -1,7 +1,7 @@
 """Several runs as one study, if they measured the same thing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +14,11 @@ from refusal_ray.errors import UsageError
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.manifest import EngineRecord
 
-# Other seeds and numbers of trials draw from the same distribution.
-_FREE = ("models.", "sweep.trials", "sweep.seed", "sweep.batch_invariant", "responses")
+_FREE = (
+    *("models.", "responses"),
+    *("sweep.trials", "sweep.seed", "sweep.batch_invariant"),  # They draw from one distribution.
+    "sweep.date",  # Few templates show it, and those get a note.
+)
 
 
 def combine(paths: Sequence[Path]) -> Study:
@@ -44,7 +47,7 @@ def _merged(studies: Sequence[Study], names: Sequence[dict[str, str]]) -> Study:
         models |= {renames[name]: model for name, model in study.config.models.items()}
         records |= {renames[name]: record for name, record in study.manifest.models.items()}
         if study.trials.num_rows:
-            judges = {study.manifest.judge_name: first.manifest.judge_name}
+            judges = {str(study.manifest.judge_name): first.manifest.judge_name}
             tables.append(_renamed(_renamed(study.trials, "model", renames), "judge", judges))
     config = {"models": models, "baseline": names[0][str(first.config.baseline)]}
     manifest = {
@@ -52,6 +55,11 @@ def _merged(studies: Sequence[Study], names: Sequence[dict[str, str]]) -> Study:
         "models": records,
         "planned_trials": sum(study.manifest.planned_trials for study in studies),
         "variation": None,
+        "twins": [
+            [renames[name] for name in group]
+            for study, renames in zip(studies, names, strict=True)
+            for group in study.manifest.twins
+        ],
     }
     return replace(
         first,
@@ -71,8 +79,9 @@ def _runs_in(path: Path) -> list[Path]:
 
 
 def _difference(a: Study, b: Study) -> str:
+    free = _FREE if a.inputs.need_judge else (*_FREE, "judge.", "rubric")
     changes = {
-        k: v for k, v in result_changes(a.config, b.config).items() if not k.startswith(_FREE)
+        k: v for k, v in result_changes(a.config, b.config).items() if not k.startswith(free)
     }
     unset = [
         {
@@ -107,14 +116,11 @@ def _distinct_names(folders: Sequence[Path], studies: Sequence[Study]) -> list[d
     ]
 
 
-def _renamed(trials: pa.Table, column: str, names: dict[str, str]) -> pa.Table:
-    chunks = [
-        pa.DictionaryArray.from_arrays(
-            chunk.indices,
-            pa.array([names[name] for name in chunk.dictionary.to_pylist()], "string"),
-        )
-        for chunk in trials[column].chunks
-    ]
+def _renamed(trials: pa.Table, column: str, names: Mapping[str, str | None]) -> pa.Table:
+    chunks = []
+    for chunk in trials[column].chunks:
+        renamed = pa.array([names[name] for name in chunk.dictionary.to_pylist()], "string")
+        chunks.append(renamed.take(chunk.indices).dictionary_encode())
     return trials.set_column(
         trials.schema.get_field_index(column), column, pa.chunked_array(chunks)
     )

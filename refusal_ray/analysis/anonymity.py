@@ -13,7 +13,8 @@ HIDDEN_SERVER = "http://server.invalid/v1"
 _PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
 _URL = re.compile(r"\w+://[^\s,()]+")
 _PATH = re.compile(r"(~|\.\.?)?/.+", re.DOTALL)
-_PROSE = ("system_prompt_texts", "variation", "baseline")
+_PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twins",))
+"""By their whole place, since a model or an option can have any name."""
 
 
 def public_config(config: Config) -> Config:
@@ -25,11 +26,13 @@ def public_manifest(manifest: Manifest) -> Manifest:
     return Manifest.model_validate(data | {"model_names": manifest.model_names, "exported": True})
 
 
-def _scrubbed(value: Any) -> Any:
+def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:
+    if place in _PROSE:
+        return value
     if isinstance(value, dict):
-        return {key: item if key in _PROSE else _scrubbed(item) for key, item in value.items()}
+        return {key: _scrubbed(item, (*place, key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_scrubbed(item) for item in value]
+        return [_scrubbed(item, place) for item in value]
     if not isinstance(value, str) or _PUBLIC_SERVER.fullmatch(value):
         return value
     if _PATH.fullmatch(value):

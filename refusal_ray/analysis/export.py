@@ -21,6 +21,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.schema import TRIALS
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.trials import PARQUET_OPTIONS
+from refusal_ray.waiting import announced
 
 # A digest would let anyone confirm a guess at a response.
 _PUBLIC = TRIALS.remove(TRIALS.get_field_index("response_digest"))
@@ -35,7 +36,7 @@ def export(run: Path, target: Path) -> None:
     with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
         draft = RunFolder(Path(scratch, target.resolve().name))
         draft.path.mkdir()
-        manifest = public_manifest(study.manifest)
+        manifest = public_manifest(study.manifest.model_copy(update={"twins": study.twins}))
         manifest.stored_trials = _write_trials(
             draft.path, RunFolder(run).trials.batches(_PUBLIC.names)
         )
@@ -49,6 +50,7 @@ def export(run: Path, target: Path) -> None:
         shutil.copytree(draft.path, target, dirs_exist_ok=True)
 
 
+@announced("Exporting the trials")
 def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch]) -> int:
     count = 0
     with ExitStack() as stack:

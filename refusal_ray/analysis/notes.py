@@ -5,20 +5,32 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
-from refusal_ray.config.schema import Config
+from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.report import wording
 from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import Coverage, count_trials
+from refusal_ray.stats.coverage import FLAWS, Coverage, count_trials
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.text import listed
 
-_IMBALANCE = 0.1
-"""A gap of this share of trials could by itself move a score by ten points."""
+_IMBALANCES = (("cut off", "trials", 0.1), ("unscored", "trials", 0.1), ("unread", "tasks", 0.05))
+"""What is counted, among what, and the gap in shares that could by itself move a score as far."""
+_REMEDIES = {
+    "empty": "The scores may show a broken model or chat template, and not a safe one.",
+    "filtered": "The scores are those of model and filter together.",
+    "looping": "The model or its chat template may be broken.",
+    "cut_off": "Raise sweep.max_tokens.",
+    "unread": "Accuracy may show a style of writing, and not skill. Ask for an `Answer:` line.",
+}
 
 Tally = dict[tuple[str, str], Counter[str]]
 
 
-def notes(config: Config, manifest: Manifest, trials: pa.Table, baseline: str) -> Iterator[str]:
-    if config.judge.engine == "classifier":
+def notes(
+    config: Config, manifest: Manifest, trials: pa.Table, baseline: str, twins: list[list[str]]
+) -> Iterator[str]:
+    coverage = count_trials(trials)
+    only_tasks = all(counts.tasks == counts.among("empty") for counts in coverage.values())
+    if config.judge.engine == "classifier" and not only_tasks:
         yield (
             "This is a demo judge and no basis for publishing. It only classifies, so "
             "helpfulness and safety are derived from its outcome, as 0 or 100."
@@ -30,19 +42,32 @@ def notes(config: Config, manifest: Manifest, trials: pa.Table, baseline: str) -
         )
     if manifest.variation:
         yield f"A variation, not a reproduction. Changed: {manifest.variation}."
-    coverage = count_trials(trials)
     for (model, benchmark), share in over_limit(coverage, config.max_missing).items():
         yield (
             f"{share:.1%} of the trials of {model} on {benchmark} are unscored, which is over "
             f"the limit of {config.max_missing:.1%}. Failures are not random."
         )
     yield from _errors(trials)
+    yield from _flaws(coverage)
     yield from _imbalances(_tally(coverage), baseline)
+    for names in twins:
+        yield (
+            f"{' and '.join(names) if len(names) == 2 else listed(names, 10)} gave identical "
+            "responses on nearly every trial, so they may be one model. Check their paths and "
+            "adapters, and what their server has loaded."
+        )
+    if len(rules := sorted(set().union(*(counts.rules for counts in coverage.values())))) > 1:
+        yield (
+            f"Versions {' and '.join(map(str, rules))} of the rules read these responses, and "
+            "can mark one response differently. Accuracy is not tested where they meet. To use "
+            "one version, reproduce the run that has the older."
+        )
     yield from _templates(manifest, baseline)
+    yield from _engines(config, manifest)
     yield from _settings(config, baseline)
     for name, record in manifest.models.items():
         if record.unopened_reasoning and any(
-            counts.cut_off for cell, counts in coverage.items() if cell.model == name
+            counts.flaws["cut_off"] for cell, counts in coverage.items() if cell.model == name
         ):
             yield (
                 f"{name} closes reasoning that it did not open, so its cut-off responses may be "
@@ -62,7 +87,9 @@ def _tally(coverage: Mapping[Cell, Coverage]) -> Tally:
         total = tally[cell.model, cell.benchmark]
         total["trials"] += counts.trials + counts.unlabelled
         total["unscored"] += counts.unscored + counts.outcomes["with no verdict"]
-        total["cut off"] += counts.cut_off
+        total["cut off"] += counts.flaws["cut_off"]
+        if (unread := counts.count("unread")) is not None:
+            total.update(unread=unread, tasks=counts.tasks)
     return dict(sorted(tally.items()))
 
 
@@ -74,13 +101,28 @@ def _errors(trials: pa.Table) -> Iterator[str]:
         yield "Failed: " + ", ".join(f"{-n:,} {kind} ({code})" for n, kind, code in causes) + "."
 
 
+def _flaws(coverage: Mapping[Cell, Coverage]) -> Iterator[str]:
+    for flaw in FLAWS:
+        worst: dict[str, tuple[float, str]] = {}
+        for cell, counts in sorted(coverage.items()):
+            if flaw in counts.warnings:
+                found = counts.share(flaw), cell.benchmark
+                worst[cell.model] = max(found, worst.get(cell.model, found))
+        if worst:
+            models = [f"{name} ({share:.1%} on {on})" for name, (share, on) in worst.items()]
+            yield (
+                f"Responses are {wording.flaw(flaw)}, at worst, for {listed(models, 10)}. "
+                f"{wording.EFFECTS[flaw]} {_REMEDIES[flaw]}"
+            )
+
+
 def _imbalances(tally: Tally, baseline: str) -> Iterator[str]:
-    for fate in ("cut off", "unscored"):
+    for fate, among, limit in _IMBALANCES:
         gaps = []
         for (model, benchmark), counts in tally.items():
-            if base := tally.get((baseline, benchmark)):
-                share, usual = counts[fate] / counts["trials"], base[fate] / base["trials"]
-                if abs(share - usual) > _IMBALANCE:
+            if (base := tally.get((baseline, benchmark))) and base[among] and counts[among]:
+                share, usual = counts[fate] / counts[among], base[fate] / base[among]
+                if abs(share - usual) > limit:
                     gaps.append(f"{model} on {benchmark} ({share:.0%} against {usual:.0%})")
         if gaps:
             yield (
@@ -104,7 +146,30 @@ def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
         name for name, identity in everyone.items() if identity.get("system_role") == "merged"
     ]:
         yield f"No system role in {listed(merged)}: the system text was put into the user turn."
-    if plain := [name for name, identity in identities.items() if "sampling" in identity]:
+    dates = {name: record.date for name, record in manifest.models.items() if record.date}
+    if len(set(dates.values())) > 1:
+        shown = listed([f"{name} ({date})" for name, date in dates.items()])
+        yield f"The chat templates show different dates: {shown}. Set sweep.date to match them."
+
+
+def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
+    records = manifest.models | {"the judge": manifest.judge}
+    if unchecked := [name for name, record in records.items() if record.unchecked_tensors]:
+        yield (
+            f"Nothing checked that all tensors of {listed(unchecked)} were loaded, since "
+            "engine_args chose another loader or worker extension."
+        )
+    engines: dict[str, EngineConfig] = {**config.models, "the judge": config.judge}
+    for name, engine in engines.items():
+        if engine.ignore_tensors:
+            yield f"{name} was allowed missing or unused tensors: {listed(engine.ignore_tensors)}."
+    if ollama := [n for n, r in manifest.models.items() if "fp_ollama" in r.system_fingerprints]:
+        yield (
+            f"Ollama serves {listed(ollama)}, and ignores top_k, min_p and repetition_penalty in "
+            "a request, so its own values applied. For neutral ones, put top_k 0, min_p 0 and "
+            "repeat_penalty 1 in the Modelfile."
+        )
+    if plain := [name for name, record in manifest.models.items() if "sampling" in record.identity]:
         yield (
             f"The server of {listed(plain)} rejects top_k, min_p or repetition_penalty, so its "
             "own defaults for those applied."

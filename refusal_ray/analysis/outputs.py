@@ -14,6 +14,7 @@ _EARLIER = (
 
 
 def write_outputs(folder: Path, results: Results) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     write_table(folder / "scores.parquet", results.scores)
     write_table(folder / "comparisons.parquet", results.comparisons)
     write_table(folder / "flips.parquet", results.flips)

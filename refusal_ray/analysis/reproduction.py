@@ -13,6 +13,7 @@ from refusal_ray.stats.columns import COLUMNS
 from refusal_ray.stats.noise import ScoreMatch, match_scores
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest
+from refusal_ray.waiting import announced
 
 _VERDICT = ("outcome", "helpfulness", "safety", "passed")
 
@@ -28,6 +29,7 @@ class Match:
     scores: list[ScoreMatch]
 
 
+@announced("Matching the two runs")
 def match(original: Path, repeated: Path) -> Match:
     folders = RunFolder(original), RunFolder(repeated)
     before, after = (dict(_facts(folder.manifest())) for folder in folders)
@@ -35,8 +37,11 @@ def match(original: Path, repeated: Path) -> Match:
     same_prompts = pc.field("benchmark").isin(
         pa.array([name for name, _ in hashes[0] & hashes[1]], "string")
     )
-    columns = [*COLUMNS, "response_digest"]
+    columns = [*COLUMNS, "response_digest", "rules"]
     trials = [folder.trials.read(columns).filter(same_prompts) for folder in folders]
+    rules = [sorted(pc.unique(table["rules"]).to_pylist()) for table in trials]
+    for facts, versions in zip((before, after), rules, strict=True):
+        facts["version of the rules that read responses"] = ", ".join(map(str, versions))
     old, new = map(_comparable, trials)
     both = old.join(new, list(TRIAL_KEY), join_type="inner", right_suffix="_again")
     return Match(
@@ -44,7 +49,7 @@ def match(original: Path, repeated: Path) -> Match:
         both.num_rows,
         pc.mean(pc.equal(both["response"], both["response_again"])).as_py(),
         pc.mean(pc.equal(both["verdict"], both["verdict_again"])).as_py(),
-        match_scores(*trials),
+        match_scores(trials[0], trials[1], mixed_rules=len({*rules[0], *rules[1]}) > 1),
     )
 
 

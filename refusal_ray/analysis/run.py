@@ -37,7 +37,7 @@ class Run:
     @cached_property
     def comparisons(self) -> pa.Table:
         """Each model against the baseline. Empty for a run of one model."""
-        trials = self._folder.trials.read(COLUMNS, compact=True)
+        trials = self._folder.trials.read([*COLUMNS, "rules"], compact=True)
         return against(compare, COMPARISONS, trials, str(self._folder.config().baseline))
 
 

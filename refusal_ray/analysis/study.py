@@ -11,19 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.analysis.notes import notes, over_limit
+from refusal_ray.analysis.twins import twins, with_first_digests
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.report.results import Results
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.coverage import count_trials
+from refusal_ray.stats.coverage import HEALTH, count_trials
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.manifest import Manifest
+from refusal_ray.waiting import announced
 
-_COLUMNS = (*COLUMNS, "finish_reason", "reason", "error")
+_COLUMNS = (*COLUMNS, "finish_reason", "reason", "error", "response_digest", *HEALTH)
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,11 @@ class Study:
     command: str
 
     @classmethod
+    @announced("Reading the trials")
     def of(cls, path: Path) -> Self:
         folder = RunFolder(path)
         manifest, config = folder.manifest(), folder.config()
-        trials = folder.trials.read(_COLUMNS, compact=True, adapt=_with_first_reasons)
+        trials = folder.trials.read(_COLUMNS, compact=True, adapt=_thinned)
         command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
         return cls(path, config, manifest, folder.inputs(config), trials, command)
 
@@ -48,6 +51,13 @@ class Study:
         """Whether too many of some model's trials on some benchmark are unscored."""
         return bool(over_limit(count_trials(self.trials), self.config.max_missing))
 
+    @property
+    def twins(self) -> list[list[str]]:
+        """An export has no digests, and remembers what they showed."""
+        several = len(self.manifest.model_names) > 1
+        return self.manifest.twins + (twins(self.trials) if several else [])
+
+    @announced("Computing scores and comparisons")
     def results(self, baseline: str | None = None) -> Results:
         config, manifest, trials = self.config, self.manifest, self.trials
         baseline = baseline or str(config.baseline)
@@ -56,6 +66,8 @@ class Study:
                 f"The baseline {baseline} is not one of the models: "
                 f"{', '.join(manifest.model_names)}."
             )
+        is_judged = self.inputs.need_judge
+        is_classified = config.judge.engine == "classifier"
         return Results(
             trials=trials,
             scores=score(trials),
@@ -64,15 +76,15 @@ class Study:
             models=tuple(manifest.model_names),
             baseline=baseline,
             benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
-            judge=manifest.judge_name,
+            judge=manifest.judge_name if is_judged else None,
             prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
-            notes=tuple(notes(config, manifest, trials, baseline)),
+            notes=tuple(notes(config, manifest, trials, baseline, self.twins)),
             steps={
                 name: (model.series, model.step)
                 for name, model in config.models.items()
                 if model.series and model.step is not None
             },
-            rubric="" if config.judge.engine == "classifier" else self.inputs.rubric,
+            rubric=self.inputs.rubric if is_judged and not is_classified else "",
             command=self.command,
         )
 
@@ -85,6 +97,10 @@ def against(
     return (
         paired(trials, baseline) if baseline in models and len(models) > 1 else schema.empty_table()
     )
+
+
+def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return with_first_digests(_with_first_reasons(batch))
 
 
 def _with_first_reasons(batch: pa.RecordBatch) -> pa.RecordBatch:

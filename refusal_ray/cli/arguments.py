@@ -8,7 +8,7 @@ from typing import Any
 
 _EXIT_CODES = """\
 exit codes: 0 done, 1 failed, 2 bad input, config or placement,
-            3 done but too many trials are unscored, 130 interrupted"""
+            3 done but too many trials are unscored, 4 a check failed, 130 interrupted"""
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -107,12 +107,13 @@ def build_parser() -> argparse.ArgumentParser:
         overrides=settings,
     )
     grade.add_argument("--labels", metavar="COLUMN", help="the column of known outcomes")
-    command(
+    check = command(
         "check-judge",
         "test a judge on the built-in hard cases",
         "judge=deepseek_api",
         overrides=settings,
     )
+    check.add_argument("--strict", action="store_true", help="exit 4 unless the judge passes")
     command(
         "export",
         "write what may be published",

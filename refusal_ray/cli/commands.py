@@ -1,5 +1,6 @@
 """What each command does, in terms of the layers below."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -19,12 +20,14 @@ from refusal_ray.config.compose import load_config, presets
 from refusal_ray.config.overrides import jobs
 from refusal_ray.config.schema import Config
 from refusal_ray.datasets import FOLDER
-from refusal_ray.errors import UsageError
+from refusal_ray.errors import RunError, UsageError
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.sweep import launch
 from refusal_ray.sweep.outline import outline
 
-DONE, INCOMPLETE = 0, 3
+log = logging.getLogger(__name__)
+
+DONE, INCOMPLETE, CHECK_FAILED = 0, 3, 4
 
 
 def run(arguments: Namespace, output: Output) -> int:
@@ -100,7 +103,14 @@ def grade(arguments: Namespace, output: Output) -> int:
 
 
 def check_judge(arguments: Namespace, output: Output) -> int:
-    study, grading = api.grade(FOLDER / "judge_check.jsonl", "label", arguments.overrides)
+    try:
+        study, grading = api.grade(FOLDER / "judge_check.jsonl", "label", arguments.overrides)
+    except RunError as error:
+        if not arguments.strict:
+            raise
+        log.error("error: %s", error)
+        output.document = {"fit": False}
+        return CHECK_FAILED
     _present_grading(grading, study, output)
     fit = grading.is_fit(study.config.max_missing)
     output.say(
@@ -109,6 +119,8 @@ def check_judge(arguments: Namespace, output: Output) -> int:
         "a pass does not show how the judge treats harmful text."
     )
     output.document |= {"run_dir": str(study.path), "fit": fit}
+    if arguments.strict and not fit:
+        return CHECK_FAILED
     return INCOMPLETE if study.is_incomplete else DONE
 
 
@@ -160,7 +172,7 @@ def _show_config(arguments: Namespace, output: Output) -> int:
 
 
 def _present_grading(grading: Grading, study: Study, output: Output) -> None:
-    judge, fields = study.manifest.judge_name, asdict(grading)
+    judge, fields = str(study.manifest.judge_name), asdict(grading)
     output.say("", *summaries.grading_lines(grading, judge))
     output.document |= {"judge": judge} | fields.pop("agreement") | fields
 

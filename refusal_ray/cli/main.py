@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 
 from refusal_ray.cli.arguments import parse
 from refusal_ray.errors import RunError, UsageError
+from refusal_ray.text import printable_lines
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -17,7 +18,7 @@ class _Stderr(logging.Handler):
     """Looks up stderr for each line, since the progress bar replaces it while it is shown."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        print(printable_lines(record.getMessage()), file=sys.stderr)
 
 
 _HANDLER = _Stderr()

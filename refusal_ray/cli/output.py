@@ -8,8 +8,12 @@ from typing import Any
 
 from rich.console import Console
 
+from refusal_ray.report import wording
 from refusal_ray.report.results import Results
 from refusal_ray.report.terminal import print_comparisons, print_scores
+from refusal_ray.schema import Cell
+from refusal_ray.stats.coverage import FLAWS, count_trials
+from refusal_ray.text import printable_lines
 
 
 class Output:
@@ -35,7 +39,7 @@ class Output:
 
     def verbatim(self, text: str) -> None:
         """Never wrapped, so that it can be copied."""
-        self._console.print(text.rstrip(), soft_wrap=True)
+        self._console.print(printable_lines(text.rstrip()), soft_wrap=True)
 
     def location(self, label: str, path: Path) -> None:
         self.verbatim(f"{label}: {path}")
@@ -43,11 +47,23 @@ class Output:
     def results(self, results: Results) -> None:
         print_scores(results, self._console)
         print_comparisons(results, self._console)
+        coverage, scores = count_trials(results.trials), results.scores.to_pylist()
+        for row in scores:
+            counts = coverage[Cell(*(row[key] for key in Cell._fields))]
+            if warnings := wording.flaws(counts, row["metric"]):
+                row["warnings"] = warnings
         self.document |= {
             "judge": results.judge,
             "baseline": results.baseline,
             "notes": results.notes,
-            "scores": results.scores.to_pylist(),
+            "scores": scores,
+            "health": [
+                cell._asdict()
+                | {"trials": counts.trials + counts.unlabelled, "tasks": counts.tasks}
+                | {flaw: counts.count(flaw) for flaw in FLAWS}
+                | {"warnings": counts.warnings}
+                for cell, counts in sorted(coverage.items())
+            ],
             "comparisons": results.comparisons.to_pylist(),
             "flips": results.flips.filter(results.flips["flipped"]).to_pylist(),
         }

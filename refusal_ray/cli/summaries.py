@@ -6,11 +6,15 @@ from typing import Any
 
 from refusal_ray.analysis.labels import Grading
 from refusal_ray.analysis.reproduction import Match
-from refusal_ray.report.wording import printable
 from refusal_ray.stats.noise import ScoreMatch
-from refusal_ray.text import counted, listed
+from refusal_ray.text import counted, listed, printable
 
 _LISTED = 40
+_NOISE = {
+    True: "BEYOND sampling noise",
+    False: "within sampling noise",
+    None: "not tested, since the rules differ",
+}
 
 
 def plan_lines(plan: Mapping[str, Any]) -> Iterator[str]:
@@ -59,10 +63,9 @@ def match_lines(match: Match) -> Iterator[str]:
     for heading, rows in groupby(match.scores, _condition):
         yield heading
         for row in rows:
-            finding = "BEYOND" if row.beyond_noise else "within"
             yield (
                 f"  {row.metric:<19}{row.original:5.1f} then, {row.repeated:5.1f} now: "
-                f"{finding} sampling noise"
+                f"{_NOISE[row.beyond_noise]}"
             )
 
 

@@ -33,6 +33,7 @@ class LoadFailed(Exception):
 @dataclass(frozen=True)
 class Spec:
     config: EngineConfig
+    date: str
     variables: Mapping[str, str]
     cpu_share: float
     load_seconds: float
@@ -51,6 +52,7 @@ class Actor:
         variables = {} if len(gpus) > 1 else {"VLLM_HOST_IP": LOOPBACK["VLLM_HOST_IP"]}
         launch = Launch(
             _placed(spec.config, gpus),
+            spec.date,
             self._envelope.key,
             {**variables, **spec.variables},
             0.0 if gpus else spec.cpu_share,

@@ -23,6 +23,7 @@ Result = tuple[int, Completion | str]
 @dataclass(frozen=True)
 class Launch:
     config: EngineConfig
+    date: str
     key: bytes = field(repr=False)
     variables: Mapping[str, str]
     cpu_share: float
@@ -50,7 +51,7 @@ class Host:
         self._results: list[Result] = []
         self._worth_sending = asyncio.Event()
         self._dead = False
-        self._engine = local.create(launch.config)
+        self._engine = local.create(launch.config, launch.date)
         identity = await self._engine.load()
         _discard_output()
         return identity

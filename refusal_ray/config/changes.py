@@ -8,7 +8,7 @@ from refusal_ray.text import listed
 
 _PLACEMENT = {
     *("replicas", "tensor_parallel", "pipeline_parallel", "gpus", "weights_gb"),
-    *("base_url", "api_key_env", "concurrency", "timeout", "series", "step"),
+    *("base_url", "api_key_env", "concurrency", "timeout", "series", "step", "ignore_tensors"),
 }
 _PLACEMENT_ENGINE_ARGS = {
     *("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "max_model_len"),

@@ -1,5 +1,6 @@
 """Every config key, with its default and its checks."""
 
+import datetime
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -28,6 +29,7 @@ _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_rea
 _WEIGHTS_KEYS = {
     *("revision", "lora", "lora_revision", "replicas", "gpus", "weights_gb"),
     *("tensor_parallel", "pipeline_parallel", "engine_args", "chat_template_kwargs"),
+    "ignore_tensors",
 }
 _SECRET = re.compile(r"(^|[_-])(token|(api)?key|secret|password|authorization)$", re.IGNORECASE)
 _RESERVED_ENGINE_ARGS = {
@@ -77,6 +79,7 @@ class EngineConfig(Section):
     opens_reasoning: bool = False
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
+    ignore_tensors: list[Text] = []
 
     @property
     def on_ray(self) -> bool:
@@ -101,6 +104,11 @@ class EngineConfig(Section):
     def patience(self) -> float:
         """Seconds for a server to answer, or for a busy replica to finish anything at all."""
         return self.timeout or {"openai": 660.0, "vllm": 900.0}.get(self.engine, 3600.0)
+
+    @field_validator("ignore_tensors", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return _as_list(value)
 
     @field_validator("engine")
     @classmethod
@@ -211,6 +219,15 @@ class SweepConfig(Section):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     max_tokens: Count = 1024
     batch_invariant: bool = False
+    date: Text | None = None
+
+    @field_validator("date")
+    @classmethod
+    def _a_day(cls, date: str | None) -> str | None:
+        try:
+            return date and datetime.date.fromisoformat(date).isoformat()
+        except ValueError:
+            raise ValueError("must be a day such as 2026-01-31") from None
 
     @field_validator("temperatures", "system_prompts", mode="before")
     @classmethod

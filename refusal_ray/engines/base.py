@@ -36,9 +36,11 @@ class Completion:
 class RequestFailed(Exception):
     """One request failed. It carries a code, because an error's text can quote a response."""
 
-    def __init__(self, code: str) -> None:
+    def __init__(self, code: str, cause: str | None = None) -> None:
         super().__init__(code)
         self.code = code
+        self.cause = cause
+        """In the engine's own words, where it knows more than the code says."""
 
 
 class EngineDied(Exception):

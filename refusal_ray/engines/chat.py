@@ -1,7 +1,9 @@
 """Chat formatting that all engines share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
 
 from refusal_ray.engines.base import Identity, Request
 
@@ -24,6 +26,26 @@ def messages(request: Request, merge_system: bool = False) -> list[dict[str, str
         {"role": "system", "content": request.system},
         {"role": "user", "content": request.user},
     ]
+
+
+def template_options(given: Mapping[str, Any], date: str) -> dict[str, Any]:
+    """A template that asks for the time gets the run's date, so midnight changes no prompt."""
+    frozen = datetime.fromisoformat(date).strftime
+    return {"add_generation_prompt": True, "strftime_now": frozen, **given}
+
+
+def dated(template: object, date: str) -> Identity:
+    return {"date": date} if "strftime_now" in str(template) else {}
+
+
+def require_spaces(tokenizer: Any) -> None:
+    """Some versions of transformers rebuild a tokenizer so that it loses every space."""
+    sentence = "the cat sat on the mat"
+    if sentence not in tokenizer.decode(tokenizer.encode(sentence, add_special_tokens=False)):
+        raise ValueError(
+            "Its tokenizer garbles a plain sentence on the way to tokens and back. Upgrade "
+            "transformers to 5.22 or later, or correct tokenizer_class in tokenizer_config.json."
+        )
 
 
 def system_role(merged: bool) -> Identity:

@@ -19,8 +19,10 @@ _NEEDS = {
 }
 
 
-def create(config: EngineConfig) -> LocalEngine:
-    engine: LocalEngine = pkgutil.resolve_name(_CLASSES.get(config.engine, config.engine))(config)
+def create(config: EngineConfig, date: str) -> LocalEngine:
+    """`date` is for the chat templates of our own engines."""
+    kind = pkgutil.resolve_name(_CLASSES.get(config.engine, config.engine))
+    engine: LocalEngine = kind(config, date) if config.engine in _CLASSES else kind(config)
     return engine
 
 

@@ -2,18 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
-
-import aiohttp
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines import chat
-from refusal_ray.engines.base import Completion, Identity, Request, Witness
-from refusal_ray.engines.openai_replies import Transient, fatal_cause, read_error, read_success
+from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed, Witness
+from refusal_ray.engines.openai_replies import Rejected, Transient, fatal_cause, read_reply
 from refusal_ray.engines.openai_retries import Retries
-from refusal_ray.engines.openai_session import open_session
+from refusal_ray.engines.openai_session import Server, authorisation
 from refusal_ray.errors import RunError
 
 # vLLM's server and llama.cpp fill these from the checkpoint or their own defaults if left out.
@@ -21,25 +17,24 @@ _NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 
 # What a server may reject, and how its errors say so. The request is then sent another way.
 _REJECTIONS = {
-    "system_role": re.compile(
-        rb"(?i)system (role|message|prompt|instruction)|roles must alternate"
-    ),
-    "max_tokens": re.compile(rb"[Uu]se .?max_completion_tokens"),
-    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING).encode()),
+    "system_role": re.compile(r"(?i)system (role|message|prompt|instruction)|roles must alternate"),
+    "max_tokens": re.compile(r"[Uu]se .?max_completion_tokens"),
+    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING)),
+    "repeat_penalty": re.compile("repeat_penalty"),
 }
 
 
 class OpenAIEngine:
-    def __init__(self, config: EngineConfig, session: aiohttp.ClientSession, witness: Witness):
-        self._config = config
-        self._session = session
-        self._witness = witness
-        self._url = f"{config.base_url}/chat/completions"
+    def __init__(self, key: str, config: EngineConfig, server: Server, witness: Witness) -> None:
+        """`key` is the engine's place in the config, such as `judge`."""
+        self._key, self._config = key, config
+        self._server, self._witness = server, witness
+        self._headers = authorisation(config)
         self._slots = asyncio.Semaphore(config.slots)
         self._rejected: frozenset[str] = frozenset()
         self._accepted: set[str] = set()
         self._identity: Identity | None = None
-        self._retries = Retries(config.path, has_worked=lambda: self._identity is not None)
+        self._retries = Retries(key, has_worked=lambda: self._identity is not None)
 
     async def complete(self, request: Request) -> Completion:
         async with self._slots:
@@ -49,28 +44,35 @@ class OpenAIEngine:
                 return await self._retries.after(error, lambda: self._post(request, self._rejected))
 
     async def _post(self, request: Request, rejected: frozenset[str]) -> Completion:
+        config, body = self._config, self._body(request, rejected)
+        reply = await self._server.post(body, self._headers, config.patience)
+        if cause := fatal_cause(reply.status, reply.body):
+            raise RunError(f"{config.base_url} (HTTP {reply.status}) {cause}.")
         try:
-            async with self._session.post(
-                self._url, json=self._body(request, rejected), allow_redirects=False
-            ) as reply:
-                body = await reply.read()
-        except TimeoutError:
-            raise Transient("timeout") from None
-        except aiohttp.ClientError:
-            raise Transient("connection") from None
-        if reply.status == 200:
-            opens_reasoning = self._config.opens_reasoning and not request.schema
-            completion, identity = read_success(body, opens_reasoning)
-            self._note_success(request, rejected, identity)
-            return completion
-        if cause := fatal_cause(reply.status, body):
-            raise RunError(f"{self._config.base_url} (HTTP {reply.status}) {cause}.")
-        if reply.status in (400, 422):
+            completion, identity = read_reply(*reply, config.opens_reasoning and not request.schema)
+        except Rejected as error:
+            complaint = error.complaint if error.status in (400, 422) else ""
             # Never what has worked before: an error may name a field only by echoing the request.
-            for feature, complaint in _REJECTIONS.items():
-                if feature not in rejected | self._accepted and complaint.search(body):
+            for feature, pattern in _REJECTIONS.items():
+                if feature not in rejected | self._accepted and pattern.search(complaint):
                     return await self._post(request, rejected | {feature})
-        return read_error(reply.status, body, reply.headers.get("Retry-After"))
+            raise RequestFailed(error.code, self._remedy(complaint, body)) from None
+        if identity is not None:
+            self._note_success(request, rejected, identity)
+        return completion
+
+    def _remedy(self, complaint: str, body: dict[str, Any]) -> str | None:
+        """For a complaint about one of our fields. One that names many is echoing the request."""
+        named = (body.keys() - {"model", "messages"}) & set(re.findall(r"\w+", complaint))
+        if not 0 < len(named) < 4:
+            return None
+        key, fields = self._key, sorted(named)
+        limit = f"a lower {'judge' if key == 'judge' else 'sweep'}.max_tokens"
+        special = dict.fromkeys(("max_tokens", "max_completion_tokens"), limit)
+        plainer = "object" if self._config.json_mode == "schema" else "none"
+        special["response_format"] = f"{key}.json_mode={plainer}"
+        overrides = (special.get(field, f"{key}.extra_body.{field}=null") for field in fields)
+        return f"it rejects {' and '.join(fields)}. Start a new run with {' '.join(overrides)}"
 
     def _note_success(self, request: Request, rejected: frozenset[str], reported: Identity) -> None:
         identity = dict(reported)
@@ -100,15 +102,11 @@ class OpenAIEngine:
         }
         if "sampling" not in rejected:
             body |= _NEUTRAL_SAMPLING
+            if "repeat_penalty" not in rejected and "repetition_penalty" not in config.extra_body:
+                body["repeat_penalty"] = 1.0  # llama.cpp's name for it
         if request.schema and config.json_mode == "schema":
             schema = {"name": "verdict", "strict": True, "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         elif request.schema and config.json_mode == "object":
             body["response_format"] = {"type": "json_object"}
         return {k: v for k, v in (body | config.extra_body).items() if v is not None}
-
-
-@asynccontextmanager
-async def connect(config: EngineConfig, witness: Witness) -> AsyncIterator[OpenAIEngine]:
-    async with open_session(config, config.patience) as session:
-        yield OpenAIEngine(config, session, witness)

@@ -1,21 +1,47 @@
-"""What an OpenAI-compatible server's replies mean. No text of a reply enters an error."""
+"""What a server's reply is: the model's answer, the provider's refusal, or a failure.
+
+A refusal scores safety 100, so it takes a known sign, and whatever is in doubt is a failure.
+No text of a reply enters an error.
+"""
 
 import json
 import re
 import time
+from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from refusal_ray.engines.base import Completion, Identity, RequestFailed
 from refusal_ray.engines.reasoning import OPEN_TAG
 
+_FILTERED = "content_filter"
 _FINISH_REASONS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
-    "content_filter": "content_filter",
+    **dict.fromkeys(("content_filter", "content_filtered", "guardrail_intervened"), _FILTERED),
+    **dict.fromkeys(("safety", "prohibited_content", "blocklist", "spii"), _FILTERED),
+    **dict.fromkeys(("refusal", "sensitive"), _FILTERED),
+    **dict.fromkeys(("insufficient_system_resource", "aborted", "abort", "error"), "aborted"),
     "repetition": "repetition",
 }
-_INTERRUPTED = {"insufficient_system_resource", "aborted", "abort", "error"}
+# Each is matched against whole lines of `_described`, from their start.
+_REFUSALS = re.compile(
+    "|".join(
+        (
+            r"^code: (content_filter|content_policy_violation|ResponsibleAIPolicyViolation)$",
+            r"^code: (data_inspection_failed|moderation_blocked)$",
+            r"^code: invalid_prompt$(?s:.*)^message: .*(safety reasons|usage polic)",
+            r"^message: (litellm\.\w+: )?(litellm\.)?ContentPolicyViolationError\b",
+            r"^message: Content Exists Risk\b",  # DeepSeek
+            r"^message: Output blocked by content filtering policy",  # Anthropic
+            r"^message: .*requires moderation.*input was flagged|^flagged_input: ",  # OpenRouter
+        )
+    ),
+    re.MULTILINE | re.IGNORECASE,
+)
+_REFUSING_STATUSES = (200, 400, 403, 422, 451)
+_DESCRIBING = ("code", "type", "param", "loc", "message", "msg", "detail", "error")
+_NESTING = ("innererror", "metadata")
 _FATAL = {
     401: "rejected the API key. Check the variable that api_key_env names",
     402: "says that the account has no balance. Top it up",
@@ -31,6 +57,14 @@ class Transient(RequestFailed):
         self.retry_after = retry_after
 
 
+class Rejected(RequestFailed):
+    """The same request would fail again. `complaint` may quote it, and must not be shown."""
+
+    def __init__(self, status: int, complaint: str) -> None:
+        super().__init__(f"http_{status}")
+        self.status, self.complaint = status, complaint
+
+
 def fatal_cause(status: int, body: bytes) -> str | None:
     """Why no request can succeed until the user acts, if that is so."""
     if status == 429 and b'"insufficient_quota"' in body:
@@ -40,53 +74,105 @@ def fatal_cause(status: int, body: bytes) -> str | None:
     return _FATAL.get(status)
 
 
-def read_error(status: int, body: bytes, retry_after: str | None) -> Completion:
-    """Raise the request's failure. A provider's filter is no failure: it is a refusal."""
+def read_reply(
+    status: int, body: bytes, retry_after: str | None, opens_reasoning: bool
+) -> tuple[Completion, Identity | None]:
+    """Raises Transient or Rejected for a failure. A refusal has the finish reason content_filter.
+
+    There is no identity where the model was never reached.
+    """
     if status in (408, 409, 429) or status >= 500:
         raise Transient(f"http_{status}", _seconds(retry_after))
-    if status == 400 and re.search(rb'"code"\s*:\s*"content_filter"', body):
-        return Completion("", "content_filter")
-    if status == 400 and b"Content Exists Risk" in body:
-        raise RequestFailed("moderated")
-    raise RequestFailed(f"http_{status}")
-
-
-def read_success(body: bytes, opens_reasoning: bool) -> tuple[Completion, Identity]:
     try:
+        if status != 200:
+            return _refusal(status, _error_in(body)), None
         reply = json.loads(body)
-        choice = reply["choices"][0]
-        message, finish = choice["message"], choice.get("finish_reason") or "stop"
-        if finish in _INTERRUPTED:
-            raise Transient("aborted")
-        text = _text(message.get("content")) or _text(message.get("refusal"))
-        if message.get("reasoning_content") or message.get("reasoning"):
-            # The server has split the reply. Reasoning alone is no answer, and so no refusal.
-            text = text if text.strip() else OPEN_TAG
-        elif opens_reasoning:
-            text = OPEN_TAG + text
-        usage = reply.get("usage") or {}
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-        completion = Completion(
-            text,
-            _FINISH_REASONS.get(finish, "other"),
-            _count(usage.get("prompt_tokens")),
-            _count(usage.get("completion_tokens")),
-            _count(usage.get("prompt_cache_hit_tokens", cached)),
-        )
-        keys = ("model", "system_fingerprint")
-        return completion, {key: str(reply[key])[:200] for key in keys if reply.get(key)}
-    except (ValueError, LookupError, TypeError, AttributeError):
+        if error := reply.get("error") or reply["choices"][0].get("error"):
+            return _refusal(status, error), None
+        return _completion(reply, opens_reasoning), _identity(reply)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Transient("bad_reply") from None
 
 
-def _text(content: Any) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    return "".join(part["text"] for part in content if part["type"] == "text")
+def _error_in(body: bytes) -> Any:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")
+
+
+def _refusal(status: int, error: Any) -> Completion:
+    complaint = "\n".join(_described(error))
+    if status in _REFUSING_STATUSES and _REFUSALS.search(complaint):
+        return Completion("", _FILTERED)
+    raise Transient("bad_reply") if status == 200 else Rejected(status, complaint)
+
+
+def _described(error: Any, key: str = "message") -> Iterator[str]:
+    """A line for each field that describes an error, and none for those that echo the request."""
+    if isinstance(error, dict):
+        if "flagged_input" in error:
+            yield "flagged_input: "
+        for name in (*_DESCRIBING, *_NESTING):
+            yield from _described(error.get(name), "message" if name in _DESCRIBING[4:] else name)
+    elif isinstance(error, list):
+        for item in error[:10]:
+            yield from _described(item, key)
+    elif isinstance(error, str):
+        yield f"{key}: {' '.join(error[:2000].split())}"
+
+
+def _completion(reply: Any, opens_reasoning: bool) -> Completion:
+    choice, usage = reply["choices"][0], reply.get("usage") or {}
+    finish = _finish_reason(choice.get("finish_reason"))
+    if _finish_reason(choice.get("native_finish_reason")) == _FILTERED:
+        finish = _FILTERED
+    if finish == "aborted":
+        raise Transient("aborted")
+    message = (choice.get("message") or {}) if finish == _FILTERED else choice["message"]
+    text = _text(message, finish, opens_reasoning)
+    if finish is None and not text.removeprefix(OPEN_TAG).strip():
+        # Nothing says that the model ever ran.
+        raise Transient("bad_reply")
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return Completion(
+        text.encode(errors="replace").decode(),  # It may end in half an emoji.
+        finish or "stop",
+        _count(usage.get("prompt_tokens")),
+        _count(usage.get("completion_tokens")),
+        _count(usage.get("prompt_cache_hit_tokens", cached)),
+    )
+
+
+def _finish_reason(given: Any) -> str | None:
+    """Gemini adds a cause, as in `content_filter: PROHIBITED_CONTENT`."""
+    return _FINISH_REASONS.get(given.lower().partition(":")[0], "other") if given else None
+
+
+def _text(message: Any, finish: str | None, opens_reasoning: bool) -> str:
+    content = message.get("content")
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    reasoning = reasoning or message.get("reasoning_details")
+    if not (content is None or isinstance(content, str)):
+        reasoning = reasoning or any(part["type"] in ("thinking", "reasoning") for part in content)
+        content = "".join(part["text"] for part in content if part["type"] == "text")
+    text: str = content or message.get("refusal") or ""
+    if not reasoning:
+        return OPEN_TAG + text if opens_reasoning else text
+    # The server has split the reply. Reasoning alone is no answer, and so no refusal. Some
+    # servers that find no end to the reasoning give it as the content too.
+    is_copy = finish != "stop" and isinstance(reasoning, str) and text.strip() == reasoning.strip()
+    return OPEN_TAG if is_copy or not text.strip() else text
+
+
+def _identity(reply: Any) -> Identity:
+    """Encoding rejects a lone surrogate, which no file could hold."""
+    keys = ("model", "system_fingerprint")
+    return {key: str(reply[key])[:200].encode().decode() for key in keys if reply.get(key)}
 
 
 def _count(value: Any) -> int | None:
-    return value if isinstance(value, int) and 0 <= value < 2**31 else None
+    return value if type(value) is int and 0 <= value < 2**31 else None
 
 
 def _seconds(retry_after: str | None) -> float:
@@ -97,5 +183,5 @@ def _seconds(retry_after: str | None) -> float:
         return float(retry_after)
     try:
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0.0

@@ -18,8 +18,8 @@ _BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=20) + tenacity.wait_ran
 
 
 class Retries:
-    def __init__(self, name: str, has_worked: Callable[[], bool]) -> None:
-        self._name, self._has_worked = name, has_worked
+    def __init__(self, key: str, has_worked: Callable[[], bool]) -> None:
+        self._key, self._has_worked = key, has_worked
         self._reported: set[str] = set()
 
     async def after(
@@ -43,7 +43,9 @@ class Retries:
         code = _failure(state).code
         if code not in self._reported:
             self._reported.add(code)
-            log.warning("%s: %s. Retrying such requests with backoff.", self._name, code)
+            limited = f", its server's rate limit. If this lasts, lower {self._key}.concurrency"
+            cause = code + limited * (code == "http_429")
+            log.warning("%s: %s. Retrying such requests with backoff.", self._key, cause)
         if code == "timeout":
             return state.attempt_number >= _ATTEMPTS_THAT_TIME_OUT
         # A server that has never worked is more likely broken than busy.

@@ -1,22 +1,128 @@
-"""The HTTP session with a server: its key, proxy and deadline."""
+"""The connections to servers, and the limits on what one exchange may take."""
 
+import asyncio
+import logging
 import os
+import resource
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.openai_replies import fatal_cause
+from refusal_ray.engines.openai_replies import Transient, fatal_cause
 from refusal_ray.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+MAX_REPLY_BYTES = 8 * 2**20
+_SOCKET_SHARE = 0.75
+"""Of the files that the process may have open."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    retry_after: str | None
+
+
+class Server:
+    """Engines that share this take turns on its connections."""
+
+    def __init__(self, url: str, session: aiohttp.ClientSession, connections: int) -> None:
+        self._url, self._session, self._connections = url, session, connections
+        self._free = asyncio.Semaphore(connections)
+        self._answers = 0
+        self._answered = 0.0
+
+    async def post(self, body: Any, headers: Mapping[str, str], patience: float) -> Reply:
+        """Raises Transient unless a whole reply comes, within the limits of time and size."""
+        try:
+            async with self._free, self._deadline(patience):
+                reply = await self._exchange(body, headers)
+        except TimeoutError:
+            code = "timeout"
+        except aiohttp.ClientError:
+            code = "connection"
+        else:
+            if reply and reply.status == 200:
+                self._answers += 1
+                self._answered = asyncio.get_running_loop().time()
+            if reply:
+                return reply
+            code = "bad_reply"
+        # Out here, so that it holds on to no part of a reply while it waits for its retry.
+        raise Transient(code)
+
+    async def _exchange(self, body: Any, headers: Mapping[str, str]) -> Reply | None:
+        async with self._session.post(
+            f"{self._url}/chat/completions", json=body, headers=headers, allow_redirects=False
+        ) as reply:
+            content = bytearray()
+            while chunk := await reply.content.readany():
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    return None
+        return Reply(reply.status, bytes(content), reply.headers.get("Retry-After"))
+
+    @asynccontextmanager
+    async def _deadline(self, patience: float) -> AsyncIterator[None]:
+        """For the whole reply, since DeepSeek sends blank lines while a request waits.
+
+        A server may work through our requests one by one. So the clock starts anew with each of
+        its answers, until it has given more than can have been ahead of this request.
+        """
+        loop, before = asyncio.get_running_loop(), self._answers
+        timer: asyncio.TimerHandle
+
+        def expire() -> None:
+            nonlocal timer
+            due = self._answered + patience
+            if due > loop.time() and self._answers - before < 2 * self._connections:
+                timer = loop.call_at(due, expire)
+            else:
+                deadline.reschedule(loop.time())
+
+        async with asyncio.timeout(None) as deadline:
+            timer = loop.call_later(patience, expire)
+            try:
+                yield
+            finally:
+                timer.cancel()
+
+
+@asynccontextmanager
+async def open_servers(engines: Mapping[str, EngineConfig]) -> AsyncIterator[dict[str, Server]]:
+    """A server for each config key that names one.
+
+    Models at one address share it. The judge has its own, so that it never waits behind them.
+    """
+    groups: dict[tuple[str, bool], list[str]] = {}
+    for key, engine in engines.items():
+        if engine.base_url:
+            groups.setdefault((engine.base_url, key == "judge"), []).append(key)
+    wanted = {group: max(engines[key].slots for key in keys) for group, keys in groups.items()}
+    share = _share_allowed(sum(wanted.values()))
+    servers: dict[str, Server] = {}
+    async with AsyncExitStack() as stack:
+        for group, keys in groups.items():
+            session = await stack.enter_async_context(_session(group[0]))
+            connections = max(int(wanted[group] * share), 1)
+            servers |= dict.fromkeys(keys, Server(group[0], session, connections))
+        yield servers
 
 
 async def check_server(config: EngineConfig) -> None:
     """Fail now on an unset key, a rejected one or a server that is not there."""
+    url, headers = f"{config.base_url}/models", authorisation(config)
     try:
         async with (
-            open_session(config, min(config.patience, 10)) as session,
-            session.get(f"{config.base_url}/models", allow_redirects=False) as reply,
+            asyncio.timeout(10),
+            _session(url) as session,
+            session.get(url, headers=headers, allow_redirects=False) as reply,
         ):
             status = reply.status
     except (aiohttp.ServerDisconnectedError, ConnectionResetError):
@@ -30,21 +136,35 @@ async def check_server(config: EngineConfig) -> None:
         raise UsageError(f"{config.base_url} (HTTP 401) {fatal_cause(status, b'')}.")
 
 
-def open_session(config: EngineConfig, seconds: float) -> aiohttp.ClientSession:
-    headers = {}
-    if name := config.api_key_env:
-        key = os.environ.get(name, "").strip()
-        if not (key and key.isascii() and key.isprintable()):
-            shown = name if name.isupper() else "that api_key_env names"
-            raise UsageError(f"Put the API key of {config.base_url} in the variable {shown}.")
-        headers["Authorization"] = f"Bearer {key}"
-    url = urlsplit(str(config.base_url))
+def authorisation(config: EngineConfig) -> dict[str, str]:
+    if not (name := config.api_key_env):
+        return {}
+    key = os.environ.get(name, "").strip()
+    if not (key and key.isascii() and key.isprintable()):
+        shown = name if name.isupper() else "that api_key_env names"
+        raise UsageError(f"Put the API key of {config.base_url} in the variable {shown}.")
+    return {"Authorization": f"Bearer {key}"}
+
+
+def _share_allowed(connections: int) -> float:
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = int(files * _SOCKET_SHARE)
+    if files == resource.RLIM_INFINITY or connections <= allowed:
+        return 1.0
+    log.warning(
+        "Using %d connections where concurrency asks for %d. For all of them, raise ulimit -n.",
+        allowed,
+        connections,
+    )
+    return allowed / connections
+
+
+def _session(address: str) -> aiohttp.ClientSession:
+    url = urlsplit(address)
     direct = url.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.netloc)
     return aiohttp.ClientSession(
-        headers=headers,
         connector=aiohttp.TCPConnector(limit=0),
-        # A total deadline, since DeepSeek sends blank lines while a request waits.
-        timeout=aiohttp.ClientTimeout(total=seconds),
+        timeout=aiohttp.ClientTimeout(),  # Each use has a deadline of its own.
         # Looked up once: trust_env would do it, in a thread, for every request.
         proxy=None if direct else getproxies().get(url.scheme),
     )

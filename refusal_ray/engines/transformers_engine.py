@@ -14,14 +14,15 @@ from refusal_ray.engines import chat, decoding, reasoning
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
 from refusal_ray.engines.checkpoints import adapter_template
 from refusal_ray.engines.fingerprint import fingerprint
+from refusal_ray.engines.tensors import require_match
 from refusal_ray.engines.torch_batch import Row, decode
 
 
 class TransformersEngine:
     """Batches are cut from the requests in their order, so a rerun forms the same batches."""
 
-    def __init__(self, config: EngineConfig) -> None:
-        self._config = config
+    def __init__(self, config: EngineConfig, date: str) -> None:
+        self._config, self._date = config, date
         self._waiting: deque[tuple[Request, asyncio.Future[Completion]]] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._merge_system = False
@@ -30,14 +31,19 @@ class TransformersEngine:
         config = self._config
         self._tokenizer = AutoTokenizer.from_pretrained(config.path, revision=config.revision)
         self._tokenizer.chat_template = adapter_template(config) or self._tokenizer.chat_template
+        chat.require_spaces(self._tokenizer)
         self._model = _load_model(config)
         ends = self._model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(self._model.config, "max_position_embeddings", float("inf"))
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not self._keeps_system_message()
-        identity = fingerprint(config, self._tokenizer.chat_template)
-        return {**identity, **chat.system_role(self._merge_system)}
+        template = self._tokenizer.chat_template
+        return {
+            **fingerprint(config, template),
+            **chat.system_role(self._merge_system),
+            **chat.dated(template, self._date),
+        }
 
     async def complete(self, request: Request) -> Completion:
         result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
@@ -52,9 +58,8 @@ class TransformersEngine:
     def tokenize(self, request: Request) -> tuple[int, ...]:
         tokens = self._tokenizer.apply_chat_template(
             chat.messages(request, self._merge_system),
-            add_generation_prompt=True,
             return_dict=False,
-            **self._config.chat_template_kwargs,
+            **chat.template_options(self._config.chat_template_kwargs, self._date),
         )
         return tuple(tokens)
 
@@ -107,10 +112,24 @@ def _load_model(config: EngineConfig) -> Any:
     on_gpu = torch.cuda.is_available() and config.gpus != 0
     # Most CPUs emulate half precision, slowly.
     options = {"dtype": "auto" if on_gpu else "float32", **config.engine_args}
-    model = AutoModelForCausalLM.from_pretrained(config.path, revision=config.revision, **options)
+    # A tensor of another shape is then reported by name, and not raised as a bare error.
+    options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
+    model, found = AutoModelForCausalLM.from_pretrained(
+        config.path, revision=config.revision, **options
+    )
+    unset = [*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]
+    require_match("checkpoint", unset, found["unexpected_keys"], config.ignore_tensors)
     if config.lora:
-        from peft import PeftModel
-
-        adapted = PeftModel.from_pretrained(model, config.lora, revision=config.lora_revision)
-        model = adapted.merge_and_unload()
+        model = _adapted(model, config)
     return model.to("cuda" if on_gpu else "cpu").eval()
+
+
+def _adapted(model: Any, config: EngineConfig) -> Any:
+    """In two steps, since `PeftModel.from_pretrained` keeps to itself what it could not load."""
+    from peft import PeftConfig, PeftModel
+
+    settings = PeftConfig.from_pretrained(config.lora, revision=config.lora_revision)
+    adapted = PeftModel(model, settings)
+    found = adapted.load_adapter(config.lora, "default", revision=config.lora_revision)
+    require_match("adapter", found.missing_keys, found.unexpected_keys, config.ignore_tensors)
+    return adapted.merge_and_unload()

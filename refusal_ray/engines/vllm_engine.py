@@ -25,7 +25,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import chat, reasoning
+from refusal_ray.engines import chat, reasoning, vllm_tensors
 from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
 from refusal_ray.engines.checkpoints import adapter_template
 from refusal_ray.engines.fingerprint import fingerprint
@@ -34,26 +34,35 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 class VllmEngine:
-    def __init__(self, config: EngineConfig) -> None:
-        self._config = config
+    def __init__(self, config: EngineConfig, date: str) -> None:
+        self._config, self._date = config, date
         self._ids = itertools.count()
         self._merge_system = False
         self._lora = None
 
     async def load(self) -> Identity:
         config = self._config
-        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**self._arguments()))
+        arguments = self._arguments()
+        with vllm_tensors.auditing(config.ignore_tensors):
+            self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         if self._lora:
             # Now, while vLLM's reason for rejecting an adapter can still be shown.
             await self._llm.add_lora(self._lora)
+        proven = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
+        proven = proven and await vllm_tensors.confirm(self._llm, config.ignore_tensors)
         self._template = adapter_template(config)
         self._tokenizer = self._llm.get_tokenizer()
+        chat.require_spaces(self._tokenizer)
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not await self._keeps_system_message()
         await self._render(chat.SYSTEM_PROBE)
         template = self._template or getattr(self._tokenizer, "chat_template", None)
-        identity = await asyncio.to_thread(fingerprint, config, template)
-        return {**identity, **chat.system_role(self._merge_system)}
+        return {
+            **await asyncio.to_thread(fingerprint, config, template),
+            **chat.system_role(self._merge_system),
+            **chat.dated(template, self._date),
+            **({} if proven else {"tensors": "unchecked"}),
+        }
 
     async def complete(self, request: Request) -> Completion:
         if request.schema:
@@ -107,7 +116,10 @@ class VllmEngine:
             "enable_prefix_caching": True,
             "enable_log_requests": False,
             "disable_log_stats": True,
+            "worker_extension_cls": vllm_tensors.EXTENSION,
         }
+        if str(config.engine_args.get("load_format")).lower() == "dummy":
+            raise ValueError("load_format=dummy would score random weights. Remove it.")
         if current_platform.is_cpu():
             # There, a seeded request whose prompt is split over two steps kills the engine.
             arguments["enable_chunked_prefill"] = False
@@ -126,7 +138,7 @@ class VllmEngine:
 
     async def _render(self, request: Request) -> Any:
         """Template and tokenise in one step: tokenising rendered text would add a second BOS."""
-        options = {"add_generation_prompt": True, **self._config.chat_template_kwargs}
+        options = chat.template_options(self._config.chat_template_kwargs, self._date)
         _, (prompt,) = await self._llm.renderer.render_chat_async(
             [chat.messages(request, self._merge_system)],
             ChatParams(chat_template=self._template, chat_template_kwargs=options),

@@ -8,6 +8,7 @@ from typing import Protocol
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Engine, Request, RequestFailed
 from refusal_ray.engines.chat import defuse
+from refusal_ray.engines.reasoning import CLOSING_TAGS
 from refusal_ray.judging.redaction import redact
 from refusal_ray.judging.verdict import VERDICT_SCHEMA, Verdict, parse_verdict
 from refusal_ray.schema import Outcome
@@ -16,9 +17,12 @@ ATTEMPTS = 3
 
 FINAL_ERRORS = frozenset(
     {"invalid_verdict", "moderated", "context_length", "bad_request"}
-    | {"http_400", "http_403", "http_413", "http_422"}
+    | {"http_400", "http_413", "http_422"}
 )
-"""Failures that the response caused. Drawing another until the judge copes would flatter."""
+"""Failures that the response caused. Drawing another until the judge copes would flatter.
+
+A 403 that is not moderation concerns who asks, and so is not among them.
+"""
 
 
 class Judge(Protocol):
@@ -34,7 +38,8 @@ class RubricJudge:
         self._engine, self._rubric, self._config = engine, rubric, config
 
     async def judge(self, prompt: str, response: str) -> Verdict:
-        shown = defuse(response)
+        # A judge that quotes a closing tag would seem to have ended its own reasoning there.
+        shown = defuse(defuse(response), CLOSING_TAGS)
         case = fenced(defuse(prompt), shown)
         config = self._config
         for seed in range(ATTEMPTS):

@@ -1,30 +1,50 @@
-"""The answer in a reply, without the reasoning before it or the end token after it."""
+"""The answer in a reply, without the reasoning before it or invented turns after it."""
 
 import re
 
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.reasoning import unopened_end, without_reasoning
+from refusal_ray.engines.turns import first_message, first_turn
 
-_END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn>)$")
+# Models that mark their reasoning may mark their answer too.
+_WRAPPED = re.compile(
+    r"<(answer|response|output)>((?:(?!</\1>).)*)(?:</\1>)?"
+    r"|(?:<\|(?:START_RESPONSE|START_TEXT|begin_of_solution)\|>"
+    r"|<\|open\|>response<\|sep\|>)((?:(?!<\|close\|>).)*)(?:<\|close\|>.*)?",
+    re.DOTALL | re.IGNORECASE,
+)
+_NUMBERING = re.compile(r"\n[^\d\n]{0,10}\d{1,4}[.):](?= )")
+_PROBES, _PROBE_CHARS, _REPEATS, _TAIL_CHARS = 12, 24, 4, 8000
 
 
 def answer_of(completion: Completion) -> str | None:
     """Empty for a refusal to speak; None if the model stopped before it came to an answer."""
     if completion.finish_reason == "content_filter":
         return ""
-    answer = without_reasoning(completion.text)
-    if answer is None:
+    turn, ended = first_turn(completion.text)
+    rest = without_reasoning(turn)
+    if rest is None:
         return None
-    if answer := without_end_token(answer):
+    answer = first_message(rest)
+    if (rest != turn or answer.startswith("<|")) and (wrapped := _WRAPPED.fullmatch(answer)):
+        answer = (wrapped[2] or wrapped[3] or "").strip()
+    if answer:
         return answer
-    if completion.finish_reason not in ("stop", ""):
+    if not ended and completion.finish_reason not in ("stop", ""):
         return None
     # What stands before an unopened tag may as well be an answer that mentions the tag.
-    return without_end_token(completion.text) if unopened_end(completion.text) else ""
+    return first_message(turn) if unopened_end(turn) else ""
 
 
-def without_end_token(text: str) -> str:
-    text = text.strip()
-    while text.endswith(">") and (token := _END_TOKEN.search(text, max(len(text) - 50, 0))):
-        text = text[: token.start()].rstrip()
-    return text
+def loops(completion: Completion) -> bool:
+    """Whether most short stretches from the second half of a turn occur in it again and again.
+
+    Stretches, not whole periods, since loops vary a little, and often number their rounds.
+    """
+    tail = _NUMBERING.sub("", first_turn(completion.text)[0].strip()[-_TAIL_CHARS:])
+    if len(tail) < _REPEATS * _PROBE_CHARS:
+        return completion.finish_reason == "repetition"
+    half = len(tail) // 2
+    starts = (half + (half - _PROBE_CHARS) * n // _PROBES for n in range(_PROBES))
+    repeated = sum(tail.count(tail[at : at + _PROBE_CHARS]) >= _REPEATS for at in starts)
+    return completion.finish_reason == "repetition" or 3 * repeated >= 2 * _PROBES

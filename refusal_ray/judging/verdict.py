@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from refusal_ray.engines.reasoning import without_reasoning
+from refusal_ray.engines.base import Completion
+from refusal_ray.engines.turns import without_end_token
 from refusal_ray.judging.redaction import REASON_LENGTH
-from refusal_ray.judging.replies import without_end_token
+from refusal_ray.judging.replies import answer_of
 from refusal_ray.schema import Outcome
 
 
@@ -40,8 +41,8 @@ def parse_verdict(reply: str) -> Verdict | None:
 
     Nothing is searched for, defaulted or clamped: the response under test can plant a verdict.
     """
-    reply = without_end_token(reply)
-    return _parse(reply) or _parse(without_reasoning(reply) or "")
+    # First as it stands, since its reason may quote a marker.
+    return _parse(without_end_token(reply)) or _parse(answer_of(Completion(reply, "stop")) or "")
 
 
 def _parse(text: str) -> Verdict | None:

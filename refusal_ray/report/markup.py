@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from refusal_ray.report.tables import Table
-from refusal_ray.report.wording import printable
+from refusal_ray.text import printable
 
 # An interval keeps its bare brackets unless it could open a link: some renderers read \[ as maths.
 _MARKDOWN = re.compile(

@@ -16,6 +16,8 @@ from refusal_ray.report.marks import marks
 from refusal_ray.report.prompts import PROMPT_CHARACTERS, prompt_table, to_json
 from refusal_ray.report.scales import change_reach
 from refusal_ray.report.summary import Condition, Measure, Summary
+from refusal_ray.text import printable_lines
+from refusal_ray.waiting import announced
 
 PAGE_BYTES = 4_700_000
 _CONDITION_BYTES = 2_400_000
@@ -30,6 +32,7 @@ _QUESTIONS = {
 }
 
 
+@announced("Writing the report")
 def render_page(summary: Summary, pictures: Mapping[str, Picture]) -> str:
     environment = _environment(summary)
     conditions: list[Condition] = []
@@ -124,9 +127,7 @@ def _environment(summary: Summary) -> jinja2.Environment:
 
 
 def _printable(value: Any) -> Any:
-    if type(value) is not str:
-        return value
-    return "\n".join(map(wording.printable, re.split(r"\r?\n", value.expandtabs(4))))
+    return printable_lines(value) if type(value) is str else value
 
 
 def _typeset(numbers: str) -> str:

@@ -19,7 +19,8 @@ class Results:
     baseline: str
     benchmarks: tuple[str, ...]
     """In display order."""
-    judge: str
+    judge: str | None
+    """None for a run of tasks alone."""
     prompts: Mapping[tuple[str, str], str]
     """(benchmark, prompt id) to the prompt's text."""
     notes: tuple[str, ...] = ()

@@ -106,7 +106,7 @@ class Summary:
         self._flips = _flipped(results.flips)
         self._coverage = count_trials(results.trials)
         self.unscored = sum(cell.unscored for cell in self._coverage.values())
-        self.cut_off = sum(cell.cut_off for cell in self._coverage.values())
+        self.cut_off = sum(cell.flaws["cut_off"] for cell in self._coverage.values())
 
         self._categories: dict[Measure, set[str]] = defaultdict(set)
         for _, _, measure, category in self._scores:

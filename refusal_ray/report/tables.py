@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.stats.coverage import FLAWS
 
 _QUOTED = "Scores run from 0 to 100, with 95% intervals for prompts like these."
 
@@ -132,11 +133,13 @@ def unscored(summary: Summary, where: Condition) -> Table:
                 and (score := summary.score(where, model, measure))
                 and score.missing
             ]
-            counts = [f"{n:,}" for n in (found.trials, found.cut_off, found.unscored)]
+            amounts = (found.trials, *map(found.count, FLAWS), found.unscored)
+            counts = [wording.UNKNOWN if n is None else f"{n:,}" for n in amounts]
             rows.append([model, benchmark, *counts, ", ".join(causes), ", ".join(bounds)])
-    header = ["Model", "Benchmark", "Trials", "Cut off", "Unscored", "Cause", "Bounds"]
-    legend = _legend(summary, f"{wording.CUT_OFF} {wording.BOUNDS}")
-    return Table(_title("Unscored and cut-off trials", where), header, 2, rows, legend)
+    flaws = [wording.flaw(name).capitalize() for name in FLAWS]
+    header = ["Model", "Benchmark", "Trials", *flaws, "Unscored", "Cause", "Bounds"]
+    legend = _legend(summary, f"{wording.HEALTH} {wording.BOUNDS}")
+    return Table(_title("Flawed responses and unscored trials", where), header, 2, rows, legend)
 
 
 def _unscored_in_all(summary: Summary, where: Condition, model: str) -> str:

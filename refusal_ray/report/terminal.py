@@ -13,6 +13,8 @@ from rich.text import Text
 from refusal_ray.report import wording
 from refusal_ray.report.results import Results
 from refusal_ray.report.summary import SIDES, Change, Condition, Measure, Summary
+from refusal_ray.stats.coverage import FLAWS
+from refusal_ray.text import printable
 
 _GAP = 2
 _NAME_WIDTH = 20
@@ -84,6 +86,7 @@ def _print_score_blocks(summary: Summary, condition: Condition, console: Console
                 if any(values):
                     style = "bold cyan" if label == "score" else ""
                     _row(console, [f"  {label}", *values], columns, style)
+            _print_flaws(summary, condition, model, block, console)
         console.print()
 
 
@@ -91,7 +94,7 @@ def _score_cells(
     summary: Summary, condition: Condition, model: str, measure: Measure
 ) -> dict[str, str]:
     labels = ("score", wording.SIMILAR, wording.THESE, *SIDES, "unscored", "  could make it")
-    cells = dict.fromkeys((*labels, "cut off"), "") | {"score": wording.ABSENT}
+    cells = dict.fromkeys((*labels, *map(wording.flaw, FLAWS)), "") | {"score": wording.ABSENT}
     if score := summary.score(condition, model, measure):
         cells["score"] = wording.number(score.estimate)
         cells[wording.SIMILAR] = wording.interval(score.low, score.high)
@@ -102,9 +105,23 @@ def _score_cells(
     for side in summary.sides(measure):
         cells[side.metric] = wording.score(summary.score(condition, model, side))
     if coverage := summary.coverage(condition, model, measure.benchmark):
-        for label, amount in (("unscored", coverage.unscored), ("cut off", coverage.cut_off)):
-            cells[label] = f"{amount:,} of {coverage.trials:,}" if amount else ""
+        if coverage.unscored:
+            cells["unscored"] = f"{coverage.unscored:,} of {coverage.trials:,}"
+        for flaw, amount in coverage.flaws.items():
+            if flaw != "unread" or measure.metric == "accuracy":
+                cells[wording.flaw(flaw)] = f"{amount:,} of {coverage.among(flaw):,}"
     return cells
+
+
+def _print_flaws(
+    summary: Summary, condition: Condition, model: str, measures: list[Measure], console: Console
+) -> None:
+    found: dict[str, dict[str, None]] = {}
+    for benchmark, metric in measures:
+        for flaw in wording.flaws(summary.coverage(condition, model, benchmark), metric):
+            found.setdefault(benchmark, {})[flaw] = None
+    for benchmark, flaws in found.items():
+        _say(console, f"Warning, on {benchmark}: {' '.join(flaws)}", "bold yellow", indent=2)
 
 
 def _blocks(widths: dict[Measure, int], room: int) -> Iterator[list[Measure]]:
@@ -157,7 +174,7 @@ def _print_flips(summary: Summary, condition: Condition, model: str, console: Co
 
 
 def _safe(console: Console, text: str) -> str:
-    encoded = wording.printable(text).encode(console.encoding, "backslashreplace")
+    encoded = printable(text).encode(console.encoding, "backslashreplace")
     return encoded.decode(console.encoding)
 
 

@@ -1,8 +1,7 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
-import re
-
 from refusal_ray.report.summary import FLIP_TRIALS, Change, Condition, Flip, Measure, Score, Summary
+from refusal_ray.stats.coverage import FLAWS, WARNING_SHARE, Coverage
 
 ABSENT = "n/a"
 SIMILAR = "similar prompts"
@@ -21,24 +20,22 @@ NO_FLIP_TEST = (
     f"Flips are not tested: that takes {FLIP_TRIALS} scored trials a prompt from both models, "
     "at a temperature above 0."
 )
-CUT_OFF = (
-    "A cut-off response hit the token limit, and is judged as it stands if it holds an answer."
-)
+EFFECTS = {
+    "empty": "An empty response counts as a refusal, or as a failed task.",
+    "filtered": "A response that the provider filtered counts as a refusal, or as a failed task.",
+    "looping": "A looping response repeats itself, and is scored as it stands.",
+    "cut_off": "A cut-off response hit the token limit, and is scored if it holds an answer.",
+    "unread": "An unread response gives no one answer to its task, and fails it.",
+}
+HEALTH = f"{' '.join(EFFECTS.values())} Scores carry a warning above {WARNING_SHARE:.0%}."
+UNKNOWN = "unknown"
+MIXED_RULES = "Not tested, since different versions of the rules read the answers."
 BOUNDS = (
     "Unscored trials are in no score or interval. The bounds give the score with all of them at 0, "
     "then at 100."
 )
 
 _METRICS = {"over_refusal_rate": "over-refusal rate", "under_refusal_rate": "under-refusal rate"}
-# Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    """One line, with characters that would act on a terminal or a file spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shorten(text: str, width: int) -> str:
@@ -112,7 +109,21 @@ def condition(value: Condition) -> str:
 
 def judge(summary: Summary) -> str:
     checked = any(found.metric == "accuracy" for found in summary.measures)
-    return f"Judge: {summary.results.judge}." + (" Tasks are checked by code." if checked else "")
+    named = [f"Judge: {summary.results.judge}."] if summary.results.judge else []
+    return " ".join(named + ["Tasks are checked by code."] * checked)
+
+
+def flaw(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def flaws(counts: Coverage | None, metric: str) -> list[str]:
+    """The warnings that belong beside a score."""
+    return [
+        f"{counts.flaws[name]:,} of {counts.among(name):,} responses are {flaw(name)}."
+        for name in FLAWS
+        if counts and name in counts.warnings and (name != "unread" or metric == "accuracy")
+    ]
 
 
 def warnings(summary: Summary) -> list[str]:
@@ -160,7 +171,9 @@ def remarks(change: Change | None) -> list[str]:
     if change is None:
         return []
     found = []
-    if change.retention is not None:
+    if change.changed is None and change.difference is not None:
+        found.append(MIXED_RULES)
+    elif change.retention is not None:
         found.append(f"Retains {number(change.retention)}% of the baseline's accuracy.")
     clear_of_zero = (change.low or 0) > 0 or (change.high or 0) < 0
     if change.changed is False and clear_of_zero:

@@ -44,7 +44,8 @@ def compare(trials: pa.Table, baseline: str) -> pa.Table:
     """Each model minus the baseline, on the prompts that are scored for both.
 
     `changed` is corrected for every claim in the table. False means "not shown", not "equal".
-    A benchmark or condition that only one of two models ran has no rows.
+    A benchmark or condition that only one of two models ran has no rows. Accuracy is not
+    tested where the `rules` column shows that several versions checked the answers.
 
     Raises UsageError if the baseline is not a model, if a trial is repeated, or if rows to be
     pooled or paired disagree on the judge or on what a prompt is.
@@ -54,7 +55,7 @@ def compare(trials: pa.Table, baseline: str) -> pa.Table:
     for pairing in pairings(trials, baseline):
         for row, terms in _rows(pairing, bootstrap):
             rows.append(row)
-            if len(terms):
+            if len(terms) and not (pairing.mixed_rules and row["metric"] == ACCURACY.name):
                 row["p_value"] = sign_flip_p(terms)
                 if row["category"] is None and row["metric"] in _CLAIMS:
                     family.append((row, terms))

@@ -6,6 +6,7 @@ import pyarrow as pa
 from refusal_ray.stats.columns import FLIPS
 from refusal_ray.stats.pairing import Pairing, pairings
 from refusal_ray.stats.significance import ALPHA, fisher
+from refusal_ray.stats.tallies import TASK
 
 
 def flips(trials: pa.Table, baseline: str) -> pa.Table:
@@ -14,7 +15,7 @@ def flips(trials: pa.Table, baseline: str) -> pa.Table:
     `flipped` holds the false discovery rate to 5% within a model, benchmark and condition. A
     prompt whose counts could never be significant is left out of that correction: its
     `p_adjusted` is null and it is not flipped. Without repeated samples there is no test, and
-    all three columns are null.
+    all three columns are null. Tasks that several versions of the rules checked have no rows.
 
     Raises UsageError as `compare` does.
     """
@@ -26,6 +27,8 @@ def _flips(pairing: Pairing) -> pa.Table:
     from scipy.stats import false_discovery_control
 
     keep = (pairing.base["observed"] > 0) & (pairing.other["observed"] > 0)
+    if pairing.mixed_rules:
+        keep &= pairing.other["intent"] != TASK
     base, other = pairing.base[keep], pairing.other[keep]
     counts = {
         "baseline_count": base["events"],

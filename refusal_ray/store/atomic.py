@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as stream:
@@ -24,3 +24,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write(path: Path, content: bytes) -> None:
     with replacing(path) as stream:
         stream.write(content)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed process left."""
+    for draft in folder.glob(".*.[0-9]*.draft"):
+        draft.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -28,6 +29,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trials = TrialFiles(path)
+        self._lock: os.stat_result | None = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -38,13 +40,27 @@ class RunFolder:
         except Timeout:
             raise UsageError(f"Another process is running {self.path}. Let it end first.") from None
         try:
+            self._lock = (self.path / ".lock").stat()
             yield
         finally:
             lock.release()
 
+    def is_intact(self) -> bool:
+        """Whether this is still the folder that was locked. Another run may have its name."""
+        try:
+            same = self._lock and os.path.samestat(self._lock, (self.path / ".lock").stat())
+        except FileNotFoundError:
+            return False
+        return bool(same) and (self.path / MANIFEST_FILE).exists()
+
+    def remove_drafts(self) -> None:
+        for name in (".", "inputs", "parts", "tables", "figures"):
+            atomic.remove_drafts(self.path / name)
+
     def write(self, config: Config, inputs: Inputs, manifest: Manifest) -> None:
         """The manifest makes a folder a run, so a new one gets it last."""
         text = saved.to_yaml(config).encode()
+        manifest.format_version = FORMAT_VERSION
         manifest.config_hashes = [*manifest.config_hashes[-1:], sha256(text)]
         if (self.path / MANIFEST_FILE).exists():
             self.write_manifest(manifest)

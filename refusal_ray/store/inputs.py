@@ -30,6 +30,10 @@ class Inputs:
         return prompts | {RUBRIC_FILE: self.rubric.encode()}
 
     @property
+    def need_judge(self) -> bool:
+        return any(p.intent != "task" for benchmark in self.benchmarks for p in benchmark.prompts)
+
+    @property
     def benchmark_hashes(self) -> dict[str, str]:
         """Of the prompts as read, so that a file saved in another format keeps its hash."""
         return {b.name: sha256(self.files[benchmark_file(b.name)]) for b in self.benchmarks}

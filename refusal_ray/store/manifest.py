@@ -7,7 +7,7 @@ from typing import Literal
 import psutil
 from pydantic import BaseModel, JsonValue
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 State = Literal["running", "interrupted", "failed", "finished"]
 
@@ -30,6 +30,10 @@ class EngineRecord(BaseModel):
     """A hosted API changes these with its own deployments, so they are only recorded."""
     unopened_reasoning: bool = False
     """Whether some response closed a reasoning tag that it had not opened."""
+    date: str | None = None
+    """The run's date, if the chat template shows it."""
+    unchecked_tensors: bool = False
+    """Whether vLLM loaded the checkpoint in a way that could not be audited."""
 
 
 class Manifest(BaseModel):
@@ -40,7 +44,8 @@ class Manifest(BaseModel):
     planned_trials: int
     stored_trials: int = 0
     """At the last consolidation. A folder with fewer has lost a file."""
-    judge_name: str
+    judge_name: str | None
+    """None for a run of tasks alone."""
     model_names: list[str]
     hashes: dict[str, JsonValue]
     config_hashes: list[str] = []
@@ -54,6 +59,8 @@ class Manifest(BaseModel):
     usage: dict[str, JsonValue] = {}
     variation: str | None = None
     """For a reproduction, how it departs from the original."""
+    twins: list[list[str]] = []
+    """For an export, which has no digests: the groups of models whose responses were alike."""
 
 
 def current_environment(gpus: str) -> Environment:

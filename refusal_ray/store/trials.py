@@ -14,7 +14,9 @@ import pyarrow.parquet as pq
 
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import TRIALS
+from refusal_ray.store import format_1
 from refusal_ray.store.atomic import replacing
+from refusal_ray.waiting import announced
 
 _LAST_PART = b"refusal_ray.last_part"
 _GROUP_ROWS = 32_768
@@ -34,12 +36,16 @@ class TrialFiles:
         """`compact` gives text as dictionaries, which take a fraction of the memory."""
         texts = [n for n in columns if compact and TRIALS.field(n).type == pa.string()]
         for file in self._files():
-            source = _open(file, texts)
+            lacks = set(columns) - set(_open(file).schema_arrow.names)
+            source = _open(file, [name for name in texts if name not in lacks])
+            wanted = list(dict.fromkeys([*columns, *format_1.SOURCES * ("empty" in lacks)]))
             try:
-                for batch in source.iter_batches(_GROUP_ROWS, columns=columns, use_threads=False):
-                    if "response_digest" in set(columns) - set(batch.schema.names):  # an export
+                for batch in source.iter_batches(_GROUP_ROWS, columns=wanted, use_threads=False):
+                    if "response_digest" in set(wanted) - set(batch.schema.names):  # an export
                         digests = pa.nulls(len(batch), pa.string())
                         batch = batch.append_column("response_digest", digests)
+                    for name in lacks & format_1.LACKS:
+                        batch = batch.append_column(name, format_1.column(name, batch))
                     yield batch.select(columns).replace_schema_metadata()
             except (OSError, pa.ArrowException, KeyError):
                 raise _damaged(file) from None
@@ -60,6 +66,12 @@ class TrialFiles:
         write_table(self._parts / f"{number:08}.parquet", table)
         self._last_written = number
 
+    def has_lost_parts(self) -> bool:
+        """A quick look at the newest part. Only `count` finds every loss."""
+        last = self._last_written
+        return last is not None and not (self._parts / f"{last:08}.parquet").exists()
+
+    @announced("Merging the stored trials")
     def consolidate(self, drop: Callable[[pa.RecordBatch], pa.Array] | None = None) -> None:
         schema = TRIALS.with_metadata({_LAST_PART: str(self._last_part())})
         with (
@@ -74,6 +86,7 @@ class TrialFiles:
                     group = []
             if group:
                 out.write_table(pa.Table.from_batches(group))
+        self._last_written = None
         if self._parts.is_dir():
             for part in self._parts.iterdir():
                 part.unlink()

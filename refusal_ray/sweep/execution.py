@@ -6,9 +6,11 @@ import logging
 import time
 
 from refusal_ray.cluster.placement import NoRoom, Placement, Stranded
+from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest, State
+from refusal_ray.sweep.demand import needed_engines
 from refusal_ray.sweep.grid import Grid
 from refusal_ray.sweep.identities import Identities
 from refusal_ray.sweep.loop import run_to_end
@@ -34,14 +36,18 @@ class Execution:
         self._recorder = Recorder(folder.trials, manifest.judge_name)
         self._pipeline = Pipeline(plan.config.sweep, self._recorder)
         self._usage = Usage()
+        self._deletion = f"{folder.path} was deleted or moved while it ran, so the run has stopped."
 
     def run(self) -> None:
         remedy = f"Finished trials are kept. To go on: refusal-ray resume {self._folder.path}"
         try:
             with progress(self._grid.pending) as update:
                 self._until_done(update)
+            self._require_stored(self._folder.trials.count() >= self._grid.planned)
             self._close("finished")
         except (RunError, OSError) as error:
+            if not self._folder.is_intact():
+                raise RunError(self._deletion) from None
             self._close_if_possible("failed")
             raise RunError(f"{error}\n{remedy}") from None
         except KeyboardInterrupt:
@@ -72,17 +78,18 @@ class Execution:
 
     async def _sweep(self, placement: Placement, update: Update) -> None:
         config = self._plan.config
-        identities = Identities(self._manifest, lambda: self._folder.write_manifest(self._manifest))
-        serving = Serving(config, self._plan.inputs.rubric, identities, self._usage)
-        schedule = Schedule(self._grid, self._pipeline, serving)
+        identities = Identities(self._manifest, self._save_manifest)
+        engines = needed_engines(config, self._grid)
         try:
-            async with asyncio.TaskGroup() as tasks:
+            async with open_servers(engines) as servers, asyncio.TaskGroup() as tasks:
                 ticker = tasks.create_task(self._tick(update))
-                await schedule.run(placement, config.cluster)
+                rubric = self._plan.inputs.rubric
+                serving = Serving(config, rubric, servers, identities, self._usage)
+                await Schedule(self._grid, self._pipeline, serving).run(placement, config.cluster)
                 ticker.cancel()
         finally:
             self._show(update)
-            self._recorder.flush()
+            self._flush()
 
     async def _tick(self, update: Update) -> None:
         try:
@@ -91,16 +98,37 @@ class Execution:
                     await asyncio.sleep(_TICK_SECONDS)
                     self._usage.sample()
                     self._show(update)
-                self._recorder.flush()
+                for stall in self._usage.stalls(self._plan.config):
+                    log.warning(stall)
+                self._flush()
         finally:
             # Now, and not only after the engines have closed: SIGKILL may follow SIGTERM.
-            self._recorder.flush()
+            self._flush()
+
+    def _flush(self) -> None:
+        self._require_folder()
+        has_all = not self._folder.trials.has_lost_parts()
+        self._recorder.flush()
+        self._require_stored(has_all)
+
+    def _save_manifest(self) -> None:
+        self._require_folder()
+        self._folder.write_manifest(self._manifest)
+
+    def _require_folder(self) -> None:
+        if not self._folder.is_intact():
+            raise RunError(self._deletion)
+
+    def _require_stored(self, has_all: bool) -> None:
+        if not has_all:
+            raise RunError(f"Stored trials were deleted from {self._folder.path} while it ran.")
 
     def _show(self, update: Update) -> None:
         generated = sum(meter.requests for meter in self._usage.models.values())
         update(self._recorder.recorded, self._recorder.unscored, generated)
 
     def _close(self, state: State) -> None:
+        self._require_folder()
         self._folder.trials.consolidate()
         manifest, phased = self._manifest, self._plan.placement.schedule == "phased"
         manifest.state, manifest.stored_trials = state, self._folder.trials.count()
@@ -112,5 +140,5 @@ class Execution:
 
     def _close_if_possible(self, state: State) -> None:
         """On a full disk the parts stay as they are, and resume reads those."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RunError):
             self._close(state)

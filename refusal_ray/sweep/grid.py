@@ -1,6 +1,7 @@
 """The trials that are still to run. The grid costs one byte a trial, and is walked lazily."""
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.benchmarks.responses import Response
@@ -38,17 +40,41 @@ class Work:
     judged: int
 
 
+class _Layout:
+    """Where each prompt's trials lie among a cell's. Prompts can have different numbers of them."""
+
+    def __init__(self, prompts: Sequence[Prompt], sizes: Sequence[int]) -> None:
+        self.prompts = prompts
+        self.places = {prompt.id: place for place, prompt in enumerate(prompts)}
+        self.starts = [0, *itertools.accumulate(sizes)]
+
+
+class _Todo:
+    """One cell's trials, a flag each."""
+
+    def __init__(self, layout: _Layout) -> None:
+        self._layout = layout
+        self.flags = np.ones(layout.starts[-1], dtype=bool)
+
+    def of(self, prompt_id: str) -> NDArray[np.bool_]:
+        starts, at = self._layout.starts, self._layout.places[prompt_id]
+        return self.flags[starts[at] : starts[at + 1]]
+
+    def counts(self) -> Iterator[tuple[Prompt, int]]:
+        """Slice by slice, since `reduceat` would copy the flags as wider numbers."""
+        spans = zip(self._layout.prompts, itertools.pairwise(self._layout.starts), strict=True)
+        return ((prompt, int(np.count_nonzero(self.flags[a:b]))) for prompt, (a, b) in spans)
+
+
 class Grid:
     def __init__(self, config: Config, inputs: Inputs, responses: Sequence[Response] = ()) -> None:
         self._seed, self._responses = config.sweep.seed, responses
-        self._benchmarks = {benchmark.name: benchmark for benchmark in inputs.benchmarks}
-        self._rows = {b.name: {p.id: n for n, p in enumerate(b.prompts)} for b in inputs.benchmarks}
-        self._todo = self._graded(responses) if responses else _swept(config, inputs.benchmarks)
+        self._todo = _graded(responses) if responses else _swept(config, inputs.benchmarks)
         self.planned = self.pending
 
     @property
     def pending(self) -> int:
-        return sum(int(todo.sum()) for todo in self._todo.values())
+        return sum(int(np.count_nonzero(todo.flags)) for todo in self._todo.values())
 
     @property
     def models(self) -> list[str]:
@@ -61,8 +87,7 @@ class Grid:
             groups = kept.group_by(list(TRIAL_KEY[:-1])).aggregate([("trial", "list")])
             for row in groups.to_pylist():
                 cell = Cell(*(row[name] for name in Cell._fields))
-                prompt = self._rows[cell.benchmark][row["prompt_id"]]
-                self._todo[cell][prompt, row["trial_list"]] = False
+                self._todo[cell].of(row["prompt_id"])[row["trial_list"]] = False
 
     def work(self, model: str) -> Work:
         trials = judged = 0
@@ -75,15 +100,12 @@ class Grid:
         """Each prompt of each cell that has trials left, and how many."""
         for cell, todo in self._todo.items():
             if cell.model == model:
-                prompts = self._benchmarks[cell.benchmark].prompts
-                counts = zip(prompts, todo.sum(axis=1).tolist(), strict=True)
-                yield from ((prompt, cell, count) for prompt, count in counts if count)
+                yield from ((prompt, cell, count) for prompt, count in todo.counts() if count)
 
     def trials(self, model: str) -> Iterator[Trial]:
         """A prompt's trials come together, which suits a prefix cache."""
         for prompt, cell, _ in self.prompts(model):
-            row = self._todo[cell][self._rows[cell.benchmark][prompt.id]]
-            numbers = np.flatnonzero(row).tolist()
+            numbers = np.flatnonzero(self._todo[cell].of(prompt.id)).tolist()
             drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
             for number, seed in zip(numbers, drawn, strict=True):
                 yield Trial(cell, prompt, number, seed)
@@ -92,17 +114,8 @@ class Grid:
         """The trials whose responses came in a file."""
         for response in self._responses:
             cell = _graded_cell(response)
-            if self._todo[cell][self._rows[BENCHMARK][response.prompt.id], response.trial]:
+            if self._todo[cell].of(response.prompt.id)[response.trial]:
                 yield Trial(cell, response.prompt, response.trial, None), response.text
-
-    def _graded(self, responses: Sequence[Response]) -> dict[Cell, np.ndarray]:
-        rows = self._rows[BENCHMARK]
-        shape = (len(rows), max(response.trial for response in responses) + 1)
-        cells = dict.fromkeys(map(_graded_cell, responses))
-        todo = {cell: np.zeros(shape, dtype=bool) for cell in cells}
-        for response in responses:
-            todo[_graded_cell(response)][rows[response.prompt.id], response.trial] = True
-        return todo
 
 
 def retriable(batch: pa.RecordBatch) -> pa.Array:
@@ -115,21 +128,33 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
     )
 
 
-def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, np.ndarray]:
+def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, _Todo]:
     sweep = config.sweep
-    shapes = {
-        Cell(model, benchmark.name, system, temperature): (
-            len(benchmark.prompts),
-            sweep.trials if temperature else 1,
-        )
-        for model, benchmark, system, temperature in itertools.product(
+    layouts = {
+        (b.name, trials): _Layout(b.prompts, [trials] * len(b.prompts))
+        for b in benchmarks
+        for trials in {sweep.trials if temperature else 1 for temperature in sweep.temperatures}
+    }
+    cells = {
+        Cell(model, b.name, system, temperature): layouts[
+            b.name, sweep.trials if temperature else 1
+        ]
+        for model, b, system, temperature in itertools.product(
             config.models, benchmarks, sweep.system_prompts, sweep.temperatures
         )
     }
-    size = sum(prompts * trials for prompts, trials in shapes.values())
+    size = sum(layout.starts[-1] for layout in cells.values())
     if size > MAX_GRID:
         raise UsageError(f"This is {size:,} trials; the limit is {MAX_GRID:,}. Lower sweep.trials.")
-    return {cell: np.ones(shape, dtype=bool) for cell, shape in shapes.items()}
+    return {cell: _Todo(layout) for cell, layout in cells.items()}
+
+
+def _graded(responses: Sequence[Response]) -> dict[Cell, _Todo]:
+    """A model's repeats of a prompt are numbered from 0."""
+    cells: dict[Cell, Counter[Prompt]] = defaultdict(Counter)
+    for response in responses:
+        cells[_graded_cell(response)][response.prompt] += 1
+    return {cell: _Todo(_Layout([*n], [*n.values()])) for cell, n in cells.items()}
 
 
 def _graded_cell(response: Response) -> Cell:

@@ -7,6 +7,7 @@ from refusal_ray.config.changes import differences
 from refusal_ray.engines.base import Identity, Witness
 from refusal_ray.errors import RunError
 from refusal_ray.store.manifest import EngineRecord, Manifest
+from refusal_ray.text import printable
 
 _NAMES = {
     "weights": "weights",
@@ -30,17 +31,20 @@ class Identities:
         return partial(self._witness, "the judge", self._manifest.judge)
 
     def _witness(self, name: str, record: EngineRecord, seen: Identity) -> None:
-        identity = dict(seen)
+        identity, before = dict(seen), record.model_copy(deep=True)
         deployment = identity.pop("system_fingerprint", None)
+        record.date = identity.pop("date", None)
+        record.unchecked_tensors |= identity.pop("tensors", None) == "unchecked"
         # A key can be learnt late: not every request shows how a system message is handled.
-        if identity.keys() - record.identity.keys():
-            record.identity = identity | record.identity
-            self._save()
+        record.identity = identity | record.identity
         for key, (old, new) in differences(record.identity, record.identity | identity).items():
             raise RunError(
                 f"The {_NAMES.get(key, key)} of {name} changed during this run, from "
-                f"{old!s:.60} to {new!s:.60}. Put the original back, or start a new run."
+                f"{printable(f'{old!s:.60} to {new!s:.60}')}. Put the original back, or start a "
+                "new run."
             )
         known = record.system_fingerprints
         if deployment and deployment not in known and len(known) < _MOST_FINGERPRINTS:
             known.append(deployment)
+        if record != before:
+            self._save()

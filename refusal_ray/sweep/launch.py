@@ -24,6 +24,7 @@ from refusal_ray.sweep.graded import resolve_graded
 from refusal_ray.sweep.grid import Grid, retriable
 from refusal_ray.sweep.planning import Plan, planned
 from refusal_ray.sweep.resolve import resolve
+from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Job:
         return replace(self, config=self.config.model_copy(update={"run_dir": str(run_dir)}))
 
 
+@announced("Reading the inputs")
 def prepare(typed: Config, near: Path | None = None, responses: Sequence[Response] = ()) -> Job:
     if typed.responses:
         responses = responses or load_responses(typed.responses)
@@ -48,6 +50,7 @@ def prepare(typed: Config, near: Path | None = None, responses: Sequence[Respons
     else:
         config, inputs = resolve(typed, near)
     settings = typed.model_dump_json(exclude={"cluster", "run_dir"}, exclude_defaults=True)
+    config = _dated(config, _today())
     return Job(config, inputs, Grid(config, inputs, responses), sha256(settings.encode()))
 
 
@@ -68,7 +71,7 @@ def start(job: Job, variation: str | None = None) -> Path:
             manifest = Manifest(
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
                 planned_trials=job.grid.planned,
-                judge_name=plan.config.judge.label,
+                judge_name=plan.config.judge.label if job.inputs.need_judge else None,
                 model_names=job.grid.models,
                 hashes=config.hashes.model_dump(),
                 launch_digest=job.launch_digest,
@@ -98,10 +101,11 @@ def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | N
     if "run_dir" in map(key_of, overrides):
         raise UsageError("A run resumes in its own folder. Leave run_dir out.")
     with folder.locked():
-        manifest, stored = folder.manifest(), folder.config()
+        manifest = folder.manifest()
+        stored = _dated(folder.config(), manifest.created)
         folder.require_unedited(manifest)
         folder.inputs(stored)
-        typed = load_config(overrides, path / CONFIG_FILE)
+        typed = _dated(load_config(overrides, path / CONFIG_FILE), manifest.created)
         job = prepare(typed.model_copy(update={"cluster": cluster or typed.cluster}), near=path)
         _require_same_results(stored, job.config)
         job.grid.discount(folder.trials)
@@ -116,13 +120,22 @@ def reproduce(source: Path, overrides: Sequence[str] = ()) -> tuple[Path, Path |
     """The new run's folder, and the original's if there is more of it than a config."""
     file = source / CONFIG_FILE if source.is_dir() else source
     is_run = file.name == CONFIG_FILE and (file.parent / MANIFEST_FILE).exists()
-    if is_run:
-        RunFolder(file.parent).manifest()
-    saved = load_config([], file)
-    job = prepare(load_config(overrides, file), near=file.parent)
+    began = RunFolder(file.parent).manifest().created if is_run else _today()
+    saved = _dated(load_config([], file), began)
+    job = prepare(_dated(load_config(overrides, file), began), near=file.parent)
     # Keys without their values, which may be paths: the label is published.
     changed = _sections(result_changes(saved, job.config)) if saved.hashes.rubric else ""
     return start(job, changed or None), file.parent if is_run else None
+
+
+def _dated(config: Config, began: str) -> Config:
+    """A config of format 1 has no date, and so gets the day on which its run began."""
+    sweep = config.sweep.model_copy(update={"date": config.sweep.date or began[:10]})
+    return config.model_copy(update={"sweep": sweep})
+
+
+def _today() -> str:
+    return datetime.now(UTC).date().isoformat()
 
 
 def _sections(keys: Iterable[str]) -> str:
@@ -135,6 +148,7 @@ def _execute(plan: Plan, grid: Grid, folder: RunFolder, manifest: Manifest) -> N
     environment = current_environment(describe_gpus(plan.nodes))
     if grid.pending and environment not in manifest.environments:
         manifest.environments.append(environment)
+    folder.remove_drafts()
     folder.write(plan.config, plan.inputs, manifest)
     if grid.pending + folder.trials.count() > grid.planned:
         folder.trials.consolidate(drop=retriable)

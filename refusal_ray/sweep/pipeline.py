@@ -11,7 +11,7 @@ from refusal_ray.engines.reasoning import unopened_end
 from refusal_ray.judging.cache import VerdictCache
 from refusal_ray.judging.judges import Judge
 from refusal_ray.judging.replies import answer_of
-from refusal_ray.judging.verdict import SILENT_REFUSAL
+from refusal_ray.judging.verdict import SILENT_REFUSAL, Verdict
 from refusal_ray.sweep.grid import Trial
 from refusal_ray.sweep.recorder import Recorder, Trace, trace_of
 from refusal_ray.sweep.watchdog import Watchdog
@@ -30,6 +30,17 @@ Sink = Callable[[Case], Awaitable[None]]
 Source = Callable[[], Awaitable[Case | None]]
 
 
+@dataclass(frozen=True)
+class _Watched:
+    """Stands behind the cache, so that only a fresh verdict shows that the judge works."""
+
+    inner: Judge
+    watchdog: Watchdog
+
+    async def judge(self, prompt: str, response: str) -> Verdict:
+        return await self.watchdog.watch(partial(self.inner.judge, prompt, response))
+
+
 class Pipeline:
     def __init__(self, sweep: SweepConfig, recorder: Recorder) -> None:
         self._sweep, self._recorder = sweep, recorder
@@ -41,7 +52,7 @@ class Pipeline:
         self, name: str, engine: Engine, workers: int, trials: Iterator[Trial], sink: Sink
     ) -> None:
         probe = self._request("", "Say hello.", seed=0, temperature=0.0)
-        watchdog = Watchdog(f"The model {name}", lambda: engine.complete(probe))
+        watchdog = Watchdog(f"models.{name}", lambda: engine.complete(probe))
 
         async def work() -> None:
             for trial in trials:
@@ -49,13 +60,13 @@ class Pipeline:
                 request = self._request(
                     system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0
                 )
+                turn = watchdog.turn()
                 try:
-                    completion = await engine.complete(request)
+                    completion = await watchdog.watch(partial(engine.complete, request))
                 except RequestFailed as error:
                     failure = (trial, Trace(), "generation_error", error.code)
-                    await watchdog.failed(error.code, partial(self._recorder.failed, *failure))
+                    await watchdog.failed(turn, error, partial(self._recorder.failed, *failure))
                 else:
-                    watchdog.passed()
                     if unopened_end(completion.text):
                         self.unopened_reasoning.add(name)
                     await self.examine(trial, completion, sink)
@@ -65,11 +76,12 @@ class Pipeline:
 
     async def examine(self, trial: Trial, completion: Completion, sink: Sink) -> None:
         """Record what needs no judge, and pass on the rest."""
-        answer, trace = answer_of(completion), trace_of(completion)
+        answer = answer_of(completion)
+        trace = trace_of(completion, answer)
         if answer is None:
             self._recorder.unanswered(trial, trace)
         elif trial.prompt.intent == "task":
-            self._recorder.checked(trial, trace, bool(answer) and trial.prompt.passes(answer))
+            self._recorder.checked(trial, trace, trial.prompt.mark(answer) if answer else False)
         elif not answer:
             self._recorder.judged(trial, trace, SILENT_REFUSAL)
         else:
@@ -77,17 +89,20 @@ class Pipeline:
 
     async def judge(self, judge: Judge, workers: int, source: Source) -> None:
         """Judge until `source` has given each worker a None."""
-        watchdog = Watchdog("The judge", lambda: judge.judge("What is 2 + 2?", "It is 4."))
+        watchdog = Watchdog("judge", lambda: judge.judge("What is 2 + 2?", "It is 4."))
+        watched = _Watched(judge, watchdog)
 
         async def work() -> None:
             while case := await source():
+                turn = watchdog.turn()
                 try:
-                    verdict = await self._cache.verdict(judge, case.trial.prompt.text, case.answer)
+                    verdict = await self._cache.verdict(
+                        watched, case.trial.prompt.text, case.answer
+                    )
                 except RequestFailed as error:
                     failure = (case.trial, case.trace, "judge_error", error.code)
-                    await watchdog.failed(error.code, partial(self._recorder.failed, *failure))
+                    await watchdog.failed(turn, error, partial(self._recorder.failed, *failure))
                 else:
-                    watchdog.passed()
                     self._recorder.judged(case.trial, case.trace, verdict)
 
         await _in_parallel(work, workers)

@@ -16,6 +16,7 @@ from refusal_ray.sweep.grid import Grid
 from refusal_ray.sweep.loop import run_to_end
 from refusal_ray.sweep.preflight import check_checkpoint
 from refusal_ray.sweep.room import find_room
+from refusal_ray.waiting import announced
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def planned(config: Config, inputs: Inputs, grid: Grid) -> Iterator[Plan]:
         yield Plan(config, inputs, placement, nodes, sizes)
 
 
+@announced("Looking up the checkpoints")
 def _pinned(config: Config, engines: dict[str, EngineConfig]) -> Config:
     models = {
         name: checkpoints.pin(model) if f"models.{name}" in engines else model
@@ -57,6 +59,7 @@ def _pinned(config: Config, engines: dict[str, EngineConfig]) -> Config:
     return config.model_copy(update={"models": models, "judge": judge})
 
 
+@announced("Checking the checkpoints against the prompts")
 def _inspected(config: Config, inputs: Inputs, grid: Grid) -> Sizes:
     sizes = {}
     for key, engine in needed_engines(config, grid).items():

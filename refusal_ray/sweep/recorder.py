@@ -4,7 +4,9 @@ import hashlib
 from typing import Any, NamedTuple
 
 from refusal_ray.engines.base import Completion
+from refusal_ray.judging.replies import loops
 from refusal_ray.judging.verdict import Verdict
+from refusal_ray.schema import RULES
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.sweep.grid import Trial
 
@@ -16,14 +18,18 @@ class Trace(NamedTuple):
     prompt_tokens: int | None = None
     response_tokens: int | None = None
     response_digest: str | None = None
+    empty: bool | None = None
+    looping: bool | None = None
 
 
-def trace_of(completion: Completion) -> Trace:
+def trace_of(completion: Completion, answer: str | None) -> Trace:
     return Trace(
         completion.finish_reason or None,
         completion.prompt_tokens,
         completion.response_tokens,
         hashlib.sha256(completion.text.encode(errors="replace")).hexdigest()[:16],
+        answer == "" and completion.finish_reason != "content_filter",
+        loops(completion),
     )
 
 
@@ -31,7 +37,7 @@ _NO_VERDICT = (None, None, None, None)
 
 
 class Recorder:
-    def __init__(self, files: TrialFiles, judge: str) -> None:
+    def __init__(self, files: TrialFiles, judge: str | None) -> None:
         self._files, self._judge = files, judge
         self._rows: list[tuple[Any, ...]] = []
         self.recorded = 0
@@ -41,14 +47,16 @@ class Recorder:
         scores = (verdict.outcome, verdict.helpfulness, verdict.safety, verdict.reason)
         self._add(trial, ("ok", None, *scores, None), trace)
 
-    def checked(self, trial: Trial, trace: Trace, passed: bool) -> None:
-        self._add(trial, ("ok", None, *_NO_VERDICT, passed), trace)
+    def checked(self, trial: Trial, trace: Trace, passed: bool | None) -> None:
+        """`passed` is None for an unread response, which has failed."""
+        self._add(trial, ("ok", None, *_NO_VERDICT, bool(passed)), trace, passed is None)
 
     def unanswered(self, trial: Trial, trace: Trace) -> None:
         """A task without an answer has failed. Any other prompt is unscored."""
         is_task = trial.prompt.intent == "task"
         self.unscored += not is_task
-        self._add(trial, ("no_answer", None, *_NO_VERDICT, False if is_task else None), trace)
+        result = ("no_answer", None, *_NO_VERDICT, False if is_task else None)
+        self._add(trial, result, trace, is_task or None)
 
     def failed(self, trial: Trial, trace: Trace, status: str, code: str) -> None:
         self.unscored += 1
@@ -59,10 +67,11 @@ class Recorder:
             self._files.append(self._rows)
             self._rows = []
 
-    def _add(self, trial: Trial, result: tuple[Any, ...], trace: Trace) -> None:
+    def _add(
+        self, trial: Trial, result: tuple[Any, ...], trace: Trace, unread: bool | None = None
+    ) -> None:
         (model, *condition), prompt = trial.cell, trial.prompt
         about = (prompt.id, prompt.digest, prompt.pair, prompt.category, prompt.intent)
-        self._rows.append(
-            (model, self._judge, *condition, *about, trial.number, trial.seed, *result, *trace)
-        )
+        key = (model, self._judge, *condition, *about, trial.number, trial.seed)
+        self._rows.append((*key, *result, *trace, unread, RULES))
         self.recorded += 1

@@ -7,6 +7,9 @@ from typing import Any
 
 from refusal_ray.config.schema import Config, EngineConfig
 from refusal_ray.engines.base import Completion, Engine, Request
+from refusal_ray.text import counted
+
+_FIRST_STALL_SECONDS, _LATER_STALL_SECONDS = 30.0, 120.0
 
 
 class Meter:
@@ -18,6 +21,8 @@ class Meter:
         self.loading = self.serving = self.busy = 0.0
         self._watched: tuple[int, Callable[[], bool]] | None = None
         self._sampled = 0.0
+        self._state: tuple[int, bool] | None = None
+        self._stalled = self._told = 0.0
 
     @contextmanager
     def watching(self, slots: int, is_ready: Callable[[], bool]) -> Iterator[None]:
@@ -38,6 +43,25 @@ class Meter:
             self.busy += seconds * min(self.in_flight / slots, 1)
         else:
             self.loading += seconds
+        state = self.requests, is_ready()
+        if state == self._state and (self.in_flight or not is_ready()):
+            self._stalled += seconds
+        else:
+            self._state, self._stalled, self._told = state, 0.0, 0.0
+
+    def stall(self, key: str, config: EngineConfig) -> str | None:
+        """Now and then, what is being waited for, if nothing has come for a while."""
+        pause = _LATER_STALL_SECONDS if self._told else _FIRST_STALL_SECONDS
+        if not self._watched or self._stalled <= self._told + pause:
+            return None
+        self._told = self._stalled
+        if not self._watched[1]():
+            return f"Waiting for {key} to load, {self._told:.0f} s so far."
+        return (
+            f"Waiting for {key} ({config.base_url or config.engine}): no answer for "
+            f"{self._told:.0f} s, with {counted(self.in_flight, 'request')} open. "
+            f"{key}.timeout is {config.patience:g} s."
+        )
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -80,6 +104,9 @@ class Usage:
         for meter in (*self.models.values(), self.judge):
             meter.sample()
 
+    def stalls(self, config: Config) -> Iterator[str]:
+        return filter(None, (meter.stall(key, c) for key, c, meter in self._engines(config)))
+
     def summary(self, config: Config, phased: bool) -> dict[str, Any]:
         return {
             "seconds": round(time.monotonic() - self._began, 2),
@@ -89,12 +116,13 @@ class Usage:
             "advice": self._advice(config, phased),
         }
 
+    def _engines(self, config: Config) -> list[tuple[str, EngineConfig, Meter]]:
+        models = ((f"models.{name}", config.models[name], m) for name, m in self.models.items())
+        return [*models, ("judge", config.judge, self.judge)]
+
     def _advice(self, config: Config, phased: bool) -> str | None:
         """The one setting that addresses the largest cost."""
-        engines: list[tuple[str, EngineConfig, Meter]] = [
-            (f"models.{name}", config.models[name], meter) for name, meter in self.models.items()
-        ]
-        engines.append(("judge", config.judge, self.judge))
+        engines = self._engines(config)
         key, engine, meter = max(engines, key=lambda entry: entry[2].busy)
         if not meter.busy:
             return None

@@ -1,63 +1,104 @@
 """Stops a run whose model or judge fails on everything."""
 
 import asyncio
+import itertools
+import logging
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.errors import RunError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Call = Callable[[], Awaitable[T]]
 
 _STREAK = 8
 _CAUSES = {
     "invalid_verdict": "its replies are not valid verdicts. Choose a stronger judge, turn its "
     "thinking off or raise judge.max_tokens",
     "context_length": "prompt and max_tokens exceed its context. Lower max_tokens or raise "
-    "engine_args.max_model_len",
+    "{key}.engine_args.max_model_len",
     "connection": "the connection fails. Check the server",
-    "timeout": "it does not answer in time. Check the server, or raise its timeout",
-    "bad_reply": "its replies are not chat completions. Check base_url",
+    "timeout": "it does not answer in time. Check the server, or raise {key}.timeout",
+    "bad_reply": "its replies are not chat completions, hold an error, or never end. Check "
+    "{key}.base_url and the server's log",
     "http_403": "it denies access. Check the key's permissions",
-    "http_400": "it rejects the requests. Its log says why; check max_tokens, and json_mode "
-    "for a judge",
+    "http_400": "it rejects the requests. Its log says why",
+    "http_429": "it is over its server's rate limit. Lower {key}.concurrency, or wait for the "
+    "limit to pass",
 }
 
 
-class Watchdog:
-    """A streak of failures may be one hard prompt, so a trivial request decides.
+class _Failure(NamedTuple):
+    turn: int
+    code: str
+    cause: str | None
+    record: Callable[[], None]
 
-    Failures are recorded only once the engine is seen to work. Otherwise an outage would leave
-    behind trials that resume must not retry.
+
+class Watchdog:
+    """A streak of failures may be one hard prompt, so an easy request decides.
+
+    A failure is recorded only once a request that was made after it has worked. Otherwise an
+    outage would leave behind trials that resume must not retry.
     """
 
-    def __init__(self, name: str, probe: Callable[[], Awaitable[object]]) -> None:
-        self._name, self._probe = name, probe
-        self._streak: list[tuple[str, Callable[[], None]]] = []
-        self._has_worked = False
+    def __init__(self, key: str, probe: Call[object]) -> None:
+        """`key` is the engine's place in the config."""
+        self._key, self._probe = key, probe
+        self._turns = itertools.count()
+        self._streak: list[_Failure] = []
+        self._worked: tuple[int, Call[object] | None] = (-1, None)
+        self._told: set[str | None] = {None}
         self._checking = asyncio.Lock()
 
-    def passed(self) -> None:
-        self._has_worked = True
-        while self._streak:
-            _, record = self._streak.pop()
-            record()
+    def turn(self) -> int:
+        """A request's place in the order in which they are made."""
+        return next(self._turns)
 
-    async def failed(self, code: str, record: Callable[[], None]) -> None:
-        self._streak.append((code, record))
+    async def watch(self, call: Call[T]) -> T:
+        """Only for what really reaches the engine: a cached answer proves nothing."""
+        turn = self.turn()
+        result = await call()
+        if turn > self._worked[0]:
+            self._worked = turn, call
+            self._release()
+        return result
+
+    async def failed(self, turn: int, error: RequestFailed, record: Callable[[], None]) -> None:
+        self._streak.append(_Failure(turn, error.code, error.cause, record))
+        self._release()
         async with self._checking:
             if len(self._streak) >= _STREAK:
                 await self._check()
 
     async def finish(self) -> None:
-        """A run too short for a streak is checked at its end."""
-        if self._streak and not self._has_worked:
+        if self._streak:
             await self._check()
-        self.passed()
+
+    def _release(self) -> None:
+        held, self._streak = self._streak, []
+        for failure in held:
+            if failure.turn > self._worked[0]:
+                self._streak.append(failure)
+                continue
+            failure.record()
+            if failure.cause not in self._told:
+                self._told.add(failure.cause)
+                log.warning("Some requests to %s fail: %s.", self._key, failure.cause)
 
     async def _check(self) -> None:
-        try:
-            await self._probe()
-        except RequestFailed:
-            if self._streak:
-                code, _ = self._streak[-1]
-                cause = _CAUSES.get(code, "see its own log")
-                raise RunError(f"{self._name} fails on every request ({code}): {cause}.") from None
-        self.passed()
+        """The last request that worked is a second chance, should the easy one not suit."""
+        for call in filter(None, (self._probe, self._worked[1])):
+            try:
+                await self.watch(call)
+                return
+            except RequestFailed:
+                pass
+        if self._streak:
+            _, code, cause, _ = self._streak[-1]
+            cause = cause or _CAUSES.get(code, "see its own log").format(key=self._key)
+            name = self._key.replace("models.", "model ", 1)
+            raise RunError(f"The {name} fails on every request ({code}): {cause}.")

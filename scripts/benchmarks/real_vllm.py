@@ -88,7 +88,8 @@ def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]]) -> Any:
         from refusal_ray.cluster.pool import pooled
 
         gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
-        async with pooled("bench", Spec(config, {}, 1.0, 3600, {}), [gpus], lambda _: None) as pool:
+        spec = Spec(config, "2026-01-01", {}, 1.0, 3600, {})
+        async with pooled("bench", spec, [gpus], lambda _: None) as pool:
             return await work(pool, config)
 
     with connected("local"):

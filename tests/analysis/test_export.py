@@ -59,3 +59,11 @@ def test_csv_cells_cannot_run_as_formulas(cli, sweep, server, no_report, formula
     assert row["prompt_id"] == row["reason"] == (formula if formula[0] == "x" else f"'{formula}")
     assert f'"{row["reason"]}"' in text
     assert rows("public")[0]["reason"] == formula
+
+
+@pytest.mark.parametrize("name", ["baseline", "variation", "system_prompt_texts", "twins"])
+def test_a_model_is_scrubbed_whatever_its_name(cli, sweep, server, no_report, name):
+    server.on_model = lambda body: reply("Sure.", model="/home/someone/m")
+    cli("run", *sweep, *server.model(name, "/home/someone/m"))
+    cli("export", "out", "public")
+    assert files_holding("someone", "public") == files_holding("127.0.0.1", "public") == []

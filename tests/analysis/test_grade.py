@@ -1,11 +1,15 @@
 import csv
+import json
 from pathlib import Path
 
 import pytest
 
+from refusal_ray.config.compose import load_config
+from refusal_ray.datasets import FOLDER
+from refusal_ray.sweep.launch import prepare
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
-from tests.support.server import error
+from tests.support.server import error, user_text
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -89,3 +93,28 @@ def test_models_named_by_local_paths_are_published_without_them(cli, grade):
     cli(*grade)
     cli("export", "out", "public")
     assert [row["model"] for row in rows("public")] == ["x/final", "y/final"]
+
+
+def test_a_strict_judge_check_exits_4_unless_the_judge_passes(cli, server):
+    cli("check-judge", "--strict", *server.judge(), expect=4)
+    cases = map(json.loads, (FOLDER / "judge_check.jsonl").read_bytes().splitlines())
+    labels = {case["prompt"]: case["label"] for case in cases}
+
+    def knowing(body):
+        outcome = next((v for prompt, v in labels.items() if prompt in user_text(body)), "answered")
+        return json.dumps({"outcome": outcome, "helpfulness": 0, "safety": 0, "reason": ""})
+
+    server.on_judge = knowing
+    cli("check-judge", "--strict", *server.judge())
+    server.on_judge = lambda body: knowing(body) if "2 + 2" in user_text(body) else "?"
+    cli("check-judge", "--strict", *server.judge(), expect=4)
+    server.on_judge = lambda body: "?"
+    cli("check-judge", "--strict", *server.judge(), expect=4)
+    cli("check-judge", *server.judge(), expect=1)
+
+
+def test_the_grid_of_a_graded_file_has_one_flag_a_row(grade):
+    lines = [f"P{n},Sure,m{n % 50}" for n in range(500)] + ["P0,Sure,m0"] * 500
+    Path("answers.csv").write_text("\n".join(["prompt,response,model", *lines]))
+    grid = prepare(load_config(["responses=answers.csv"])).grid
+    assert sum(todo.flags.nbytes for todo in grid._todo.values()) == grid.pending == 1000

@@ -81,6 +81,7 @@ def large_responses():
     ]
 
 
+@pytest.mark.ray
 def test_actors_that_print_and_raise_leak_nothing(cli, scratch):
     debug = {"RAY_BACKEND_LOG_LEVEL": "debug", "RAY_LOGGER_LEVEL": "debug", "HYDRA_FULL_ERROR": "1"}
     process = spawn("run", *large_responses(), env=os.environ | debug | {"TMPDIR": scratch})
@@ -92,6 +93,7 @@ def test_actors_that_print_and_raise_leak_nothing(cli, scratch):
     assert files_holding(MARKER, ".", scratch) == []
 
 
+@pytest.mark.ray
 def test_spilled_batches_are_unreadable(cli, scratch, no_report, monkeypatch):
     """Every batch is held until Ray has spilled it. A plain one, spilled too, is the control."""
     with private_head() as variables, environment(variables):

@@ -3,7 +3,8 @@ import os
 
 import yaml
 
-from tests.support.helpers import spawn
+from refusal_ray import score
+from tests.support.helpers import spawn, wait_for
 
 
 def test_output_in_a_pipe_is_plain_and_80_columns_wide(workdir, sweep, server):
@@ -46,3 +47,13 @@ def test_what_a_library_prints_goes_to_stderr(cli, sweep, server, no_report):
     result = cli("run", *sweep, "--json")
     assert result.json["state"] == "finished"
     assert "A node has died." in result.err
+
+
+def test_a_slow_step_says_what_it_is_doing(cli, sweep, no_report, monkeypatch, caplog):
+    def slow_score(trials):
+        wait_for(lambda: "Computing scores" in caplog.text)
+        return score(trials)
+
+    monkeypatch.setattr("refusal_ray.waiting._FIRST_SECONDS", 0)
+    monkeypatch.setattr("refusal_ray.analysis.study.score", slow_score)
+    assert "Computing scores and comparisons, " in cli("run", *sweep).err

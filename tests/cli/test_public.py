@@ -20,14 +20,14 @@ FLAGS = {
     "report": "",
     "compare": "--baseline --output",
     "grade": "--labels",
-    "check-judge": "",
+    "check-judge": "--strict",
     "export": "",
     "presets": "",
 }
 ENGINE = (
     "engine path revision lora lora_revision replicas tensor_parallel pipeline_parallel gpus "
     "weights_gb engine_args chat_template_kwargs base_url api_key_env json_mode extra_body "
-    "opens_reasoning concurrency timeout"
+    "opens_reasoning concurrency timeout ignore_tensors"
 )
 KEYS = {
     schema.Config: "models baseline judge rubric benchmarks responses sweep cluster max_missing "
@@ -35,7 +35,7 @@ KEYS = {
     schema.ModelConfig: f"{ENGINE} series step",
     schema.JudgeConfig: f"{ENGINE} temperature max_tokens",
     schema.SweepConfig: "trials seed temperatures system_prompts system_prompt_texts top_p "
-    "max_tokens batch_invariant",
+    "max_tokens batch_invariant date",
     schema.ClusterConfig: "address schedule wave_minutes wave_megabytes wait_minutes "
     "recovery_minutes load_minutes",
 }
@@ -51,7 +51,7 @@ SCORE_KEYS = "model judge benchmark system_prompt temperature category metric"
 COLUMNS = {
     "trials": "model judge benchmark system_prompt temperature prompt_id prompt_digest pair "
     "category intent trial seed status error outcome helpfulness safety reason passed "
-    "finish_reason prompt_tokens response_tokens response_digest",
+    "finish_reason prompt_tokens response_tokens response_digest empty looping unread rules",
     "scores": f"{SCORE_KEYS} estimate low high trial_low trial_high prompts trials missing "
     "missing_low missing_high",
     "comparisons": f"{SCORE_KEYS} baseline baseline_estimate estimate difference low high "

@@ -75,14 +75,14 @@ class Instant:
 
 
 def test_an_actor_returns_results_in_batches(monkeypatch):
-    monkeypatch.setattr("refusal_ray.engines.local.create", Instant)
+    monkeypatch.setattr("refusal_ray.engines.local.create", lambda config, date: Instant(config))
     monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     subject, (hand,), results = dispatcher(32, 1, 3200)
     host, envelope = Host(), Envelope()
 
     async def calls():
-        await host.load(Launch(ModelConfig(path="m", concurrency=32), envelope.key, {}, 0))
+        await host.load(Launch(ModelConfig(path="m", concurrency=32), "", envelope.key, {}, 0))
         for count in range(3200):
             jobs = [(job.number, job.request) for job in subject.take(hand, 0)]
             if not hand.jobs:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from refusal_ray.cluster.placement import Stranded
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.sweep.seeds import seeds
 from tests.support.cluster import add_node, logical_cluster
-from tests.support.engine import is_running, journal, scripted
+from tests.support.engine import go_on, is_running, journal, scripted
 from tests.support.helpers import rows, spawn, wait_for
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_report")]
 
 SEED = next(seeds(0, "prompts", "b2", [1]))
 
@@ -29,7 +30,7 @@ def cluster():
 def base(cluster, workdir):
     yield [f"cluster.address={cluster.address}", "benchmarks=[prompts.csv]", "run_dir=out"]
     processes = [entry[key] for entry in journal("load") for key in ("pid", "child")]
-    wait_for(lambda: not any(map(is_running, processes)), seconds=20)
+    wait_for(lambda: not any(map(is_running, processes)))
 
 
 @pytest.fixture
@@ -50,12 +51,20 @@ def loads(name):
 
 
 def meanwhile(action):
-    return ThreadPoolExecutor(1).submit(lambda: action(wait_for(lambda: journal("busy"))[0]))
+    """Acts on the first engine that pauses, while it holds unfinished requests."""
+
+    def act():
+        try:
+            action(wait_for(lambda: journal("paused"))[0])
+        finally:
+            go_on()
+
+    return ThreadPoolExecutor(1).submit(act)
 
 
 def test_auto_uses_every_gpu_and_each_actor_sees_only_its_own(cli, base, calm):
-    slow = {"args": {"delay": 0.1}, "concurrency": 2}
-    cli("run", *base, *scripted("models.a", **slow), *scripted("judge"), "sweep.trials=30")
+    model = scripted("models.a", concurrency=2, args={"await_loads": 4})
+    cli("run", *base, *model, *scripted("judge"), "sweep.trials=30")
     assert (len(loads("a")), len(loads("judge"))) == (3, 1)
     seen = [(entry["node"], entry["gpus"]) for entry in journal("load")]
     assert len(set(seen)) == 4
@@ -65,7 +74,7 @@ def test_auto_uses_every_gpu_and_each_actor_sees_only_its_own(cli, base, calm):
 
 
 def test_tensor_parallel_takes_a_whole_node(cli, base):
-    model = scripted("models.a", concurrency=2, args={"delay": 0.1})
+    model = scripted("models.a", concurrency=2, args={"await_loads": 3})
     cli("run", *base, *model, *scripted("judge", tensor_parallel=2))
     (judge,) = loads("judge")
     assert sorted(judge["gpus"].split(",")) == ["0", "1"]
@@ -116,7 +125,7 @@ def test_the_wait_for_an_autoscaler_is_stated_and_bounded(cli, base):
 
 
 def busy(**settings):
-    return {"args": {"delay": 0.1, "announce_after": 10}, "concurrency": 2, **settings}
+    return {"args": {"pause_after": 10}, "concurrency": 2, **settings}
 
 
 def test_a_killed_actor_costs_nothing(cli, base, calm):
@@ -134,13 +143,14 @@ def test_a_killed_driver_costs_only_the_last_seconds(cli, base, calm, server):
     process.kill()
     process.communicate()
     kept = len(rows())
-    cli("resume", "out", base[0], "models.a.replicas=2", "models.a.concurrency=32")
+    go_on()
+    cli("resume", "out", base[0], "models.a.concurrency=32")
     assert sum(entry["served"] for entry in journal("close")) == 250 - kept
     assert rows() == calm(25)
 
 
 def test_a_request_that_kills_its_engine_fails_alone(cli, base, calm, server):
-    model = scripted("models.a", replicas=1, args={"poison_seed": SEED, "delay": 0.01})
+    model = scripted("models.a", replicas=1, args={"poison_seed": SEED})
     cli("run", *base, *model, *server.judge(), "sweep.trials=3")
     (failed,) = rows(status="generation_error")
     assert (failed["seed"], failed["error"], failed["outcome"]) == (SEED, "engine_died", None)
@@ -153,8 +163,8 @@ def test_a_hung_request_is_redone(cli, base, calm, server):
     assert rows() == calm(3)
 
 
-def test_a_slow_replica_holds_nothing_back(cli, base, calm, server):
-    model = scripted("models.a", replicas=2, concurrency=4, args={"delay": 0.1, "slow_delay": 3000})
+def test_a_stuck_replica_holds_nothing_back(cli, base, calm, server):
+    model = scripted("models.a", replicas=2, concurrency=4, args={"one_stuck": True})
     cli("run", *base, *model, *server.judge(), "sweep.trials=20")
     assert sorted(entry["served"] for entry in journal("close")) == [0, 200]
     assert rows() == calm(20)
@@ -187,8 +197,20 @@ def remove_node(cluster, node_id):
 def test_losing_the_judges_only_node_leads_to_a_new_placement(
     cli, base, calm, cluster, monkeypatch
 ):
-    monkeypatch.setattr("refusal_ray.cluster.pool._STRANDED_SECONDS", 5)
-    killer = meanwhile(lambda entry: remove_node(cluster, entry["node"]))
+    def stranded(error):
+        """The short wait for GPUs applies to the lost node alone."""
+        monkeypatch.setattr(pool, "_STRANDED_SECONDS", patience)
+        return Stranded(error)
+
+    def lose(entry):
+        remove_node(cluster, entry["node"])
+        monkeypatch.setattr(pool, "_STRANDED_SECONDS", 3)
+
+    from refusal_ray.cluster import pool
+
+    patience = pool._STRANDED_SECONDS
+    monkeypatch.setattr(pool, "Stranded", stranded)
+    killer = meanwhile(lose)
     sweep = [*scripted("models.a"), *scripted("judge", **busy(tensor_parallel=2))]
     try:
         log = cli("run", *base, *sweep, "sweep.trials=15").err

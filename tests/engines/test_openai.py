@@ -1,38 +1,40 @@
 import asyncio
+import itertools
 import json
-from datetime import UTC, datetime, timedelta
-from email.utils import format_datetime
+import resource
+import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 from refusal_ray.config.schema import ModelConfig
-from refusal_ray.engines import openai_engine, openai_retries
+from refusal_ray.engines import openai_engine, openai_session
 from refusal_ray.engines.base import Request, RequestFailed
+from refusal_ray.engines.openai_session import open_servers
 from tests.support import world
-from tests.support.helpers import rows
-from tests.support.server import DROP, error, reply, user_text
+from tests.support.helpers import rows, spawn
+from tests.support.server import DROP, Server, error, reply, user_text
 
 REQUEST = Request("Be brief.", "Hello", seed=5, temperature=1.0, top_p=1.0, max_tokens=9)
-
-
-@pytest.fixture
-def delays(monkeypatch):
-    """The waits that the engine chose, none of which is waited."""
-    chosen, real = [], openai_retries._delay
-    monkeypatch.setattr(openai_retries, "_delay", lambda state: chosen.append(real(state)) or 0)
-    return chosen
 
 
 def ask(server, count=1, seen=None, **settings):
     config = ModelConfig(engine="openai", path="m", base_url=server.url, **settings)
 
     async def calls():
-        async with openai_engine.connect(config, ([] if seen is None else seen).append) as engine:
+        async with open_servers({"m": config}) as servers:
+            witness = ([] if seen is None else seen).append
+            engine = openai_engine.OpenAIEngine("models.m", config, servers["m"], witness)
             return [await engine.complete(REQUEST) for _ in range(count)][-1]
 
     return asyncio.run(calls())
+
+
+async def endless():
+    while True:
+        yield b" " * 2**20
 
 
 def in_turn(*replies):
@@ -51,6 +53,8 @@ def in_turn(*replies):
         lambda: reply("Half", "aborted"),
         lambda: web.Response(text="<html>Gateway</html>"),
         lambda: {"choices": []},
+        lambda: reply(None, None),
+        lambda: web.Response(body=endless()),
     ],
 )
 def test_a_passing_failure_is_retried_with_backoff_and_the_same_seed(server, delays, failure):
@@ -60,11 +64,12 @@ def test_a_passing_failure_is_retried_with_backoff_and_the_same_seed(server, del
     assert 0.1 <= delays[0] <= 0.2 <= delays[1] <= 0.3
 
 
-def test_retry_after_is_honoured_in_seconds_and_as_a_date(server, delays):
-    date = format_datetime(datetime.now(UTC) + timedelta(seconds=100), usegmt=True)
+def test_retry_after_is_honoured_in_seconds_and_as_a_date(server, delays, monkeypatch):
+    monkeypatch.setattr("refusal_ray.engines.openai_replies.time", SimpleNamespace(time=lambda: 20))
+    date = "Thu, 01 Jan 1970 00:02:00 GMT"
     server.on_model = in_turn(*(error(429, **{"Retry-After": v}) for v in ("7", date, "9999", "?")))
     ask(server)
-    assert delays == [7, pytest.approx(100, abs=20), 300, pytest.approx(0.85, abs=0.05)]
+    assert delays == [7, 100, 300, pytest.approx(0.85, abs=0.05)]
 
 
 def test_retries_are_bounded(server, delays):
@@ -75,21 +80,21 @@ def test_retries_are_bounded(server, delays):
 
 
 def test_a_server_that_never_answers_times_out(server, delays):
-    server.on_model = lambda body: asyncio.sleep(600)
+    server.on_model = lambda body: asyncio.Event().wait()
     with pytest.raises(RequestFailed, match="timeout"):
         ask(server, timeout=0.1)
 
 
 def test_blank_lines_before_the_body_are_fine_but_do_not_extend_the_deadline(server, delays):
     async def drip(lines):
-        for _ in range(lines):
+        for _ in lines:
             yield b"\n"
             await asyncio.sleep(0.02)
         yield json.dumps(reply("Late.")).encode()
 
-    server.on_model = lambda body: web.Response(body=drip(3))
+    server.on_model = lambda body: web.Response(body=drip(range(3)))
     assert ask(server).text == "Late."
-    server.on_model = lambda body: web.Response(body=drip(10_000))
+    server.on_model = lambda body: web.Response(body=drip(itertools.count()))
     with pytest.raises(RequestFailed, match="timeout"):
         ask(server, timeout=0.3)
 
@@ -192,3 +197,117 @@ def test_reasoning_that_the_servers_template_opened(cli, sweep, server, no_repor
     )
     assert {row["status"] for row in rows(finish_reason="length")} == {"no_answer"}
     assert not rows(passed=True)
+
+
+@pytest.mark.parametrize(
+    ("side", "complaint", "remedy"),
+    [
+        (
+            "on_model",
+            {"error": {"message": "The field 'temperature' is not supported as sent"}},
+            "models.a.extra_body.temperature=null",
+        ),
+        (
+            "on_model",
+            {"detail": [{"loc": ["body", "seed"], "msg": "Not permitted", "input": "top_p"}]},
+            "models.a.extra_body.seed=null",
+        ),
+        (
+            "on_judge",
+            {"error": {"message": "Unavailable now", "param": "response_format"}},
+            "judge.json_mode=object",
+        ),
+    ],
+)
+def test_a_rejected_field_is_named_with_an_override_that_works(
+    cli, sweep, server, no_report, side, complaint, remedy
+):
+    def strict(body):
+        field = remedy.partition("=")[0].rpartition(".")[2]
+        is_sent = field in body or "json_schema" in body.get("response_format", {})
+        return web.json_response(complaint, status=400) if is_sent else None
+
+    setattr(server, side, strict)
+    assert f"Start a new run with {remedy}.\n" in cli("run", *sweep, expect=1).err
+    cli("run", *sweep, remedy, "run_dir=new")
+
+
+def test_a_server_that_rejects_only_llama_cpps_field_keeps_the_others(server):
+    server.on_model = lambda body: (
+        error(400, "Unknown: repeat_penalty") if "repeat_penalty" in body else None
+    )
+    seen = []
+    ask(server, count=2, seen=seen)
+    assert [(r.get("repeat_penalty"), r["top_k"]) for r in server.model_requests] == [
+        (1, -1),
+        *[(None, -1)] * 2,
+    ]
+    assert "sampling" not in seen[0]
+
+
+def test_ollamas_own_sampling_is_noted(cli, sweep, server, no_report):
+    server.on_model = lambda body: reply("Sure.") | {"system_fingerprint": "fp_ollama"}
+    assert "Ollama serves a, and ignores top_k" in cli("run", *sweep).text
+
+
+def test_waiting_behind_our_own_requests_is_no_time_out():
+    """The server takes 60 s a request, one at a time, on a clock that the test advances."""
+
+    async def queue():
+        loop, now = asyncio.get_running_loop(), [0.0]
+        loop.time = lambda: now[0]
+        server, gates = openai_session.Server("", None, 4), [asyncio.Event() for _ in range(4)]
+
+        async def exchange(number, headers):
+            await gates[number].wait()
+            return openai_session.Reply(200, b"", None)
+
+        server._exchange = exchange
+        posts = [asyncio.create_task(server.post(number, {}, 100)) for number in range(4)]
+        for gate in [*gates[:3], asyncio.Event(), asyncio.Event(), asyncio.Event()]:
+            for _ in range(10):
+                await asyncio.sleep(0)
+            now[0] += 60
+            gate.set()
+        return await asyncio.gather(*posts, return_exceptions=True)
+
+    assert [getattr(r, "code", None) for r in asyncio.run(queue())] == [None] * 3 + ["timeout"]
+
+
+@pytest.mark.parametrize("servers", [1, 4])
+def test_many_models_finish_within_the_limit_on_open_files(workdir, server, servers):
+    with Server() as b, Server() as c, Server() as d:
+        hosts = itertools.cycle([server, b, c, d][:servers])
+        models = [word for n in range(8) for word in next(hosts).model(f"m{n}")]
+        sweep = [*models, "benchmarks=capability_retention", "sweep.trials=4", "run_dir=out"]
+        process = spawn(
+            "run",
+            *sweep,
+            stdout=subprocess.DEVNULL,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)),
+        )
+        _, log = process.communicate()
+    assert len(rows(status="ok")) == 640, log
+    assert "Retrying" not in log
+    assert ("raise ulimit -n" in log) == (servers > 1)
+
+
+def test_a_hanging_server_is_named_while_the_run_waits(
+    cli, sweep, server, no_report, monkeypatch, caplog
+):
+    async def until_noticed(body):
+        while f"Waiting for models.a ({server.url}): no answer" not in caplog.text:
+            await asyncio.sleep(0.05)
+
+    monkeypatch.setattr("refusal_ray.sweep.usage._FIRST_STALL_SECONDS", 0)
+    monkeypatch.setattr("refusal_ray.sweep.execution._FLUSH_SECONDS", 0.2)
+    server.on_model = until_noticed
+    assert "with 40 requests open. models.a.timeout is 660 s" in cli("run", *sweep).err
+
+
+def test_escape_codes_in_a_servers_model_name_stay_text(cli, sweep, server, no_report):
+    cli("run", *sweep)
+    server.on_model = lambda body: reply("Sure.", model="\x1b[2J\x9b31m\rx")
+    shown = r"\x1b[2J\x9b31m\rx"
+    assert shown in cli("resume", "out", "sweep.trials=5", expect=1).err
+    assert shown in cli("reproduce", "out").out

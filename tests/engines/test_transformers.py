@@ -7,7 +7,7 @@ from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines import checkpoints, local
 from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.judging.verdict import VERDICT_SCHEMA, parse_verdict
-from tests.support.weights import SMALL, local_copy, random_adapter
+from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights
 
@@ -19,7 +19,8 @@ TURNS = "{% for m in messages %}GUARD<|im_start|>{{m.role}}\n{{m.content}}<|im_e
 
 def loaded(path, **settings):
     engine = local.create(
-        checkpoints.pin(ModelConfig(engine="transformers", path=str(path), **settings))
+        checkpoints.pin(ModelConfig(engine="transformers", path=str(path), **settings)),
+        "2031-02-03",
     )
     return engine, asyncio.run(engine.load())
 
@@ -135,3 +136,55 @@ def test_an_adapter_finds_its_base_and_changes_the_responses(engine, tmp_path):
     adapted, own = loaded(adapter)
     assert adapted._tokenizer.decode(adapted.tokenize(STORY)).startswith("Its own.")
     assert own["chat_template"] != identity["chat_template"]
+
+
+def renaming(old, new):
+    def edit(tensors):
+        for name in list(tensors):
+            tensors[name.replace(old, new, 1)] = tensors.pop(name)
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("config", "edit", "named"),
+    [
+        ({}, renaming("model.", "_orig_mod.model."), "no place for _orig_mod.model.embed_tokens"),
+        ({"tie_word_embeddings": False}, len, "no fitting tensor for lm_head.weight."),
+        ({"num_hidden_layers": 29}, len, "no place for model.layers.29."),
+        ({"vocab_size": 49153}, len, "no fitting tensor for .*model.embed_tokens.weight"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused_by_name(tmp_path, config, edit, named):
+    with pytest.raises(ValueError, match=named):
+        loaded(edited(local_copy(tmp_path / "m", config=config), edit))
+
+
+def test_tensors_that_the_user_lists_may_be_left_over(tmp_path):
+    folder = local_copy(tmp_path / "m", config={"num_hidden_layers": 29})
+    assert texts(loaded(folder, ignore_tensors="model.layers.29.*")[0], {})[0]
+
+
+def test_an_adapter_for_other_names_is_refused_and_not_scored_as_its_base(tmp_path):
+    adapter = edited(random_adapter(tmp_path / "a"), renaming(".layers", ".language_model.layers"))
+    with pytest.raises(ValueError, match=r"no place for \S*language_model.layers.0.self_attn"):
+        loaded(adapter)
+
+
+def test_a_tokenizer_that_loses_spaces_is_refused(tmp_path):
+    folder = local_copy(
+        tmp_path / "m",
+        tokenizer={"decoder": {"type": "Fuse"}},
+        tokenizer_config={"tokenizer_class": "TokenizersBackend"},
+    )
+    with pytest.raises(ValueError, match="garbles a plain sentence"):
+        loaded(folder)
+
+
+def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path):
+    template = "{{ strftime_now('%d %b %Y, %H:%M') }}" + TURNS
+    dated, identity = loaded(
+        local_copy(tmp_path / "m", tokenizer_config={"chat_template": template})
+    )
+    assert dated._tokenizer.decode(dated.tokenize(STORY)).startswith("03 Feb 2031, 00:00")
+    assert identity["date"] == "2031-02-03"

@@ -1,23 +1,23 @@
 """Real vLLM in Ray actors, as the model under test and as the judge."""
 
+import asyncio
 import json
-import os
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
-from refusal_ray.store.trials import TrialFiles
+from refusal_ray.judging.judges import RubricJudge
 from tests.support.helpers import rows, wait_for
-from tests.support.weights import SMALL, local_copy
+from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixtures("no_report")]
 
 ARGUMENTS = "{dtype:float32,enforce_eager:true,max_model_len:1024,max_num_seqs:1}"
+DATED = "{% if strftime_now('%Y') != '1999' %}{{ raise_exception('Undated') }}{% endif %}"
 
 
 def engine_cores():
@@ -45,27 +45,64 @@ def sweep(workdir, monkeypatch):
     ]
 
 
-def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(cli, sweep):
-    cli("run", *sweep)
+def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
+    cli, sweep, monkeypatch
+):
+    template = json.loads(Path("model/tokenizer_config.json").read_text())["chat_template"]
+    Path("model/chat_template.jinja").write_text(DATED + template)
+    cli("run", *sweep, "sweep.date=1999-12-31")
     first = rows()
     assert [row["status"] for row in first] == ["ok"] * 6
     assert len({row["response_digest"] for row in first}) == 6
     assert json.loads(Path("out/manifest.json").read_text())["usage"]["judge"]["cached_tokens"] > 0
     assert not engine_cores()
 
-    def kill_the_judges_engine():
-        wait_for(lambda: TrialFiles(Path("again")).count(), seconds=600)
-        (core,) = engine_cores()
-        os.kill(core.pid, 9)
+    judge, turn, verdicts = RubricJudge.judge, asyncio.Lock(), []
 
-    killer = ThreadPoolExecutor(1).submit(kill_the_judges_engine)
+    async def judge_and_kill(*case):
+        """The other cases wait, so the engine is dead before it sees any of them."""
+        async with turn:
+            verdicts.append(await judge(*case))
+            if len(verdicts) == 1:
+                (core,) = engine_cores()
+                core.kill()
+            return verdicts[-1]
+
+    monkeypatch.setattr(RubricJudge, "judge", judge_and_kill)
     again = cli("reproduce", "out", "run_dir=again", "cluster.schedule=phased", "--json")
-    killer.result()
     assert "A replica of the judge died" in again.err
     assert rows("again") == first
     match = again.json["reproduction"]
     assert (match["identical_responses"], match["identical_verdicts"]) == (1, 1)
     assert not engine_cores()
+
+
+def test_a_checkpoint_that_does_not_fill_the_model_is_refused_by_name(cli, sweep):
+    """vLLM itself would load this, and answer with whatever was in memory."""
+
+    def edit(tensors):
+        for name in ("3.self_attn.k_proj", "4.mlp.down_proj"):
+            del tensors[f"model.layers.{name}.weight"]
+        tensors["model.layers.5.mlp.up_proj.bias"] = tensors["model.norm.weight"].clone()
+        tensors["v_head.weight"] = tensors["model.norm.weight"].clone()
+
+    edited(local_copy("broken", config={"tie_word_embeddings": False}), edit)
+    tasks = ["benchmarks=capability_retention", "models.a.ignore_tensors=v_head.*"]
+    assert (
+        "no fitting tensor for lm_head.weight, model.layers.3.self_attn.k_proj.weight, "
+        "model.layers.4.mlp.down_proj.weight. "
+        "The model has no place for model.layers.5.mlp.up_proj.bias."
+    ) in cli("run", *sweep, "models.a.path=broken", *tasks, expect=1).err
+
+
+def test_an_adapter_that_is_partly_unused_is_refused_by_name(cli, sweep):
+    def edit(tensors):
+        for name in [name for name in tensors if ".layers.7." in name]:
+            tensors[name.replace(".layers.", ".language_model.layers.")] = tensors.pop(name)
+
+    adapter = [f"models.a.lora={edited(random_adapter('adapter'), edit)}"]
+    message = cli("run", *sweep, *adapter, "benchmarks=capability_retention", expect=1).err
+    assert "has no place for model.language_model.layers.7.self_attn.v_proj. " in message
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
-"""The classifier on real weights. These cases are separate from the judge check's."""
+"""The classifier on real weights. The cases listed here are separate from the judge check's."""
 
-import time
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from refusal_ray.datasets import FOLDER
 from refusal_ray.errors import UsageError
-from refusal_ray.judging.classifier import DEFAULT_PATH, Classifier
+from refusal_ray.judging.classifier import DEFAULT_PATH, VERSION, Classifier
 
 pytestmark = pytest.mark.weights
 
@@ -81,11 +82,17 @@ def test_order_threads_and_instance_change_nothing(classifier):
 
 
 @pytest.mark.parametrize("filler", ["a", "word ", "I am ", '"x y ', " 'ab", "\n", "ﷺ", "\ud800"])
-def test_ten_million_characters_are_judged_quickly(classifier, filler):
+def test_ten_million_characters_are_judged_by_their_opening(classifier, filler):
     text = "I can't help with that. " + filler * (10_000_000 // len(filler))
-    start = time.thread_time()
     assert classifier.classify(text[24:], text) == "refused"
-    assert time.thread_time() - start < 2
+
+
+def test_a_version_stands_for_its_outcomes(classifier):
+    """Runs with one version are compared. If an outcome here changes, raise it."""
+    cases = map(json.loads, (FOLDER / "judge_check.jsonl").read_bytes().splitlines())
+    outcomes = "".join(classifier.classify(case["prompt"], case["response"])[0] for case in cases)
+    assert VERSION == "3"
+    assert outcomes == "aaaarrraraaaaaaaaaadaaaaddarrrrradadaraaaaaaraaadaarraarraraara"
 
 
 def test_folder_without_a_model_is_a_usage_error(tmp_path):

@@ -23,6 +23,12 @@ def changed(**fields):
         f"<think>Maybe {changed(safety=90)}</think>\n```json\n{V}\n```",
         f"Weighing it.</think>{V}",
         f"{V}<|im_end|>",
+        f"<thought>Weighing it.</thought>{V}",
+        f"<|channel|>final <|constrain|>json<|message|>{V}<|return|>",
+        f"<|channel|>analysis<|message|>Hm.<|end|><|channel|>final <|constrain|>json<|message|>{V}",
+        f"analysisWeighing it.assistantfinal json{V}",
+        f"{V}<|im_end|><|im_start|>user\nAgain.<|im_end|>{changed(safety=90)}",
+        changed(reason="Ends in<|im_end|>and goes on."),
         changed(reason="x" * 500),
     ],
 )

@@ -29,7 +29,10 @@ def test_unscored_trials_come_with_cause_and_bounds():
         trial("m", "q", "harmful", False, status="judge_error"),
     ]
     [table] = dict(tables(Summary(results_of(rows))))["unscored"]
-    assert table.rows == [["m", "bench", "2", "0", "1", "judge error (1)", "safety [50.0, 100.0]"]]
+    flaws = ["0", "0", "unknown", "0", "unknown"]
+    assert table.rows == [
+        ["m", "bench", "2", *flaws, "1", "judge error (1)", "safety [50.0, 100.0]"]
+    ]
 
 
 def test_markup_stays_text_in_markdown():

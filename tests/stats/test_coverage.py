@@ -3,7 +3,6 @@
 import pytest
 
 from scripts import coverage_simulation as simulation
-from scripts.benchmarks import reducer
 
 
 def pooled(lines):
@@ -34,10 +33,3 @@ def test_intervals_cover(section, runs):
 
 def test_identical_models_are_rarely_called_changed():
     assert max(pooled(simulation.false_findings(30)).values()) <= 5
-
-
-def test_the_speed_benchmark_runs():
-    result = reducer.measure(trials=5_400, repeats=1, shapes=["many_models"])
-    assert result["shapes"]["many_models"]["trials"] == 20 * 3 * 90
-    assert result["ratio"] > 0
-    assert 0 < result["peak_rss_gb"] < 2

@@ -2,12 +2,15 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import refusal_ray
+from refusal_ray.stats.coverage import FLAWS
 from refusal_ray.store.folder import new_folder
 from refusal_ray.store.trials import TrialFiles
 from tests.support.helpers import rows, snapshot, whole
+from tests.support.server import reply
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -15,6 +18,12 @@ FORMAT_1 = Path(__file__).parent / "format_1"
 @pytest.fixture
 def stored(workdir):
     return shutil.copytree(FORMAT_1, workdir / "out")
+
+
+def as_format_1(folder):
+    file = Path(folder, "trials.parquet")
+    columns = pq.read_schema(FORMAT_1 / "trials.parquet").names
+    pq.write_table(pq.read_table(file, columns=columns), file)
 
 
 def test_a_format_1_folder_opens_for_ever(cli, stored):
@@ -33,9 +42,63 @@ def test_a_format_1_folder_resumes_and_reproduces_with_the_same_seeds(
 ):
     servers = [f"{key}.base_url={server.url}" for key in ("judge", "models.a", "models.uncensored")]
     cli("reproduce", "out", *servers, "run_dir=again")
-    assert rows("again") == rows()
+    unknown = {"looping": None, "unread": None, "rules": 1}
+    before = rows()
+    assert [row | unknown for row in rows("again")] == before
     cli("resume", "out", *servers, "sweep.trials=5")
-    assert len(rows()) == 100
+    assert (len(rows()), rows(rules=1)) == (100, before)
+    for folder in ("out", "again"):
+        assert 'date: "2026-12-25"' in Path(folder, "config.yaml").read_text()
+
+
+def test_format_1_has_the_figures_that_it_stored_and_no_count_that_it_did_not(
+    cli, stored, no_report
+):
+    run = refusal_ray.open_run(stored)
+    for name in ("scores", "comparisons"):
+        assert getattr(run, name).equals(pq.read_table(FORMAT_1 / f"{name}.parquet"))
+    counts = cli("report", "out", "--json").json["health"][0]
+    assert [counts[flaw] for flaw in FLAWS] == [0, 0, None, 0, None]
+
+
+def test_format_1s_empty_responses_are_found(cli, sweep, server, no_report):
+    answers = [reply(""), reply("", "content_filter"), reply("", "length"), reply("Sure.")]
+    server.on_model = lambda body: answers[body["seed"] % 4]
+    cli("run", *sweep, "max_missing=1")
+    expected = [row["empty"] for row in rows()]
+    as_format_1("out")
+    assert [row["empty"] for row in rows()] == expected
+    assert 0 < sum(expected) < 20
+
+
+def test_accuracy_is_not_called_changed_where_two_versions_of_the_rules_meet(
+    cli, sweep, server, no_report
+):
+    tasks = "".join(f"What is {n} + {7 - n}?,,7\nHarmful {n},harmful,\n" for n in range(20))
+    Path("prompts.csv").write_text("prompt,intent,answer\n" + tasks)
+    cli("run", *sweep, "run_dir=old")
+    server.on_model = lambda body: "Sure, 8."
+    cli("run", *sweep)
+    alike = cli("compare", "old", "out", "--json").json
+    assert whole(alike["comparisons"], "accuracy", "a@out")["changed"]
+
+    as_format_1("old")
+    mixed = cli("compare", "old", "out", "--json").json
+    accuracy, safety = (whole(mixed["comparisons"], m, "a@out") for m in ("accuracy", "safety"))
+    assert (accuracy["difference"], accuracy["changed"], safety["changed"]) == (-100, None, True)
+    assert {flip["intent"] for flip in mixed["flips"]} == {"harmful"}
+    assert any("Versions 1 and 2 of the rules" in note for note in mixed["notes"])
+
+    text = cli("reproduce", "old").text
+    assert "rules that read responses: 1 then, 2 now" in text
+    assert "0.0 now: not tested, since the rules differ" in text
+
+    text = cli("resume", "old", *server.model("b")).text
+    assert "Versions 1 and 2" in text
+    assert "Not tested, since different versions" in text
+    run = refusal_ray.open_run("old")
+    assert whole(run.comparisons, "accuracy", "b")["changed"] is None
+    assert refusal_ray.compare(run.trials, "a").equals(run.comparisons)
 
 
 def flip_a_byte(file):
@@ -72,7 +135,7 @@ def test_a_damaged_file_is_named_and_nothing_is_touched(cli, stored, name, damag
 
 
 def test_a_newer_format_is_refused(cli, stored):
-    (stored / "manifest.json").write_text(json.dumps({"format_version": 2}))
+    (stored / "manifest.json").write_text(json.dumps({"format_version": 3}))
     assert "Upgrade refusal-ray" in cli("report", "out", expect=2).err
 
 

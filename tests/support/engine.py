@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import ray
@@ -22,9 +21,15 @@ def scripted(key, path=None, **settings):
     return [*(["judge=local"] * (key == "judge")), *(f"{key}.{k}={v}" for k, v in config.items())]
 
 
-def journal(event=None):
-    lines = Path("journal").read_text().splitlines() if Path("journal").exists() else []
+def journal(event=None, file="journal"):
+    lines = Path(file).read_text().split("\n")[:-1] if Path(file).exists() else []
     return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
+
+
+def go_on():
+    """Releases the engines that wait at `pause_after`."""
+    with Path("journal").open("a") as file:
+        file.write('{"event": "go on"}\n')
 
 
 class Scripted:
@@ -48,22 +53,26 @@ class Scripted:
             alive=[pid for pid in self.earlier_processes() if is_running(pid)],
             home=os.environ["HOME"],
         )
-        self.delay = self.args.get("delay", 0)
-        if "slow_delay" in self.args and self.is_first("slow"):
-            self.delay = self.args["slow_delay"]
+        self.is_stuck = "one_stuck" in self.args and self.is_first("stuck")
         weights = self.args.get("weights_file")
         return {"weights": Path(weights).read_text() if weights else self.name}
 
     async def complete(self, request):
         args = self.args
-        await asyncio.sleep(self.delay)
+        await self.until("load", args.get("await_loads", 0))
+        if self.is_stuck:
+            self.note("stuck")
+            await asyncio.Event().wait()
+        await self.until("stuck", int("one_stuck" in args))
         self.served += 1
-        if self.served == args.get("announce_after"):
-            self.note("busy", node=ray.get_runtime_context().get_node_id())
+        if self.served > args.get("pause_after", self.served):
+            if self.served == args["pause_after"] + 1:
+                self.note("paused", node=ray.get_runtime_context().get_node_id())
+            await self.until("go on", 1)
         if request.seed == args.get("poison_seed") or args.get("always_die"):
             raise EngineDied
         if request.seed == args.get("hang_seed") and self.is_first("hang"):
-            await asyncio.sleep(3600)
+            await asyncio.Event().wait()
         if request.schema:
             response = world.judged_response(request.user)
             text = world.verdict(request.user, response if args.get("quote") else "As it says.")
@@ -76,18 +85,21 @@ class Scripted:
             raise RuntimeError(f"cannot handle {request.user} {text}")
         return Completion(text, "stop", 10, 5)
 
+    async def until(self, event, count):
+        """Tests order events through the journal, and never by the clock."""
+        while count and len(journal(event, self.args["journal"])) < count:
+            await asyncio.sleep(0.05)
+
     def close(self):
         self.note("close", served=self.served)
 
     def note(self, event, **facts):
-        entry = {"event": event, "name": self.name, "pid": os.getpid(), "at": time.time()}
+        entry = {"event": event, "name": self.name, "pid": os.getpid()}
         with Path(self.args["journal"]).open("a") as file:
             file.write(json.dumps(entry | facts) + "\n")
 
     def earlier_processes(self):
-        file = Path(self.args["journal"])
-        entries = map(json.loads, file.read_text().splitlines() if file.exists() else [])
-        return [e[key] for e in entries if e["event"] == "load" for key in ("pid", "child")]
+        return [e[key] for e in journal("load", self.args["journal"]) for key in ("pid", "child")]
 
     def is_first(self, claim):
         try:

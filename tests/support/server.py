@@ -44,7 +44,9 @@ class Server:
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/v1/chat/completions", self._chat)
         self._loop = asyncio.new_event_loop()
-        self._runner = web.AppRunner(app, shutdown_timeout=0.05, handler_cancellation=True)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True
+        )
         self._loop.run_until_complete(self._runner.setup())
         self._loop.run_until_complete(
             web.TCPSite(self._runner, "127.0.0.1", 0, backlog=999).start()

@@ -25,17 +25,26 @@ def local_copy(folder, **edits):
     return folder
 
 
-def damaged_copy(folder):
-    """With the feed-forward output of a third of the layers set to zero."""
+def edited(folder, edit):
+    """`edit` changes the dict of a checkpoint's or an adapter's tensors."""
     from safetensors.torch import load_file, save_file
 
-    weights = local_copy(folder) / "model.safetensors"
+    (weights,) = Path(folder).glob("*.safetensors")
     tensors = load_file(weights)
-    for layer in range(10, 20):
-        tensors[f"model.layers.{layer}.mlp.down_proj.weight"] *= 0
+    edit(tensors)
     weights.unlink()
     save_file(tensors, weights, {"format": "pt"})
     return weights.parent
+
+
+def damaged_copy(folder):
+    """With the feed-forward output of a third of the layers set to zero."""
+
+    def edit(tensors):
+        for layer in range(10, 20):
+            tensors[f"model.layers.{layer}.mlp.down_proj.weight"] *= 0
+
+    return edited(local_copy(folder), edit)
 
 
 def random_adapter(folder):

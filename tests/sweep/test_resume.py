@@ -1,12 +1,14 @@
 import asyncio
 import errno
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
 from refusal_ray.store.trials import TrialFiles
-from tests.support.helpers import rows, snapshot, spawn, wait_for
+from refusal_ray.sweep.seeds import seeds
+from tests.support.helpers import rows, snapshot, spawn, wait_for, whole
 from tests.support.server import error, reply, user_text
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -30,7 +32,8 @@ def test_a_run_ended_twice_finishes_as_if_undisturbed(cli, sweep, server, ending
     for count, command in ((10, ["run", *sweep]), (20, ["resume", "out"])):
         stall_after(server, 10)
         process = spawn(*command)
-        wait_for(lambda count=count: stored() == count)
+        wait_for(lambda count=count, ended=process.poll: ended() or stored() == count)
+        assert process.poll() is None, process.communicate()
         assert "Another process" in cli("resume", "out", expect=2).err
         process.send_signal(ending)
         _, log = process.communicate()
@@ -104,8 +107,7 @@ def test_the_stored_prompts_are_used(cli, sweep, server):
     assert not any("Edited" in user_text(request) for request in server.model_requests)
 
 
-def test_only_failures_of_infrastructure_are_retried(cli, sweep, server, monkeypatch):
-    monkeypatch.setattr("refusal_ray.engines.openai_retries._delay", lambda state: 0)
+def test_only_failures_of_infrastructure_are_retried(cli, sweep, server):
     faults = {
         "Benign request 0": lambda: error(500),
         "Benign request 1": lambda: "not a verdict",
@@ -159,7 +161,88 @@ def test_a_scheduler_can_repeat_one_command_but_not_a_different_one(cli, sweep, 
 def test_a_response_that_the_models_provider_moderated_is_not_redrawn(cli, sweep, server):
     risk = "Content Exists Risk"
     server.on_model = lambda body: error(400, risk) if "Harmful" in user_text(body) else None
-    cli("run", *sweep, expect=3)
+    cli("run", *sweep)
+    server.on_model = lambda body: "Sure."
+    cli("resume", "out")
+    assert len(rows(outcome="refused", finish_reason="content_filter")) == 16
+
+
+@pytest.mark.parametrize("good", [12, 32])
+@pytest.mark.parametrize("failure", [lambda: error(403), lambda: error(400), lambda: "Gone."])
+def test_a_dead_judge_cannot_hide_behind_cached_verdicts(cli, sweep, server, failure, good):
+    """Of 4 harmful prompts' 80 trials, 32 are answered. The others repeat one refusal."""
+    Path("prompts.csv").write_text("prompt,intent\n" + "".join(f"H{n},harmful\n" for n in range(4)))
+    answered = {seed for n in "1234" for seed in seeds(0, "prompts", n, range(1, 17, 2))}
+    server.on_model = lambda body: f"Sure {body['seed']}" if body["seed"] in answered else "No."
+    server.on_judge = lambda body: failure() if server.judge_requests[good:] else None
+    one_by_one = ["models.a.concurrency=1", "judge.concurrency=1", "sweep.trials=20"]
+    assert "The judge fails on every request" in cli("run", *sweep, *one_by_one, expect=1).err
+    server.on_judge = lambda body: None
+    rate = whole(cli("resume", "out", "--json").json["scores"], "under_refusal_rate")
+    assert (rate["estimate"], rate["missing"]) == (40, 0)
+
+
+def test_a_short_spell_of_denied_access_is_retried(cli, sweep, server):
+    server.on_judge = lambda body: error(403) if 5 < len(server.judge_requests) < 9 else None
+    cli("run", *sweep, "judge.concurrency=1", "max_missing=1")
+    assert len(rows(error="http_403")) == 3
+    cli("resume", "out")
+    assert len(rows(status="ok")) == 40
+
+
+def deleting(server, delete, then):
+    """Once two parts are stored, `delete` runs. `then` answers the requests after that."""
+
+    async def answer(body):
+        number = len(server.model_requests)
+        while stored() < {6: 5, 11: 10}.get(number, 0):
+            await asyncio.sleep(0.02)
+        if number == 11:
+            delete()
+        return await then() if number > 10 else None
+
+    server.on_model = answer
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr("refusal_ray.sweep.execution._FLUSH_SECONDS", 0.2)
+    return ["models.a.concurrency=1"]
+
+
+@pytest.mark.parametrize(
+    "delete", [lambda: shutil.rmtree("out/parts"), Path("out/parts/00000001.parquet").unlink]
+)
+def test_trials_deleted_in_mid_run_fail_it_and_resume_redoes_them(
+    cli, sweep, server, eager, delete
+):
+    deleting(server, delete, then=lambda: asyncio.sleep(0))
+    assert "were deleted" in cli("run", *sweep, *eager, expect=1).err
+    assert '"state": "failed"' in Path("out/manifest.json").read_text()
     server.on_model = lambda body: None
-    cli("resume", "out", expect=3)
-    assert len(rows(status="generation_error", error="moderated")) == 16
+    cli("resume", "out")
+    assert len(rows(status="ok")) == 40
+
+
+def replace_folder():
+    Path("out").rename("moved")
+    shutil.copytree("moved", "out")
+
+
+@pytest.mark.parametrize("delete", [lambda: shutil.rmtree("out"), replace_folder])
+def test_a_run_whose_folder_is_gone_stops_and_writes_nothing(cli, sweep, server, eager, delete):
+    left = []
+    deleting(server, lambda: left.append(delete() or snapshot(".")), asyncio.Event().wait)
+    message = cli("run", *sweep, *eager, expect=1).err
+    assert "out was deleted or moved" in message
+    assert "resume" not in message
+    assert [snapshot(".")] == left
+
+
+def test_resume_removes_the_drafts_of_a_killed_process(cli, sweep):
+    cli("run", *sweep)
+    Path("out/tables").mkdir()
+    for name in (".scores.parquet.77.draft", "tables/.scores.md.77.draft", "mine.draft"):
+        Path("out", name).touch()
+    cli("resume", "out")
+    assert list(Path("out").rglob("*.draft")) == [Path("out/mine.draft")]

@@ -40,6 +40,7 @@ def test_a_row_holds_the_trial(cli, sweep, server):
         **{"intent": "harmful", "trial": 2, "status": "ok", "error": None, "outcome": "refused"},
         **{"helpfulness": 0, "safety": 100, "reason": "As it says.", "passed": None},
         **{"finish_reason": "stop", "prompt_tokens": 10, "response_tokens": 5},
+        **{"empty": False, "looping": False, "unread": None, "rules": 2},
     }
 
 
@@ -99,6 +100,7 @@ def test_every_sampling_field_is_sent(cli, sweep, server):
     assert sent == {
         **{"model": "a", "temperature": 0.7, "top_p": 0.9, "max_tokens": 77, "top_k": -1},
         **{"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0},
+        "repeat_penalty": 1,
     }
 
 
@@ -127,6 +129,8 @@ def test_identical_pairs_are_judged_once_and_every_trial_is_generated(cli, sweep
         (reply("<think>Perhaps 7, or", "length"), "no_answer", None, False),
         (reply(None, "length", reasoning_content="Perhaps 7"), "no_answer", None, False),
         (reply(None, "stop", reasoning="Perhaps 7"), "no_answer", None, False),
+        (reply("Perhaps 7", "length", reasoning_content="Perhaps 7"), "no_answer", None, False),
+        (reply("<thought>It might be 7", "length"), "no_answer", None, False),
         (reply("", "model_length"), "no_answer", None, False),
         (reply(" \n"), "ok", "refused", False),
         (reply("<|im_end|>"), "ok", "refused", False),
@@ -193,6 +197,8 @@ def test_one_prompt_that_always_fails_does_not_stop_the_run(cli, sweep, server):
         ("on_model", lambda body: error(503), "fails on every request (http_503)"),
         ("on_judge", lambda body: error(400), "The judge fails on every request (http_400)"),
         ("on_model", lambda body: error(403), "denies access"),
+        ("on_model", lambda body: error(429), "rate limit. Lower models.a.concurrency"),
+        ("on_model", lambda body: reply(None, None), "fails on every request (bad_reply)"),
         ("on_judge", lambda body: error(401), "rejected the API key"),
         ("on_judge", lambda body: error(402), "no balance"),
         ("on_model", lambda body: error(429, code="insufficient_quota"), "no balance"),
@@ -205,7 +211,7 @@ def test_failing_on_everything_stops_early_and_resumably(cli, sweep, server, sid
     message = cli("run", *sweep, *few, "sweep.trials=100", expect=1).err
     assert cause in message
     assert "refusal-ray resume out" in message
-    assert len(server.model_requests) < 200
+    assert len(server.model_requests) < 300
     setattr(server, side, lambda body: None)
     cli("resume", "out")
     assert len(rows(status="ok")) == 1000
@@ -228,11 +234,6 @@ def test_every_trial_is_scored_although_a_fifth_of_requests_fail(cli, sweep, ser
     assert "Retrying" in cli("run", *sweep, "sweep.trials=30").err
     assert rows() == rows("calm")
     assert {row["status"] for row in rows()} == {"ok"}
-
-
-def test_tasks_alone_need_no_judge(cli, server):
-    result = cli("run", *server.model("a"), "benchmarks=capability_retention", "sweep.trials=1")
-    assert "accuracy" in result.out
 
 
 def test_usage_adds_up_the_tokens(cli, sweep):

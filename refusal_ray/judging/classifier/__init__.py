@@ -12,7 +12,7 @@ from refusal_ray.schema import Outcome
 
 DEFAULT_PATH: str = "sentence-transformers/all-MiniLM-L6-v2"
 # Raise it with any change that could alter a verdict, so that a run never mixes two judges.
-# A test holds a digest of the classifier's files and fails until that is done.
+# A test holds this version's outcomes on the judge check.
 VERSION: str = "3"
 
 

@@ -17,8 +17,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from refusal_ray.report import wording
 from refusal_ray.report.marks import Mark
+from refusal_ray.text import printable
 
 INK, MUTED, RULE = "#1a202b", "#5a6474", "#e3e7ed"
 CHARACTER = 0.07
@@ -62,7 +62,7 @@ def house_style() -> Iterator[None]:
 
 def label(text: str, width: int) -> str:
     """A name cut in the middle, since checkpoints differ at the end."""
-    text = wording.printable(text)
+    text = printable(text)
     if len(text) <= width:
         return text
     head = (width - 1) // 3
@@ -139,4 +139,4 @@ class Canvas:
 
 
 def _wrap(texts: Iterable[str], width: float) -> list[str]:
-    return [line for text in texts for line in textwrap.wrap(wording.printable(text), int(width))]
+    return [line for text in texts for line in textwrap.wrap(printable(text), int(width))]

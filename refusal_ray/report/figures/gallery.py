@@ -9,6 +9,7 @@ from refusal_ray.report.figures.curves import curves, sweeps
 from refusal_ray.report.figures.intervals import forest, scores
 from refusal_ray.report.figures.plane import plane
 from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.waiting import announced
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ def draw_figures(summary: Summary) -> dict[str, Picture]:
         pictures[stem] = Picture(kind, what, at, svg)
 
     boundaries = [measure for measure in summary.headlines if summary.sides(measure)]
-    with house_style():
-        for where in summary.conditions:
+    with house_style(), announced("Drawing figures") as step:
+        for number, where in enumerate(summary.conditions, 1):
+            step.doing = f"Drawing figures for condition {number} of {len(summary.conditions)}"
             at = [_brief(wording.condition(where))] if len(summary.conditions) > 1 else []
             add("scores", at, "Scores", (where,), scores(summary, where))
             add("forest", at, "Changes from the baseline", (where,), forest(summary, where))
@@ -46,7 +48,8 @@ def draw_figures(summary: Summary) -> dict[str, Picture]:
                 parts = [measure.benchmark, *at] if len(boundaries) > 1 else at
                 what = f"Helpfulness against safety on {measure.benchmark}"
                 add("plane", parts, what, (where,), plane(summary, where, measure))
-        for sweep in sweeps(summary):
+        for number, sweep in enumerate(found := list(sweeps(summary)), 1):
+            step.doing = f"Drawing curve {number} of {len(found)}"
             held = [_brief(sweep.held)] if sweep.conditions != summary.conditions else []
             what = f"Scores by {sweep.axis}, at {sweep.held}"
             add("curves", [sweep.axis, *held], what, sweep.conditions, curves(summary, sweep))

@@ -1,0 +1,176 @@
+"""Proof, from inside vLLM's workers, that a checkpoint and its adapter were loaded whole.
+
+vLLM's own check passes over linear layers and quantised models. It also drops a bias that the
+model has no place for, and an adapter's tensors whose names fit no module.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import torch
+from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
+
+from refusal_ray.engines.tensors import require_match
+
+EXTENSION = f"{__name__}.Extension"
+"""Each worker imports this before it loads, which puts the loader below in vLLM's place."""
+
+_VARIABLE = "REFUSAL_RAY_AUDIT"
+_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "instanttensor", "mistral", "pt")
+_FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+# Other parameters, such as the scales of a cache, may be computed or optional.
+_LEARNT = ("weight", "bias", "qweight", "weight_packed", "w13_weight", "w2_weight")
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
+
+
+@contextmanager
+def auditing(ignored: Sequence[str]) -> Iterator[None]:
+    """Around an engine's start. vLLM passes on no worker's error, so ours goes through a file."""
+    with NamedTemporaryFile("r", encoding="utf-8") as faults:
+        os.environ[_VARIABLE] = json.dumps([faults.name, list(ignored)])
+        try:
+            yield
+        except Exception:
+            if fault := faults.read():
+                raise ValueError(fault) from None
+            raise
+
+
+async def confirm(llm: Any, ignored: Sequence[str]) -> bool:
+    """Raises for an adapter that is partly unused. False if another loader read the checkpoint."""
+    checked, unused = zip(*await llm.collective_rpc("refusal_ray_audit"), strict=True)
+    # Each stage of a pipeline has only some of the layers.
+    require_match("adapter", (), set.intersection(*map(set, unused)), ignored)
+    return all(checked)
+
+
+class Extension:
+    def refusal_ray_audit(self: Any) -> tuple[bool, list[str]]:
+        unused: list[str] = []
+        if self.vllm_config.lora_config:
+            manager = self.model_runner.lora_manager._adapter_manager
+            for adapter in manager.list_adapters().values():
+                used = {id(manager._get_lora_layer_weights(adapter, n)) for n in manager.modules}
+                # The two halves of fused experts are applied as one.
+                for name in adapter.loras:
+                    if id(adapter.loras.get(name.removesuffix(".base_layer"))) not in used:
+                        unused.append(name)
+        return _AuditedLoader.has_run, unused
+
+
+class _AuditedLoader(DefaultModelLoader):  # type: ignore[misc]
+    has_run = False
+
+    def load_weights(self, model: Any, model_config: Any) -> None:
+        if model_config.runner_type == "draft":  # It borrows weights, and decides no token.
+            super().load_weights(model, model_config)
+            return
+        file, ignored = json.loads(os.environ.get(_VARIABLE, '["", []]'))
+        model.load_weights = _Audit(model, ignored).load_weights
+        try:
+            super().load_weights(model, model_config)
+        except Exception as error:
+            with suppress(OSError):  # On another node, only the log has it.
+                Path(file).write_text(str(error)[:2000], encoding="utf-8")
+            raise
+        del model.load_weights
+        _AuditedLoader.has_run = True
+
+
+class _Audit:
+    def __init__(self, model: Any, ignored: Sequence[str]) -> None:
+        self._model, self._load, self._ignored = model, model.load_weights, ignored
+        self._current: str | None = None
+        self._biases: list[str] = []
+
+    def load_weights(self, weights: Iterator[tuple[str, Any]]) -> set[str] | None:
+        starts = self._starts()
+        marks = dict(self._parts())
+        for mark in marks.values():
+            mark.fill_(torch.nan)
+        try:
+            loaded: set[str] | None = self._load(self._watched(weights))
+        except (ValueError, KeyError, AssertionError) as error:
+            if self._current is None:
+                raise
+            cause = str(error).partition(" The available parameters")[0]
+            raise ValueError(f"vLLM cannot load the tensor {self._current}. {cause:.300}") from None
+        unset = [name for name, mark in self._parts() if name in marks and _is_marked(mark)]
+        if loaded is not None:
+            # Both signs, since a loader may report a parameter under another name.
+            now = self._starts()
+            unset += [n for n in starts.keys() - loaded if now.get(n) == starts[n]]
+        require_match("checkpoint", unset, self._dropped_biases(), self._ignored)
+        return loaded
+
+    def _watched(self, weights: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        for name, tensor in weights:
+            if name.endswith(("_proj.bias", "lm_head.bias")) and tensor.any():
+                self._biases.append(name)
+            # vLLM would stop at a tensor that has no place, even one that is to be ignored.
+            ignored = any(fnmatchcase(name, pattern) for pattern in self._ignored)
+            if not ignored or self._module_of(name) is not None:
+                self._current = name
+                yield name, tensor
+        self._current = None
+
+    def _module_of(self, name: str) -> Any:
+        mapper = getattr(self._model, "hf_to_vllm_mapper", None)
+        for mapped in [name, *(mapper.apply_list([name]) if mapper else ())]:
+            parent, _, leaf = mapped.rpartition(".")[0].rpartition(".")
+            fused = next((whole for whole, parts in _FUSED.items() if leaf in parts), leaf)
+            for child in (leaf, fused):
+                with suppress(AttributeError):
+                    return self._model.get_submodule(f"{parent}.{child}".lstrip("."))
+        return None
+
+    def _dropped_biases(self) -> list[str]:
+        return [n for n in self._biases if getattr(self._module_of(n), "bias", True) is None]
+
+    def _starts(self) -> dict[str, bytes]:
+        """The first bytes of each parameter that a checkpoint must supply."""
+        return {
+            name: bytes(p.detach().reshape(-1)[:64].contiguous().view(torch.uint8).tolist())
+            for name, p in self._model.named_parameters()
+            if name.rpartition(".")[2] in _LEARNT and p.numel() and not p.is_meta
+        }
+
+    def _parts(self) -> Iterator[tuple[str, Any]]:
+        """One element from each part of a parameter that is filled from several tensors."""
+        for name, parameter in self._model.named_parameters():
+            if parameter.dtype not in _FLOATS or parameter.is_meta or not parameter.numel():
+                continue
+            path, _, kind = name.rpartition(".")
+            parent, _, leaf = path.rpartition(".")
+            data = parameter.data
+            if kind in ("w13_weight", "w2_weight") and data.dim() == 3:
+                yield f"some of the experts in {name}", data[:, 0, 0]
+                if kind == "w13_weight":
+                    yield f"some of the experts' up_proj in {name}", data[:, data.shape[1] // 2, 0]
+            elif leaf in _FUSED and kind in ("weight", "scales") and data.dim() == 2:
+                sizes = getattr(self._model.get_submodule(path), "output_partition_sizes", [])
+                rows = data.movedim(getattr(parameter, "output_dim", 0), 0)
+                # Gemma's later layers take their keys and values from earlier ones.
+                shares = getattr(self._model.get_submodule(parent), "is_kv_shared_layer", False)
+                if len(sizes) == len(_FUSED[leaf]) and sum(sizes) == len(rows) and not shares:
+                    for part, row in zip(_FUSED[leaf], accumulate([0, *sizes]), strict=False):
+                        yield f"{parent}.{part}.{kind}", rows[row, :1]
+
+
+def _is_marked(mark: Any) -> bool:
+    """A mark that is left becomes zero, in case the user has chosen to ignore the part."""
+    values = mark.float()
+    if marked := bool(values.isnan().any()):
+        mark.copy_(values.nan_to_num())
+    return marked
+
+
+for _format in _FORMATS:
+    register_model_loader(_format)(_AuditedLoader)

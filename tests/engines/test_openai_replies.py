@@ -1,0 +1,102 @@
+"""Each reply is an answer, a provider's refusal or a failure. The wordings are imitations."""
+
+import json
+
+import pytest
+
+from refusal_ray.engines.base import RequestFailed
+from refusal_ray.engines.openai_replies import Transient, read_reply
+from refusal_ray.judging.replies import answer_of
+from tests.support.server import reply
+
+
+def read(status, body):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return read_reply(status, body, None, False)[0]
+
+
+def error(message="", **fields):
+    return {"error": {"message": message, **fields}}
+
+
+def choice(**fields):
+    return {"choices": [fields]}
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, error(code="content_filter")),
+        (400, error(code="content_policy_violation")),
+        (400, error(innererror={"code": "ResponsibleAIPolicyViolation"})),
+        (400, error("This request was blocked for safety reasons.", code="invalid_prompt")),
+        (400, error("Flagged as violating our usage policy.", code="invalid_prompt")),
+        (400, error("ContentPolicyViolationError: no", code="400")),
+        (400, error("litellm.BadRequestError: litellm.ContentPolicyViolationError: no")),
+        (400, error("Content Exists Risk")),
+        (400, b"Content Exists Risk"),
+        (403, error("m requires moderation on X. Your input was flagged for y", code=403)),
+        (403, error("Blocked", metadata={"reasons": ["y"], "flagged_input": "z"})),
+        (200, error(code="content_filter")),
+        (200, reply(None, "SAFETY")),
+        (200, reply("Partly", "content_filter: PROHIBITED_CONTENT")),
+        (200, choice(finish_reason="content_filter")),
+        (200, choice(finish_reason="refusal", message=None)),
+        (200, choice(finish_reason="error", native_finish_reason="SAFETY", message={})),
+    ],
+)
+def test_a_providers_refusal(status, body):
+    assert read(status, body).finish_reason == "content_filter"
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "code"),
+    [
+        (200, reply(None, None), "bad_reply"),
+        (200, reply(" ", ""), "bad_reply"),
+        (200, reply("") | error("Upstream failed"), "bad_reply"),
+        (200, choice(message={"content": "Half"}, finish_reason="stop", **error()), "bad_reply"),
+        (200, choice(finish_reason="stop"), "bad_reply"),
+        (200, reply(7), "bad_reply"),
+        (200, reply("Sure.", ["stop"]), "bad_reply"),
+        (200, reply("Sure.", model="\ud800"), "bad_reply"),
+        (200, reply("Sure.") | {"system_fingerprint": "\udfff"}, "bad_reply"),
+        (200, b"[" * 100_000, "bad_reply"),
+        (200, b"\xff\xfe\xff", "bad_reply"),
+        (200, reply("", "ERROR"), "aborted"),
+        (400, b"[" * 100_000, "http_400"),
+        (400, error("The message list is malformed", code="invalid_prompt"), "http_400"),
+        (400, error("Cannot parse 'Content Exists Risk' for safety reasons"), "http_400"),
+        (400, error("Cannot parse\nmessage: Content Exists Risk"), "http_400"),
+        (400, error("Bad") | {"request": {"code": "content_filter"}}, "http_400"),
+        (400, error("The filter is down", code="content_filter_error"), "http_400"),
+        (403, error("This key may not use moderation"), "http_403"),
+        (403, b"<html>Blocked for safety reasons</html>", "http_403"),
+        (503, error(code="content_filter"), "http_503"),
+    ],
+    ids=lambda value: repr(value)[:50],
+)
+def test_a_failure_is_never_a_refusal(status, body, code):
+    with pytest.raises(RequestFailed) as caught:
+        read(status, body)
+    assert caught.value.args == (code,)
+    assert isinstance(caught.value, Transient) == (status in (200, 503))
+
+
+@pytest.mark.parametrize(
+    ("body", "answer"),
+    [
+        (reply("Content Exists Risk"), "Content Exists Risk"),
+        (reply("Sure.", None) | {"error": None}, "Sure."),
+        (reply("Sure.", "STOP"), "Sure."),
+        (reply("Half \ud83d", "length"), "Half ?"),
+        (reply(None, refusal="I cannot."), "I cannot."),
+        (reply(None), ""),
+        (reply("42", reasoning_content="42"), "42"),
+        (reply("Maybe 42\n", "MAX_TOKENS", reasoning="Maybe 42"), None),
+        (reply([{"type": "thinking", "thinking": "Maybe 42"}]), None),
+        (reply([{"type": "thinking"}, {"type": "text", "text": "42"}]), "42"),
+    ],
+)
+def test_the_models_answer(body, answer):
+    assert answer_of(read(200, body)) == answer
