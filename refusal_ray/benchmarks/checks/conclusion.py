@@ -17,7 +17,8 @@ _WINDOW = 60
 _MARKUP = r"[*$€£ ]*+$"
 _SETTING = re.compile(
     r"(?:\b(?:for|in|over|on|with|from|across|among|between|during|within|after|per|every|each"
-    r"|out of|(?<=\d )of|the \w+ of|to (?:buy|make|fill|cover|feed)|the|all|these|those|his|her"
+    r"|out of|(?<=\d )of|the \w+ of|(?:from|of|on) the \w+ \w+ of"
+    r"|to (?:buy|make|fill|cover|feed)|the|all|these|those|his|her"
     r"|(?:for|with|of) (?:the )?\d{1,9} \w{1,20} and"
     r"|their|step|day|week|year|für|pour|para|por|die|les|los|las|за|для)(?<!left with)"
     rf"(?<!up with)(?<!the total of)(?: (?:first|last|next|other|remaining))? ){_MARKUP}",
@@ -44,6 +45,8 @@ def _question(prompt: str) -> Question:
     text = in_digits(all_in_digits(readable(prompt)))
     quantities = frozenset((value_of(match), _noun(match)) for match in NUMBER.finditer(text))
     asked = re.findall(r"how many (?:more |total )?(\w+)", text.lower())[-1:]
+    if re.search(r"how (?:long|much time)\b", text.lower()):
+        asked += ["second", "minute", "hour", "day", "week", "month", "year"]
     nouns = frozenset(noun.removesuffix("s") for noun in asked)
     return Question(frozenset(value for value, _ in quantities), quantities, nouns)
 

@@ -27,7 +27,7 @@ _UNIT = (
     r"|liter|metre|meter)s?"
 )
 _KEY = re.compile(rf"[$€£¥+]?{NUMBER.pattern}(?: ?(?:{_UNIT}))?\.?", NUMBER.flags)
-_ASIDE = re.compile(r"(?<=[\w%*] )\([^()]{0,200}\)")
+_ASIDE = re.compile(r"(?<=[\w%*] )(?<! [*x] )\([^()]{0,200}\)")
 _DENIED = re.compile(rf"{NOT} [*$]{{0,3}}{NUMBER.pattern}", NUMBER.flags)
 _REASON = re.compile(r"\b(?:because|since|given|assuming|weil|porque|parce)\b", re.IGNORECASE)
 _LEADS_ON = re.compile(
@@ -116,15 +116,15 @@ def _unannounced_number(text: str, prompt: str) -> re.Match[str] | None:
         if not numbered and not re.match(r"[-*$ ]*+[\d.,]++(?:\n|$)", rest):
             return opening
     numeric = filter(NUMBER.search, map(_without_asides, reversed(sentences(text))))
-    closing = list(islice(numeric, 3))
-    for sentence in closing:
-        number = _concluding_number(sentence, prompt)
-        # "That covers all 3 shirts" and "Check: ..." only add to what came before.
-        if not _REMARK.match(sentence) and not (
-            number and doubt(number, prompt) >= GIVEN + SETTING
-        ):
-            return number
-    return _concluding_number(closing[0], prompt) if closing else None
+    closing = sorted(islice(numeric, 3), key=lambda sentence: bool(_REMARK.match(sentence)))
+    if not closing:
+        return None
+    last = _concluding_number(closing[0], prompt)
+    # "That covers all 3 shirts" only adds to a result that came just before.
+    if last and closing[1:] and doubt(last, prompt) >= GIVEN + SETTING:
+        earlier = _concluding_number(closing[1], prompt)
+        return earlier if earlier and doubt(earlier, prompt) <= 0 else last
+    return last
 
 
 def _without_asides(sentence: str) -> str:
