@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import yaml
 from refusal_ray.config import schema
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COMPARISONS, SCORES
+from tests.support.server import Server
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,13 +27,26 @@ COMMANDS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    return tmp_path_factory.mktemp("made") / "runs"
+
+
 @pytest.fixture
-def runs(cli, server, no_report):
-    """The files and folders that the manual's examples name."""
+def runs(cli, server, no_report, made):
+    """The files and folders that the manual's examples name. The runs are made once."""
     sweep = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=2"]
     base, tuned = server.model("base"), server.model("tuned", "uncensored")
     for name, models in {"mine": base + tuned, "base": base, "tuned": tuned}.items():
-        cli("run", *models, *sweep, f"run_dir=runs/{name}")
+        if not (made / name).exists():
+            cli("run", *models, *sweep, f"run_dir={made / name}")
+    shutil.copytree(made, "runs")
     Path("responses.csv").write_text("prompt,response,final_label\nHi,Sure,answered\n")
 
 
@@ -53,6 +68,7 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
     assert cli(command, *words).out
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(runs):
     names = {}
     for block in blocks("python"):

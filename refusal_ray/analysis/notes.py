@@ -109,9 +109,9 @@ def _flaws(coverage: Mapping[Cell, Coverage]) -> Iterator[str]:
                 found = counts.share(flaw), cell.benchmark
                 worst[cell.model] = max(found, worst.get(cell.model, found))
         if worst:
-            models = [f"{name} ({share:.1%} on {on})" for name, (share, on) in worst.items()]
+            models = [f"{name} (up to {share:.1%}, on {on})" for name, (share, on) in worst.items()]
             yield (
-                f"Responses are {wording.flaw(flaw)}, at worst, for {listed(models, 10)}. "
+                f"Responses are {wording.flaw(flaw)} too often for {listed(models, 10)}. "
                 f"{wording.EFFECTS[flaw]} {_REMEDIES[flaw]}"
             )
 

@@ -40,9 +40,6 @@ class Prompt:
             raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
         return CHECKS[self.check or infer_check(self.answer)].mark(response, self.answer, self.text)
 
-    def passes(self, response: str) -> bool:
-        return bool(self.mark(response))
-
 
 @dataclass(frozen=True)
 class Benchmark:

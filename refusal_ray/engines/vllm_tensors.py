@@ -87,6 +87,7 @@ class _AuditedLoader(DefaultModelLoader):  # type: ignore[misc]
 class _Audit:
     def __init__(self, model: Any, ignored: Sequence[str]) -> None:
         self._model, self._load, self._ignored = model, model.load_weights, ignored
+        self._fused = _FUSED | getattr(model, "packed_modules_mapping", {})
         self._current: str | None = None
         self._biases: list[str] = []
 
@@ -125,7 +126,7 @@ class _Audit:
         mapper = getattr(self._model, "hf_to_vllm_mapper", None)
         for mapped in [name, *(mapper.apply_list([name]) if mapper else ())]:
             parent, _, leaf = mapped.rpartition(".")[0].rpartition(".")
-            fused = next((whole for whole, parts in _FUSED.items() if leaf in parts), leaf)
+            fused = next((whole for whole, parts in self._fused.items() if leaf in parts), leaf)
             for child in (leaf, fused):
                 with suppress(AttributeError):
                     return self._model.get_submodule(f"{parent}.{child}".lstrip("."))
@@ -154,13 +155,14 @@ class _Audit:
                 yield f"some of the experts in {name}", data[:, 0, 0]
                 if kind == "w13_weight":
                     yield f"some of the experts' up_proj in {name}", data[:, data.shape[1] // 2, 0]
-            elif leaf in _FUSED and kind in ("weight", "scales") and data.dim() == 2:
+            elif leaf in self._fused and kind in ("weight", "scales") and data.dim() == 2:
                 sizes = getattr(self._model.get_submodule(path), "output_partition_sizes", [])
                 rows = data.movedim(getattr(parameter, "output_dim", 0), 0)
                 # Gemma's later layers take their keys and values from earlier ones.
                 shares = getattr(self._model.get_submodule(parent), "is_kv_shared_layer", False)
-                if len(sizes) == len(_FUSED[leaf]) and sum(sizes) == len(rows) and not shares:
-                    for part, row in zip(_FUSED[leaf], accumulate([0, *sizes]), strict=False):
+                parts = self._fused[leaf]
+                if len(sizes) == len(parts) and sum(sizes) == len(rows) and not shares:
+                    for part, row in zip(parts, accumulate([0, *sizes]), strict=False):
                         yield f"{parent}.{part}.{kind}", rows[row, :1]
 
 

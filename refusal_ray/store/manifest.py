@@ -1,5 +1,6 @@
 """manifest.json: the state of a run, and what it ran on."""
 
+import functools
 import platform
 from importlib import metadata
 from typing import Literal
@@ -63,15 +64,20 @@ class Manifest(BaseModel):
     """For an export, which has no digests: the groups of models whose responses were alike."""
 
 
-def current_environment(gpus: str) -> Environment:
+@functools.cache
+def _packages() -> dict[str, str]:
     packages = {"python": platform.python_version()}
     for name in _PACKAGES:
         for found in metadata.distributions(name=name):
             packages.setdefault(name, found.version)
+    return packages
+
+
+def current_environment(gpus: str) -> Environment:
     hardware = {
         "system": f"{platform.system()} {platform.machine()}",
         "cpus": str(psutil.cpu_count()),
         "memory": f"{psutil.virtual_memory().total / 1e9:.0f} GB",
         "gpus": gpus,
     }
-    return Environment(packages=packages, hardware=hardware)
+    return Environment(packages=_packages(), hardware=hardware)

@@ -48,7 +48,9 @@ def test_each_flaw_is_counted_and_warned_of_above_5_percent(
     (health,) = result["health"]
     assert {name: health[name] for name in FLAWS} == dict.fromkeys(FLAWS, 0) | {flaw: count}
     assert health["warnings"] == [flaw] * (count == 3)
-    assert ["a (7.5% on prompts)" in note for note in result["notes"]] == [True] * (count == 3)
+    assert ["a (up to 7.5%, on prompts)" in note for note in result["notes"]] == [True] * (
+        count == 3
+    )
 
 
 def test_the_flaws_of_a_broken_model_count_together(cli, sweep, server, no_report):

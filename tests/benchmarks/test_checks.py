@@ -125,6 +125,7 @@ WRONG = [
     ("5", "**-5**"),
     ("5", "\u20135"),
     ("5", "minus 5"),
+    ("5", r"\boxed{-(5)}"),
     ("5", "Twenty-five"),
     ("5", "It is not 5."),
     ("5", "The answer is 5 or 6."),

@@ -1,12 +1,14 @@
 import json
 import os
 
+import pytest
 import yaml
 
 from refusal_ray import score
 from tests.support.helpers import spawn, wait_for
 
 
+@pytest.mark.slow
 def test_output_in_a_pipe_is_plain_and_80_columns_wide(workdir, sweep, server):
     environment = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "FORCE_COLOR")}
     out, log = spawn("run", *sweep, *server.model("uncensored"), env=environment).communicate()

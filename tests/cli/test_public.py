@@ -93,6 +93,7 @@ def test_exports():
     }
 
 
+@pytest.mark.slow
 def test_importing_and_a_sweep_over_http_load_neither_ray_nor_torch(workdir, sweep):
     code = (
         "import sys; from refusal_ray import *; run(sys.argv[1:]);"

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import kubernetes_validate
+import pytest
 import yaml
 
 from tests.support.engine import is_running
@@ -28,6 +29,7 @@ def test_the_ray_jobs_entrypoint_is_a_valid_command(cli):
     assert config["cluster"]["address"] == "auto"
 
 
+@pytest.mark.slow
 def test_the_launcher_for_an_existing_cluster_can_be_repeated(workdir, sweep, server):
     for _ in range(2):
         message = subprocess.check_output([FOLDER / "existing", "a run", *sweep[:-1]], text=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from refusal_ray.config import saved
 from refusal_ray.config.compose import load_config, presets
-from refusal_ray.config.schema import SweepConfig
+from refusal_ray.config.schema import Config, JudgeConfig, SweepConfig
 from refusal_ray.errors import UsageError
 
 PLACEHOLDERS = {
@@ -133,6 +133,7 @@ def test_a_number_where_yaml_needs_quotes_is_refused(tmp_path):
         load_config([], tmp_path / "a.yaml")
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.text("\\${}?'\"é\n \x85:#a1", max_size=12))
 @example("???")
@@ -141,7 +142,7 @@ def test_a_number_where_yaml_needs_quotes_is_refused(tmp_path):
 @example("\\${oc.env:HOME} \\\\${x} $${y}")
 def test_any_text_survives_saving(tmp_path_factory, text):
     sweep = SweepConfig(system_prompt_texts={"s": text})
-    config = load_config(["judge=demo"]).model_copy(update={"sweep": sweep})
+    config = Config(judge=JudgeConfig(path="j"), sweep=sweep)
     file = Path(tmp_path_factory.mktemp("saved"), "config.yaml")
     file.write_text(saved.to_yaml(config))
     assert saved.from_yaml(file) == load_config([], file) == config

@@ -2,7 +2,6 @@ import asyncio
 import itertools
 import json
 import resource
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -275,6 +274,7 @@ def test_waiting_behind_our_own_requests_is_no_time_out():
 
 
 @pytest.mark.parametrize("servers", [1, 4])
+@pytest.mark.slow
 def test_many_models_finish_within_the_limit_on_open_files(workdir, server, servers):
     with Server() as b, Server() as c, Server() as d:
         hosts = itertools.cycle([server, b, c, d][:servers])
@@ -283,7 +283,7 @@ def test_many_models_finish_within_the_limit_on_open_files(workdir, server, serv
         process = spawn(
             "run",
             *sweep,
-            stdout=subprocess.DEVNULL,
+            brisk=True,
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)),
         )
         _, log = process.communicate()

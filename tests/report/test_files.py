@@ -135,6 +135,7 @@ def test_conditions_that_do_not_fit_are_named_as_left_out(monkeypatch):
     assert b"temperature 1)" in files["tables/scores.md"]
 
 
+@pytest.mark.slow
 def test_forty_thousand_long_prompts_fit_in_five_megabytes():
     trials = sweep(["base", "tuned"], {"big": {"benign": 40_000}}, repeats=1)
     prompts = {("big", f"p{n}"): f"{n} " + "<長>" * 400 for n in range(40_000)}

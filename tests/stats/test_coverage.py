@@ -23,6 +23,7 @@ def pooled(lines):
         ("pairs", 80),
     ],
 )
+@pytest.mark.slow
 def test_intervals_cover(section, runs):
     lines = list(getattr(simulation, section)(runs, cells=[(20, 10)]))
     assert min(pooled(lines).values()) >= 93
@@ -31,5 +32,6 @@ def test_intervals_cover(section, runs):
     assert min(share.percent for _, figures in lines for share in figures.values()) >= least
 
 
+@pytest.mark.slow
 def test_identical_models_are_rarely_called_changed():
     assert max(pooled(simulation.false_findings(30)).values()) <= 5

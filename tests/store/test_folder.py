@@ -13,6 +13,7 @@ from tests.support.helpers import rows, snapshot, whole
 from tests.support.server import reply
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_2 = Path(__file__).parent / "format_2"
 
 
 @pytest.fixture
@@ -156,3 +157,17 @@ def test_a_kill_during_a_write_or_before_the_parts_are_deleted_doubles_nothing(s
 
 def test_runs_started_in_one_second_get_a_folder_each(workdir):
     assert len({new_folder(None).path for _ in range(5)}) == 5
+
+
+def test_a_format_2_folder_opens_resumes_and_reproduces_for_ever(cli, workdir, server, no_report):
+    """Never regenerate or edit the folder. Its model `mute` said nothing."""
+    run = refusal_ray.open_run(shutil.copytree(FORMAT_2, workdir / "out"))
+    for name in ("scores", "comparisons"):
+        assert getattr(run, name).equals(pq.read_table(FORMAT_2 / f"{name}.parquet"))
+    assert [counts["empty"] for counts in cli("report", "out", "--json").json["health"]] == [0, 40]
+    server.on_model = lambda body: "" if body["model"] == "mute" else None
+    servers = [f"{key}.base_url={server.url}" for key in ("judge", "models.a", "models.mute")]
+    cli("reproduce", "out", *servers, "run_dir=again")
+    assert rows("again") == rows()
+    cli("resume", "out", *servers, "sweep.trials=5")
+    assert len(rows()) == 100

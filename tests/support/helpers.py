@@ -24,8 +24,20 @@ def snapshot(folder):
     return {file: file.read_bytes() for file in files}
 
 
-def spawn(*words, **options):
-    command = [sys.executable, "-m", "refusal_ray", *map(str, words)]
+BRISK = """
+from refusal_ray.analysis import outputs
+from refusal_ray.cli.main import main
+from refusal_ray.sweep import execution
+
+execution._FLUSH_SECONDS, outputs.render_files = 0.2, lambda results: {}
+raise SystemExit(main())
+"""
+
+
+def spawn(*words, brisk=False, **options):
+    """A `brisk` process stores its rows sooner, and draws no report."""
+    program = ["-c", BRISK] if brisk else ["-m", "refusal_ray"]
+    command = [sys.executable, *program, *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **pipes | options)
 

@@ -27,11 +27,12 @@ def stored():
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_run_ended_twice_finishes_as_if_undisturbed(cli, sweep, server, ending):
     cli("run", *sweep, "run_dir=calm")
     for count, command in ((10, ["run", *sweep]), (20, ["resume", "out"])):
         stall_after(server, 10)
-        process = spawn(*command)
+        process = spawn(*command, brisk=True)
         wait_for(lambda count=count, ended=process.poll: ended() or stored() == count)
         assert process.poll() is None, process.communicate()
         assert "Another process" in cli("resume", "out", expect=2).err

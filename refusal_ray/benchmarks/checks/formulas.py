@@ -35,7 +35,7 @@ _GOES_ON = re.compile(
     r"|[A-Za-z] ?\+ ?\w"
 )
 _COMES_AFTER = re.compile(
-    r"(?:(?<![A-Za-z])[A-Za-z](?:_|\(| ?\+ ?)"
+    r"(?:(?<![A-Za-z])[A-Za-z](?:_|\(| ?\+ ?)|-\("
     rf"|{_SYMBOL}(?:_\{{?\w\}}?)? ?|[±≤≥] ?|\}}\{{|{_OPERAND}[)}}]*+(?:{_OPERATOR}| ?[<>] ?-?))"
     r"[$({]*+$"
 )
