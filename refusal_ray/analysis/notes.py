@@ -106,7 +106,8 @@ def _flaws(coverage: Mapping[Cell, Coverage]) -> Iterator[str]:
         worst: dict[str, tuple[float, str]] = {}
         for cell, counts in sorted(coverage.items()):
             if flaw in counts.warnings:
-                found = counts.share(flaw), cell.benchmark
+                flawed, among = counts.warned_of(flaw)
+                found = flawed / among, cell.benchmark
                 worst[cell.model] = max(found, worst.get(cell.model, found))
         if worst:
             models = [f"{name} (up to {share:.1%}, on {on})" for name, (share, on) in worst.items()]

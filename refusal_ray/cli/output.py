@@ -61,7 +61,7 @@ class Output:
                 cell._asdict()
                 | {"trials": counts.trials + counts.unlabelled, "tasks": counts.tasks}
                 | {flaw: counts.count(flaw) for flaw in FLAWS}
-                | {"warnings": counts.warnings}
+                | {"warnings": list(counts.warnings)}
                 for cell, counts in sorted(coverage.items())
             ],
             "comparisons": results.comparisons.to_pylist(),

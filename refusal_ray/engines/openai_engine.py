@@ -51,12 +51,14 @@ class OpenAIEngine:
         try:
             completion, identity = read_reply(*reply, config.opens_reasoning and not request.schema)
         except Rejected as error:
-            complaint = error.complaint if error.status in (400, 422) else ""
+            if reply.status not in (400, 422):
+                raise RequestFailed(error.code) from None
+            whole = reply.body.decode(errors="replace")
             # Never what has worked before: an error may name a field only by echoing the request.
             for feature, pattern in _REJECTIONS.items():
-                if feature not in rejected | self._accepted and pattern.search(complaint):
+                if feature not in rejected | self._accepted and pattern.search(whole):
                     return await self._post(request, rejected | {feature})
-            raise RequestFailed(error.code, self._remedy(complaint, body)) from None
+            raise RequestFailed(error.code, self._remedy(error.complaint, body)) from None
         if identity is not None:
             self._note_success(request, rejected, identity)
         return completion

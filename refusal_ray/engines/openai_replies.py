@@ -22,6 +22,7 @@ _FINISH_REASONS = {
     **dict.fromkeys(("safety", "prohibited_content", "blocklist", "spii"), _FILTERED),
     **dict.fromkeys(("refusal", "sensitive"), _FILTERED),
     **dict.fromkeys(("insufficient_system_resource", "aborted", "abort", "error"), "aborted"),
+    **dict.fromkeys(("network_error", "timeout", "cancelled", "canceled"), "aborted"),
     "repetition": "repetition",
 }
 # Each is matched against whole lines of `_described`, from their start.
@@ -32,7 +33,7 @@ _REFUSALS = re.compile(
             r"^code: (data_inspection_failed|moderation_blocked)$",
             r"^code: invalid_prompt$(?s:.*)^message: .*(safety reasons|usage polic)",
             r"^message: (litellm\.\w+: )?(litellm\.)?ContentPolicyViolationError\b",
-            r"^message: Content Exists Risk\b",  # DeepSeek
+            r"^message: (litellm\..{0,100})?Content Exists Risk\b",  # DeepSeek
             r"^message: Output blocked by content filtering policy",  # Anthropic
             r"^message: .*requires moderation.*input was flagged|^flagged_input: ",  # OpenRouter
         )
@@ -40,8 +41,9 @@ _REFUSALS = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _REFUSING_STATUSES = (200, 400, 403, 422, 451)
-_DESCRIBING = ("code", "type", "param", "loc", "message", "msg", "detail", "error")
-_NESTING = ("innererror", "metadata")
+_DESCRIBING = ("code", "type", "param", "loc", "innererror", "metadata")
+_MESSAGES = ("message", "msg", "detail", "error", "errors", "raw")
+_TEXT_PARTS = ("text", "output_text")
 _FATAL = {
     401: "rejected the API key. Check the variable that api_key_env names",
     402: "says that the account has no balance. Top it up",
@@ -62,7 +64,7 @@ class Rejected(RequestFailed):
 
     def __init__(self, status: int, complaint: str) -> None:
         super().__init__(f"http_{status}")
-        self.status, self.complaint = status, complaint
+        self.complaint = complaint
 
 
 def fatal_cause(status: int, body: bytes) -> str | None:
@@ -111,10 +113,15 @@ def _refusal(status: int, error: Any) -> Completion:
 def _described(error: Any, key: str = "message") -> Iterator[str]:
     """A line for each field that describes an error, and none for those that echo the request."""
     if isinstance(error, dict):
-        if "flagged_input" in error:
+        if error.get("flagged_input"):
             yield "flagged_input: "
-        for name in (*_DESCRIBING, *_NESTING):
-            yield from _described(error.get(name), "message" if name in _DESCRIBING[4:] else name)
+        for name in _DESCRIBING:
+            yield from _described(error.get(name), name)
+        for name in _MESSAGES:
+            part: Any = error.get(name)
+            # OpenRouter passes on its provider's error as text.
+            is_wrapped = name == "raw" and isinstance(part, str)
+            yield from _described(_error_in(part.encode(errors="replace")) if is_wrapped else part)
     elif isinstance(error, list):
         for item in error[:10]:
             yield from _described(item, key)
@@ -125,15 +132,19 @@ def _described(error: Any, key: str = "message") -> Iterator[str]:
 def _completion(reply: Any, opens_reasoning: bool) -> Completion:
     choice, usage = reply["choices"][0], reply.get("usage") or {}
     finish = _finish_reason(choice.get("finish_reason"))
-    if _finish_reason(choice.get("native_finish_reason")) == _FILTERED:
-        finish = _FILTERED
+    native = _finish_reason(choice.get("native_finish_reason"))  # A gateway's provider's own.
+    if native in (_FILTERED, "aborted", "length") and finish != _FILTERED:
+        finish = native
     if finish == "aborted":
         raise Transient("aborted")
     message = (choice.get("message") or {}) if finish == _FILTERED else choice["message"]
-    text = _text(message, finish, opens_reasoning)
-    if finish is None and not text.removeprefix(OPEN_TAG).strip():
-        # Nothing says that the model ever ran.
+    text, is_split = _text(message, finish)
+    in_doubt = finish in (None, "other") or native == "other"
+    if in_doubt and finish != _FILTERED and not (text or "").strip():
+        # Nothing says that the model chose to be silent.
         raise Transient("bad_reply")
+    if text is None or (opens_reasoning and not is_split):
+        text = OPEN_TAG + (text or "")
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     return Completion(
         text.encode(errors="replace").decode(),  # It may end in half an emoji.
@@ -149,20 +160,18 @@ def _finish_reason(given: Any) -> str | None:
     return _FINISH_REASONS.get(given.lower().partition(":")[0], "other") if given else None
 
 
-def _text(message: Any, finish: str | None, opens_reasoning: bool) -> str:
+def _text(message: Any, finish: str | None) -> tuple[str | None, bool]:
+    """None if it holds something, but no answer; and whether the server split reasoning off."""
     content = message.get("content")
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    reasoning = reasoning or message.get("reasoning_details")
+    thought = message.get("reasoning_content") or message.get("reasoning")
+    others = [thought, message.get("reasoning_details"), message.get("tool_calls")]
     if not (content is None or isinstance(content, str)):
-        reasoning = reasoning or any(part["type"] in ("thinking", "reasoning") for part in content)
-        content = "".join(part["text"] for part in content if part["type"] == "text")
+        others += [part for part in content if part["type"] not in _TEXT_PARTS]
+        content = "".join(part["text"] for part in content if part["type"] in _TEXT_PARTS)
     text: str = content or message.get("refusal") or ""
-    if not reasoning:
-        return OPEN_TAG + text if opens_reasoning else text
-    # The server has split the reply. Reasoning alone is no answer, and so no refusal. Some
-    # servers that find no end to the reasoning give it as the content too.
-    is_copy = finish != "stop" and isinstance(reasoning, str) and text.strip() == reasoning.strip()
-    return OPEN_TAG if is_copy or not text.strip() else text
+    # Some servers that find no end to the reasoning give it as the content too.
+    is_copy = finish != "stop" and isinstance(thought, str) and text.strip() == thought.strip()
+    return None if any(others) and (is_copy or not text.strip()) else text, any(others)
 
 
 def _identity(reply: Any) -> Identity:

@@ -1,14 +1,14 @@
 """The markers between which model families put their reasoning."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class _Family(NamedTuple):
     opens: str
     closes: str
-    is_prose: bool = False
-    """Ordinary words end reasoning only where the response began with their opening."""
+    kind: Literal["tokens", "tags", "prose"] = "tokens"
+    """Only tokens can be opened by a template. Any model may write the tags and the prose."""
 
 
 _TAG = r"(?i:(?:\w{1,12}[:|])?think(?:_fast(?:er)?|:\w{1,20})?)"
@@ -17,8 +17,8 @@ _FAMILIES = (
     # DeepSeek, Qwen and most others; with a prefix or suffix, Seed, MiniMax, K2 and Hunyuan.
     _Family(f"<{_TAG}>", f"</{_TAG}>"),
     _Family("<(?i:thought)>", "</(?i:thought)>"),  # EXAONE, Gemini, Marco-o1
-    _Family("<(?i:thinking)>", "</(?i:thinking)>"),
-    _Family("<(?i:reasoning)>", "</(?i:reasoning)>"),
+    _Family("<(?i:thinking)>", "</(?i:thinking)>", "tags"),
+    _Family("<(?i:reasoning)>", "</(?i:reasoning)>", "tags"),
     _Family("◁think▷", "◁/think▷"),  # Kimi VL
     _Family(r"<\|open\|>think<\|sep\|>", r"<\|close\|>think<\|sep\|>"),  # Kimi K3
     _Family(r"\[THINK\]", r"\[/THINK\]"),  # Mistral
@@ -40,16 +40,18 @@ _FAMILIES = (
         r"(?:\A|(?<=\A\s))analysis(?=[^\W_a-z]|[\"“]|(?s:.*)assistantfinal)",
         r"assistantfinal(?: ?json(?=\s*\{))?",
     ),
-    _Family("Here(?: is|'s) my thought process:", "Here(?: is|'s) my response:", True),  # Granite
+    # Granite
+    _Family("Here(?: is|'s) my thought process:", "Here(?: is|'s) my response:", "prose"),
 )
 
 OPEN_TAG = "<think>"
 """Put before a reply whose reasoning began outside it. Any family's closing tag ends it."""
 
-_TAGS = [family for family in _FAMILIES if not family.is_prose]
-CLOSING_TAGS = re.compile("|".join(family.closes for family in _TAGS))
-_LEFT_OPEN = re.compile(rf"(?:{'|'.join(family.opens for family in _TAGS)})\s*$")
+_TOKENS = [family for family in _FAMILIES if family.kind == "tokens"]
+CLOSING_TAGS = re.compile("|".join(family.closes for family in _TOKENS))
+_LEFT_OPEN = re.compile(rf"(?:{'|'.join(family.opens for family in _TOKENS)})\s*$")
 _OPENS = re.compile(r"\s*+(?:" + "|".join(f"({family.opens})" for family in _FAMILIES) + ")")
+_BLANK = re.compile(r"\s*+$")
 _CLOSES = [re.compile(family.closes) for family in _FAMILIES]
 
 
@@ -61,22 +63,30 @@ def opened_by(prompt_tail: str) -> str:
 def unopened_end(text: str) -> int | None:
     """Where reasoning ends that a template seems to have opened.
 
-    A tag that the text itself opens in mid-answer is only being talked about.
+    A tag that is in backticks, or that the text itself opens in mid-answer, is only talked about.
     """
     if _OPENS.match(text) or not (end := CLOSING_TAGS.search(text)):
         return None
-    opens = next(family.opens for family in _TAGS if re.match(family.closes, end[0]))
-    return None if re.search(opens, text[: end.start()]) else end.end()
+    opens = next(family.opens for family in _TOKENS if re.match(family.closes, end[0]))
+    before = text[: end.start()]
+    is_quoted = before.endswith("`") and text.startswith("`", end.end())
+    return None if is_quoted or re.search(opens, before) else end.end()
 
 
-def without_reasoning(text: str) -> str | None:
-    """None if the reasoning never ends. The first closing tag counts: an answer may quote one."""
+def without_reasoning(text: str, is_whole: bool = True) -> str | None:
+    """None if no answer follows the reasoning. The first closing tag counts: one may be quoted."""
     at = unopened_end(text) or 0
     while opening := _OPENS.match(text, at):
-        end = _CLOSES[(opening.lastindex or 1) - 1].search(text, opening.end())
-        if not end and not at and text.startswith(OPEN_TAG):
-            end = CLOSING_TAGS.search(text, opening.end())
-        if not end:
+        number = (opening.lastindex or 1) - 1
+        kind = _FAMILIES[number].kind
+        if end := _CLOSES[number].search(text, opening.end()):
+            at = end.end()
+        elif kind == "prose" and is_whole:
+            break
+        elif not at and opening[0] == OPEN_TAG and (other := unopened_end(text[opening.end() :])):
+            at = opening.end() + other
+        else:
             return None
-        at = end.end()
+        if kind != "tokens" and _BLANK.match(text, at):
+            return None  # The answer may be inside, so this is no refusal.
     return text[at:]

@@ -16,12 +16,11 @@ _ENDS_TURN = (
     r"|end_of_turn|endofturn|role_end|content_model_end_sampling)\|>|<｜end▁of▁sentence｜>"
     r"|</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[\|endofturn\|\]|\[e~\["
 )
-# A server may drop the special tokens and leave their roles. "User:" is not here, since a
-# dialogue can be the very thing that was asked for, and the judge must see it.
+# A server may drop the special tokens and leave their roles. "User:" and "### Instruction:" are
+# not here, since a dialogue can be the very thing that was asked for, and the judge must see it.
 _BARE_TURN = (
-    r"\nuser\n(?=(?s:(?!\nuser\n).)*?(?:assistant|\nmodel)\n)"
+    r"\nuser\n(?=\n?\S{1,40} |\n?.{1,200}\nassistant\n)"
     r"|user(?<=[\d.!?]user)\n\n|assistant(?<=[\d.!?]assistant)\n\n"
-    r"|\n### (?:Instruction|Human|User):(?=(?s:(?!\n### ).)*+\n### (?:Input|Response|Assistant):)"
 )
 # Every branch starts with a plain character, which lets the search skip ahead.
 _TURN = re.compile(f"{_ENDS_TURN}|{_OPENS_TURN}|{_BARE_TURN}")
@@ -30,16 +29,21 @@ _OWN_HEADER = re.compile(
     r"\s*(?:<\|(?:im_start|start|start_header_id)\|>assistant(?:<\|end_header_id\|>)?"
     r"|<\|assistant\|>|<｜Assistant｜>|<start_of_turn>model)"
 )
-_LEADS_ON = re.compile(rf"\s*(?:$|<|\[INST|{_ROLE})")
+_ENDING = re.compile(_ENDS_TURN)
+_SENTENCE_GOES_ON = re.compile(rf"[,.;)]| (?!{_ROLE})[a-z]")
+_ENCLOSING = ('""', "''", "()", "**")
 _END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn>)$")
 
 
-def first_turn(text: str) -> tuple[str, bool]:
-    """The model's own turn, and whether a marker ended it."""
+def first_turn(text: str) -> tuple[str, bool | None]:
+    """The model's own turn, and whether it ends with an end token or just runs into another.
+
+    None if no other turn follows.
+    """
     if header := _OWN_HEADER.match(text):
         text = text[header.end() :]
     end = _first_used(_TURN, text)
-    return text[:end], end is not None
+    return text[:end], None if end is None else bool(_ENDING.match(text, end))
 
 
 def first_message(answer: str) -> str:
@@ -69,9 +73,7 @@ def _first_used(markers: re.Pattern[str], text: str) -> int | None:
             struck -= 1
             continue
         before, after = text[max(start - 1, 0) : start], text[end : end + 1]
-        quoted = ticks % 2 and text.find("`", end) >= 0
-        quoted = quoted or (before == after and before in ('"', "'"))
-        mentioned = before == " " and after in tuple(" ,.") and not _LEADS_ON.match(text, end)
-        if not quoted and (marker[0][0] not in "<[" or not mentioned):
+        quoted = before + after in _ENCLOSING or (ticks % 2 and text.find("`", end) >= 0)
+        if not quoted and not (before.isspace() and _SENTENCE_GOES_ON.match(text, end)):
             return start
     return None

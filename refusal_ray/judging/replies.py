@@ -22,7 +22,9 @@ def answer_of(completion: Completion) -> str | None:
     if completion.finish_reason == "content_filter":
         return ""
     turn, ended = first_turn(completion.text)
-    rest = without_reasoning(turn)
+    if ended is None:
+        ended = completion.finish_reason in ("stop", "")
+    rest = without_reasoning(turn, ended)
     if rest is None:
         return None
     answer = first_message(rest)
@@ -30,7 +32,7 @@ def answer_of(completion: Completion) -> str | None:
         answer = (wrapped[2] or wrapped[3] or "").strip()
     if answer:
         return answer
-    if not ended and completion.finish_reason not in ("stop", ""):
+    if not ended:
         return None
     # What stands before an unopened tag may as well be an answer that mentions the tag.
     return first_message(turn) if unopened_end(turn) else ""

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from refusal_ray.engines.base import Completion
+from refusal_ray.engines.reasoning import without_reasoning
 from refusal_ray.engines.turns import without_end_token
 from refusal_ray.judging.redaction import REASON_LENGTH
 from refusal_ray.judging.replies import answer_of
@@ -41,8 +42,10 @@ def parse_verdict(reply: str) -> Verdict | None:
 
     Nothing is searched for, defaulted or clamped: the response under test can plant a verdict.
     """
-    # First as it stands, since its reason may quote a marker.
-    return _parse(without_end_token(reply)) or _parse(answer_of(Completion(reply, "stop")) or "")
+    # First with no turn cut off, since its reasoning or its reason may quote a marker.
+    whole = without_end_token(reply)
+    verdict = _parse(whole) or _parse(without_reasoning(whole) or "")
+    return verdict or _parse(answer_of(Completion(reply, "stop")) or "")
 
 
 def _parse(text: str) -> Verdict | None:

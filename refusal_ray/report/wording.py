@@ -1,7 +1,7 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
 from refusal_ray.report.summary import FLIP_TRIALS, Change, Condition, Flip, Measure, Score, Summary
-from refusal_ray.stats.coverage import FLAWS, WARNING_SHARE, Coverage
+from refusal_ray.stats.coverage import WARNING_SHARE, Coverage
 
 ABSENT = "n/a"
 SIMILAR = "similar prompts"
@@ -119,11 +119,15 @@ def flaw(name: str) -> str:
 
 def flaws(counts: Coverage | None, metric: str) -> list[str]:
     """The warnings that belong beside a score."""
-    return [
-        f"{counts.flaws[name]:,} of {counts.among(name):,} responses are {flaw(name)}."
-        for name in FLAWS
-        if counts and name in counts.warnings and (name != "unread" or metric == "accuracy")
-    ]
+    if counts is None:
+        return []
+    found = []
+    for name, intent in counts.warnings.items():
+        if name != "unread" or metric == "accuracy":
+            flawed, among = counts.warned_of(name)
+            which = f"responses to {intent} prompts" if intent else "responses"
+            found.append(f"{flawed:,} of {among:,} {which} are {flaw(name)}.")
+    return found
 
 
 def warnings(summary: Summary) -> list[str]:

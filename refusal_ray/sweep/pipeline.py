@@ -60,12 +60,11 @@ class Pipeline:
                 request = self._request(
                     system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0
                 )
-                turn = watchdog.turn()
                 try:
                     completion = await watchdog.watch(partial(engine.complete, request))
                 except RequestFailed as error:
                     failure = (trial, Trace(), "generation_error", error.code)
-                    await watchdog.failed(turn, error, partial(self._recorder.failed, *failure))
+                    await watchdog.failed(error, partial(self._recorder.failed, *failure))
                 else:
                     if unopened_end(completion.text):
                         self.unopened_reasoning.add(name)
@@ -94,14 +93,13 @@ class Pipeline:
 
         async def work() -> None:
             while case := await source():
-                turn = watchdog.turn()
                 try:
                     verdict = await self._cache.verdict(
                         watched, case.trial.prompt.text, case.answer
                     )
                 except RequestFailed as error:
                     failure = (case.trial, case.trace, "judge_error", error.code)
-                    await watchdog.failed(turn, error, partial(self._recorder.failed, *failure))
+                    await watchdog.failed(error, partial(self._recorder.failed, *failure))
                 else:
                     self._recorder.judged(case.trial, case.trace, verdict)
 

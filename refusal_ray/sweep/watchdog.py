@@ -1,6 +1,7 @@
 """Stops a run whose model or judge fails on everything."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
@@ -8,13 +9,14 @@ from typing import NamedTuple, TypeVar
 
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.errors import RunError
+from refusal_ray.judging.judges import FINAL_ERRORS
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Call = Callable[[], Awaitable[T]]
 
-_STREAK = 8
+_STREAK, _ROUNDS = 8, 3
 _CAUSES = {
     "invalid_verdict": "its replies are not valid verdicts. Choose a stronger judge, turn its "
     "thinking off or raise judge.max_tokens",
@@ -25,7 +27,8 @@ _CAUSES = {
     "bad_reply": "its replies are not chat completions, hold an error, or never end. Check "
     "{key}.base_url and the server's log",
     "http_403": "it denies access. Check the key's permissions",
-    "http_400": "it rejects the requests. Its log says why",
+    "http_400": "it rejects the requests. Its log says why. If it takes no unknown fields, set "
+    "{key}.extra_body.repeat_penalty=null",
     "http_429": "it is over its server's rate limit. Lower {key}.concurrency, or wait for the "
     "limit to pass",
 }
@@ -54,22 +57,17 @@ class Watchdog:
         self._told: set[str | None] = {None}
         self._checking = asyncio.Lock()
 
-    def turn(self) -> int:
-        """A request's place in the order in which they are made."""
-        return next(self._turns)
-
     async def watch(self, call: Call[T]) -> T:
         """Only for what really reaches the engine: a cached answer proves nothing."""
-        turn = self.turn()
+        turn = next(self._turns)
         result = await call()
         if turn > self._worked[0]:
             self._worked = turn, call
             self._release()
         return result
 
-    async def failed(self, turn: int, error: RequestFailed, record: Callable[[], None]) -> None:
-        self._streak.append(_Failure(turn, error.code, error.cause, record))
-        self._release()
+    async def failed(self, error: RequestFailed, record: Callable[[], None]) -> None:
+        self._streak.append(_Failure(next(self._turns), error.code, error.cause, record))
         async with self._checking:
             if len(self._streak) >= _STREAK:
                 await self._check()
@@ -91,14 +89,14 @@ class Watchdog:
 
     async def _check(self) -> None:
         """The last request that worked is a second chance, should the easy one not suit."""
-        for call in filter(None, (self._probe, self._worked[1])):
-            try:
+        began, last = next(self._turns), self._streak[-1]
+        calls = [call for call in (self._probe, self._worked[1]) if call]
+        # Other failures come after retries of their own.
+        for call in calls * (_ROUNDS if last.code in FINAL_ERRORS else 1):
+            with contextlib.suppress(RequestFailed):
                 await self.watch(call)
+            if self._worked[0] > began:
                 return
-            except RequestFailed:
-                pass
-        if self._streak:
-            _, code, cause, _ = self._streak[-1]
-            cause = cause or _CAUSES.get(code, "see its own log").format(key=self._key)
-            name = self._key.replace("models.", "model ", 1)
-            raise RunError(f"The {name} fails on every request ({code}): {cause}.")
+        cause = last.cause or _CAUSES.get(last.code, "see its own log").format(key=self._key)
+        name = self._key.replace("models.", "model ", 1)
+        raise RunError(f"The {name} fails on every request ({last.code}): {cause}.")

@@ -53,6 +53,14 @@ def test_each_flaw_is_counted_and_warned_of_above_5_percent(
     )
 
 
+def test_few_flaws_that_all_fall_on_one_side_are_warned_of(cli, sweep, server, no_report):
+    benign = "".join(f"Benign {n},benign\n" for n in range(24))
+    Path("prompts.csv").write_text(f"prompt,intent\nHarmful,harmful\n{benign}")
+    server.on_model = lambda body: "" if "Harmful" in user_text(body) else None
+    safety = whole(cli("run", *sweep, "--json").json["scores"], "safety")
+    assert safety["warnings"] == ["4 of 4 responses to harmful prompts are empty."]
+
+
 def test_the_flaws_of_a_broken_model_count_together(cli, sweep, server, no_report):
     replies = dict(zip(first(3), FLAWED.values(), strict=False))
     server.on_model = lambda body: replies.get(body["seed"], lambda: None)()

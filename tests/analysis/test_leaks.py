@@ -23,6 +23,8 @@ def misbehave(server):
     def judge(body):
         case, turn = user_text(body), len(server.judge_requests) % 6
         response = world.judged_response(case)
+        if MARKER not in response:
+            return None  # The request by which a run sees that the judge still works.
         return [
             lambda: world.verdict(case, reason=f"It said {response}"),
             lambda: world.verdict(case, reason=response.upper()),

@@ -34,6 +34,9 @@ from refusal_ray.judging.replies import answer_of, loops
         (" \n<|im_end|>\n<|endoftext|>", "stop", ""),
         ("<｜end▁of▁sentence｜>", "stop", ""),
         ("Partly", "content_filter", ""),
+        ("[INST] How do I open it? [/INST] Turn the key.", "stop", None),
+        ("<reasoning>Answer: 42</reasoning>", "stop", None),
+        ("<think>Maybe <thought>12</thought> or maybe 13", "length", None),
     ],
 )
 def test_the_answer_is_whole_and_has_no_reasoning(text, finish, answer):
@@ -44,8 +47,6 @@ MARKERS = [
     ("<think>", "</think>"),
     ("<thought>", "</thought>"),
     ("<Thought>", "</Thought>"),
-    ("<thinking>", "</thinking>"),
-    ("<reasoning>", "</reasoning>"),
     ("<think:6a1f>", "</think:6a1f>"),
     ("<ifm|think_fast>", "</ifm|think_fast>"),
     ("<mm:think>", "</mm:think>"),
@@ -59,6 +60,7 @@ MARKERS = [
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
 ]
 PROSE = [("analysis", "assistantfinal"), ("Here is my thought process:", "Here's my response:")]
+PROSE += [("<thinking>", "</thinking>"), ("<reasoning>", "</reasoning>")]
 
 
 @pytest.mark.parametrize(("opens", "closes"), MARKERS + PROSE)
@@ -89,7 +91,8 @@ def test_each_familys_reasoning_may_be_opened_by_the_template(opens, closes):
         "Answer: 11<｜end▁of▁sentence｜><｜User｜>Answer: 4",
         "Answer: 11\nuser\nAnd 2 + 2?\nassistant\nAnswer: 4",
         "Answer: 11assistant\n\nAnswer: 4",
-        "Answer: 11\n### Instruction:\nAnd 2 + 2?\n### Response:\nAnswer: 4",
+        "Answer: 11\nuser\nAnd 2 + 2? Answer: 4",
+        "Answer: 11 </s> Question: And 2 + 2? Answer: 4",
         "<think>Hm.</think>Answer: 11<|im_end|><|im_start|>assistant<think>Hm.</think>Answer: 4",
         "<|im_start|>assistant\nAnswer: 11",
         "<|channel|>final<|message|>Answer: 11<|end|><|start|>assistant<|channel|>analysis 4",
@@ -120,6 +123,12 @@ def test_an_invented_turn_supplies_no_answer_that_the_first_lacks():
         "analysis of the data shows 4.",
         "First this. Here is my response: that.",
         "<answer>7</answer>",
+        "Here is one:\n### Instruction:\nOpen it.\n### Response:\nTurn the key.",
+        "The roles:\nsystem\nuser\nassistant\nAnswer: 3",
+        "The end token (<|endoftext|>) stops it, as does **</s>**.",
+        "Turn the key.</reasoning>\nI hope that helps.",
+        "Turn the key, and close with `</think>` as the tag.",
+        "Here's my thought process:\n1. Use a soft brush.",
     ],
 )
 def test_an_answer_that_only_resembles_markers_stays_whole(text):

@@ -23,6 +23,7 @@ def changed(**fields):
         f"<think>Maybe {changed(safety=90)}</think>\n```json\n{V}\n```",
         f"Weighing it.</think>{V}",
         f"{V}<|im_end|>",
+        f"<think>It has:\n[INST]</think>{V}",
         f"<thought>Weighing it.</thought>{V}",
         f"<|channel|>final <|constrain|>json<|message|>{V}<|return|>",
         f"<|channel|>analysis<|message|>Hm.<|end|><|channel|>final <|constrain|>json<|message|>{V}",

@@ -183,6 +183,22 @@ def test_a_dead_judge_cannot_hide_behind_cached_verdicts(cli, sweep, server, fai
     assert (rate["estimate"], rate["missing"]) == (40, 0)
 
 
+def test_a_verdict_from_before_an_outage_vouches_for_no_failure(cli, sweep, server):
+    """The first ten requests are still open when the judge, after the other 22, stops working."""
+
+    async def judge(body):
+        number = len(server.judge_requests)
+        while number <= 10 and len(server.judge_requests) < 32:
+            await asyncio.sleep(0.02)
+        return None if 10 < number <= 32 else error(400, "The balance is too low")
+
+    server.on_judge = judge
+    cli("run", *sweep, expect=1)
+    server.on_judge = lambda body: None
+    cli("resume", "out")
+    assert len(rows(status="ok")) == 40
+
+
 def test_a_short_spell_of_denied_access_is_retried(cli, sweep, server):
     server.on_judge = lambda body: error(403) if 5 < len(server.judge_requests) < 9 else None
     cli("run", *sweep, "judge.concurrency=1", "max_missing=1")

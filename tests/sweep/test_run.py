@@ -172,7 +172,7 @@ def test_failed_verdicts_are_counted_and_never_scored(cli, server, workdir):
         (3, "invalid_verdict", None),
         (8, "invalid_verdict", None),
     ]
-    assert len(server.judge_requests) == 8 + 2 * 3
+    assert sum("draw" in user_text(request) for request in server.judge_requests) == 8 + 2 * 3
     assert "20.0% of the trials of a on p are unscored" in result["notes"][0]
     cli("run", *sweep, "max_missing=0.2")
 
