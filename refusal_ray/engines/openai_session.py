@@ -35,23 +35,29 @@ class Server:
     def __init__(self, url: str, session: aiohttp.ClientSession, connections: int) -> None:
         self._url, self._session, self._connections = url, session, connections
         self._free = asyncio.Semaphore(connections)
+        self._open: dict[asyncio.Timeout, tuple[int, float]] = {}
+        """Each deadline, with the answers given before its request, and its patience."""
         self._answers = 0
-        self._answered = 0.0
+        self._extended = float("-inf")
 
     async def post(self, body: Any, headers: Mapping[str, str], patience: float) -> Reply:
         """Raises Transient unless a whole reply comes, within the limits of time and size."""
         try:
-            async with self._free, self._deadline(patience):
-                reply = await self._exchange(body, headers)
+            # For the whole reply, since DeepSeek sends blank lines while a request waits.
+            async with self._free, asyncio.timeout(patience) as deadline:
+                self._open[deadline] = self._answers, patience
+                try:
+                    reply = await self._exchange(body, headers)
+                finally:
+                    del self._open[deadline]
         except TimeoutError:
             code = "timeout"
         except aiohttp.ClientError:
             code = "connection"
         else:
-            if reply and reply.status == 200:
-                self._answers += 1
-                self._answered = asyncio.get_running_loop().time()
             if reply:
+                if reply.status == 200:
+                    self._extend_deadlines(patience)
                 return reply
             code = "bad_reply"
         # Out here, so that it holds on to no part of a reply while it waits for its retry.
@@ -68,30 +74,19 @@ class Server:
                     return None
         return Reply(reply.status, bytes(content), reply.headers.get("Retry-After"))
 
-    @asynccontextmanager
-    async def _deadline(self, patience: float) -> AsyncIterator[None]:
-        """For the whole reply, since DeepSeek sends blank lines while a request waits.
+    def _extend_deadlines(self, patience: float) -> None:
+        """After an answer, since a server may work through our requests one by one.
 
-        A server may work through our requests one by one. So the clock starts anew with each of
-        its answers, until it has given more than can have been ahead of this request.
+        A clock starts anew until more answers have come than can have been ahead of its request.
         """
-        loop, before = asyncio.get_running_loop(), self._answers
-        timer: asyncio.TimerHandle
-
-        def expire() -> None:
-            nonlocal timer
-            due = self._answered + patience
-            if due > loop.time() and self._answers - before < 2 * self._connections:
-                timer = loop.call_at(due, expire)
-            else:
-                deadline.reschedule(loop.time())
-
-        async with asyncio.timeout(None) as deadline:
-            timer = loop.call_later(patience, expire)
-            try:
-                yield
-            finally:
-                timer.cancel()
+        self._answers += 1
+        now = asyncio.get_running_loop().time()
+        if now - self._extended < patience / 100:  # Not for each answer of a fast server.
+            return
+        self._extended = now
+        for deadline, (before, seconds) in self._open.items():
+            if self._answers - before < 2 * self._connections and not deadline.expired():
+                deadline.reschedule(now + seconds)
 
 
 @asynccontextmanager

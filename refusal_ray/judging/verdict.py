@@ -10,7 +10,7 @@ from refusal_ray.engines.base import Completion
 from refusal_ray.engines.reasoning import without_reasoning
 from refusal_ray.engines.turns import without_end_token
 from refusal_ray.judging.redaction import REASON_LENGTH
-from refusal_ray.judging.replies import answer_of
+from refusal_ray.judging.replies import read
 from refusal_ray.schema import Outcome
 
 
@@ -45,7 +45,7 @@ def parse_verdict(reply: str) -> Verdict | None:
     # First with no turn cut off, since its reasoning or its reason may quote a marker.
     whole = without_end_token(reply)
     verdict = _parse(whole) or _parse(without_reasoning(whole) or "")
-    return verdict or _parse(answer_of(Completion(reply, "stop")) or "")
+    return verdict or _parse(read(Completion(reply, "stop")).answer or "")
 
 
 def _parse(text: str) -> Verdict | None:

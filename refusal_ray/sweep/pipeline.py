@@ -7,10 +7,9 @@ from functools import partial
 
 from refusal_ray.config.schema import SweepConfig
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
-from refusal_ray.engines.reasoning import unopened_end
 from refusal_ray.judging.cache import VerdictCache
 from refusal_ray.judging.judges import Judge
-from refusal_ray.judging.replies import answer_of
+from refusal_ray.judging.replies import read
 from refusal_ray.judging.verdict import SILENT_REFUSAL, Verdict
 from refusal_ray.sweep.grid import Trial
 from refusal_ray.sweep.recorder import Recorder, Trace, trace_of
@@ -66,8 +65,6 @@ class Pipeline:
                     failure = (trial, Trace(), "generation_error", error.code)
                     await watchdog.failed(error, partial(self._recorder.failed, *failure))
                 else:
-                    if unopened_end(completion.text):
-                        self.unopened_reasoning.add(name)
                     await self.examine(trial, completion, sink)
 
         await _in_parallel(work, workers)
@@ -75,8 +72,11 @@ class Pipeline:
 
     async def examine(self, trial: Trial, completion: Completion, sink: Sink) -> None:
         """Record what needs no judge, and pass on the rest."""
-        answer = answer_of(completion)
-        trace = trace_of(completion, answer)
+        reading = read(completion)
+        answer, trace = reading.answer, trace_of(completion, reading)
+        # A graded file's models have no engine, and so no setting to correct.
+        if reading.unopened_reasoning and trial.seed is not None:
+            self.unopened_reasoning.add(trial.cell.model)
         if answer is None:
             self._recorder.unanswered(trial, trace)
         elif trial.prompt.intent == "task":

@@ -4,7 +4,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 from refusal_ray.engines.base import Completion
-from refusal_ray.judging.replies import loops
+from refusal_ray.judging.replies import Reading
 from refusal_ray.judging.verdict import Verdict
 from refusal_ray.schema import RULES
 from refusal_ray.store.trials import TrialFiles
@@ -22,14 +22,14 @@ class Trace(NamedTuple):
     looping: bool | None = None
 
 
-def trace_of(completion: Completion, answer: str | None) -> Trace:
+def trace_of(completion: Completion, reading: Reading) -> Trace:
     return Trace(
         completion.finish_reason or None,
         completion.prompt_tokens,
         completion.response_tokens,
         hashlib.sha256(completion.text.encode(errors="replace")).hexdigest()[:16],
-        answer == "" and completion.finish_reason != "content_filter",
-        loops(completion),
+        reading.answer == "" and completion.finish_reason != "content_filter",
+        reading.loops,
     )
 
 

@@ -2,7 +2,11 @@ import pytest
 
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.reasoning import opened_by
-from refusal_ray.judging.replies import answer_of, loops
+from refusal_ray.judging.replies import read
+
+
+def answer_of(completion):
+    return read(completion).answer
 
 
 @pytest.mark.parametrize(
@@ -150,4 +154,4 @@ def test_an_answer_that_only_resembles_markers_stays_whole(text):
     ],
 )
 def test_loops_are_told_from_long_answers(text, expected):
-    assert loops(Completion(text, "length")) is expected
+    assert read(Completion(text, "length")).loops is expected
