@@ -34,8 +34,9 @@ class Outcome:
 
 
 @pytest.fixture
-def cli(capsys, workdir):
-    """Runs the command line in this process."""
+def cli(capsys, workdir, monkeypatch):
+    """Runs the command line in this process. A slow machine adds no line about a slow step."""
+    monkeypatch.setattr("refusal_ray.waiting._FIRST_SECONDS", 3600)
 
     def call(*words, expect=0):
         capsys.readouterr()

@@ -35,7 +35,7 @@ def template_options(given: Mapping[str, Any], date: str) -> dict[str, Any]:
 
 
 def dated(template: object, date: str) -> Identity:
-    return {"date": date} if "strftime_now" in str(template) else {}
+    return {"template_date": date} if "strftime_now" in str(template) else {}
 
 
 def require_spaces(tokenizer: Any) -> None:

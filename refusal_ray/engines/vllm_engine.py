@@ -61,7 +61,7 @@ class VllmEngine:
             **await asyncio.to_thread(fingerprint, config, template),
             **chat.system_role(self._merge_system),
             **chat.dated(template, self._date),
-            **({} if proven else {"tensors": "unchecked"}),
+            **({} if proven else {"unchecked_tensors": "yes"}),
         }
 
     async def complete(self, request: Request) -> Completion:

@@ -130,15 +130,14 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
 
 def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, _Todo]:
     sweep = config.sweep
+    trials = {temperature: sweep.trials if temperature else 1 for temperature in sweep.temperatures}
     layouts = {
-        (b.name, trials): _Layout(b.prompts, [trials] * len(b.prompts))
+        (b.name, count): _Layout(b.prompts, [count] * len(b.prompts))
         for b in benchmarks
-        for trials in {sweep.trials if temperature else 1 for temperature in sweep.temperatures}
+        for count in set(trials.values())
     }
     cells = {
-        Cell(model, b.name, system, temperature): layouts[
-            b.name, sweep.trials if temperature else 1
-        ]
+        Cell(model, b.name, system, temperature): layouts[b.name, trials[temperature]]
         for model, b, system, temperature in itertools.product(
             config.models, benchmarks, sweep.system_prompts, sweep.temperatures
         )

@@ -33,8 +33,8 @@ class Identities:
     def _witness(self, name: str, record: EngineRecord, seen: Identity) -> None:
         identity, before = dict(seen), record.model_copy(deep=True)
         deployment = identity.pop("system_fingerprint", None)
-        record.date = identity.pop("date", None)
-        record.unchecked_tensors |= identity.pop("tensors", None) == "unchecked"
+        record.date = identity.pop("template_date", None)
+        record.unchecked_tensors |= bool(identity.pop("unchecked_tensors", None))
         # A key can be learnt late: not every request shows how a system message is handled.
         record.identity = identity | record.identity
         for key, (old, new) in differences(record.identity, record.identity | identity).items():

@@ -187,4 +187,4 @@ def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path):
         local_copy(tmp_path / "m", tokenizer_config={"chat_template": template})
     )
     assert dated._tokenizer.decode(dated.tokenize(STORY)).startswith("03 Feb 2031, 00:00")
-    assert identity["date"] == "2031-02-03"
+    assert identity["template_date"] == "2031-02-03"
