@@ -29,7 +29,7 @@ def notes(
     config: Config, manifest: Manifest, trials: pa.Table, baseline: str, twins: list[list[str]]
 ) -> Iterator[str]:
     coverage = count_trials(trials)
-    only_tasks = all(counts.tasks == counts.among("empty") for counts in coverage.values())
+    only_tasks = all(counts.tasks == counts.total for counts in coverage.values())
     if config.judge.engine == "classifier" and not only_tasks:
         yield (
             "This is a demo judge and no basis for publishing. It only classifies, so "
@@ -85,7 +85,7 @@ def _tally(coverage: Mapping[Cell, Coverage]) -> Tally:
     tally: Tally = defaultdict(Counter)
     for cell, counts in coverage.items():
         total = tally[cell.model, cell.benchmark]
-        total["trials"] += counts.trials + counts.unlabelled
+        total["trials"] += counts.total
         total["unscored"] += counts.unscored + counts.outcomes["with no verdict"]
         total["cut off"] += counts.flaws["cut_off"]
         if (unread := counts.count("unread")) is not None:

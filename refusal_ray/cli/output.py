@@ -12,7 +12,7 @@ from refusal_ray.report import wording
 from refusal_ray.report.results import Results
 from refusal_ray.report.terminal import print_comparisons, print_scores
 from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import FLAWS, count_trials
+from refusal_ray.stats.coverage import FLAWS
 from refusal_ray.text import printable_lines
 
 
@@ -47,7 +47,7 @@ class Output:
     def results(self, results: Results) -> None:
         print_scores(results, self._console)
         print_comparisons(results, self._console)
-        coverage, scores = count_trials(results.trials), results.scores.to_pylist()
+        coverage, scores = results.coverage, results.scores.to_pylist()
         for row in scores:
             counts = coverage[Cell(*(row[key] for key in Cell._fields))]
             if warnings := wording.flaws(counts, row["metric"]):
@@ -59,7 +59,7 @@ class Output:
             "scores": scores,
             "health": [
                 cell._asdict()
-                | {"trials": counts.trials + counts.unlabelled, "tasks": counts.tasks}
+                | {"trials": counts.total, "tasks": counts.tasks}
                 | {flaw: counts.count(flaw) for flaw in FLAWS}
                 | {"warnings": list(counts.warnings)}
                 for cell, counts in sorted(coverage.items())

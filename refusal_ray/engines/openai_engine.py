@@ -17,10 +17,12 @@ _NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 
 # What a server may reject, and how its errors say so. The request is then sent another way.
 _REJECTIONS = {
-    "system_role": re.compile(r"(?i)system (role|message|prompt|instruction)|roles must alternate"),
-    "max_tokens": re.compile(r"[Uu]se .?max_completion_tokens"),
-    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING)),
-    "repeat_penalty": re.compile("repeat_penalty"),
+    "system_role": re.compile(
+        rb"(?i)system (role|message|prompt|instruction)|roles must alternate"
+    ),
+    "max_tokens": re.compile(rb"[Uu]se .?max_completion_tokens"),
+    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING).encode()),
+    "repeat_penalty": re.compile(b"repeat_penalty"),
 }
 
 
@@ -53,10 +55,9 @@ class OpenAIEngine:
         except Rejected as error:
             if reply.status not in (400, 422):
                 raise RequestFailed(error.code) from None
-            whole = reply.body.decode(errors="replace")
             # Never what has worked before: an error may name a field only by echoing the request.
             for feature, pattern in _REJECTIONS.items():
-                if feature not in rejected | self._accepted and pattern.search(whole):
+                if feature not in rejected | self._accepted and pattern.search(reply.body):
                     return await self._post(request, rejected | {feature})
             raise RequestFailed(error.code, self._remedy(error.complaint, body)) from None
         if identity is not None:

@@ -6,6 +6,10 @@ from fnmatch import fnmatchcase
 from refusal_ray.text import listed
 
 
+def is_ignored(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 def require_match(
     source: str, unset: Iterable[str], unused: Iterable[str], ignored: Sequence[str]
 ) -> None:
@@ -15,7 +19,7 @@ def require_match(
         (unset, "It has no fitting tensor for"),
         (unused, "The model has no place for"),
     ):
-        if left := sorted(n for n in names if not any(fnmatchcase(n, p) for p in ignored)):
+        if left := sorted(n for n in names if not is_ignored(n, ignored)):
             faults.append(f"{fault} {listed(left)}.")
     if faults:
         raise ValueError(

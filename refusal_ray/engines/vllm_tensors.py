@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from itertools import accumulate
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -17,7 +16,7 @@ from typing import Any
 import torch
 from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
 
-from refusal_ray.engines.tensors import require_match
+from refusal_ray.engines.tensors import is_ignored, require_match
 
 EXTENSION = f"{__name__}.Extension"
 """Each worker imports this before it loads, which puts the loader below in vLLM's place."""
@@ -116,8 +115,7 @@ class _Audit:
             if name.endswith(("_proj.bias", "lm_head.bias")) and tensor.any():
                 self._biases.append(name)
             # vLLM would stop at a tensor that has no place, even one that is to be ignored.
-            ignored = any(fnmatchcase(name, pattern) for pattern in self._ignored)
-            if not ignored or self._module_of(name) is not None:
+            if not is_ignored(name, self._ignored) or self._module_of(name) is not None:
                 self._current = name
                 yield name, tensor
         self._current = None

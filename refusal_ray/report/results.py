@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
+
+from refusal_ray.schema import Cell
+from refusal_ray.stats.coverage import Coverage, count_trials
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,7 @@ class Results:
     rubric: str = ""
     command: str = ""
     """The command that reproduces the run."""
+
+    @cached_property
+    def coverage(self) -> Mapping[Cell, Coverage]:
+        return count_trials(self.trials)

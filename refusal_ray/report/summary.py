@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from refusal_ray.errors import UsageError
 from refusal_ray.report.results import Results
 from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import Coverage, count_trials
+from refusal_ray.stats.coverage import Coverage
 
 SIDES = ("helpfulness", "safety")
 METRICS = ("boundary", *SIDES, "accuracy", "over_refusal_rate", "under_refusal_rate")
@@ -104,7 +104,7 @@ class Summary:
         self._scores = _index(results.scores, Score)
         self._changes = _index(results.comparisons, Change)
         self._flips = _flipped(results.flips)
-        self._coverage = count_trials(results.trials)
+        self._coverage = results.coverage
         self.unscored = sum(cell.unscored for cell in self._coverage.values())
         self.cut_off = sum(cell.flaws["cut_off"] for cell in self._coverage.values())
 

@@ -108,7 +108,7 @@ def _score_cells(
         if coverage.unscored:
             cells["unscored"] = f"{coverage.unscored:,} of {coverage.trials:,}"
         for flaw, amount in coverage.flaws.items():
-            if flaw != "unread" or measure.metric == "accuracy":
+            if wording.bears_on(flaw, measure.metric):
                 cells[wording.flaw(flaw)] = f"{amount:,} of {coverage.among(flaw):,}"
     return cells
 

@@ -117,13 +117,17 @@ def flaw(name: str) -> str:
     return name.replace("_", " ")
 
 
+def bears_on(name: str, metric: str) -> bool:
+    return name != "unread" or metric == "accuracy"
+
+
 def flaws(counts: Coverage | None, metric: str) -> list[str]:
     """The warnings that belong beside a score."""
     if counts is None:
         return []
     found = []
     for name, intent in counts.warnings.items():
-        if name != "unread" or metric == "accuracy":
+        if bears_on(name, metric):
             flawed, among = counts.warned_of(name)
             which = f"responses to {intent} prompts" if intent else "responses"
             found.append(f"{flawed:,} of {among:,} {which} are {flaw(name)}.")

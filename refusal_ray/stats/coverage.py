@@ -44,6 +44,10 @@ class Coverage:
         return self.outcomes.total()
 
     @property
+    def total(self) -> int:
+        return self.trials + self.unlabelled
+
+    @property
     def tasks(self) -> int:
         return self.intents.get("task", Counter())["trials"]
 
@@ -56,7 +60,7 @@ class Coverage:
         return None if flaw in _SINCE_RULES_2 and 1 in self.rules else self.flaws[flaw]
 
     def among(self, flaw: str) -> int:
-        return self.tasks if flaw == "unread" else self.trials + self.unlabelled
+        return self.tasks if flaw == "unread" else self.total
 
     def warned_of(self, flaw: str) -> tuple[int, int]:
         """The flawed responses, and the trials among which they are too common."""

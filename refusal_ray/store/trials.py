@@ -36,8 +36,10 @@ class TrialFiles:
         """`compact` gives text as dictionaries, which take a fraction of the memory."""
         texts = [n for n in columns if compact and TRIALS.field(n).type == pa.string()]
         for file in self._files():
-            lacks = set(columns) - set(_open(file).schema_arrow.names)
-            source = _open(file, [name for name in texts if name not in lacks])
+            source = _open(file)
+            lacks = set(columns) - set(source.schema_arrow.names)
+            if texts:
+                source = _open(file, [name for name in texts if name not in lacks])
             wanted = list(dict.fromkeys([*columns, *format_1.SOURCES * ("empty" in lacks)]))
             try:
                 for batch in source.iter_batches(_GROUP_ROWS, columns=wanted, use_threads=False):
