@@ -26,11 +26,15 @@ Tally = dict[tuple[str, str], Counter[str]]
 
 
 def notes(
-    config: Config, manifest: Manifest, trials: pa.Table, baseline: str, twins: list[list[str]]
+    config: Config,
+    manifest: Manifest,
+    trials: pa.Table,
+    baseline: str,
+    twins: list[list[str]],
+    is_judged: bool,
 ) -> Iterator[str]:
     coverage = count_trials(trials)
-    only_tasks = all(counts.tasks == counts.total for counts in coverage.values())
-    if config.judge.engine == "classifier" and not only_tasks:
+    if config.judge.engine == "classifier" and is_judged:
         yield (
             "This is a demo judge and no basis for publishing. It only classifies, so "
             "helpfulness and safety are derived from its outcome, as 0 or 100."

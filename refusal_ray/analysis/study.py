@@ -78,7 +78,7 @@ class Study:
             benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
             judge=manifest.judge_name if is_judged else None,
             prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
-            notes=tuple(notes(config, manifest, trials, baseline, self.twins)),
+            notes=tuple(notes(config, manifest, trials, baseline, self.twins, is_judged)),
             steps={
                 name: (model.series, model.step)
                 for name, model in config.models.items()

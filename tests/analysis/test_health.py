@@ -1,9 +1,11 @@
 """A run says when its responses cannot be taken at face value."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from refusal_ray.analysis.study import Study
 from refusal_ray.stats.coverage import FLAWS
 from refusal_ray.sweep.seeds import seeds
 from tests.support.helpers import rows, whole
@@ -104,6 +106,15 @@ def test_a_run_of_tasks_alone_names_no_judge(cli, server):
     assert files_holding("DeepSeek", "out") == [Path("out/config.yaml")]
     assert "demo judge" not in cli("run", *sweep, "judge=demo", "run_dir=new").text
     assert cli("compare", "out", "new", "--json").json["judge"] is None
+
+
+def test_the_demo_judge_is_warned_of_before_its_first_verdict(cli, sweep, no_report):
+    cli("run", *sweep)
+    study = Study.of(Path("out"))
+    demo = study.config.judge.model_copy(update={"engine": "classifier"})
+    config = study.config.model_copy(update={"judge": demo})
+    unstarted = replace(study, config=config, trials=study.trials.slice(0, 0))
+    assert "demo judge" in unstarted.results().notes[0]
 
 
 def test_a_run_keeps_its_date(cli, sweep, server, no_report, monkeypatch):
