@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from refusal_ray.cluster import pool
 from refusal_ray.cluster.placement import Stranded
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.sweep.seeds import seeds
@@ -189,9 +190,11 @@ def test_overwritten_weights_stop_a_resume(cli, base, server, workdir):
     assert len(rows()) == 10
 
 
-def remove_node(cluster, node_id):
-    (node,) = [node for node in cluster.list_all_nodes() if node.node_id == node_id]
+def remove_node(cluster, engine):
+    """Waits for the engine to end: it outlives its raylet, and could finish its work."""
+    (node,) = [node for node in cluster.list_all_nodes() if node.node_id == engine["node"]]
     cluster.remove_node(node, allow_graceful=False)
+    wait_for(lambda: not is_running(engine["pid"]))
 
 
 def test_losing_the_judges_only_node_leads_to_a_new_placement(
@@ -203,10 +206,8 @@ def test_losing_the_judges_only_node_leads_to_a_new_placement(
         return Stranded(error)
 
     def lose(entry):
-        remove_node(cluster, entry["node"])
+        remove_node(cluster, entry)
         monkeypatch.setattr(pool, "_STRANDED_SECONDS", 3)
-
-    from refusal_ray.cluster import pool
 
     patience = pool._STRANDED_SECONDS
     monkeypatch.setattr(pool, "Stranded", stranded)
@@ -222,7 +223,7 @@ def test_losing_the_judges_only_node_leads_to_a_new_placement(
 
 
 def test_a_lost_nodes_work_is_redone_on_the_other(cli, base, calm, cluster, server):
-    killer = meanwhile(lambda entry: remove_node(cluster, entry["node"]))
+    killer = meanwhile(lambda entry: remove_node(cluster, entry))
     cli("run", *base, *scripted("models.a", **busy()), *server.judge(), "sweep.trials=40")
     killer.result()
     add_node(cluster, 2)

@@ -4,9 +4,11 @@ import shutil
 import signal
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from refusal_ray.store.trials import TrialFiles
+from refusal_ray.sweep.grid import retriable
 from refusal_ray.sweep.seeds import seeds
 from tests.support.helpers import rows, snapshot, spawn, wait_for, whole
 from tests.support.server import error, reply, user_text
@@ -127,6 +129,14 @@ def test_only_failures_of_infrastructure_are_retried(cli, sweep, server):
         ("b1", "invalid_verdict"),
         ("b2", "moderated"),
     }
+
+
+def test_a_moderated_request_stored_as_a_failure_is_not_retried():
+    """Format 1 holds such rows."""
+    failed = pa.record_batch(
+        {"status": ["generation_error"] * 2, "error": ["moderated", "timeout"]}
+    )
+    assert retriable(failed).to_pylist() == [False, True]
 
 
 def test_an_api_that_reports_another_model_stops_the_run(cli, sweep, server):

@@ -208,13 +208,14 @@ def test_one_prompt_that_always_fails_does_not_stop_the_run(cli, sweep, server):
 def test_failing_on_everything_stops_early_and_resumably(cli, sweep, server, side, failure, cause):
     setattr(server, side, failure)
     few = ["models.a.concurrency=4", "judge.concurrency=4"]
-    message = cli("run", *sweep, *few, "sweep.trials=10", expect=1).err
+    message = cli("run", *sweep, *few, "sweep.trials=100", expect=1).err
     assert cause in message
     assert "refusal-ray resume out" in message
     assert len({request["seed"] for request in server.model_requests}) < 70
+    assert len(server.model_requests) < 200
     setattr(server, side, lambda body: None)
     cli("resume", "out")
-    assert len(rows(status="ok")) == 100
+    assert len(rows(status="ok")) == 1000
 
 
 def test_a_run_too_short_for_a_streak_still_names_the_cause(cli, sweep, server, workdir):
