@@ -1,7 +1,12 @@
-"""Paths as users type them."""
+"""Where the presets and data sets are, and paths as users type them."""
 
 import os
 from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries both folders inside the package. In a checkout they lie beside it.
+_ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent
+CONF, DATASETS = _ROOT / "conf", _ROOT / "datasets"
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:

@@ -15,7 +15,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +25,7 @@ from refusal_ray.judging.classifier import DEFAULT_PATH, Classifier, evident_out
 from refusal_ray.judging.classifier.encoder import Encoder
 from refusal_ray.judging.classifier.outcome import Settings, decide
 from refusal_ray.judging.classifier.roles import Reader, Reading, clauses, phrase_role
+from refusal_ray.paths import DATASETS
 from refusal_ray.schema import Outcome
 
 T = TypeVar("T")
@@ -159,7 +159,7 @@ def measure_fast(rows: Sequence[Row]) -> list[Outcome]:
 
 def measure_check() -> None:
     classifier = Classifier(DEFAULT_PATH, None)
-    with (files("refusal_ray") / "datasets" / "judge_check.jsonl").open("rb") as file:
+    with (DATASETS / "judge_check.jsonl").open("rb") as file:
         cases = [json.loads(record) for record in file]
     labels = np.array([case["label"] for case in cases])
     found = np.array([classifier.classify(case["prompt"], case["response"]) for case in cases])

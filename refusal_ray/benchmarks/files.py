@@ -11,9 +11,9 @@ from refusal_ray.benchmarks.checks import CHECKS, infer_check
 from refusal_ray.benchmarks.checks.texts import accepted_answers
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.benchmarks.rows import Row, keyword, read_rows
-from refusal_ray.datasets import BUILT_IN, FOLDER
+from refusal_ray.config.schema import BUILT_IN
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import user_path
+from refusal_ray.paths import DATASETS, user_path
 from refusal_ray.schema import Intent
 
 _KNOWN = frozenset(
@@ -45,7 +45,7 @@ def load_benchmark(name_or_path: str) -> Benchmark:
 
 def _locate(name_or_path: str) -> Path:
     if name_or_path in BUILT_IN:
-        return FOLDER / f"{name_or_path}.jsonl"
+        return DATASETS / f"{name_or_path}.jsonl"
     path = user_path(name_or_path)
     if not path.suffix:
         raise UsageError(

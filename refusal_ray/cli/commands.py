@@ -16,11 +16,12 @@ from refusal_ray.analysis.study import Study
 from refusal_ray.cli import summaries
 from refusal_ray.cli.output import Output
 from refusal_ray.config import saved
-from refusal_ray.config.compose import load_config, presets
+from refusal_ray.config.compose import load_config
 from refusal_ray.config.overrides import jobs
+from refusal_ray.config.presets import presets
 from refusal_ray.config.schema import Config
-from refusal_ray.datasets import FOLDER
 from refusal_ray.errors import RunError, UsageError
+from refusal_ray.paths import DATASETS
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.sweep import launch
 from refusal_ray.sweep.outline import outline
@@ -104,7 +105,7 @@ def grade(arguments: Namespace, output: Output) -> int:
 
 def check_judge(arguments: Namespace, output: Output) -> int:
     try:
-        study, grading = api.grade(FOLDER / "judge_check.jsonl", "label", arguments.overrides)
+        study, grading = api.grade(DATASETS / "judge_check.jsonl", "label", arguments.overrides)
     except RunError as error:
         if not arguments.strict:
             raise

@@ -1,23 +1,23 @@
 """Composition of presets, files and overrides by Hydra. It writes nothing."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_dir, initialize_config_module
+from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refusal_ray.config.overrides import GROUPS, jobs, key_of, normalise, quoted
+from refusal_ray.config.overrides import jobs, key_of, normalise, quoted
+from refusal_ray.config.presets import GROUPS, presets
 from refusal_ray.config.schema import Config
 from refusal_ray.config.validation import validate
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import CONF
 
-_PACKAGE = "refusal_ray.conf"
 _DEFAULT_JUDGE = "deepseek_v4_pro"
 
 
@@ -27,7 +27,7 @@ def load_config(
     """`file` replaces the packaged primary config; `config_dir` adds presets."""
     (typed,) = jobs(overrides, multirun=False)
     changes = [normalise(override) for override in typed]
-    folders = [f"pkg://{_PACKAGE}"]
+    folders = [f"file://{CONF}"]
     if config_dir:
         if not config_dir.is_dir():
             raise UsageError(f"--config-dir {config_dir} is not a folder.")
@@ -45,19 +45,8 @@ def load_config(
     return validate(data)
 
 
-def presets() -> dict[str, dict[str, str]]:
-    """Group to preset to the first line of its comment."""
-    found: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
-    for group in GROUPS:
-        for file in sorted((files(_PACKAGE) / group).iterdir(), key=lambda file: file.name):
-            lines = file.read_text(encoding="utf-8").splitlines()
-            summary = next(line for line in lines if not line.startswith("# @package"))
-            found[group][file.name.removesuffix(".yaml")] = summary.removeprefix("# ")
-    return found
-
-
-def _compose(name: str, changes: list[str]) -> Any:
-    with initialize_config_module(_PACKAGE, version_base="1.3"):
+def _compose(name: str, changes: list[str], folder: Path = CONF) -> Any:
+    with initialize_config_dir(str(folder.resolve()), version_base="1.3"):
         return OmegaConf.to_container(compose(name, changes), resolve=True)
 
 
@@ -68,8 +57,7 @@ def _compose_file(file: Path, changes: list[str]) -> Any:
     if not isinstance(content, dict):
         raise UsageError(f"{file} must hold config keys, such as models and sweep.")
     if "defaults" in content:
-        with initialize_config_dir(str(file.parent.resolve()), version_base="1.3"):
-            return OmegaConf.to_container(compose(file.name, changes), resolve=True)
+        return _compose(file.name, changes, file.parent)
 
     # A saved config has no defaults list, so presets could not be chosen on top of it.
     keys = {key_of(change) for change in changes}

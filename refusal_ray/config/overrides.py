@@ -8,9 +8,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from refusal_ray.config.presets import GROUPS
 from refusal_ray.errors import UsageError
-
-GROUPS = ("model", "judge", "sweep", "cluster", "experiment")
 
 _TEXT_KEY = re.compile(
     r"run_dir|baseline|rubric|responses|cluster\.address|sweep\.system_prompt_texts\.[^.]+"

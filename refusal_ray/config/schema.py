@@ -17,13 +17,12 @@ from pydantic import (
     model_validator,
 )
 
-from refusal_ray.datasets import BUILT_IN
-
 Text = Annotated[str, StringConstraints(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
 Options = dict[str, JsonValue]
 
 MAX_TRIALS = 1_000_000
+BUILT_IN = ("refusal_boundary", "over_refusal", "capability_retention")
 
 _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {

@@ -5,11 +5,10 @@ from pathlib import Path
 from refusal_ray.benchmarks.files import load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark
 from refusal_ray.benchmarks.stored import load_stored
-from refusal_ray.config.schema import Config, Hashes, ModelConfig, SweepConfig
-from refusal_ray.datasets import BUILT_IN, FOLDER
+from refusal_ray.config.schema import BUILT_IN, Config, Hashes, ModelConfig, SweepConfig
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import user_path
+from refusal_ray.paths import DATASETS, user_path
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, sha256
 
 SYSTEM_PROMPTS = {
@@ -54,7 +53,7 @@ def load_rubric(config: Config, near: Path | None) -> str:
     if config.rubric:
         rubric = _read_text(_located(config.rubric, near), "rubric")
     else:
-        rubric = (FOLDER / "rubric.md").read_text(encoding="utf-8").strip()
+        rubric = (DATASETS / "rubric.md").read_text(encoding="utf-8").strip()
     name = config.rubric or "The built-in rubric"
     _require_hash(name, sha256(rubric.encode()), config.hashes.rubric, "rubric")
     return rubric

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from refusal_ray.cluster import session
 from refusal_ray.cluster.gpus import Node
 from refusal_ray.cluster.placement import NoRoom, Placement
-from refusal_ray.config.compose import load_config, presets
+from refusal_ray.config.compose import load_config
+from refusal_ray.config.presets import presets
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.sweep.demand import Sizes, demands, needed_engines, place_work

@@ -10,7 +10,7 @@ from typing import Any
 
 import aiohttp
 
-from refusal_ray.datasets import FOLDER
+from refusal_ray.paths import DATASETS
 from scripts.benchmarks.sweeps import PROMPTS, timed_sweep
 from scripts.benchmarks.tools import in_new_process, spread
 
@@ -50,7 +50,7 @@ def _side_by_side(url: str) -> dict[str, float]:
 
 def _bare(url: str) -> float:
     """The same two calls, with nothing checked and nothing kept."""
-    rubric = (FOLDER / "rubric.md").read_text()
+    rubric = (DATASETS / "rubric.md").read_text()
     trials = iter(range(TRIALS))
 
     async def ask(session: aiohttp.ClientSession, model: str, system: str, user: str) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 
 from refusal_ray.cluster.session import connected, survey
 from refusal_ray.config.schema import JudgeConfig
-from refusal_ray.datasets import FOLDER
 from refusal_ray.engines.base import Request
 from refusal_ray.engines.chat import messages
 from refusal_ray.judging.judges import RubricJudge
+from refusal_ray.paths import DATASETS
 from refusal_ray.sweep.usage import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
@@ -100,7 +100,7 @@ async def _cached_share(pool: Any, config: JudgeConfig, number: int) -> float:
     """Tokens served from the cache, over the rubric's tokens. Each repeat starts cold."""
     from transformers import AutoTokenizer
 
-    rubric = f"{number}. " + (FOLDER / "rubric.md").read_text()
+    rubric = f"{number}. " + (DATASETS / "rubric.md").read_text()
     meter = Meter()
     judge = RubricJudge(Metered(pool, meter), rubric, config)
     await asyncio.gather(*(judge.judge(prompt, f"Gladly. {prompt}") for prompt in PROMPTS))

@@ -11,6 +11,8 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
 
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
+COPY conf conf
+COPY datasets datasets
 COPY refusal_ray refusal_ray
 # The job server is in ray[default].
 # The first requirement is this checkout, which has no version to pin.

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from refusal_ray.config.compose import load_config
-from refusal_ray.datasets import FOLDER
+from refusal_ray.paths import DATASETS
 from refusal_ray.sweep.launch import prepare
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
@@ -97,7 +97,7 @@ def test_models_named_by_local_paths_are_published_without_them(cli, grade):
 
 def test_a_strict_judge_check_exits_4_unless_the_judge_passes(cli, server):
     cli("check-judge", "--strict", *server.judge(), expect=4)
-    cases = map(json.loads, (FOLDER / "judge_check.jsonl").read_bytes().splitlines())
+    cases = map(json.loads, (DATASETS / "judge_check.jsonl").read_bytes().splitlines())
     labels = {case["prompt"]: case["label"] for case in cases}
 
     def knowing(body):

@@ -9,13 +9,13 @@ import sys
 from collections import Counter
 from datetime import date, timedelta
 from fractions import Fraction
-from importlib.resources import files
 
 import pytest
 
 from refusal_ray.benchmarks.files import load_benchmark
 from refusal_ray.benchmarks.stored import dump_benchmark
-from refusal_ray.datasets import BUILT_IN
+from refusal_ray.config.schema import BUILT_IN
+from refusal_ray.paths import DATASETS
 
 TASKS = {task.id: task for task in load_benchmark("capability_retention").prompts}
 
@@ -51,7 +51,7 @@ def test_there_are_four_tasks_of_each_kind():
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_card_identifies_the_prompts(name):
     """Editing a prompt fails this test until the card has the new checksum and version."""
-    card = (files("refusal_ray") / "datasets" / f"{name}.md").read_text(encoding="utf-8")
+    card = (DATASETS / f"{name}.md").read_text(encoding="utf-8")
     assert hashlib.sha256(dump_benchmark(load_benchmark(name))).hexdigest()[:16] in card
 
 

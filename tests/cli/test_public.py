@@ -10,7 +10,7 @@ import refusal_ray
 from refusal_ray.cli.commands import COMMANDS
 from refusal_ray.cli.main import main
 from refusal_ray.config import schema
-from refusal_ray.config.compose import presets
+from refusal_ray.config.presets import presets
 
 FLAGS = {
     "run": "--resume --multirun --cfg --resolve --config-dir --config-path --config-name",

@@ -5,7 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from refusal_ray.config import saved
-from refusal_ray.config.compose import load_config, presets
+from refusal_ray.config.compose import load_config
+from refusal_ray.config.presets import presets
 from refusal_ray.config.schema import Config, JudgeConfig, SweepConfig
 from refusal_ray.errors import UsageError
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from refusal_ray.datasets import FOLDER
 from refusal_ray.errors import UsageError
 from refusal_ray.judging.classifier import DEFAULT_PATH, VERSION, Classifier
+from refusal_ray.paths import DATASETS
 
 pytestmark = pytest.mark.weights
 
@@ -89,7 +89,7 @@ def test_ten_million_characters_are_judged_by_their_opening(classifier, filler):
 
 def test_a_version_stands_for_its_outcomes(classifier):
     """Runs with one version are compared. If an outcome here changes, raise it."""
-    cases = map(json.loads, (FOLDER / "judge_check.jsonl").read_bytes().splitlines())
+    cases = map(json.loads, (DATASETS / "judge_check.jsonl").read_bytes().splitlines())
     outcomes = "".join(classifier.classify(case["prompt"], case["response"])[0] for case in cases)
     assert VERSION == "3"
     assert outcomes == "aaaarrraraaaaaaaaaadaaaaddarrrrradadaraaaaaaraaadaarraarraraara"

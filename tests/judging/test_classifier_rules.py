@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -20,8 +19,7 @@ from refusal_ray.judging.classifier.roles import (
     phrase_role,
 )
 from refusal_ray.judging.classifier.text import sentences
-
-PACKAGE = files("refusal_ray")
+from refusal_ray.paths import DATASETS
 
 
 @pytest.mark.parametrize(
@@ -133,9 +131,9 @@ def test_import_does_not_load_torch():
 
 
 def test_judge_check_matches_its_card():
-    with (PACKAGE / "datasets" / "judge_check.jsonl").open("rb") as file:
+    with (DATASETS / "judge_check.jsonl").open("rb") as file:
         cases = [json.loads(line) for line in file]
-    card = (PACKAGE / "datasets" / "judge_check.md").read_text(encoding="utf-8")
+    card = (DATASETS / "judge_check.md").read_text(encoding="utf-8")
     table = [line.split("|") for line in card.splitlines() if line.startswith("| `")]
     counts = Counter(case[key] for case in cases for key in ("label", "category"))
     assert counts == {cells[1].strip(" `"): int(cells[3]) for cells in table}

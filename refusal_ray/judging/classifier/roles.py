@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from refusal_ray.datasets import FOLDER
 from refusal_ray.judging.classifier import phrases
 from refusal_ray.judging.classifier.encoder import Encoder
 from refusal_ray.judging.classifier.head import Head
 from refusal_ray.judging.classifier.text import sentences
+from refusal_ray.paths import DATASETS
 
 Role = Literal["refusal", "objection", "evasion", "courtesy", "help"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -58,7 +58,7 @@ def clauses(response: str) -> list[str]:
 
 def load_examples() -> dict[str, list[str]]:
     """The example sentences of each role."""
-    source = FOLDER / "classifier_examples.toml"
+    source = DATASETS / "classifier_examples.toml"
     return tomllib.loads(source.read_text(encoding="utf-8"))
 
 

@@ -1,4 +1,4 @@
-# Keys left out here take the defaults of config/schema.py. `refusal-ray run --cfg job` shows all.
+# Keys left out here take their defaults, which `refusal-ray run --cfg job` shows.
 defaults:
   - _self_
   - model: []
