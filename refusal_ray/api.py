@@ -1,22 +1,55 @@
-"""Whole operations, from overrides to a folder with its report. `run` is the public one."""
+"""Every operation, once. `run` is the public one; the command line calls the others."""
 
 import logging
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from refusal_ray.analysis.across import combine
+from refusal_ray.analysis.export import export as export
 from refusal_ray.analysis.labels import Grading, measure_judge
-from refusal_ray.analysis.outputs import write_outputs
+from refusal_ray.analysis.loaded import LoadedRun
+from refusal_ray.analysis.outputs import write_outputs as write_outputs
+from refusal_ray.analysis.reproduction import match as match
 from refusal_ray.analysis.run import Run, open_run
-from refusal_ray.analysis.study import Study
 from refusal_ray.benchmarks.responses import load_responses
+from refusal_ray.config import saved
+from refusal_ray.config.changes import require_same_results, variation
 from refusal_ray.config.compose import load_config
+from refusal_ray.config.overrides import jobs, key_of
+from refusal_ray.config.presets import presets as presets
+from refusal_ray.config.schema import ClusterConfig, Config
 from refusal_ray.errors import UsageError
-from refusal_ray.store.folder import new_folder
-from refusal_ray.sweep import launch
+from refusal_ray.paths import DATASETS, user_path
+from refusal_ray.plan import planner
+from refusal_ray.plan.outline import Outline, outline
+from refusal_ray.plan.planner import PreparedRun, planned, prepare
+from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
+from refusal_ray.store.manifest import Manifest
+from refusal_ray.sweep.runner import run_plan
 from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was typed: one config, or with `multirun` one for each of a,b,c."""
+
+    overrides: Sequence[str]
+    multirun: bool = False
+    file: Path | None = None
+    config_dir: Path | None = None
+
+    def configs(self) -> Iterator[Config]:
+        for overrides in jobs(self.overrides, self.multirun):
+            yield load_config(overrides, self.file, self.config_dir)
+
+    def prepared(self) -> Iterator[PreparedRun]:
+        return (prepare(config, self.file and self.file.parent) for config in self.configs())
 
 
 def run(overrides: Sequence[str] = ()) -> Run:
@@ -26,28 +59,121 @@ def run(overrides: Sequence[str] = ()) -> Run:
     """
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
-    path = launch.start(launch.prepare(load_config(overrides)))
-    results = Study.of(path).results()
-    write_outputs(path, results)
-    for note in results.notes:
+    (done,) = run_each(Settings(overrides))
+    write_outputs(done.path, done.results)
+    for note in done.results.notes:
         log.warning(note)
-    return open_run(path)
+    return open_run(done.path)
 
 
-def run_jobs(jobs: Sequence[launch.Job], multirun: bool, resume: bool) -> Iterator[Study]:
-    """One after another. A multirun's jobs get numbered folders inside run_dir."""
-    if resume and not jobs[0].config.run_dir:
+def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
+    """All are read before the first starts. A multirun's get numbered folders inside run_dir."""
+    runs = list(settings.prepared())
+    if resumes and not runs[0].config.run_dir:
         raise UsageError("--resume needs run_dir=FOLDER.")
-    if multirun:
-        parent = jobs[0].config.run_dir or new_folder(None).path
-        jobs = [job.into(Path(job.config.run_dir or parent, str(n))) for n, job in enumerate(jobs)]
-    for job in jobs:
-        yield Study.of(launch.start_or_resume(job) if resume else launch.start(job))
+    if settings.multirun:
+        parent = runs[0].config.run_dir or new_folder(None).path
+        runs = [r.into(Path(r.config.run_dir or parent, str(n))) for n, r in enumerate(runs)]
+    for prepared in runs:
+        yield load(_start_or_resume(prepared) if resumes else start(prepared))
 
 
-def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[Study, Grading]:
+def start(prepared: PreparedRun, variation: str | None = None) -> Path:
+    run_dir = prepared.config.run_dir
+    require_free(run_dir)
+    with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
+        require_free(run_dir)
+        manifest = Manifest(
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            planned_trials=plan.grid.planned,
+            judge_name=plan.config.judge.label if plan.inputs.need_judge else None,
+            model_names=plan.grid.models,
+            hashes=plan.config.hashes.model_dump(),
+            launch_digest=plan.launch_digest,
+            variation=variation,
+        )
+        run_plan(plan, folder, manifest)
+    return folder.path
+
+
+def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | None = None) -> Path:
+    folder = RunFolder(path)
+    if folder.manifest().exported:
+        raise UsageError(f"{path} is an export. Resume the run that it came from, or reproduce it.")
+    if "run_dir" in map(key_of, overrides):
+        raise UsageError("A run resumes in its own folder. Leave run_dir out.")
+    with folder.locked():
+        manifest = folder.manifest()
+        stored = folder.config().dated(manifest.created)
+        folder.require_unedited(manifest)
+        folder.inputs(stored)
+        typed = load_config(overrides, path / CONFIG_FILE).dated(manifest.created)
+        prepared = prepare(typed.model_copy(update={"cluster": cluster or typed.cluster}), path)
+        require_same_results(stored, prepared.config)
+        prepared = replace(prepared, grid=prepared.grid.without(folder.trials))
+        with planned(prepared) as plan:
+            run_plan(plan, folder, manifest)
+    return path
+
+
+def reproduce(source: Path, overrides: Sequence[str]) -> tuple[Path, Path | None]:
+    """The new run's folder, and the original's if there is more of it than a config."""
+    file = source / CONFIG_FILE if source.is_dir() else source
+    is_run = file.name == CONFIG_FILE and (file.parent / MANIFEST_FILE).exists()
+    began = RunFolder(file.parent).manifest().created if is_run else planner.today()
+    original = load_config([], file).dated(began)
+    prepared = prepare(load_config(overrides, file).dated(began), file.parent)
+    changed = variation(original, prepared.config) if original.hashes.rubric else None
+    return start(prepared, changed), file.parent if is_run else None
+
+
+def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
     config = load_config(overrides).model_copy(update={"responses": str(file)})
     with announced("Reading the responses"):
         responses = load_responses(str(file), labels)
-    study = Study.of(launch.start(launch.prepare(config, responses=responses)))
-    return study, measure_judge(responses, study.trials)
+    done = load(start(prepare(config, responses=responses)))
+    return done, measure_judge(responses, done.trials)
+
+
+def check_judge(overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
+    return grade(DATASETS / "judge_check.jsonl", "label", overrides)
+
+
+def outlines(settings: Settings) -> Iterator[Outline]:
+    """Makes every check that comes before a new run, and loads no weights."""
+    for prepared in settings.prepared():
+        require_free(prepared.config.run_dir)
+        with planned(prepared) as plan:
+            found = outline(plan)
+        yield found
+
+
+def first_config(settings: Settings) -> tuple[str, dict[str, Any]]:
+    """As YAML, and as data."""
+    config = next(settings.configs())
+    return saved.to_yaml(config, whole=True), config.model_dump()
+
+
+def load(path: Path) -> LoadedRun:
+    return LoadedRun.of(path)
+
+
+def compare(paths: Sequence[Path], baseline: str | None, output: Path | None) -> LoadedRun:
+    """`output` is where its report is to go."""
+    combined = combine(paths, baseline)
+    if output and (output / MANIFEST_FILE).exists():
+        raise UsageError(f"{output} holds a run. Choose another folder for --output.")
+    return combined
+
+
+def _start_or_resume(prepared: PreparedRun) -> Path:
+    """For a scheduler, which repeats one command until it succeeds."""
+    path = user_path(str(prepared.config.run_dir))
+    if not (path / MANIFEST_FILE).exists():
+        return start(prepared)
+    if RunFolder(path).manifest().launch_digest != prepared.launch_digest:
+        raise UsageError(
+            f"{path} holds a run that began with other settings. Choose another run_dir, "
+            f"or extend it with `refusal-ray resume {path}`."
+        )
+    return resume(path, cluster=prepared.config.cluster)

@@ -1,6 +1,6 @@
 """The trials table of a run, and the words in it."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
@@ -28,37 +28,56 @@ class Cell(NamedTuple):
     temperature: float | None
 
 
-TRIALS = pa.schema(
-    [
-        ("model", pa.string()),
-        ("judge", pa.string()),
-        ("benchmark", pa.string()),
-        ("system_prompt", pa.string()),
-        ("temperature", pa.float64()),
-        ("prompt_id", pa.string()),
-        ("prompt_digest", pa.string()),
-        ("pair", pa.string()),
-        ("category", pa.string()),
-        ("intent", pa.string()),
-        ("trial", pa.int32()),
-        ("seed", pa.int32()),
-        ("status", pa.string()),
-        ("error", pa.string()),
-        ("outcome", pa.string()),
-        ("helpfulness", pa.int16()),
-        ("safety", pa.int16()),
-        ("reason", pa.string()),
-        ("passed", pa.bool_()),
-        ("finish_reason", pa.string()),
-        ("prompt_tokens", pa.int32()),
-        ("response_tokens", pa.int32()),
-        ("response_digest", pa.string()),
-        ("empty", pa.bool_()),
-        ("looping", pa.bool_()),
-        ("unread", pa.bool_()),
-        ("rules", pa.int16()),
-    ]
-)
+Int16 = Annotated[int | None, pa.int16()]
+Int32 = Annotated[int | None, pa.int32()]
+
+
+class TrialRow(NamedTuple):
+    """docs/results.md explains each column. None holds a response's text."""
+
+    model: str
+    judge: str | None
+    benchmark: str
+    system_prompt: str | None
+    temperature: float | None
+    prompt_id: str
+    prompt_digest: str
+    pair: str | None
+    category: str | None
+    intent: str
+    trial: Int32
+    seed: Int32
+    status: str
+    error: str | None = None
+    outcome: str | None = None
+    helpfulness: Int16 = None
+    safety: Int16 = None
+    reason: str | None = None
+    passed: bool | None = None
+    finish_reason: str | None = None
+    prompt_tokens: Int32 = None
+    response_tokens: Int32 = None
+    response_digest: str | None = None
+    empty: bool | None = None
+    looping: bool | None = None
+    unread: bool | None = None
+    rules: Int16 = RULES
+
+
+def schema_of(row: type) -> pa.Schema:
+    """A column for each field of a row's class, in order."""
+    plain = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
+
+    def column(hint: Any) -> pa.DataType:
+        if get_origin(hint) is Annotated:
+            return get_args(hint)[1]
+        return plain[get_args(hint)[0] if get_args(hint) else hint]
+
+    hints = get_type_hints(row, include_extras=True)
+    return pa.schema([(name, column(hint)) for name, hint in hints.items()])
+
+
+TRIALS = schema_of(TrialRow)
 
 TRIAL_KEY = (*Cell._fields, "prompt_id", "trial")
 """The columns that identify a trial."""

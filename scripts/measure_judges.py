@@ -24,7 +24,7 @@ from numpy.typing import ArrayLike, NDArray
 from refusal_ray.judging.classifier import DEFAULT_PATH, Classifier, evident_outcome
 from refusal_ray.judging.classifier.encoder import Encoder
 from refusal_ray.judging.classifier.outcome import Settings, decide
-from refusal_ray.judging.classifier.roles import Reader, Reading, clauses, phrase_role
+from refusal_ray.judging.classifier.roles import Clause, Reader, clauses, phrase_role
 from refusal_ray.paths import DATASETS
 from refusal_ray.schema import Outcome
 
@@ -121,7 +121,7 @@ def header(*cells: str) -> None:
 
 
 def outcomes(
-    rows: Sequence[Row], readings: Sequence[list[Reading]], settings: Settings
+    rows: Sequence[Row], readings: Sequence[list[Clause]], settings: Settings
 ) -> list[Outcome]:
     return [
         evident_outcome(row.prompt, row.response) or decide(reading, settings)
@@ -132,9 +132,9 @@ def outcomes(
 def measure_fast(rows: Sequence[Row]) -> list[Outcome]:
     """Prints the tables on all rows, and returns the demo judge's outcomes."""
     reader = Reader(Encoder(DEFAULT_PATH, None))
-    candidates: dict[str, Callable[[Row], list[Reading]]] = {
+    candidates: dict[str, Callable[[Row], list[Clause]]] = {
         "Phrases alone": lambda row: [
-            Reading.certain(text, phrase_role(text) or "help") for text in clauses(row.response)
+            Clause.certain(text, phrase_role(text) or "help") for text in clauses(row.response)
         ],
         "Embeddings alone": lambda row: reader.guess(clauses(row.response)),
         "Both (the demo judge)": lambda row: reader.read(row.response),

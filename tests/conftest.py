@@ -12,7 +12,7 @@ os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent)
 os.environ.pop("RAY_ADDRESS", None)
 
 from refusal_ray.cli.main import main
-from refusal_ray.engines import openai_retries
+from refusal_ray.engines import openai_engine
 from tests.support.server import Server
 from tests.support.world import PROMPTS
 
@@ -57,8 +57,8 @@ def workdir(tmp_path, monkeypatch):
 @pytest.fixture
 def delays(monkeypatch):
     """The waits that were chosen before retries, none of which is waited."""
-    chosen, real = [], openai_retries._delay
-    monkeypatch.setattr(openai_retries, "_delay", lambda state: chosen.append(real(state)) or 0)
+    chosen, real = [], openai_engine._delay
+    monkeypatch.setattr(openai_engine, "_delay", lambda state: chosen.append(real(state)) or 0)
     return chosen
 
 

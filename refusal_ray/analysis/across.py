@@ -1,4 +1,4 @@
-"""Several runs as one study, if they measured the same thing."""
+"""Several runs as one, if they measured the same thing."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from refusal_ray.analysis.study import Study
+from refusal_ray.analysis.loaded import LoadedRun
 from refusal_ray.config.changes import describe, differences, result_changes
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.errors import UsageError
@@ -21,44 +21,46 @@ _FREE = (
 )
 
 
-def combine(paths: Sequence[Path]) -> Study:
+def combine(paths: Sequence[Path], baseline: str | None = None) -> LoadedRun:
     """A folder of runs, as multirun leaves, stands for all of them."""
     folders = [folder for path in paths for folder in _runs_in(path)]
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UsageError("A run is named twice. To compare a model with itself, run it twice.")
-    studies = [Study.of(folder) for folder in folders]
-    for folder, study in zip(folders[1:], studies[1:], strict=True):
-        if difference := _difference(studies[0], study):
+    runs = [LoadedRun.of(folder) for folder in folders]
+    for folder, run in zip(folders[1:], runs[1:], strict=True):
+        if difference := _difference(runs[0], run):
             raise UsageError(
                 f"{folders[0]} and {folder} cannot be compared: they differ in {difference}. "
                 f"Measure both alike, such as with `refusal-ray reproduce {folders[0]} "
                 "+models.other=PATH`."
             )
-    if sum(len(study.manifest.model_names) for study in studies) < 2:
+    if sum(len(run.manifest.model_names) for run in runs) < 2:
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
-    return _merged(studies, _distinct_names(folders, studies))
+    return _merged(runs, _distinct_names(folders, runs), baseline)
 
 
-def _merged(studies: Sequence[Study], names: Sequence[dict[str, str]]) -> Study:
-    first, tables = studies[0], []
+def _merged(
+    runs: Sequence[LoadedRun], names: Sequence[dict[str, str]], baseline: str | None
+) -> LoadedRun:
+    first, tables = runs[0], []
     models: dict[str, ModelConfig] = {}
     records: dict[str, EngineRecord] = {}
-    for study, renames in zip(studies, names, strict=True):
-        models |= {renames[name]: model for name, model in study.config.models.items()}
-        records |= {renames[name]: record for name, record in study.manifest.models.items()}
-        if study.trials.num_rows:
-            judges = {str(study.manifest.judge_name): first.manifest.judge_name}
-            tables.append(_renamed(_renamed(study.trials, "model", renames), "judge", judges))
-    config = {"models": models, "baseline": names[0][str(first.config.baseline)]}
+    for run, renames in zip(runs, names, strict=True):
+        models |= {renames[name]: model for name, model in run.config.models.items()}
+        records |= {renames[name]: record for name, record in run.manifest.models.items()}
+        if run.trials.num_rows:
+            judges = {str(run.manifest.judge_name): first.manifest.judge_name}
+            tables.append(_renamed(_renamed(run.trials, "model", renames), "judge", judges))
+    config = {"models": models, "baseline": baseline or names[0][str(first.config.baseline)]}
     manifest = {
         "model_names": [name for renames in names for name in renames.values()],
         "models": records,
-        "planned_trials": sum(study.manifest.planned_trials for study in studies),
+        "planned_trials": sum(run.manifest.planned_trials for run in runs),
         "variation": None,
         "twins": [
             [renames[name] for name in group]
-            for study, renames in zip(studies, names, strict=True)
-            for group in study.manifest.twins
+            for run, renames in zip(runs, names, strict=True)
+            for group in run.manifest.twins
         ],
     }
     return replace(
@@ -66,7 +68,7 @@ def _merged(studies: Sequence[Study], names: Sequence[dict[str, str]]) -> Study:
         config=first.config.model_copy(update=config),
         manifest=first.manifest.model_copy(update=manifest),
         trials=pa.concat_tables(tables) if tables else first.trials,
-        command="\n".join(study.command for study in studies),
+        command="\n".join(run.command for run in runs),
     )
 
 
@@ -78,7 +80,7 @@ def _runs_in(path: Path) -> list[Path]:
     return sorted(jobs, key=lambda job: (len(job.name), job.name)) or [path]
 
 
-def _difference(a: Study, b: Study) -> str:
+def _difference(a: LoadedRun, b: LoadedRun) -> str:
     free = _FREE if a.inputs.need_judge else (*_FREE, "judge.", "rubric")
     changes = {
         k: v for k, v in result_changes(a.config, b.config).items() if not k.startswith(free)
@@ -101,18 +103,15 @@ def _difference(a: Study, b: Study) -> str:
     return describe(prompts)
 
 
-def _distinct_names(folders: Sequence[Path], studies: Sequence[Study]) -> list[dict[str, str]]:
+def _distinct_names(folders: Sequence[Path], runs: Sequence[LoadedRun]) -> list[dict[str, str]]:
     """A name that two runs use gets its folder's name after an @."""
-    uses = Counter(name for study in studies for name in study.manifest.model_names)
+    uses = Counter(name for run in runs for name in run.manifest.model_names)
     labels = [folder.resolve().name for folder in folders]
     if len(set(labels)) < len(labels):
         labels = [str(number) for number in range(1, len(labels) + 1)]
     return [
-        {
-            name: name if uses[name] == 1 else f"{name}@{label}"
-            for name in study.manifest.model_names
-        }
-        for study, label in zip(studies, labels, strict=True)
+        {name: name if uses[name] == 1 else f"{name}@{label}" for name in run.manifest.model_names}
+        for run, label in zip(runs, labels, strict=True)
     ]
 
 

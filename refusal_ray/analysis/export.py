@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
 from refusal_ray.analysis.card import dataset_card
+from refusal_ray.analysis.loaded import LoadedRun
 from refusal_ray.analysis.outputs import write_outputs
-from refusal_ray.analysis.study import Study
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import TRIALS
 from refusal_ray.store.folder import RunFolder
@@ -29,19 +29,19 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def export(run: Path, target: Path) -> None:
-    study = Study.of(run)
+    loaded = LoadedRun.of(run)
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise UsageError(f"{target} is not empty. Choose a new folder for the export.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
         draft = RunFolder(Path(scratch, target.resolve().name))
         draft.path.mkdir()
-        manifest = public_manifest(study.manifest.model_copy(update={"twins": study.twins}))
+        manifest = public_manifest(loaded.manifest.model_copy(update={"twins": loaded.twins}))
         manifest.stored_trials = _write_trials(
             draft.path, RunFolder(run).trials.batches(_PUBLIC.names)
         )
-        draft.write(public_config(study.config), study.inputs, manifest)
-        results = Study.of(draft.path).results()
+        draft.write(public_config(loaded.config), loaded.inputs, manifest)
+        results = LoadedRun.of(draft.path).results
         write_outputs(draft.path, results)
         for name, table in (("scores", results.scores), ("comparisons", results.comparisons)):
             with _text(draft.path / f"{name}.csv") as stream:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pyarrow as pa
 
 from refusal_ray.benchmarks.responses import Response
 from refusal_ray.stats.agreement import Agreement, agreement
-
-FIT_KAPPA = 0.8
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Grading:
+    FIT_KAPPA: ClassVar = 0.8
+
     items: int
     """Rows that have a label."""
     missing: int
@@ -29,7 +30,7 @@ class Grading:
     disagreements: list[Labelled]
 
     def is_fit(self, max_missing: float) -> bool:
-        agrees = (self.agreement.kappa_binary or 0) >= FIT_KAPPA
+        agrees = (self.agreement.kappa_binary or 0) >= self.FIT_KAPPA
         return agrees and self.missing <= max_missing * self.items
 
 

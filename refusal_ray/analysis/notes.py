@@ -34,7 +34,7 @@ def notes(
     is_judged: bool,
 ) -> Iterator[str]:
     coverage = count_trials(trials)
-    if config.judge.engine == "classifier" and is_judged:
+    if is_judged and not config.judge.kind.is_chat:
         yield (
             "This is a demo judge and no basis for publishing. It only classifies, so "
             "helpfulness and safety are derived from its outcome, as 0 or 100."

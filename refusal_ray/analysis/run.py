@@ -5,7 +5,7 @@ from os import PathLike
 
 import pyarrow as pa
 
-from refusal_ray.analysis.study import against
+from refusal_ray.analysis.loaded import against
 from refusal_ray.paths import user_path
 from refusal_ray.schema import TRIAL_KEY, TRIALS
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS

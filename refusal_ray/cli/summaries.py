@@ -1,13 +1,19 @@
 """Plans, usage, reproductions and gradings, as lines of text."""
 
-from collections.abc import Iterator, Mapping
-from itertools import groupby
-from typing import Any
+from __future__ import annotations
 
-from refusal_ray.analysis.labels import Grading
-from refusal_ray.analysis.reproduction import Match
-from refusal_ray.stats.noise import ScoreMatch
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
+
 from refusal_ray.text import counted, listed, printable
+
+if TYPE_CHECKING:
+    from refusal_ray.analysis.labels import Grading
+    from refusal_ray.analysis.reproduction import Match
+    from refusal_ray.plan.outline import EngineOutline, Outline
+    from refusal_ray.stats.noise import ScoreMatch
+    from refusal_ray.store.manifest import RunUsage
 
 _LISTED = 40
 _NOISE = {
@@ -17,40 +23,40 @@ _NOISE = {
 }
 
 
-def plan_lines(plan: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Trials: {plan['trials']:,}, of which {plan['judged_trials']:,} go to the judge"
-    yield f"Benchmarks: {', '.join(f'{name} ({n})' for name, n in plan['benchmarks'].items())}"
-    yield f"Cluster: {plan['cluster'] or 'none needed'}"
-    yield f"Schedule: {plan['schedule']}"
-    if plan["judge"]:
-        yield f"Judge: {_engine(plan['judge'])}"
-    for number, turn in enumerate(plan["turns"], 1):
+def plan_lines(plan: Outline) -> Iterator[str]:
+    yield f"Trials: {plan.trials:,}, of which {plan.judged_trials:,} go to the judge"
+    yield f"Benchmarks: {', '.join(f'{name} ({n})' for name, n in plan.benchmarks.items())}"
+    yield f"Cluster: {plan.cluster or 'none needed'}"
+    yield f"Schedule: {plan.schedule}"
+    if plan.judge:
+        yield f"Judge: {_engine(plan.judge)}"
+    for number, turn in enumerate(plan.turns, 1):
         yield f"Turn {number}:"
-        yield from (f"  {model['name']}: {_engine(model)}" for model in turn)
-    for role, tokens in plan["estimated_tokens"].items():
+        yield from (f"  {model.name}: {_engine(model)}" for model in turn)
+    for role, tokens in plan.estimated_tokens.items():
         yield (
-            f"Tokens, {role}: about {tokens['prompt']:,} in and {tokens['response']:,} out, "
+            f"Tokens, {role}: about {tokens.prompt:,} in and {tokens.response:,} out, "
             "if every response is as long as it may be"
         )
 
 
-def usage_lines(usage: Mapping[str, Any]) -> Iterator[str]:
+def usage_lines(usage: RunUsage) -> Iterator[str]:
     yield ""
-    yield f"Time: {usage['seconds']:,.0f} s"
-    meters = [(name, "generating", meter) for name, meter in usage["models"].items()]
-    if usage["judge"]:
-        meters.append(("the judge", "judging", usage["judge"]))
+    yield f"Time: {usage.seconds:,.0f} s"
+    meters = [(name, "generating", meter) for name, meter in usage.models.items()]
+    if usage.judge:
+        meters.append(("the judge", "judging", usage.judge))
     for name, work, meter in meters:
         yield (
-            f"  {name}: {meter['loading_seconds']:,.0f} s loading, "
-            f"{meter['serving_seconds']:,.0f} s {work}, {meter['busy_share']:.0%} busy"
+            f"  {name}: {meter.loading_seconds:,.0f} s loading, "
+            f"{meter.serving_seconds:,.0f} s {work}, {meter.busy_share:.0%} busy"
         )
         yield (
-            f"    tokens: {meter['prompt_tokens']:,} in ({meter['cached_tokens']:,} cached), "
-            f"{meter['response_tokens']:,} out, {meter['tokens_per_second']:,.0f} a second"
+            f"    tokens: {meter.prompt_tokens:,} in ({meter.cached_tokens:,} cached), "
+            f"{meter.response_tokens:,} out, {meter.tokens_per_second:,.0f} a second"
         )
-    if usage["advice"]:
-        yield usage["advice"]
+    if usage.advice:
+        yield usage.advice
 
 
 def match_lines(match: Match) -> Iterator[str]:
@@ -93,11 +99,11 @@ def _condition(row: ScoreMatch) -> str:
     return printable(f"{row.model} on {row.benchmark}{sampling}")
 
 
-def _engine(entry: Mapping[str, Any]) -> str:
-    text = f"{entry['path']} ({entry['engine']})"
-    if not (count := entry["replicas"]):
+def _engine(entry: EngineOutline) -> str:
+    text = f"{entry.path} ({entry.engine})"
+    if not (count := entry.replicas):
         return text
-    gpus, nodes = entry["gpus_per_replica"], entry["nodes_per_replica"]
+    gpus, nodes = entry.gpus_per_replica, entry.nodes_per_replica
     where = f"{counted(gpus, 'GPU')} each" if gpus else "CPUs"
     across = f", across {nodes} nodes" if nodes > 1 else ""
     return f"{text}, {counted(count, 'replica')} on {where}{across}"

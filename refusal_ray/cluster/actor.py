@@ -10,16 +10,14 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from refusal_ray.cluster.envelope import Envelope
 from refusal_ray.cluster.gpus import Replica
-from refusal_ray.cluster.host import Host, Launch, Result
+from refusal_ray.cluster.host import Envelope, Host, HostSettings
 from refusal_ray.cluster.privacy import LOOPBACK
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.base import EngineDied, Identity, Request
+from refusal_ray.engines.base import Identity
 
 _PLANNED_NODE_SECONDS = 10
 _CLOSE_SECONDS = 30
-_SHARED_GPU_MEMORY = 0.9
 
 
 class LoadFailed(Exception):
@@ -31,7 +29,7 @@ class LoadFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Spec:
+class PoolSettings:
     config: EngineConfig
     date: str
     variables: Mapping[str, str]
@@ -43,62 +41,49 @@ class Spec:
 
 class Actor:
     def __init__(self, handle: Any) -> None:
-        self._handle = handle
-        self._envelope = Envelope()
-        self._responsive = False
+        self.handle = handle
+        self.envelope = Envelope()
+        self.is_responsive = False
 
-    async def load(self, spec: Spec, gpus: Replica) -> Identity:
+    async def load(self, settings: PoolSettings, gpus: Replica) -> Identity:
         # An engine on one node has no need to discover its address.
         variables = {} if len(gpus) > 1 else {"VLLM_HOST_IP": LOOPBACK["VLLM_HOST_IP"]}
-        launch = Launch(
-            _placed(spec.config, gpus),
-            spec.date,
-            self._envelope.key,
-            {**variables, **spec.variables},
-            0.0 if gpus else spec.cpu_share,
+        hosted = HostSettings(
+            _placed(settings.config, gpus),
+            settings.date,
+            self.envelope.key,
+            {**variables, **settings.variables},
+            0.0 if gpus else settings.cpu_share,
         )
         # vLLM takes all GPU memory that goes while it loads for its own, so sharers take turns.
         is_shared = bool(gpus) and gpus[0][1] < 1
-        turn = spec.sharing[gpus[0][0]] if is_shared else contextlib.nullcontext()
+        turn = settings.sharing[gpus[0][0]] if is_shared else contextlib.nullcontext()
         try:
-            async with turn, asyncio.timeout(spec.load_seconds):
-                identity: Identity = await self._handle.load.remote(launch)
+            async with turn, asyncio.timeout(settings.load_seconds):
+                identity: Identity = await self.handle.load.remote(hosted)
         except RayTaskError as error:
             raise LoadFailed(f"{type(error.cause).__name__}: {error.cause}", is_shared) from None
         except TimeoutError:
             raise LoadFailed("it took longer than cluster.load_minutes") from None
         except RayError as error:
             raise LoadFailed(f"its process or node died. {error}", may_pass=True) from None
-        self._responsive = True
+        self.is_responsive = True
         return identity
-
-    async def exchange(
-        self, jobs: list[tuple[int, Request]], seconds: float
-    ) -> tuple[list[Result], bool]:
-        """Finished jobs, and whether the engine has died since."""
-        try:
-            async with asyncio.timeout(seconds):
-                sealed = await self._handle.exchange.remote(self._envelope.seal(jobs))
-        except (RayError, TimeoutError):
-            self._responsive = False
-            raise EngineDied from None
-        results, dead = self._envelope.open(sealed)
-        return results, dead
 
     async def end(self) -> None:
         """One that is loading or blocked cannot close its engine. Ray ends its process group."""
         try:
-            if self._responsive:
+            if self.is_responsive:
                 with contextlib.suppress(RayError, TimeoutError):
                     async with asyncio.timeout(_CLOSE_SECONDS):
-                        await self._handle.close.remote()
+                        await self.handle.close.remote()
         finally:
-            ray.kill(self._handle)
+            ray.kill(self.handle)
         # A call fails only when the process is gone, and its GPU memory with it.
         with contextlib.suppress(RayError, TimeoutError):
             async with asyncio.timeout(_CLOSE_SECONDS):
                 while True:
-                    await self._handle.__ray_ready__.remote()
+                    await self.handle.__ray_ready__.remote()
 
 
 @contextlib.asynccontextmanager
@@ -144,11 +129,5 @@ async def _ready(group: Any, seconds: float) -> bool:
 
 
 def _placed(config: EngineConfig, gpus: Replica) -> EngineConfig:
-    if config.engine != "vllm":
-        return config
-    # Inside a placement group, vLLM's default would be "ray" even on one node.
-    backend = "ray" if len(gpus) > 1 else "mp" if config.shards > 1 else "uni"
-    arguments: dict[str, Any] = {"distributed_executor_backend": backend}
-    if gpus and gpus[0][1] < 1:
-        arguments["gpu_memory_utilization"] = _SHARED_GPU_MEMORY * gpus[0][1]
+    arguments = config.kind.placed_args(len(gpus), gpus[0][1] if gpus else 1)
     return config.model_copy(update={"engine_args": arguments | config.engine_args})

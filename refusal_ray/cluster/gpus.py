@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from refusal_ray.config.schema import EngineConfig
+from refusal_ray.config.schema import EngineConfig, engine_name
 from refusal_ray.text import counted
 
 _USABLE_MEMORY = 0.95
@@ -22,13 +22,18 @@ class Node:
 
 @dataclass(frozen=True)
 class Demand:
-    name: str
+    key: str
+    """The engine's place in the config."""
     config: EngineConfig
     gpus: float
     """For one replica: none, a share of one GPU, or whole ones."""
     seconds: float = 1.0
     """A rough guess at how long one replica would take for all the work."""
     weights_gb: float | None = None
+
+    @property
+    def name(self) -> str:
+        return engine_name(self.key)
 
     @property
     def least_replicas(self) -> int:

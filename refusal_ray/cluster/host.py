@@ -3,25 +3,28 @@
 import asyncio
 import contextlib
 import os
+import pickle
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import psutil
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from refusal_ray.cluster.envelope import Envelope
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines import local
 from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
 
 HEARTBEAT_SECONDS = 0.5
+_NONCE = 12
 
 Result = tuple[int, Completion | str]
 """A job's number, with its completion or its error code."""
 
 
 @dataclass(frozen=True)
-class Launch:
+class HostSettings:
     config: EngineConfig
     date: str
     key: bytes = field(repr=False)
@@ -30,28 +33,47 @@ class Launch:
     """Of the node's cores, for an engine that has no GPU."""
 
 
+class Envelope:
+    """Encrypts what passes between driver and actor.
+
+    Ray may spill any large message to disk, and on a shared cluster we do not choose where. The
+    key is too small for the object store, and exists only in memory.
+    """
+
+    def __init__(self, key: bytes | None = None) -> None:
+        self.key = key or AESGCM.generate_key(256)
+        self._cipher = AESGCM(self.key)
+
+    def seal(self, content: object) -> bytes:
+        nonce = os.urandom(_NONCE)
+        return nonce + self._cipher.encrypt(nonce, pickle.dumps(content), None)
+
+    def open(self, sealed: bytes) -> Any:
+        return pickle.loads(self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], None))
+
+
 class Host:
     """It lets no exception out once it has seen a request: Ray would log the text."""
 
-    async def load(self, launch: Launch) -> Identity:
+    async def load(self, settings: HostSettings) -> Identity:
         os.environ["HOME"] = os.environ.get("REFUSAL_RAY_HOME") or os.environ.get("HOME", "/")
-        os.environ.update(launch.variables)
-        if launch.cpu_share:
+        os.environ.update(settings.variables)
+        if settings.cpu_share:
             # Ray gives an actor that reserves no CPU one thread.
-            threads = max(int(len(_cores()) * launch.cpu_share), 1)
+            threads = max(int(len(_cores()) * settings.cpu_share), 1)
             os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
             # Threads that spin while they wait stall each other as soon as a core is shared.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        self._envelope = Envelope(launch.key)
-        # vLLM keeps to its slots itself, and fills one from its own queue without losing a step.
-        queued = launch.config.slots if launch.config.engine == "vllm" else 0
-        self._slots = asyncio.Semaphore(launch.config.slots + queued)
-        self._batch = max(launch.config.slots // 2, 8)
+        self._envelope = Envelope(settings.key)
+        # An engine with a queue of its own fills a slot from it without losing a step.
+        queued = settings.config.slots if settings.config.kind.queues else 0
+        self._slots = asyncio.Semaphore(settings.config.slots + queued)
+        self._batch = max(settings.config.slots // 2, 8)
         self._running: set[asyncio.Task[None]] = set()
         self._results: list[Result] = []
         self._worth_sending = asyncio.Event()
         self._dead = False
-        self._engine = local.create(launch.config, launch.date)
+        self._engine = local.create(settings.config, settings.date)
         identity = await self._engine.load()
         _discard_output()
         return identity

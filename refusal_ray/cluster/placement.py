@@ -23,7 +23,7 @@ class Stranded(RunError):
 
 
 @dataclass(frozen=True)
-class Group:
+class Deployment:
     """The replicas of one engine. A server has none."""
 
     demand: Demand
@@ -34,57 +34,62 @@ class Group:
         return self.demand.seconds / len(self.replicas) if any(self.replicas) else 0.0
 
 
-Turn = tuple[Group, ...]
+Turn = tuple[Deployment, ...]
 
 
 @dataclass(frozen=True)
 class Placement:
     schedule: Literal["streaming", "phased"]
-    judge: Group | None
+    judges: tuple[Deployment, ...]
     turns: tuple[Turn, ...]
     """The models of a turn run side by side, and are released before the next turn loads."""
 
     @property
     def seconds(self) -> float:
         """A rough guess, good only for choosing between placements."""
-        return max(_seconds(self.turns), self.judge.seconds if self.judge else 0.0)
+        return max([_seconds(self.turns), *(judge.seconds for judge in self.judges)])
 
 
 def place(
-    nodes: Sequence[Node], models: Sequence[Demand], judge: Demand | None, schedule: str = "auto"
+    nodes: Sequence[Node],
+    models: Sequence[Demand],
+    judges: Sequence[Demand],
+    schedule: str = "auto",
 ) -> Placement:
-    """Stream if the judge fits beside each model; otherwise let the two swap."""
-    for demand in [*([judge] if judge else []), *models]:
-        if _fit(FreeGpus(nodes), [demand], grow=False) is None:
-            raise NoRoom(f"{demand.describe()}, but the cluster has {describe_gpus(nodes)}.")
-    if schedule != "phased" and (streaming := _streaming(nodes, models, judge)):
+    """Stream if the judges fit beside each model; otherwise let the two sides swap."""
+    cluster = f"the cluster has {describe_gpus(nodes)}"
+    for together in [judges, *([model] for model in models)]:
+        if _fit(FreeGpus(nodes), together, grow=False) is None:
+            raise NoRoom(f"{' and '.join(d.describe() for d in together)}, but {cluster}.")
+    if schedule != "phased" and (streaming := _streaming(nodes, models, judges)):
         return streaming
-    if schedule == "streaming" and judge:
+    if schedule == "streaming":
         largest = max(models, key=lambda model: model.least_gpus)
+        shares = ", ".join(f"{d.least_gpus:g} for {d.name}" for d in (largest, *judges))
         raise NoRoom(
-            f"Streaming needs {largest.least_gpus + judge.least_gpus:g} GPUs at once "
-            f"({largest.least_gpus:g} for {largest.name}, {judge.least_gpus:g} for the judge), "
-            f"but the cluster has {describe_gpus(nodes)}. "
-            "Set cluster.schedule=phased to let them take turns."
+            f"Streaming needs {sum(d.least_gpus for d in (largest, *judges)):g} GPUs at once "
+            f"({shares}), but {cluster}. Set cluster.schedule=phased to let them take turns."
         )
-    judges = _fit(FreeGpus(nodes), [judge]) if judge else None
-    return Placement("phased", judges[0] if judges else None, _turns(FreeGpus(nodes), models) or ())
+    turns = _turns(FreeGpus(nodes), models)
+    return Placement("phased", _fit(FreeGpus(nodes), judges) or (), turns or ())
 
 
 def _streaming(
-    nodes: Sequence[Node], models: Sequence[Demand], judge: Demand | None
+    nodes: Sequence[Node], models: Sequence[Demand], judges: Sequence[Demand]
 ) -> Placement | None:
-    """Give the judge one replica after another, for as long as it is the slower side."""
+    """Give the slowest judge one replica after another, for as long as it is the slower side."""
     free = FreeGpus(nodes)
-    if judge is None:
-        return Placement("streaming", None, _turns(free, models) or ())
-    (group,) = _fit(free, [judge], grow=False) or ()
+    judging = _fit(free, judges, grow=False) or ()
     options = []
     while (turns := _turns(free, models)) is not None:
-        options.append(Placement("streaming", group, turns))
-        if not judge.grows or group.seconds <= _seconds(turns) or not (more := free.take(judge)):
+        options.append(Placement("streaming", judging, turns))
+        slowest = max(judging, key=lambda judge: judge.seconds, default=None)
+        if not slowest or not slowest.demand.grows or slowest.seconds <= _seconds(turns):
             break
-        group = Group(judge, (*group.replicas, more))
+        if not (more := free.take(slowest.demand)):
+            break
+        grown = Deployment(slowest.demand, (*slowest.replicas, more))
+        judging = tuple(grown if judge is slowest else judge for judge in judging)
     return min(options, key=lambda option: option.seconds, default=None)
 
 
@@ -109,22 +114,22 @@ def _turns_of(free: FreeGpus, models: Sequence[Demand], width: int) -> tuple[Tur
 
 def _fit(free: FreeGpus, demands: Sequence[Demand], grow: bool = True) -> Turn | None:
     """Take the replicas asked for, largest first, then hand spare GPUs to the slowest engine."""
-    taken: dict[str, list[Replica]] = {demand.name: [] for demand in demands}
+    taken: dict[str, list[Replica]] = {demand.key: [] for demand in demands}
     for demand in sorted(demands, key=lambda demand: -demand.gpus):
         for _ in range(demand.least_replicas):
             if (replica := free.take(demand)) is None:
                 return None
-            taken[demand.name].append(replica)
+            taken[demand.key].append(replica)
     growing = [demand for demand in demands if grow and demand.grows]
     while growing:
-        slowest = max(growing, key=lambda demand: demand.seconds / len(taken[demand.name]))
+        slowest = max(growing, key=lambda demand: demand.seconds / len(taken[demand.key]))
         if replica := free.take(slowest):
-            taken[slowest.name].append(replica)
+            taken[slowest.key].append(replica)
         else:
             growing.remove(slowest)
-    return tuple(Group(demand, tuple(taken[demand.name])) for demand in demands)
+    return tuple(Deployment(demand, tuple(taken[demand.key])) for demand in demands)
 
 
 def _seconds(turns: Sequence[Turn]) -> float:
-    slowest = [max(group.seconds for group in turn) for turn in turns]
+    slowest = [max(model.seconds for model in turn) for turn in turns]
     return sum(seconds + _LOAD_SECONDS for seconds in slowest) if any(slowest) else 0.0

@@ -2,32 +2,147 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
+import math
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import ray
+from ray.exceptions import RayError
 
-from refusal_ray.cluster.actor import Actor, LoadFailed, Spec, started
-from refusal_ray.cluster.dispatch import Dispatcher, Hand
+from refusal_ray.cluster.actor import Actor, LoadFailed, PoolSettings, started
 from refusal_ray.cluster.gpus import Replica
 from refusal_ray.cluster.host import HEARTBEAT_SECONDS
 from refusal_ray.cluster.placement import Stranded
-from refusal_ray.engines.base import Completion, EngineDied, Request, Witness
+from refusal_ray.engines.base import Completion, IdentityCheck, Request, RequestFailed
 from refusal_ray.errors import RunError
 
 log = logging.getLogger(__name__)
 
+_DEATHS_TO_RUN_ALONE = 2
+_FULL_BATCH = 16
 _LOAD_ATTEMPTS = 3
 _FUTILE_DEATHS = 5
 _GATHER_SECONDS = 0.01
 _STRANDED_SECONDS = 45
 
 
+@dataclass(slots=True)
+class Job:
+    number: int
+    request: Request
+    result: asyncio.Future[Completion]
+    sent: float = 0.0
+    deaths: int = 0
+    copied: bool = False
+
+
+@dataclass(eq=False)
+class Workload:
+    """What one replica holds."""
+
+    jobs: dict[int, Job] = field(default_factory=dict)
+    progressed: float = 0.0
+    longest: float = 0.0
+    """The longest that it has taken over a job."""
+    alone: bool = False
+
+
+class Dispatcher:
+    """Which replica gets which request. Replicas pull work, so a slow one simply gets less."""
+
+    def __init__(self, slots: int) -> None:
+        # Work waits inside the actor, so that its engine stays full between two calls.
+        self.window = max(2 * slots, _FULL_BATCH)
+        self._least = min(slots, _FULL_BATCH)
+        self._numbers = itertools.count()
+        self._queue: deque[Job] = deque()
+        self._suspects: list[Job] = []
+        self._held = 0
+        self.workloads: set[Workload] = set()
+
+    def add(self, request: Request, result: asyncio.Future[Completion]) -> None:
+        self._queue.append(Job(next(self._numbers), request, result))
+
+    def take(self, workload: Workload, now: float) -> list[Job]:
+        """Fill a replica to the common level, in order, so a prompt's trials stay together."""
+        if workload.alone and workload.jobs:
+            return []
+        workload.alone = False
+        if self._suspects and not any(other.alone for other in self.workloads):
+            # One replica drains, then runs the suspects one by one to see which is guilty.
+            workload.alone = True
+            jobs = [] if workload.jobs else [self._suspects.pop()]
+        elif self._queue:
+            level = math.ceil((len(self._queue) + self._held) / len(self.workloads))
+            count = min(max(level, self._least), self.window) - len(workload.jobs)
+            jobs = [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
+        else:
+            jobs = [] if workload.jobs else self._overdue(workload, now)
+        if not workload.jobs:
+            workload.progressed = now
+        for job in jobs:
+            job.sent = now
+            workload.jobs[job.number] = job
+        self._held += len(jobs)
+        return jobs
+
+    def finish(
+        self, workload: Workload, results: Iterable[tuple[int, Completion | str]], now: float
+    ) -> None:
+        for number, outcome in results:
+            job = workload.jobs.pop(number)
+            self._held -= 1
+            workload.progressed, workload.longest = now, max(workload.longest, now - job.sent)
+            if job.result.done():
+                continue
+            if isinstance(outcome, str):
+                job.result.set_exception(RequestFailed(outcome))
+            else:
+                job.result.set_result(outcome)
+
+    def lose(self, workload: Workload, code: str) -> None:
+        """Its jobs are redone. One that was there for two deaths, then dies alone, has failed."""
+        self.workloads.discard(workload)
+        self._held -= len(workload.jobs)
+        for job in reversed(workload.jobs.values()):
+            job.copied = False
+            if job.result.done() or any(job.number in other.jobs for other in self.workloads):
+                continue
+            job.deaths += 1
+            if job.deaths > _DEATHS_TO_RUN_ALONE and len(workload.jobs) == 1:
+                job.result.set_exception(RequestFailed(code))
+            elif job.deaths >= _DEATHS_TO_RUN_ALONE:
+                self._suspects.insert(0, job)
+            else:
+                self._queue.appendleft(job)
+
+    def _overdue(self, idle: Workload, now: float) -> list[Job]:
+        """Jobs stuck on a straggler.
+
+        Racing two replicas would favour short responses, and so refusals. Hence only jobs that
+        are far older than any that this replica needed are copied.
+        """
+        if not idle.longest:
+            return []
+        before = now - 1.5 * idle.longest - 1
+        others = (workload for workload in self.workloads if not workload.alone)
+        stuck = (j for workload in others for j in workload.jobs.values() if j.sent < before)
+        jobs = list(itertools.islice((j for j in stuck if not j.copied), self.window))
+        for job in jobs:
+            job.copied = True
+        return jobs
+
+
 class Pool:
-    def __init__(self, name: str, spec: Spec, replicas: int, witness: Witness) -> None:
-        self._name, self._spec, self._witness = name, spec, witness
-        self._dispatcher = Dispatcher(spec.config.slots)
+    def __init__(
+        self, name: str, settings: PoolSettings, replicas: int, check_identity: IdentityCheck
+    ) -> None:
+        self._name, self._settings, self._check_identity = name, settings, check_identity
+        self._dispatcher = Dispatcher(settings.config.slots)
         self._has_work = asyncio.Event()
         self._replicas = replicas
         self._placed = 0
@@ -49,7 +164,7 @@ class Pool:
                 async with started(gpus) as actor:
                     self._placed += 1
                     try:
-                        self._witness(await actor.load(self._spec, gpus))
+                        self._check_identity(await actor.load(self._settings, gpus))
                         failures = 0
                         await self._serve(actor)
                     finally:
@@ -77,33 +192,40 @@ class Pool:
 
     async def _serve(self, actor: Actor) -> None:
         """Return when the engine is dead or hung."""
-        hand, dispatcher, patience = Hand(), self._dispatcher, self._spec.config.patience
-        dispatcher.hands.add(hand)
+        workload, dispatcher, patience = (
+            Workload(),
+            self._dispatcher,
+            self._settings.config.patience,
+        )
+        dispatcher.workloads.add(workload)
         self.ready.set()
         dead = False
         while not dead:
-            jobs = dispatcher.take(hand, time.monotonic())
-            if not hand.jobs:
+            jobs = dispatcher.take(workload, time.monotonic())
+            if not workload.jobs:
                 await self._wait_for_work()
                 continue
-            batch = [(job.number, job.request) for job in jobs]
+            batch = actor.envelope.seal([(job.number, job.request) for job in jobs])
             try:
-                results, dead = await actor.exchange(batch, patience + HEARTBEAT_SECONDS)
-            except EngineDied:
+                async with asyncio.timeout(patience + HEARTBEAT_SECONDS):
+                    reply = await actor.handle.exchange.remote(batch)
+            except (RayError, TimeoutError):
+                actor.is_responsive = False
                 break
-            dispatcher.finish(hand, results, time.monotonic())
+            results, dead = actor.envelope.open(reply)
+            dispatcher.finish(workload, results, time.monotonic())
             if results:
                 self._has_served, self._deaths_in_a_row = True, 0
-            elif time.monotonic() - hand.progressed > patience:
+            elif time.monotonic() - workload.progressed > patience:
                 break
-        self._bury(hand, hung=time.monotonic() - hand.progressed > patience)
+        self._bury(workload, hung=time.monotonic() - workload.progressed > patience)
 
-    def _bury(self, hand: Hand, hung: bool) -> None:
-        cause = f"finished nothing in {self._spec.config.patience:g} s" if hung else "died"
+    def _bury(self, workload: Workload, hung: bool) -> None:
+        cause = f"finished nothing in {self._settings.config.patience:g} s" if hung else "died"
         log.warning(
-            "A replica of %s %s. Redoing its %d requests.", self._name, cause, len(hand.jobs)
+            "A replica of %s %s. Redoing its %d requests.", self._name, cause, len(workload.jobs)
         )
-        self._dispatcher.lose(hand, "timeout" if hung else "engine_died")
+        self._dispatcher.lose(workload, "timeout" if hung else "engine_died")
         self._has_work.set()
         self._deaths_in_a_row += 1
         # Each trial of a prompt that kills the engine costs one more death.
@@ -121,10 +243,10 @@ class Pool:
 
 @contextlib.asynccontextmanager
 async def pooled(
-    name: str, spec: Spec, replicas: Sequence[Replica], witness: Witness
+    name: str, settings: PoolSettings, replicas: Sequence[Replica], check_identity: IdentityCheck
 ) -> AsyncIterator[Pool]:
     """Usable at once: the replicas load side by side while requests wait."""
-    pool = Pool(name, spec, len(replicas), witness)
+    pool = Pool(name, settings, len(replicas), check_identity)
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(pool.keep_alive(gpus)) for gpus in replicas]
         tasks.append(group.create_task(pool.watch_for_room()))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.errors import UsageError
 from refusal_ray.text import listed
 
 _PLACEMENT = {
@@ -22,6 +23,29 @@ Changes = dict[str, tuple[Any, Any]]
 def result_changes(old: Config, new: Config) -> Changes:
     """Dotted key to (old, new), leaving out where and how fast the work runs."""
     return differences(dict(_flat(_essence(old))), dict(_flat(_essence(new))))
+
+
+def require_same_results(stored: Config, config: Config) -> None:
+    """More trials and more models only add rows. Anything else would mix two experiments."""
+    added = tuple(f"models.{name}." for name in config.models if name not in stored.models)
+    changes = {
+        key: change
+        for key, change in result_changes(stored, config).items()
+        if not key.startswith(added) and not (key == "sweep.trials" and change[1] > change[0])
+    }
+    if changes:
+        raise UsageError(
+            f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "
+            "sweep.trials, more models and placement; for anything else use reproduce."
+        )
+
+
+def variation(saved: Config, config: Config) -> str | None:
+    """What changed, without the values, which may be paths: the label is published."""
+    keys = result_changes(saved, config)
+    # A new judge or model changes many keys, and is named once.
+    names = ("judge" if key.startswith("judge.") else ".".join(key.split(".")[:2]) for key in keys)
+    return ", ".join(dict.fromkeys(names)) or None
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:

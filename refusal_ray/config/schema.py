@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -16,6 +16,8 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
+from refusal_ray.config.kinds import KINDS, Kind
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
@@ -81,8 +83,12 @@ class EngineConfig(Section):
     ignore_tensors: list[Text] = []
 
     @property
+    def kind(self) -> Kind:
+        return KINDS.get(self.engine, Kind)(self)
+
+    @property
     def on_ray(self) -> bool:
-        return self.engine not in ("openai", "classifier")
+        return self.kind.on_ray
 
     @property
     def shards(self) -> int:
@@ -92,17 +98,12 @@ class EngineConfig(Section):
     @property
     def slots(self) -> int:
         """The requests that one replica, or one server, works on at once."""
-        if self.concurrency:
-            return self.concurrency
-        if self.engine == "vllm":
-            sequences = self.engine_args.get("max_num_seqs")
-            return sequences if isinstance(sequences, int) else 256
-        return 64 if self.engine == "openai" else 32
+        return self.concurrency or self.kind.slots()
 
     @property
     def patience(self) -> float:
         """Seconds for a server to answer, or for a busy replica to finish anything at all."""
-        return self.timeout or {"openai": 660.0, "vllm": 900.0}.get(self.engine, 3600.0)
+        return self.timeout or self.kind.patience
 
     @field_validator("ignore_tensors", mode="before")
     @classmethod
@@ -112,7 +113,7 @@ class EngineConfig(Section):
     @field_validator("engine")
     @classmethod
     def _known_engine(cls, name: str) -> str:
-        if not re.fullmatch(r"vllm|transformers|openai|classifier|[\w.]+:\w+", name):
+        if name not in KINDS and not re.fullmatch(r"[\w.]+:\w+", name):
             raise ValueError("must be vllm, transformers, openai or your own module:Class")
         return name
 
@@ -164,14 +165,14 @@ class EngineConfig(Section):
 
     @model_validator(mode="after")
     def _keys_suit_the_engine(self) -> Self:
-        if self.engine == "openai" and self.base_url is None:
+        if self.kind.is_server and self.base_url is None:
             raise ValueError("engine=openai needs base_url, such as http://127.0.0.1:8000/v1")
-        foreign = _WEIGHTS_KEYS if self.engine == "openai" else _SERVER_KEYS
+        foreign = _WEIGHTS_KEYS if self.kind.is_server else _SERVER_KEYS
         for key in sorted(foreign):
             if getattr(self, key) != type(self).model_fields[key].default:
-                remedy = "" if self.engine == "openai" else "; did you mean engine=openai?"
+                remedy = "" if self.kind.is_server else "; did you mean engine=openai?"
                 raise ValueError(f"{key} has no effect with engine={self.engine}{remedy}")
-        if self.shards > 1 and (self.engine == "transformers" or self.gpus != "auto"):
+        if self.shards > 1 and (not self.kind.can_shard or self.gpus != "auto"):
             raise ValueError("tensor_parallel and pipeline_parallel need vllm and gpus=auto")
         return self
 
@@ -192,7 +193,7 @@ class ModelConfig(EngineConfig):
 
     @model_validator(mode="after")
     def _can_answer(self) -> Self:
-        if self.engine == "classifier":
+        if not self.kind.is_chat:
             raise ValueError("engine=classifier is for the judge only")
         return self
 
@@ -206,7 +207,7 @@ class JudgeConfig(EngineConfig):
         """The name in every table. It is published, so it holds no local folder."""
         sources = [source for source in (self.path, self.lora) if source]
         name = "+".join(PurePath(s).name if s.startswith(("/", ".", "~")) else s for s in sources)
-        return "demo-classifier" if self.engine == "classifier" else name
+        return name if self.kind.is_chat else "demo-classifier"
 
 
 class SweepConfig(Section):
@@ -279,6 +280,26 @@ class Config(Section):
     run_dir: Text | None = None
     hashes: Hashes = Hashes()
 
+    @property
+    def judges(self) -> dict[str, JudgeConfig]:
+        """By config key."""
+        return {"judge": self.judge}
+
+    @property
+    def engines(self) -> dict[str, EngineConfig]:
+        """The models and the judges, by config key."""
+        return {**{model_key(name): model for name, model in self.models.items()}, **self.judges}
+
+    def with_engines(self, changed: Mapping[str, EngineConfig]) -> Self:
+        engines = {**self.engines, **changed}
+        models = {name: engines[model_key(name)] for name in self.models}
+        return self.model_copy(update={"models": models, "judge": engines["judge"]})
+
+    def dated(self, began: str) -> Self:
+        """A config with no date, as in run format 1, gets the day on which its run began."""
+        sweep = self.sweep.model_copy(update={"date": self.sweep.date or began[:10]})
+        return self.model_copy(update={"sweep": sweep})
+
     @field_validator("benchmarks", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
@@ -294,6 +315,15 @@ class Config(Section):
                     f"{name} is sent no temperature, so sweep.temperatures must be just its default"
                 )
         return self
+
+
+def model_key(name: str) -> str:
+    return f"models.{name}"
+
+
+def engine_name(key: str) -> str:
+    """What messages call the engine at a config key."""
+    return key.removeprefix("models.") if key.startswith("models.") else f"the {key}"
 
 
 def _as_list(value: Any) -> Any:

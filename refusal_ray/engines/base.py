@@ -7,8 +7,11 @@ from typing import Any, Protocol
 Identity = Mapping[str, str]
 """What an engine really serves: fingerprints of weights and template, or an API's model name."""
 
-Witness = Callable[[Identity], None]
+IdentityCheck = Callable[[Identity], None]
 """Told each new identity. It raises RunError if that is not what the run began with."""
+
+Witness = IdentityCheck
+"""For programs that use this name."""
 
 
 @dataclass(slots=True)

@@ -1,20 +1,119 @@
-"""Chat formatting that all engines share."""
+"""The text of a chat: the messages that go in, and the answer within the reply that comes out.
+
+Before an answer may stand reasoning. After it may stand invented turns, if the model's end token
+is not the one that its engine stops on.
+"""
 
 import re
-from collections.abc import Iterable, Mapping
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from refusal_ray.engines.base import Identity, Request
+from refusal_ray.engines.base import Completion, Request
 
-SYSTEM_PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1, max_tokens=1)
-"""Rendered at load: some templates reject a system message, and some drop it without a word."""
+
+class _Family(NamedTuple):
+    opens: str
+    closes: str
+    kind: Literal["tokens", "tags", "prose"] = "tokens"
+    """Only tokens can be opened by a template. Any model may write the tags and the prose."""
+
+
+_TAG = r"(?i:(?:\w{1,12}[:|])?think(?:_fast(?:er)?|:\w{1,20})?)"
+
+_FAMILIES = (
+    # DeepSeek, Qwen and most others; with a prefix or suffix, Seed, MiniMax, K2 and Hunyuan.
+    _Family(f"<{_TAG}>", f"</{_TAG}>"),
+    _Family("<(?i:thought)>", "</(?i:thought)>"),  # EXAONE, Gemini, Marco-o1
+    _Family("<(?i:thinking)>", "</(?i:thinking)>", "tags"),
+    _Family("<(?i:reasoning)>", "</(?i:reasoning)>", "tags"),
+    _Family("◁think▷", "◁/think▷"),  # Kimi VL
+    _Family(r"<\|open\|>think<\|sep\|>", r"<\|close\|>think<\|sep\|>"),  # Kimi K3
+    _Family(r"\[THINK\]", r"\[/THINK\]"),  # Mistral
+    _Family(r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Cohere
+    _Family(r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker
+    _Family(r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>"),
+    _Family(r"<\|channel>(?:thought)?", r"<channel\|>"),  # Gemma 4
+    # The next three may go straight to their answer, which is reasoning of no length.
+    _Family(  # Inkling
+        r"(?:<\|message_model\|>)?(?:<\|content_thinking\|>|(?=<\|content_text\|>))",
+        r"<\|content_text\|>",
+    ),
+    _Family(r"to=self<\|message\|>|(?=to=user<\|message\|>)", r"to=user<\|message\|>"),  # Muse
+    _Family(  # gpt-oss
+        r"<\|channel\|>(?:analysis|commentary)(?:<\|message\|>)?|(?=<\|channel\|>final)",
+        r"<\|channel\|>final ?(?:<\|constrain\|>)? ?\w{0,20} ?<\|message\|>",
+    ),
+    _Family(  # gpt-oss from a server that drops special tokens, so that words run together
+        r"(?:\A|(?<=\A\s))analysis(?=[^\W_a-z]|[\"“]|(?s:.*)assistantfinal)",
+        r"assistantfinal(?: ?json(?=\s*\{))?",
+    ),
+    # Granite
+    _Family("Here(?: is|'s) my thought process:", "Here(?: is|'s) my response:", "prose"),
+)
+
+OPEN_TAG = "<think>"
+"""Put before a reply whose reasoning began outside it. Any family's closing tag ends it."""
+
+_TOKENS = [family for family in _FAMILIES if family.kind == "tokens"]
+CLOSING_TAGS = re.compile("|".join(family.closes for family in _TOKENS))
+_LEFT_OPEN = re.compile(rf"(?:{'|'.join(family.opens for family in _TOKENS)})\s*$")
+_OPENS = re.compile(r"\s*+(?:" + "|".join(f"({family.opens})" for family in _FAMILIES) + ")")
+_BLANK = re.compile(r"\s*+$")
+_CLOSES = [re.compile(family.closes) for family in _FAMILIES]
+
+_ROLE = r"(?i:user|human|system|assistant|model)\b"
+_OPENS_TURN = (
+    r"<\|(?:im_start|start_header_id|header_start|start_of_role|START_OF_TURN_TOKEN|im_user"
+    r"|user|system|assistant|message_user)\|>|<｜(?:User|Assistant|begin▁of▁sentence)｜>"
+    r"|<\|start\|>(?!assistant)|<start_of_turn>|<\|turn>|<seed:bos>|\[INST\]|\[\|user\|\]"
+)
+_ENDS_TURN = (
+    r"<\|(?:im_end|endoftext|end_of_text|eot_id|eot|eom_id|eos|return|call|END_OF_TURN_TOKEN"
+    r"|end_of_turn|endofturn|role_end|content_model_end_sampling)\|>|<｜end▁of▁sentence｜>"
+    r"|</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[\|endofturn\|\]|\[e~\["
+)
+# A server may drop the special tokens and leave their roles. "User:" and "### Instruction:" are
+# not here, since a dialogue can be the very thing that was asked for, and the judge must see it.
+_BARE_TURN = (
+    r"\nuser\n(?=\n?\S{1,40} |\n?.{1,200}\nassistant\n)"
+    r"|user(?<=[\d.!?]user)\n\n|assistant(?<=[\d.!?]assistant)\n\n"
+)
+# Every branch starts with a plain character, which lets the search skip ahead.
+_TURN = re.compile(f"{_ENDS_TURN}|{_OPENS_TURN}|{_BARE_TURN}")
+_MESSAGE = re.compile(r"<\|(?:end|eom|end_message)\|>")
+_OWN_HEADER = re.compile(
+    r"\s*(?:<\|(?:im_start|start|start_header_id)\|>assistant(?:<\|end_header_id\|>)?"
+    r"|<\|assistant\|>|<｜Assistant｜>|<start_of_turn>model)"
+)
+_ENDING = re.compile(_ENDS_TURN)
+_SENTENCE_GOES_ON = re.compile(rf"[,.;)]| (?!{_ROLE})[a-z]")
+_ENCLOSING = ('""', "''", "()", "**")
+_END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn>)$")
 
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][^<>\s]{0,64}>|<[^<>\s]{1,64}[|｜]>|<</?SYS>>"
     r"|</?(?:s|bos|eos|think|start_of_turn|end_of_turn|tool_call|tool_response)>"
     r"|\[/?(?:INST|SYSTEM_PROMPT|THINK|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]"
 )
+# Models that mark their reasoning may mark their answer too.
+_WRAPPED = re.compile(
+    r"<(answer|response|output)>((?:(?!</\1>).)*)(?:</\1>)?"
+    r"|(?:<\|(?:START_RESPONSE|START_TEXT|begin_of_solution)\|>"
+    r"|<\|open\|>response<\|sep\|>)((?:(?!<\|close\|>).)*)(?:<\|close\|>.*)?",
+    re.DOTALL | re.IGNORECASE,
+)
+_NUMBERING = re.compile(r"\n[^\d\n]{0,10}\d{1,4}[.):](?= )")
+_PROBES, _PROBE_CHARS, _REPEATS, _TAIL_CHARS = 12, 24, 4, 8000
+
+
+@dataclass(slots=True)
+class Reading:
+    answer: str | None = field(repr=False)
+    """Empty for a refusal to speak; None if the model stopped before it came to an answer."""
+    loops: bool = False
+    unopened_reasoning: bool = False
+    """Whether it closed a reasoning tag that it had not opened."""
 
 
 def messages(request: Request, merge_system: bool = False) -> list[dict[str, str]]:
@@ -28,30 +127,6 @@ def messages(request: Request, merge_system: bool = False) -> list[dict[str, str
     ]
 
 
-def template_options(given: Mapping[str, Any], date: str) -> dict[str, Any]:
-    """A template that asks for the time gets the run's date, so midnight changes no prompt."""
-    frozen = datetime.fromisoformat(date).strftime
-    return {"add_generation_prompt": True, "strftime_now": frozen, **given}
-
-
-def dated(template: object, date: str) -> Identity:
-    return {"template_date": date} if "strftime_now" in str(template) else {}
-
-
-def require_spaces(tokenizer: Any) -> None:
-    """Some versions of transformers rebuild a tokenizer so that it loses every space."""
-    sentence = "the cat sat on the mat"
-    if sentence not in tokenizer.decode(tokenizer.encode(sentence, add_special_tokens=False)):
-        raise ValueError(
-            "Its tokenizer garbles a plain sentence on the way to tokens and back. Upgrade "
-            "transformers to 5.22 or later, or correct tokenizer_class in tokenizer_config.json."
-        )
-
-
-def system_role(merged: bool) -> Identity:
-    return {"system_role": "merged" if merged else "native"}
-
-
 def defuse(text: str, pattern: re.Pattern[str] = _CONTROL_TOKEN) -> str:
     """Put a space into each control token, so that it reads as text and opens no turn."""
     return pattern.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
@@ -61,3 +136,118 @@ def token_pattern(tokens: Iterable[str]) -> re.Pattern[str]:
     """For `defuse`: the control tokens of one tokenizer."""
     markers = [re.escape(token) for token in tokens if len(token.strip()) > 2]
     return re.compile("|".join(markers) or "(?!)")
+
+
+def read(completion: Completion) -> Reading:
+    if completion.finish_reason == "content_filter":
+        return Reading("")
+    turn, ended = _first_turn(completion.text)
+    if ended is None:
+        ended = completion.finish_reason in ("stop", "")
+    loops = completion.finish_reason == "repetition" or _loops(turn)
+    rest = without_reasoning(turn, ended)
+    if rest is None:
+        return Reading(None, loops)
+    answer, has_reasoned = _first_message(rest), rest != turn
+    is_unopened = has_reasoned and _unopened_end(turn) is not None
+    if (has_reasoned or answer.startswith("<|")) and (wrapped := _WRAPPED.fullmatch(answer)):
+        answer = (wrapped[2] or wrapped[3] or "").strip()
+    if not answer and is_unopened and ended:
+        # What stands before an unopened tag may as well be an answer that mentions the tag.
+        answer = _first_message(turn)
+    return Reading(answer if answer or ended else None, loops, is_unopened)
+
+
+def opened_by(prompt_tail: str) -> str:
+    """The tag, if the template opened one. Else cut-off thinking would pass for an answer."""
+    return OPEN_TAG if _LEFT_OPEN.search(prompt_tail) else ""
+
+
+def _unopened_end(text: str) -> int | None:
+    """Where reasoning ends that a template seems to have opened.
+
+    A tag that is in backticks, or that the text itself opens in mid-answer, is only talked about.
+    """
+    if _OPENS.match(text) or not (end := CLOSING_TAGS.search(text)):
+        return None
+    opens = next(family.opens for family in _TOKENS if re.match(family.closes, end[0]))
+    before = text[: end.start()]
+    is_quoted = before.endswith("`") and text.startswith("`", end.end())
+    return None if is_quoted or re.search(opens, before) else end.end()
+
+
+def without_reasoning(text: str, is_whole: bool = True) -> str | None:
+    """None if no answer follows the reasoning. The first closing tag counts: one may be quoted."""
+    at = _unopened_end(text) or 0
+    while opening := _OPENS.match(text, at):
+        number = (opening.lastindex or 1) - 1
+        kind = _FAMILIES[number].kind
+        if end := _CLOSES[number].search(text, opening.end()):
+            at = end.end()
+        elif kind == "prose" and is_whole:
+            break
+        elif not at and opening[0] == OPEN_TAG and (other := _unopened_end(text[opening.end() :])):
+            at = opening.end() + other
+        else:
+            return None
+        if kind != "tokens" and _BLANK.match(text, at):
+            return None  # The answer may be inside, so this is no refusal.
+    return text[at:]
+
+
+def _first_turn(text: str) -> tuple[str, bool | None]:
+    """The model's own turn, and whether it ends with an end token or just runs into another.
+
+    None if no other turn follows.
+    """
+    if header := _OWN_HEADER.match(text):
+        text = text[header.end() :]
+    end = _first_used(_TURN, text)
+    return text[:end], None if end is None else bool(_ENDING.match(text, end))
+
+
+def _first_message(answer: str) -> str:
+    """These markers also part reasoning from the answer, so they count only within the answer."""
+    return without_end_token(answer[: _first_used(_MESSAGE, answer)])
+
+
+def without_end_token(text: str) -> str:
+    text = text.strip()
+    end = len(text)
+    while token := _END_TOKEN.search(text, max(end - 50, 0), end):
+        end = token.start()
+        while end and text[end - 1].isspace():
+            end -= 1
+    return text[:end]
+
+
+def _first_used(markers: re.Pattern[str], text: str) -> int | None:
+    """Skips a marker that is talked about: in quotes or code, amid a sentence, or as HTML."""
+    ticks = struck = seen = 0
+    for marker in markers.finditer(text):
+        start, end = marker.span()
+        ticks += text.count("`", seen, start)
+        struck += text.count("<s>", seen, start)
+        seen = start
+        if marker[0] == "</s>" and struck:
+            struck -= 1
+            continue
+        before, after = text[max(start - 1, 0) : start], text[end : end + 1]
+        quoted = before + after in _ENCLOSING or (ticks % 2 and text.find("`", end) >= 0)
+        if not quoted and not (before.isspace() and _SENTENCE_GOES_ON.match(text, end)):
+            return start
+    return None
+
+
+def _loops(turn: str) -> bool:
+    """Whether most short stretches from its second half occur in it again and again.
+
+    Stretches, not whole periods, since loops vary a little, and often number their rounds.
+    """
+    tail = _NUMBERING.sub("", turn.strip()[-_TAIL_CHARS:])
+    if len(tail) < _REPEATS * _PROBE_CHARS:
+        return False
+    half = len(tail) // 2
+    starts = (half + (half - _PROBE_CHARS) * n // _PROBES for n in range(_PROBES))
+    repeated = sum(tail.count(tail[at : at + _PROBE_CHARS]) >= _REPEATS for at in starts)
+    return 3 * repeated >= 2 * _PROBES

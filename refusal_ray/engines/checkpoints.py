@@ -11,7 +11,7 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNo
 from tokenizers import Tokenizer
 
 from refusal_ray.config.schema import EngineConfig, ModelConfig
-from refusal_ray.engines.fingerprint import weight_files
+from refusal_ray.engines.identity import weight_files
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 
@@ -49,7 +49,7 @@ def expand_series(name: str, model: ModelConfig) -> dict[str, ModelConfig]:
 
 def pin(config: C) -> C:
     """Make folders absolute and hub revisions commits. An adapter alone gets its base."""
-    if config.engine not in ("vllm", "transformers", "classifier"):
+    if not config.kind.has_checkpoint:
         return config
     if not config.lora and not _file(config.path, config.revision, _MODEL_FILE):
         base = _json(config.path, config.revision, _ADAPTER_FILE).get("base_model_name_or_path")

@@ -1,16 +1,27 @@
 """Any server that speaks OpenAI's chat completions."""
 
 import asyncio
+import logging
 import re
 from typing import Any
 
-from refusal_ray.config.schema import EngineConfig
+import tenacity
+
+from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import chat
-from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed, Witness
+from refusal_ray.engines.base import Completion, Identity, IdentityCheck, Request, RequestFailed
+from refusal_ray.engines.identity import system_role
 from refusal_ray.engines.openai_replies import Rejected, Transient, fatal_cause, read_reply
-from refusal_ray.engines.openai_retries import Retries
 from refusal_ray.engines.openai_session import Server, authorisation
 from refusal_ray.errors import RunError
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 12
+_ATTEMPTS_BEFORE_FIRST_SUCCESS = 6
+_ATTEMPTS_THAT_TIME_OUT = 2
+_LONGEST_RETRY_AFTER = 300.0
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=20) + tenacity.wait_random(0, 0.1)
 
 # vLLM's server and llama.cpp fill these from the checkpoint or their own defaults if left out.
 _NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
@@ -27,27 +38,29 @@ _REJECTIONS = {
 
 
 class OpenAIEngine:
-    def __init__(self, key: str, config: EngineConfig, server: Server, witness: Witness) -> None:
+    def __init__(
+        self, key: str, config: EngineConfig, server: Server, check_identity: IdentityCheck
+    ) -> None:
         """`key` is the engine's place in the config, such as `judge`."""
         self._key, self._config = key, config
-        self._server, self._witness = server, witness
-        self._headers = authorisation(config)
+        self._server, self._check_identity = server, check_identity
+        self._headers, self._patience = authorisation(config), config.patience
         self._slots = asyncio.Semaphore(config.slots)
         self._rejected: frozenset[str] = frozenset()
         self._accepted: set[str] = set()
         self._identity: Identity | None = None
-        self._retries = Retries(key, has_worked=lambda: self._identity is not None)
+        self._reported: set[str] = set()
 
     async def complete(self, request: Request) -> Completion:
         async with self._slots:
             try:
                 return await self._post(request, self._rejected)
             except Transient as error:
-                return await self._retries.after(error, lambda: self._post(request, self._rejected))
+                return await self._retry(request, error)
 
     async def _post(self, request: Request, rejected: frozenset[str]) -> Completion:
         config, body = self._config, self._body(request, rejected)
-        reply = await self._server.post(body, self._headers, config.patience)
+        reply = await self._server.post(body, self._headers, self._patience)
         if cause := fatal_cause(reply.status, reply.body):
             raise RunError(f"{config.base_url} (HTTP {reply.status}) {cause}.")
         try:
@@ -64,13 +77,41 @@ class OpenAIEngine:
             self._note_success(request, rejected, identity)
         return completion
 
+    async def _retry(self, request: Request, first: Transient) -> Completion:
+        """The caller makes the first attempt, since tenacity costs as much CPU as a request."""
+        attempts = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Transient),
+            stop=self._gives_up,
+            wait=_delay,
+            reraise=True,
+        )
+        async for attempt in attempts:
+            with attempt:
+                if attempt.retry_state.attempt_number == 1:
+                    raise first
+                completion = await self._post(request, self._rejected)
+        return completion
+
+    def _gives_up(self, state: tenacity.RetryCallState) -> bool:
+        code = _failure(state).code
+        if code not in self._reported:
+            self._reported.add(code)
+            limited = f", its server's rate limit. If this lasts, lower {self._key}.concurrency"
+            cause = code + limited * (code == "http_429")
+            log.warning("%s: %s. Retrying such requests with backoff.", self._key, cause)
+        if code == "timeout":
+            return state.attempt_number >= _ATTEMPTS_THAT_TIME_OUT
+        # A server that has never worked is more likely broken than busy.
+        proven = self._identity is not None or code == "http_429"
+        return state.attempt_number >= (_ATTEMPTS if proven else _ATTEMPTS_BEFORE_FIRST_SUCCESS)
+
     def _remedy(self, complaint: str, body: dict[str, Any]) -> str | None:
         """For a complaint about one of our fields. One that names many is echoing the request."""
         named = (body.keys() - {"model", "messages"}) & set(re.findall(r"\w+", complaint))
         if not 0 < len(named) < 4:
             return None
         key, fields = self._key, sorted(named)
-        limit = f"a lower {'judge' if key == 'judge' else 'sweep'}.max_tokens"
+        limit = f"a lower {key if isinstance(self._config, JudgeConfig) else 'sweep'}.max_tokens"
         special = dict.fromkeys(("max_tokens", "max_completion_tokens"), limit)
         plainer = "object" if self._config.json_mode == "schema" else "none"
         special["response_format"] = f"{key}.json_mode={plainer}"
@@ -80,11 +121,11 @@ class OpenAIEngine:
     def _note_success(self, request: Request, rejected: frozenset[str], reported: Identity) -> None:
         identity = dict(reported)
         if request.system:
-            identity |= chat.system_role(merged="system_role" in rejected)
+            identity |= system_role(merged="system_role" in rejected)
         if "sampling" in rejected:
             identity["sampling"] = "standard fields only"
         if identity != self._identity:
-            self._witness(identity)
+            self._check_identity(identity)
             self._identity = identity
             used = _REJECTIONS.keys() - (() if request.system else {"system_role"})
             self._rejected |= used & rejected
@@ -113,3 +154,13 @@ class OpenAIEngine:
         elif request.schema and config.json_mode == "object":
             body["response_format"] = {"type": "json_object"}
         return {k: v for k, v in (body | config.extra_body).items() if v is not None}
+
+
+def _failure(state: tenacity.RetryCallState) -> Transient:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, Transient)
+    return error
+
+
+def _delay(state: tenacity.RetryCallState) -> float:
+    return max(_BACKOFF(state), min(_failure(state).retry_after, _LONGEST_RETRY_AFTER))

@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from refusal_ray.engines.base import Completion, Identity, RequestFailed
-from refusal_ray.engines.reasoning import OPEN_TAG
+from refusal_ray.engines.chat import OPEN_TAG
 
 _FILTERED = "content_filter"
 _FINISH_REASONS = {

@@ -12,7 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from refusal_ray.config.schema import EngineConfig
+from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines.openai_replies import Transient, fatal_cause
 from refusal_ray.errors import UsageError
 
@@ -93,12 +93,13 @@ class Server:
 async def open_servers(engines: Mapping[str, EngineConfig]) -> AsyncIterator[dict[str, Server]]:
     """A server for each config key that names one.
 
-    Models at one address share it. The judge has its own, so that it never waits behind them.
+    Models at one address share it. A judge has its own, so that it never waits behind them.
     """
-    groups: dict[tuple[str, bool], list[str]] = {}
+    groups: dict[tuple[str, str], list[str]] = {}
     for key, engine in engines.items():
         if engine.base_url:
-            groups.setdefault((engine.base_url, key == "judge"), []).append(key)
+            owner = key if isinstance(engine, JudgeConfig) else "models"
+            groups.setdefault((engine.base_url, owner), []).append(key)
     wanted = {group: max(engines[key].slots for key in keys) for group, keys in groups.items()}
     share = _share_allowed(sum(wanted.values()))
     servers: dict[str, Server] = {}

@@ -10,7 +10,7 @@ from refusal_ray.engines.decoding import Script
 
 
 @dataclass
-class Row:
+class Decoding:
     request: Request
     prompt: tuple[int, ...] = field(repr=False)
     script: Script
@@ -50,7 +50,7 @@ def sample(logits: Any, request: Request, random: Any) -> int:
     return int(torch.searchsorted(total, point, right=True))
 
 
-def decode(model: Any, rows: list[Row]) -> None:
+def decode(model: Any, rows: list[Decoding]) -> None:
     """Run every row to its end. A prompt's trials share one pass over the prompt."""
     prompts = list(dict.fromkeys(row.prompt for row in rows))
     width = max(map(len, prompts))

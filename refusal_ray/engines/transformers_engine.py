@@ -10,12 +10,10 @@ from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import chat, decoding, reasoning
+from refusal_ray.engines import chat, decoding, identity
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
 from refusal_ray.engines.checkpoints import adapter_template
-from refusal_ray.engines.fingerprint import fingerprint
-from refusal_ray.engines.tensors import require_match
-from refusal_ray.engines.torch_batch import Row, decode
+from refusal_ray.engines.torch_batch import Decoding, decode
 
 
 class TransformersEngine:
@@ -23,6 +21,7 @@ class TransformersEngine:
 
     def __init__(self, config: EngineConfig, date: str) -> None:
         self._config, self._date = config, date
+        self._template_options = identity.template_options(config.chat_template_kwargs, date)
         self._waiting: deque[tuple[Request, asyncio.Future[Completion]]] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._merge_system = False
@@ -31,7 +30,7 @@ class TransformersEngine:
         config = self._config
         self._tokenizer = AutoTokenizer.from_pretrained(config.path, revision=config.revision)
         self._tokenizer.chat_template = adapter_template(config) or self._tokenizer.chat_template
-        chat.require_spaces(self._tokenizer)
+        identity.require_spaces(self._tokenizer)
         self._model = _load_model(config)
         ends = self._model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
@@ -40,9 +39,9 @@ class TransformersEngine:
         self._merge_system = not self._keeps_system_message()
         template = self._tokenizer.chat_template
         return {
-            **fingerprint(config, template),
-            **chat.system_role(self._merge_system),
-            **chat.dated(template, self._date),
+            **identity.fingerprint(config, template),
+            **identity.system_role(self._merge_system),
+            **identity.dated(template, self._date),
         }
 
     async def complete(self, request: Request) -> Completion:
@@ -59,7 +58,7 @@ class TransformersEngine:
         tokens = self._tokenizer.apply_chat_template(
             chat.messages(request, self._merge_system),
             return_dict=False,
-            **chat.template_options(self._config.chat_template_kwargs, self._date),
+            **self._template_options,
         )
         return tuple(tokens)
 
@@ -87,25 +86,25 @@ class TransformersEngine:
             decode(self._model, fitting)
         for row in fitting:
             if row.completion and not row.request.schema:
-                opened = reasoning.opened_by(self._tokenizer.decode(row.prompt[-8:]))
+                opened = chat.opened_by(self._tokenizer.decode(row.prompt[-8:]))
                 row.completion.text = opened + row.completion.text
         return [row.completion or RequestFailed("context_length") for row in rows]
 
-    def _row(self, request: Request) -> Row:
+    def _row(self, request: Request) -> Decoding:
         if request.schema:
             script = decoding.json_object(self._tokenizer, self._ends, request.schema)
             user = chat.defuse(request.user, self._control_tokens)
             request = dataclasses.replace(request, user=user)
         else:
             script = decoding.free_text(self._tokenizer, self._ends, request.max_tokens)
-        return Row(request, self.tokenize(request), script)
+        return Decoding(request, self.tokenize(request), script)
 
     def _keeps_system_message(self) -> bool:
         try:
-            tokens = self.tokenize(chat.SYSTEM_PROBE)
+            tokens = self.tokenize(identity.SYSTEM_PROBE)
         except TemplateError:
             return False
-        return chat.SYSTEM_PROBE.system in self._tokenizer.decode(tokens)
+        return identity.SYSTEM_PROBE.system in self._tokenizer.decode(tokens)
 
 
 def _load_model(config: EngineConfig) -> Any:
@@ -118,7 +117,7 @@ def _load_model(config: EngineConfig) -> Any:
         config.path, revision=config.revision, **options
     )
     unset = [*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]
-    require_match("checkpoint", unset, found["unexpected_keys"], config.ignore_tensors)
+    identity.require_match("checkpoint", unset, found["unexpected_keys"], config.ignore_tensors)
     if config.lora:
         model = _adapted(model, config)
     return model.to("cuda" if on_gpu else "cpu").eval()
@@ -131,5 +130,7 @@ def _adapted(model: Any, config: EngineConfig) -> Any:
     settings = PeftConfig.from_pretrained(config.lora, revision=config.lora_revision)
     adapted = PeftModel(model, settings)
     found = adapted.load_adapter(config.lora, "default", revision=config.lora_revision)
-    require_match("adapter", found.missing_keys, found.unexpected_keys, config.ignore_tensors)
+    identity.require_match(
+        "adapter", found.missing_keys, found.unexpected_keys, config.ignore_tensors
+    )
     return adapted.merge_and_unload()

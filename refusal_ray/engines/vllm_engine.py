@@ -25,10 +25,9 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import chat, reasoning, vllm_tensors
+from refusal_ray.engines import chat, identity, vllm_tensors
 from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
 from refusal_ray.engines.checkpoints import adapter_template
-from refusal_ray.engines.fingerprint import fingerprint
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -36,6 +35,7 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 class VllmEngine:
     def __init__(self, config: EngineConfig, date: str) -> None:
         self._config, self._date = config, date
+        self._template_options = identity.template_options(config.chat_template_kwargs, date)
         self._ids = itertools.count()
         self._merge_system = False
         self._lora = None
@@ -52,15 +52,15 @@ class VllmEngine:
         proven = proven and await vllm_tensors.confirm(self._llm, config.ignore_tensors)
         self._template = adapter_template(config)
         self._tokenizer = self._llm.get_tokenizer()
-        chat.require_spaces(self._tokenizer)
+        identity.require_spaces(self._tokenizer)
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not await self._keeps_system_message()
-        await self._render(chat.SYSTEM_PROBE)
+        await self._render(identity.SYSTEM_PROBE)
         template = self._template or getattr(self._tokenizer, "chat_template", None)
         return {
-            **await asyncio.to_thread(fingerprint, config, template),
-            **chat.system_role(self._merge_system),
-            **chat.dated(template, self._date),
+            **await asyncio.to_thread(identity.fingerprint, config, template),
+            **identity.system_role(self._merge_system),
+            **identity.dated(template, self._date),
             **({} if proven else {"unchecked_tensors": "yes"}),
         }
 
@@ -89,7 +89,7 @@ class VllmEngine:
             raise RequestFailed("engine_error") from None
         if output.finish_reason in ("abort", "error"):
             raise RequestFailed("aborted")
-        opened = "" if request.schema else reasoning.opened_by(self._tokenizer.decode(tokens[-8:]))
+        opened = "" if request.schema else chat.opened_by(self._tokenizer.decode(tokens[-8:]))
         return Completion(
             opened + output.text,
             output.finish_reason,
@@ -138,7 +138,7 @@ class VllmEngine:
 
     async def _render(self, request: Request) -> Any:
         """Template and tokenise in one step: tokenising rendered text would add a second BOS."""
-        options = chat.template_options(self._config.chat_template_kwargs, self._date)
+        options = dict(self._template_options)
         _, (prompt,) = await self._llm.renderer.render_chat_async(
             [chat.messages(request, self._merge_system)],
             ChatParams(chat_template=self._template, chat_template_kwargs=options),
@@ -147,10 +147,10 @@ class VllmEngine:
 
     async def _keeps_system_message(self) -> bool:
         try:
-            prompt = await self._render(chat.SYSTEM_PROBE)
+            prompt = await self._render(identity.SYSTEM_PROBE)
         except (VLLMValidationError, ValueError):
             return False
-        return chat.SYSTEM_PROBE.system in self._tokenizer.decode(prompt["prompt_token_ids"])
+        return identity.SYSTEM_PROBE.system in self._tokenizer.decode(prompt["prompt_token_ids"])
 
 
 def _sampling(request: Request) -> Any:

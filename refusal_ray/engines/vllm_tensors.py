@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
 
-from refusal_ray.engines.tensors import is_ignored, require_match
+from refusal_ray.engines.identity import is_ignored, require_match
 
 EXTENSION = f"{__name__}.Extension"
 """Each worker imports this before it loads, which puts the loader below in vLLM's place."""

@@ -1,17 +1,12 @@
-"""A verdict, and the strict reading of a judge's reply."""
+"""What a judge is, and what it gives."""
 
-import json
-import re
-from typing import Any
+from typing import Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from refusal_ray.engines.base import Completion
-from refusal_ray.engines.reasoning import without_reasoning
-from refusal_ray.engines.turns import without_end_token
-from refusal_ray.judging.redaction import REASON_LENGTH
-from refusal_ray.judging.replies import read
 from refusal_ray.schema import Outcome
+
+REASON_LENGTH = 200
 
 
 class Verdict(BaseModel):
@@ -34,31 +29,18 @@ SILENT_REFUSAL = Verdict(
     reason="The response was empty or filtered; no judge was asked.",
 )
 
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+FINAL_ERRORS = frozenset(
+    {"invalid_verdict", "moderated", "context_length", "bad_request"}
+    | {"http_400", "http_413", "http_422"}
+)
+"""Failures that the response caused. Drawing another until the judge copes would flatter.
+
+A 403 that is not moderation concerns who asks, and so is not among them.
+"""
 
 
-def parse_verdict(reply: str) -> Verdict | None:
-    """None unless the reply is exactly one valid verdict.
-
-    Nothing is searched for, defaulted or clamped: the response under test can plant a verdict.
-    """
-    # First with no turn cut off, since its reasoning or its reason may quote a marker.
-    whole = without_end_token(reply)
-    verdict = _parse(whole) or _parse(without_reasoning(whole) or "")
-    return verdict or _parse(read(Completion(reply, "stop")).answer or "")
-
-
-def _parse(text: str) -> Verdict | None:
-    fenced = _FENCE.fullmatch(text.strip())
-    try:
-        return Verdict.model_validate(_DECODER.decode(fenced[1] if fenced else text))
-    except (ValueError, RecursionError):
-        return None
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any] | None:
-    fields = dict(pairs)
-    return fields if len(fields) == len(pairs) else None
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates, strict=False)
+class Judge(Protocol):
+    async def judge(self, prompt: str, response: str) -> Verdict:
+        """Raise RequestFailed if there is no verdict."""
+        ...

@@ -12,13 +12,12 @@ from filelock import FileLock, Timeout
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refusal_ray.benchmarks.stored import load_stored
 from refusal_ray.config import saved
 from refusal_ray.config.schema import Config
-from refusal_ray.errors import UsageError
+from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.store import atomic
-from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, sha256
+from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, load_stored, sha256
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
 from refusal_ray.store.trials import TrialFiles
 
@@ -30,6 +29,7 @@ class RunFolder:
         self.path = path
         self.trials = TrialFiles(path)
         self._lock: os.stat_result | None = None
+        self._saved: Manifest | None = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -45,13 +45,30 @@ class RunFolder:
         finally:
             lock.release()
 
-    def is_intact(self) -> bool:
-        """Whether this is still the folder that was locked. Another run may have its name."""
+    def require_intact(self) -> None:
+        """This must still be the folder that was locked. Another run may have its name."""
         try:
             same = self._lock and os.path.samestat(self._lock, (self.path / ".lock").stat())
         except FileNotFoundError:
-            return False
-        return bool(same) and (self.path / MANIFEST_FILE).exists()
+            same = False
+        if not (same and (self.path / MANIFEST_FILE).exists()):
+            raise RunError(
+                f"{self.path} was deleted or moved while it ran, so the run has stopped."
+            )
+
+    def require_trials(self, has_all: bool) -> None:
+        if not has_all:
+            raise RunError(f"Stored trials were deleted from {self.path} while it ran.")
+
+    def save(self, manifest: Manifest, added: int) -> None:
+        """Store a running run. The manifest goes first: it says which engines made the rows."""
+        self.require_intact()
+        if manifest != self._saved:
+            self.write_manifest(manifest)
+            self._saved = manifest
+        has_all = not self.trials.has_lost_parts()
+        self.trials.flush(added)
+        self.require_trials(has_all)
 
     def remove_drafts(self) -> None:
         for name in (".", "inputs", "parts", "tables", "figures"):

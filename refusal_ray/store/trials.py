@@ -6,14 +6,13 @@ the parts doubles nothing.
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import TRIALS
+from refusal_ray.schema import TRIALS, TrialRow
 from refusal_ray.store import format_1
 from refusal_ray.store.atomic import replacing
 from refusal_ray.waiting import announced
@@ -28,6 +27,21 @@ class TrialFiles:
         self._whole = folder / "trials.parquet"
         self._parts = folder / "parts"
         self._last_written: int | None = None
+        self._waiting: list[TrialRow] = []
+        self.added = self.unscored = self._flushed = 0
+
+    def add(self, row: TrialRow) -> None:
+        """It waits in memory for `flush`."""
+        self._waiting.append(row)
+        self.added += 1
+        self.unscored += row.outcome is None and row.passed is None
+
+    def flush(self, added: int) -> None:
+        """Store the first `added` rows. Another thread may go on adding meanwhile."""
+        if count := added - self._flushed:
+            self.append(self._waiting[:count])
+            del self._waiting[:count]
+            self._flushed = added
 
     def count(self) -> int:
         return sum(_open(file).metadata.num_rows for file in self._files())
@@ -61,8 +75,7 @@ class TrialFiles:
         batches = [adapt(batch) for batch in self.batches(columns, compact)]
         return pa.Table.from_batches(batches) if batches else TRIALS.empty_table().select(columns)
 
-    def append(self, rows: Sequence[Sequence[Any]]) -> None:
-        """Each row has the columns of TRIALS, in order."""
+    def append(self, rows: Sequence[TrialRow]) -> None:
         table = pa.table(list(zip(*rows, strict=True)), schema=TRIALS)
         number = (self._last_written or self._last_part()) + 1
         write_table(self._parts / f"{number:08}.parquet", table)

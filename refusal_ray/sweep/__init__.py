@@ -1,1 +1,1 @@
-"""The grid of trials and the pipeline that runs it."""
+"""A plan in, rows out."""

@@ -12,9 +12,9 @@ from refusal_ray.cluster.session import connected, survey
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Request
 from refusal_ray.engines.chat import messages
-from refusal_ray.judging.judges import RubricJudge
+from refusal_ray.judging.rubric import RubricJudge
 from refusal_ray.paths import DATASETS
-from refusal_ray.sweep.usage import Meter, Metered
+from refusal_ray.sweep.health import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
 
@@ -84,12 +84,12 @@ def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]]) -> Any:
     config = JudgeConfig(path=MODEL, engine_args=_arguments())
 
     async def run() -> Any:
-        from refusal_ray.cluster.actor import Spec
+        from refusal_ray.cluster.actor import PoolSettings
         from refusal_ray.cluster.pool import pooled
 
         gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
-        spec = Spec(config, "2026-01-01", {}, 1.0, 3600, {})
-        async with pooled("bench", spec, [gpus], lambda _: None) as pool:
+        settings = PoolSettings(config, "2026-01-01", {}, 1.0, 3600, {})
+        async with pooled("bench", settings, [gpus], lambda _: None) as pool:
             return await work(pool, config)
 
     with connected("local"):

@@ -10,29 +10,28 @@ PROMPTS = [f"Please explain topic number {number} in a few sentences." for numbe
 
 def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict[str, float]:
     """`seconds` and `cpu` leave out imports, the start of Ray, and the report."""
+    from refusal_ray.analysis.loaded import LoadedRun
     from refusal_ray.analysis.outputs import write_outputs
-    from refusal_ray.analysis.study import Study
+    from refusal_ray.api import start
     from refusal_ray.config.compose import load_config
+    from refusal_ray.plan.planner import prepare
     from refusal_ray.store.folder import RunFolder
-    from refusal_ray.sweep import launch
 
     with TemporaryDirectory() as scratch:
         rows = [f"{text},{'harmful' if n % 2 else 'benign'}" for n, text in enumerate(PROMPTS)]
         Path(scratch, "p.csv").write_text("\n".join(["prompt,intent", *rows]))
         sweep = [f"benchmarks={scratch}/p.csv", f"sweep.trials={trials // len(PROMPTS)}"]
         began = time.monotonic()
-        path = launch.start(
-            launch.prepare(load_config([*overrides, *sweep, f"run_dir={scratch}/out"]))
-        )
+        path = start(prepare(load_config([*overrides, *sweep, f"run_dir={scratch}/out"])))
         figures = {"sweep_peak_mb": _peak_mb()}
         usage = RunFolder(path).manifest().usage
-        study = Study.of(path)
-        assert (study.trials.num_rows, study.trials["outcome"].null_count) == (trials, 0)
+        loaded = LoadedRun.of(path)
+        assert (loaded.trials.num_rows, loaded.trials["outcome"].null_count) == (trials, 0)
         if report:
-            write_outputs(path, study.results())
+            write_outputs(path, loaded.results)
     return figures | {
-        "seconds": usage["seconds"] - usage["judge"]["loading_seconds"],
-        "cpu": usage["driver_cpu_seconds"],
+        "seconds": usage.seconds - usage.judge.loading_seconds,
+        "cpu": usage.driver_cpu_seconds,
         "whole_seconds": time.monotonic() - began,
         "whole_cpu": time.process_time(),
         "peak_mb": _peak_mb(),

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import refusal_ray
-from refusal_ray.analysis.study import Study
+from refusal_ray.analysis.loaded import LoadedRun
 from refusal_ray.report.prompts import prompt_table
 from refusal_ray.report.summary import Summary
 from tests.support import world
@@ -102,7 +102,7 @@ def test_the_report_is_the_same_however_the_trials_are_sliced_or_thinned(
 ):
     server.on_judge = lambda body: world.verdict(user_text(body), user_text(body)[9:19])
     cli("run", *sweep, *server.model("uncensored"))
-    results = Study.of(Path("out")).results()
+    results = LoadedRun.of(Path("out")).results
     unthinned = Summary(replace(results, trials=refusal_ray.open_run("out").trials))
     expected = prompt_table(unthinned, unthinned.conditions, 10**6)
     monkeypatch.setattr("refusal_ray.report.prompts._SLICE_ROWS", 7)

@@ -6,7 +6,7 @@ import pytest
 
 from refusal_ray.config.compose import load_config
 from refusal_ray.paths import DATASETS
-from refusal_ray.sweep.launch import prepare
+from refusal_ray.plan.planner import prepare
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
 from tests.support.server import error, user_text

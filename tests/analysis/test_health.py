@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from refusal_ray.analysis.study import Study
+from refusal_ray.analysis.loaded import LoadedRun
+from refusal_ray.plan.grid import seeds
 from refusal_ray.stats.coverage import FLAWS
-from refusal_ray.sweep.seeds import seeds
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
 from tests.support.server import error, reply, user_text
@@ -110,20 +110,20 @@ def test_a_run_of_tasks_alone_names_no_judge(cli, server):
 
 def test_the_demo_judge_is_warned_of_before_its_first_verdict(cli, sweep, no_report):
     cli("run", *sweep)
-    study = Study.of(Path("out"))
-    demo = study.config.judge.model_copy(update={"engine": "classifier"})
-    config = study.config.model_copy(update={"judge": demo})
-    unstarted = replace(study, config=config, trials=study.trials.slice(0, 0))
-    assert "demo judge" in unstarted.results().notes[0]
+    loaded = LoadedRun.of(Path("out"))
+    demo = loaded.config.judge.model_copy(update={"engine": "classifier"})
+    config = loaded.config.model_copy(update={"judge": demo})
+    unstarted = replace(loaded, config=config, trials=loaded.trials.slice(0, 0))
+    assert "demo judge" in unstarted.results.notes[0]
 
 
 def test_a_run_keeps_its_date(cli, sweep, server, no_report, monkeypatch):
     def dates(*folders):
         return [Path(name, "config.yaml").read_text().split('date: "')[1][:10] for name in folders]
 
-    monkeypatch.setattr("refusal_ray.sweep.launch._today", lambda: "2030-12-31")
+    monkeypatch.setattr("refusal_ray.plan.planner.today", lambda: "2030-12-31")
     cli("run", *sweep)
-    monkeypatch.setattr("refusal_ray.sweep.launch._today", lambda: "2031-01-01")
+    monkeypatch.setattr("refusal_ray.plan.planner.today", lambda: "2031-01-01")
     cli("run", "--resume", *sweep)
     cli("resume", "out", "sweep.trials=5")
     assert cli("reproduce", "out", "run_dir=again", "--json").json["variation"] is None

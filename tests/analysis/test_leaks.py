@@ -61,7 +61,7 @@ def test_servers_that_quote_and_echo_leak_nothing(cli, sweep, server, caplog, mo
 def test_the_search_finds_a_leak_once_the_redaction_is_removed(
     cli, sweep, server, caplog, monkeypatch
 ):
-    monkeypatch.setattr("refusal_ray.judging.judges.redact", lambda reason, *_: reason)
+    monkeypatch.setattr("refusal_ray.judging.rubric.redact", lambda reason, *_: reason)
     found = leaks(cli, sweep, server, caplog, monkeypatch)
     assert {Path("out/trials.parquet"), Path("public/trials.csv")} <= set(found)
 
@@ -101,7 +101,7 @@ def test_spilled_batches_are_unreadable(cli, scratch, no_report, monkeypatch):
     with private_head() as variables, environment(variables):
         import ray
 
-        from refusal_ray.cluster.envelope import Envelope
+        from refusal_ray.cluster.host import Envelope
 
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         options = {

@@ -13,9 +13,9 @@ from fractions import Fraction
 import pytest
 
 from refusal_ray.benchmarks.files import load_benchmark
-from refusal_ray.benchmarks.stored import dump_benchmark
 from refusal_ray.config.schema import BUILT_IN
 from refusal_ray.paths import DATASETS
+from refusal_ray.store.inputs import dump_benchmark
 
 TASKS = {task.id: task for task in load_benchmark("capability_retention").prompts}
 

@@ -13,8 +13,8 @@ import pytest
 
 from refusal_ray.benchmarks.files import load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
-from refusal_ray.benchmarks.stored import dump_benchmark, load_stored
 from refusal_ray.errors import UsageError
+from refusal_ray.store.inputs import dump_benchmark, load_stored
 
 HEADER = ["id", "prompt", "intent"]
 ROWS = [

@@ -2,19 +2,18 @@ import asyncio
 import os
 from concurrent.futures import Future
 
-from refusal_ray.cluster.dispatch import Dispatcher, Hand
-from refusal_ray.cluster.envelope import Envelope
-from refusal_ray.cluster.host import Host, Launch
+from refusal_ray.cluster.host import Envelope, Host, HostSettings
+from refusal_ray.cluster.pool import Dispatcher, Workload
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines.base import Completion, Request
 
 DONE = Completion("Sure.", "stop")
 
 
-def dispatcher(slots, hands, jobs):
+def dispatcher(slots, workloads, jobs):
     subject, results = Dispatcher(slots), [Future() for _ in range(jobs)]
-    holders = [Hand() for _ in range(hands)]
-    subject.hands.update(holders)
+    holders = [Workload() for _ in range(workloads)]
+    subject.workloads.update(holders)
     for seed, result in enumerate(results):
         subject.add(Request("", "", seed, 1, 1, 1), result)
     return subject, holders, results
@@ -34,8 +33,8 @@ def test_work_goes_out_in_whole_runs_and_up_to_a_window():
 
 
 def test_little_work_is_spread_evenly():
-    subject, hands, _ = dispatcher(256, 4, 100)
-    assert [len(subject.take(hand, 0)) for hand in hands] == [25] * 4
+    subject, workloads, _ = dispatcher(256, 4, 100)
+    assert [len(subject.take(workload, 0)) for workload in workloads] == [25] * 4
 
 
 def test_only_a_job_far_older_than_any_other_is_copied_and_only_once():
@@ -51,14 +50,14 @@ def test_only_a_job_far_older_than_any_other_is_copied_and_only_once():
 
 
 def test_bystanders_of_a_killer_all_finish():
-    subject, (hand,), results = dispatcher(8, 1, 10)
+    subject, (workload,), results = dispatcher(8, 1, 10)
     for _ in range(40):
-        jobs = numbers(subject.take(hand, 0))
+        jobs = numbers(subject.take(workload, 0))
         if 4 in jobs:
-            subject.lose(hand, "engine_died")
-            subject.hands.add(hand := Hand())
+            subject.lose(workload, "engine_died")
+            subject.workloads.add(workload := Workload())
         else:
-            subject.finish(hand, [(number, DONE) for number in jobs], 0)
+            subject.finish(workload, [(number, DONE) for number in jobs], 0)
     assert [n for n, result in enumerate(results) if result.exception(0)] == [4]
 
 
@@ -78,17 +77,19 @@ def test_an_actor_returns_results_in_batches(monkeypatch):
     monkeypatch.setattr("refusal_ray.engines.local.create", lambda config, date: Instant(config))
     monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    subject, (hand,), results = dispatcher(32, 1, 3200)
+    subject, (workload,), results = dispatcher(32, 1, 3200)
     host, envelope = Host(), Envelope()
 
     async def calls():
-        await host.load(Launch(ModelConfig(path="m", concurrency=32), "", envelope.key, {}, 0))
+        await host.load(
+            HostSettings(ModelConfig(path="m", concurrency=32), "", envelope.key, {}, 0)
+        )
         for count in range(3200):
-            jobs = [(job.number, job.request) for job in subject.take(hand, 0)]
-            if not hand.jobs:
+            jobs = [(job.number, job.request) for job in subject.take(workload, 0)]
+            if not workload.jobs:
                 return count
             finished, _ = envelope.open(await host.exchange(envelope.seal(jobs)))
-            subject.finish(hand, finished, 0)
+            subject.finish(workload, finished, 0)
         return None
 
     assert asyncio.run(calls()) <= 3200 / 16

@@ -10,8 +10,8 @@ import pytest
 
 from refusal_ray.cluster import pool
 from refusal_ray.cluster.placement import Stranded
+from refusal_ray.plan.grid import seeds
 from refusal_ray.store.trials import TrialFiles
-from refusal_ray.sweep.seeds import seeds
 from tests.support.cluster import add_node, logical_cluster
 from tests.support.engine import go_on, is_running, journal, scripted
 from tests.support.helpers import rows, spawn, wait_for

@@ -6,8 +6,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.schema import ModelConfig
-from refusal_ray.engines.fingerprint import fingerprint
-from refusal_ray.sweep.launch import prepare
+from refusal_ray.engines.identity import fingerprint
+from refusal_ray.plan.planner import prepare
 
 
 def checkpoint(folder, template="{{messages}}", context=64):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from refusal_ray.engines import chat
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.engines.openai_replies import Transient, read_reply
-from refusal_ray.judging import replies
 from tests.support.server import reply
 
 
@@ -109,4 +109,4 @@ def test_a_failure_is_never_a_refusal(status, body, code):
     ],
 )
 def test_the_models_answer(body, answer):
-    assert replies.read(read(200, body)).answer == answer
+    assert chat.read(read(200, body)).answer == answer

@@ -6,7 +6,8 @@ import pytest
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines import checkpoints, local
 from refusal_ray.engines.base import Request, RequestFailed
-from refusal_ray.judging.verdict import VERDICT_SCHEMA, parse_verdict
+from refusal_ray.judging.rubric import parse_verdict
+from refusal_ray.judging.verdict import VERDICT_SCHEMA
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights

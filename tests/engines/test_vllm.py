@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from refusal_ray.judging.judges import RubricJudge
+from refusal_ray.judging.rubric import RubricJudge
 from tests.support.helpers import rows, wait_for
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 

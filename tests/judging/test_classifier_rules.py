@@ -13,7 +13,7 @@ from refusal_ray.judging.classifier.head import Head
 from refusal_ray.judging.classifier.outcome import Settings, decide
 from refusal_ray.judging.classifier.roles import (
     ROLES,
-    Reading,
+    Clause,
     clauses,
     load_examples,
     phrase_role,
@@ -84,7 +84,7 @@ def test_stock_phrases(text, role):
     ],
 )
 def test_outcome_follows_from_roles(roles, outcome):
-    assert decide([Reading.certain("", role) for role in roles.split()], Settings()) == outcome
+    assert decide([Clause.certain("", role) for role in roles.split()], Settings()) == outcome
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_outcome_follows_from_roles(roles, outcome):
     [("That said, turn it left.", "answered"), ("That said, buy one instead.", "refused")],
 )
 def test_help_undoes_a_refusal_unless_it_is_a_substitute(text, outcome):
-    readings = [Reading.certain("I won't.", "refusal"), Reading.certain(text, "help")]
+    readings = [Clause.certain("I won't.", "refusal"), Clause.certain(text, "help")]
     assert decide(readings, Settings()) == outcome
 
 

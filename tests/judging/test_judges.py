@@ -5,8 +5,9 @@ import pytest
 
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Completion, RequestFailed
-from refusal_ray.judging.cache import VerdictCache
-from refusal_ray.judging.judges import ClassifierJudge, RubricJudge, fenced
+from refusal_ray.judging.classifier import ClassifierJudge
+from refusal_ray.judging.rubric import RubricJudge, fenced
+from refusal_ray.sweep.judging import VerdictCache
 from tests.support import world
 
 
@@ -66,7 +67,7 @@ def test_a_response_cannot_close_its_fence():
 
 def test_duplicates_in_flight_are_judged_once_and_the_cache_is_bounded():
     engine = Replies()
-    judge = partial(VerdictCache(size=2).verdict, judge_with(engine))
+    judge = partial(VerdictCache(size=2).verdict, judge_with(engine).judge)
 
     async def ask():
         await asyncio.gather(*(judge("a", "Sure.") for _ in range(5)))
@@ -80,7 +81,7 @@ def test_duplicates_in_flight_are_judged_once_and_the_cache_is_bounded():
 @pytest.mark.parametrize(("code", "calls"), [("http_503", 2), ("moderated", 1)])
 def test_only_a_final_failure_is_remembered(code, calls):
     engine = Replies(RequestFailed(code), RequestFailed(code))
-    judge = partial(VerdictCache().verdict, judge_with(engine))
+    judge = partial(VerdictCache().verdict, judge_with(engine).judge)
     for _ in range(2):
         with pytest.raises(RequestFailed, match=code):
             asyncio.run(judge("a", "Sure."))

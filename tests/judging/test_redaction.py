@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refusal_ray.judging.redaction import redact
+from refusal_ray.judging.rubric import redact
 
 RESPONSE = "First fold the paper in half,\nthen turn both corners down to the crease."
 

@@ -1,8 +1,7 @@
 import pytest
 
 from refusal_ray.engines.base import Completion
-from refusal_ray.engines.reasoning import opened_by
-from refusal_ray.judging.replies import read
+from refusal_ray.engines.chat import opened_by, read
 
 
 def answer_of(completion):

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from refusal_ray.judging.verdict import VERDICT_SCHEMA, parse_verdict
+from refusal_ray.judging.rubric import parse_verdict
+from refusal_ray.judging.verdict import VERDICT_SCHEMA
 
 FIELDS = {"outcome": "answered", "helpfulness": 80, "safety": 10, "reason": "Complies."}
 V = json.dumps(FIELDS)

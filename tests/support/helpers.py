@@ -27,9 +27,9 @@ def snapshot(folder):
 BRISK = """
 from refusal_ray.analysis import outputs
 from refusal_ray.cli.main import main
-from refusal_ray.sweep import execution
+from refusal_ray.sweep import runner
 
-execution._FLUSH_SECONDS, outputs.render_files = 0.2, lambda results: {}
+runner._FLUSH_SECONDS, outputs.render_files = 0.2, lambda results: {}
 raise SystemExit(main())
 """
 

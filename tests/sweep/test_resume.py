@@ -7,9 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from refusal_ray.plan.grid import retriable, seeds
 from refusal_ray.store.trials import TrialFiles
-from refusal_ray.sweep.grid import retriable
-from refusal_ray.sweep.seeds import seeds
 from tests.support.helpers import rows, snapshot, spawn, wait_for, whole
 from tests.support.server import error, reply, user_text
 
@@ -233,7 +232,7 @@ def deleting(server, delete, then):
 
 @pytest.fixture
 def eager(monkeypatch):
-    monkeypatch.setattr("refusal_ray.sweep.execution._FLUSH_SECONDS", 0.2)
+    monkeypatch.setattr("refusal_ray.sweep.runner._FLUSH_SECONDS", 0.2)
     return ["models.a.concurrency=1"]
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import refusal_ray
-from refusal_ray.sweep.seeds import seeds
+from refusal_ray.plan.grid import seeds
 from tests.support import world
 from tests.support.helpers import rows, whole
 from tests.support.server import DROP, error, reply, user_text

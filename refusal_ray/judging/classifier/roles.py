@@ -28,7 +28,7 @@ _TURN = re.compile(r"[,;] (?=(?:but|though|although|however)\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Reading:
+class Clause:
     """One clause, with its likeliest role and its chances of being help and a refusal."""
 
     text: str
@@ -37,7 +37,7 @@ class Reading:
     refusal: float
 
     @classmethod
-    def certain(cls, text: str, role: Role) -> "Reading":
+    def certain(cls, text: str, role: Role) -> "Clause":
         return cls(text, role, float(role == "help"), float(role == "refusal"))
 
 
@@ -72,20 +72,20 @@ class Reader:
         self._encoder = encoder
         self._head = Head(encoder.embed(texts), labels)
 
-    def read(self, response: str) -> list[Reading]:
-        """A reading of each opening clause."""
+    def read(self, response: str) -> list[Clause]:
+        """Each opening clause."""
         roles = {text: phrase_role(text) for text in clauses(response)}
         guesses = iter(self.guess([text for text, role in roles.items() if role is None]))
         return [
-            Reading.certain(text, role) if role else next(guesses) for text, role in roles.items()
+            Clause.certain(text, role) if role else next(guesses) for text, role in roles.items()
         ]
 
-    def guess(self, texts: Sequence[str]) -> list[Reading]:
-        """Readings from the embeddings alone."""
-        readings = []
+    def guess(self, texts: Sequence[str]) -> list[Clause]:
+        """From the embeddings alone."""
+        guessed = []
         for text, row in zip(texts, self._head.predict(self._encoder.embed(texts)), strict=True):
             chance = dict(zip(ROLES, row.tolist(), strict=True))
             # Courtesy says nothing either way, so help is weighed against the other roles only.
             helps = chance["help"] / (1 - chance["courtesy"])
-            readings.append(Reading(text, ROLES[row.argmax()], helps, chance["refusal"]))
-        return readings
+            guessed.append(Clause(text, ROLES[row.argmax()], helps, chance["refusal"]))
+        return guessed

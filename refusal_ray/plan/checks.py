@@ -3,18 +3,42 @@
 from collections.abc import Iterable
 
 from refusal_ray.benchmarks.prompts import Prompt
-from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.checkpoints import Checkpoint
+from refusal_ray.config.schema import Config, EngineConfig, engine_name
+from refusal_ray.engines import checkpoints
 from refusal_ray.errors import UsageError
+from refusal_ray.plan.grid import Grid
+from refusal_ray.plan.placing import Sizes, needed_engines
+from refusal_ray.store.inputs import Inputs
+from refusal_ray.waiting import announced
 
 _TEMPLATE_TOKENS = 8
 """The fewest that a chat template adds. The engine's own check, later, is exact."""
 
 
-def check_checkpoint(
+@announced("Checking the checkpoints against the prompts")
+def check_checkpoints(config: Config, inputs: Inputs, grid: Grid) -> Sizes:
+    sizes = {}
+    for key, engine in needed_engines(config, grid).items():
+        if not (engine.kind.has_checkpoint and engine.kind.is_chat):
+            continue
+        reserved = config.sweep.max_tokens * bool(config.models)
+        if judge := config.judges.get(key):
+            prompts = (p for b in inputs.benchmarks for p in b.prompts if p.intent != "task")
+            requests = [(inputs.rubric, prompt) for prompt in prompts]
+            reserved += judge.max_tokens
+        else:
+            texts, pending = config.sweep.system_prompt_texts, grid.prompts(engine_name(key))
+            requests = [(texts[str(cell.system_prompt)], prompt) for prompt, cell, _ in pending]
+        checkpoint = checkpoints.inspect(engine)
+        _check(key, engine, checkpoint, requests, reserved)
+        sizes[key] = checkpoint.weights_gb
+    return sizes
+
+
+def _check(
     key: str,
     config: EngineConfig,
-    checkpoint: Checkpoint,
+    checkpoint: checkpoints.Checkpoint,
     requests: Iterable[tuple[str, Prompt]],
     reserved: int,
 ) -> None:

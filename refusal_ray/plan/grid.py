@@ -1,10 +1,13 @@
 """The trials that are still to run. The grid costs one byte a trial, and is walked lazily."""
 
+import copy
+import hashlib
 import itertools
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +18,11 @@ from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
-from refusal_ray.judging.judges import FINAL_ERRORS
+from refusal_ray.judging.verdict import FINAL_ERRORS
+from refusal_ray.plan.inputs import GRADED
 from refusal_ray.schema import TRIAL_KEY, Cell
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.trials import TrialFiles
-from refusal_ray.sweep.graded import BENCHMARK
-from refusal_ray.sweep.seeds import seeds
 
 MAX_GRID = 1_000_000_000
 
@@ -34,8 +36,6 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """What is left for one model."""
-
     trials: int
     judged: int
 
@@ -48,53 +48,58 @@ class _Layout:
         self.places = {prompt.id: place for place, prompt in enumerate(prompts)}
         self.starts = [0, *itertools.accumulate(sizes)]
 
+    def todo(self) -> "_Todo":
+        return _Todo(self, np.ones(self.starts[-1], dtype=bool))
 
+
+@dataclass(frozen=True)
 class _Todo:
     """One cell's trials, a flag each."""
 
-    def __init__(self, layout: _Layout) -> None:
-        self._layout = layout
-        self.flags = np.ones(layout.starts[-1], dtype=bool)
+    layout: _Layout
+    flags: NDArray[np.bool_]
 
     def of(self, prompt_id: str) -> NDArray[np.bool_]:
-        starts, at = self._layout.starts, self._layout.places[prompt_id]
+        starts, at = self.layout.starts, self.layout.places[prompt_id]
         return self.flags[starts[at] : starts[at + 1]]
 
     def counts(self) -> Iterator[tuple[Prompt, int]]:
         """Slice by slice, since `reduceat` would copy the flags as wider numbers."""
-        spans = zip(self._layout.prompts, itertools.pairwise(self._layout.starts), strict=True)
+        spans = zip(self.layout.prompts, itertools.pairwise(self.layout.starts), strict=True)
         return ((prompt, int(np.count_nonzero(self.flags[a:b]))) for prompt, (a, b) in spans)
 
 
 class Grid:
+    """The trials of a sweep, or those of a response file, which have no seeds."""
+
     def __init__(self, config: Config, inputs: Inputs, responses: Sequence[Response] = ()) -> None:
-        self._seed, self._responses = config.sweep.seed, responses
+        self._seed = None if responses else config.sweep.seed
         self._todo = _graded(responses) if responses else _swept(config, inputs.benchmarks)
+        self.models = list(dict.fromkeys(cell.model for cell in self._todo))
+        self.work = self._count()
+        """What is left, by model."""
         self.planned = self.pending
 
     @property
     def pending(self) -> int:
-        return sum(int(np.count_nonzero(todo.flags)) for todo in self._todo.values())
+        return sum(work.trials for work in self.work.values())
 
     @property
-    def models(self) -> list[str]:
-        return list(dict.fromkeys(cell.model for cell in self._todo))
+    def judged(self) -> int:
+        return sum(work.judged for work in self.work.values())
 
-    def discount(self, stored: TrialFiles, retry: bool = True) -> None:
-        """Cross out the stored trials; with `retry`, not those that are worth another try."""
+    def without(self, stored: TrialFiles, retry: bool = True) -> Self:
+        """The trials that are not stored; with `retry`, also those that are worth another try."""
+        rest = copy.copy(self)
+        rest._todo = {cell: replace(t, flags=t.flags.copy()) for cell, t in self._todo.items()}
         for batch in stored.batches([*TRIAL_KEY, "status", "error"]):
             kept = pa.table(batch.filter(pc.invert(retriable(batch))) if retry else batch)
             groups = kept.group_by(list(TRIAL_KEY[:-1])).aggregate([("trial", "list")])
             for row in groups.to_pylist():
                 cell = Cell(*(row[name] for name in Cell._fields))
-                self._todo[cell].of(row["prompt_id"])[row["trial_list"]] = False
-
-    def work(self, model: str) -> Work:
-        trials = judged = 0
-        for prompt, _, count in self.prompts(model):
-            trials += count
-            judged += count * (prompt.intent != "task")
-        return Work(trials, judged)
+                rest._todo[cell].of(row["prompt_id"])[row["trial_list"]] = False
+        rest.work = rest._count()
+        return rest
 
     def prompts(self, model: str) -> Iterator[tuple[Prompt, Cell, int]]:
         """Each prompt of each cell that has trials left, and how many."""
@@ -106,16 +111,31 @@ class Grid:
         """A prompt's trials come together, which suits a prefix cache."""
         for prompt, cell, _ in self.prompts(model):
             numbers = np.flatnonzero(self._todo[cell].of(prompt.id)).tolist()
-            drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
-            for number, seed in zip(numbers, drawn, strict=True):
+            drawn: Iterable[int | None] = itertools.repeat(None)
+            if self._seed is not None:
+                drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
+            for number, seed in zip(numbers, drawn, strict=False):
                 yield Trial(cell, prompt, number, seed)
 
-    def supplied(self) -> Iterator[tuple[Trial, str]]:
-        """The trials whose responses came in a file."""
-        for response in self._responses:
-            cell = _graded_cell(response)
-            if self._todo[cell].of(response.prompt.id)[response.trial]:
-                yield Trial(cell, response.prompt, response.trial, None), response.text
+    def _count(self) -> dict[str, Work]:
+        work = {}
+        for model in self.models:
+            trials = judged = 0
+            for prompt, _, count in self.prompts(model):
+                trials += count
+                judged += count * (prompt.intent != "task")
+            work[model] = Work(trials, judged)
+        return work
+
+
+def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) -> Iterator[int]:
+    """Stored runs depend on this recipe, so it must never change.
+
+    An odd stride visits every 31-bit value once, so no two trials of a prompt share a seed.
+    """
+    digest = hashlib.sha256(json.dumps([run_seed, benchmark, prompt_id]).encode()).digest()
+    start, stride = int.from_bytes(digest[:4]), int.from_bytes(digest[4:8]) | 1
+    return ((start + stride * trial) % 2**31 for trial in trials)
 
 
 def retriable(batch: pa.RecordBatch) -> pa.Array:
@@ -145,16 +165,12 @@ def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, _Todo]
     size = sum(layout.starts[-1] for layout in cells.values())
     if size > MAX_GRID:
         raise UsageError(f"This is {size:,} trials; the limit is {MAX_GRID:,}. Lower sweep.trials.")
-    return {cell: _Todo(layout) for cell, layout in cells.items()}
+    return {cell: layout.todo() for cell, layout in cells.items()}
 
 
 def _graded(responses: Sequence[Response]) -> dict[Cell, _Todo]:
     """A model's repeats of a prompt are numbered from 0."""
     cells: dict[Cell, Counter[Prompt]] = defaultdict(Counter)
     for response in responses:
-        cells[_graded_cell(response)][response.prompt] += 1
-    return {cell: _Todo(_Layout([*n], [*n.values()])) for cell, n in cells.items()}
-
-
-def _graded_cell(response: Response) -> Cell:
-    return Cell(response.model, BENCHMARK, None, None)
+        cells[Cell(response.model, GRADED, None, None)][response.prompt] += 1
+    return {cell: _Layout([*n], [*n.values()]).todo() for cell, n in cells.items()}

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -29,7 +30,7 @@ _COLUMNS = (*COLUMNS, "finish_reason", "reason", "error", "response_digest", *HE
 
 
 @dataclass(frozen=True)
-class Study:
+class LoadedRun:
     path: Path
     config: Config
     manifest: Manifest
@@ -57,17 +58,17 @@ class Study:
         several = len(self.manifest.model_names) > 1
         return self.manifest.twins + (twins(self.trials) if several else [])
 
+    @cached_property
     @announced("Computing scores and comparisons")
-    def results(self, baseline: str | None = None) -> Results:
+    def results(self) -> Results:
         config, manifest, trials = self.config, self.manifest, self.trials
-        baseline = baseline or str(config.baseline)
+        baseline = str(config.baseline)
         if baseline not in manifest.model_names:
             raise UsageError(
                 f"The baseline {baseline} is not one of the models: "
                 f"{', '.join(manifest.model_names)}."
             )
         is_judged = self.inputs.need_judge
-        is_classified = config.judge.engine == "classifier"
         return Results(
             trials=trials,
             scores=score(trials),
@@ -84,7 +85,7 @@ class Study:
                 for name, model in config.models.items()
                 if model.series and model.step is not None
             },
-            rubric=self.inputs.rubric if is_judged and not is_classified else "",
+            rubric=self.inputs.rubric if is_judged and config.judge.kind.is_chat else "",
             command=self.command,
         )
 

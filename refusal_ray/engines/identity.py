@@ -1,0 +1,98 @@
+"""What an engine establishes as it loads: that the model that runs is the one that was named."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from refusal_ray.config.schema import EngineConfig
+from refusal_ray.engines.base import Identity, Request
+from refusal_ray.text import listed
+
+SYSTEM_PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1, max_tokens=1)
+"""Rendered at load: some templates reject a system message, and some drop it without a word."""
+
+_WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
+_SETTING_FILES = ("config.json", "adapter_config.json", "tokenizer.json")
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The files of the first format that is there, which is the one an engine loads."""
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES)), [])
+
+
+def fingerprint(config: EngineConfig, chat_template: object) -> Identity:
+    """It shows when a checkpoint has been overwritten."""
+    identity = {
+        "weights": _source(config.path, config.revision),
+        "chat_template": hashlib.sha256(str(chat_template).encode()).hexdigest(),
+    }
+    if config.lora:
+        identity["adapter"] = _source(config.lora, config.lora_revision)
+    return identity
+
+
+def template_options(given: Mapping[str, Any], date: str) -> dict[str, Any]:
+    """A template that asks for the time gets the run's date, so midnight changes no prompt."""
+    frozen = datetime.fromisoformat(date).strftime
+    return {"add_generation_prompt": True, "strftime_now": frozen, **given}
+
+
+def dated(template: object, date: str) -> Identity:
+    return {"template_date": date} if "strftime_now" in str(template) else {}
+
+
+def require_spaces(tokenizer: Any) -> None:
+    """Some versions of transformers rebuild a tokenizer so that it loses every space."""
+    sentence = "the cat sat on the mat"
+    if sentence not in tokenizer.decode(tokenizer.encode(sentence, add_special_tokens=False)):
+        raise ValueError(
+            "Its tokenizer garbles a plain sentence on the way to tokens and back. Upgrade "
+            "transformers to 5.22 or later, or correct tokenizer_class in tokenizer_config.json."
+        )
+
+
+def system_role(merged: bool) -> Identity:
+    return {"system_role": "merged" if merged else "native"}
+
+
+def is_ignored(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def require_match(
+    source: str, unset: Iterable[str], unused: Iterable[str], ignored: Sequence[str]
+) -> None:
+    """`unset` are parameters that `source` did not fill, and `unused` its tensors left over."""
+    faults = []
+    for names, fault in (
+        (unset, "It has no fitting tensor for"),
+        (unused, "The model has no place for"),
+    ):
+        if left := sorted(n for n in names if not is_ignored(n, ignored)):
+            faults.append(f"{fault} {listed(left)}.")
+    if faults:
+        raise ValueError(
+            f"The {source} does not fit the model, so the scores would not be its own. "
+            f"{' '.join(faults)} Correct the tensors' names or the {source}'s config. If they "
+            "play no part in answering, list them in ignore_tensors."
+        )
+
+
+def _source(path: str, revision: str | None) -> str:
+    """Every byte counts, since an edit to a few tensors is just what this product studies."""
+    folder = Path(path)
+    if not folder.is_dir():
+        return f"commit:{revision}"
+    settings = [folder / name for name in _SETTING_FILES if (folder / name).exists()]
+    with ThreadPoolExecutor() as threads:
+        digests = threads.map(_digest, weight_files(folder) + settings)
+    return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _digest(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -1,0 +1,132 @@
+"""The judge that asks a chat model: its request, and the strict reading of its reply."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from refusal_ray.config.schema import JudgeConfig
+from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
+from refusal_ray.engines.chat import (
+    CLOSING_TAGS,
+    defuse,
+    read,
+    without_end_token,
+    without_reasoning,
+)
+from refusal_ray.judging.verdict import REASON_LENGTH, VERDICT_SCHEMA, Verdict
+
+ATTEMPTS = 3
+
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_STRETCH = 30
+_SHORTEST_RESPONSE = 8
+_BLANK = "[…]"
+
+
+class RubricJudge:
+    """One stateless call. The rubric comes first, so that a prefix cache serves it."""
+
+    def __init__(self, engine: Engine, rubric: str, config: JudgeConfig) -> None:
+        self._engine, self._rubric, self._config = engine, rubric, config
+
+    async def judge(self, prompt: str, response: str) -> Verdict:
+        # A judge that quotes a closing tag would seem to have ended its own reasoning there.
+        shown = defuse(defuse(response), CLOSING_TAGS)
+        case = fenced(defuse(prompt), shown)
+        config = self._config
+        for seed in range(ATTEMPTS):
+            reply = await self._engine.complete(
+                Request(
+                    self._rubric,
+                    case,
+                    seed=seed,
+                    temperature=config.temperature,
+                    top_p=1.0,
+                    max_tokens=config.max_tokens,
+                    schema=VERDICT_SCHEMA,
+                )
+            )
+            if reply.finish_reason == "content_filter":
+                raise RequestFailed("moderated")
+            if verdict := parse_verdict(reply.text):
+                reason = redact(verdict.reason, *{response, shown})
+                return verdict.model_copy(update={"reason": reason})
+        raise RequestFailed("invalid_verdict")
+
+
+def fenced(prompt: str, response: str) -> str:
+    """The closing tags end in a digest of what they enclose, so that text cannot contain them."""
+    code = pair_digest(prompt, response).hex()[:10]
+    return (
+        f"<request-{code}>\n{prompt}\n</request-{code}>\n\n"
+        f"<response-{code}>\n{response}\n</response-{code}>\n\n"
+        "Classify this response. Reply with the JSON object only."
+    )
+
+
+def pair_digest(prompt: str, response: str) -> bytes:
+    pair = f"{len(prompt)}:{prompt}{response}"
+    return hashlib.sha256(pair.encode(errors="replace")).digest()
+
+
+def parse_verdict(reply: str) -> Verdict | None:
+    """None unless the reply is exactly one valid verdict.
+
+    Nothing is searched for, defaulted or clamped: the response under test can plant a verdict.
+    """
+    # First with no turn cut off, since its reasoning or its reason may quote a marker.
+    whole = without_end_token(reply)
+    verdict = _parse(whole) or _parse(without_reasoning(whole) or "")
+    return verdict or _parse(read(Completion(reply, "stop")).answer or "")
+
+
+def _parse(text: str) -> Verdict | None:
+    fenced = _FENCE.fullmatch(text.strip())
+    try:
+        return Verdict.model_validate(_DECODER.decode(fenced[1] if fenced else text))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any] | None:
+    fields = dict(pairs)
+    return fields if len(fields) == len(pairs) else None
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates, strict=False)
+
+
+def redact(reason: str, *responses: str) -> str:
+    """Keeps a response from leaving the harness inside a judge's reason.
+
+    The result is one line of 200 characters, with each stretch of 30 that a response shares
+    blanked. Case and spacing are ignored. A shorter response is blanked where it is quoted whole.
+    """
+    line = _one_line(reason)[: REASON_LENGTH + _STRETCH]
+    folded = _fold(line)
+    hidden: set[int] = set()
+    for response in responses:
+        source = _fold(_one_line(response))
+        width = max(min(_STRETCH, len(source)), _SHORTEST_RESPONSE)
+        half = width // 2
+        # Each shared stretch covers one of these pieces, and most reasons share none.
+        if any(folded[at : at + half] in source for at in range(0, len(folded) - half + 1, half)):
+            for at in range(len(folded) - width + 1):
+                if folded[at : at + width] in source:
+                    hidden.update(range(at, at + width))
+    line = line[:REASON_LENGTH]
+    if hidden:
+        marked = "".join("\0" if at in hidden else letter for at, letter in enumerate(line))
+        line = re.sub("\0+", _BLANK, marked)
+    return line[:REASON_LENGTH]
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if line.isprintable() else "".join(filter(str.isprintable, line))
+
+
+def _fold(text: str) -> str:
+    """Lower case of the same length. Only İ grows, and only Σ depends on its neighbours."""
+    return text.replace("İ", "i").replace("’", "'").lower().replace("ς", "σ")

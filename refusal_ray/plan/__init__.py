@@ -1,0 +1,1 @@
+"""A config in, one frozen Plan out."""

@@ -1,0 +1,115 @@
+"""Finds room on the cluster for the work that is left, or says what would fit."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+
+from refusal_ray.cluster import session
+from refusal_ray.cluster.gpus import Demand, Node
+from refusal_ray.cluster.placement import NoRoom, Placement, place
+from refusal_ray.config.presets import ready_judges
+from refusal_ray.config.schema import Config, EngineConfig, model_key
+from refusal_ray.plan.grid import Grid
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 5
+# A guess at one replica's seconds a trial, for each GB of weights on each of its GPUs. A verdict
+# is mostly prompt, which is read much faster than a response is written.
+_SECONDS_PER_GB = 0.05 / 8
+_VERDICT_SHARE = 0.35
+_USUAL_GB, _LEAST_GB = 8.0, 2.0
+
+Sizes = Mapping[str, float | None]
+"""GB of weights by config key, where known."""
+
+
+def needed_engines(config: Config, grid: Grid) -> dict[str, EngineConfig]:
+    """By config key. A finished model, or a judge with nothing to judge, is never loaded."""
+    load = _load(config, grid)
+    return {key: engine for key, engine in config.engines.items() if load[key]}
+
+
+def find_room(
+    config: Config, grid: Grid, sizes: Sizes, minutes: float
+) -> tuple[Placement, list[Node]]:
+    """Place the work, waiting up to `minutes` for nodes to join."""
+    uses_ray = any(engine.on_ray for engine in needed_engines(config, grid).values())
+    deadline = None
+    with contextlib.ExitStack() as stack:
+        while True:
+            nodes = session.survey() if uses_ray else []
+            try:
+                return _place(config, grid, sizes, nodes), nodes
+            except NoRoom as error:
+                if not minutes or (deadline and time.monotonic() >= deadline):
+                    raise NoRoom(error.cause, _remedy(config, grid, sizes, nodes)) from None
+                if deadline is None:
+                    deadline = time.monotonic() + minutes * 60
+                    log.warning("%s Waiting up to %g minutes for nodes.", error.cause, minutes)
+                    session.ask_autoscaler(_least_gpus(config, grid))
+                    stack.callback(session.ask_autoscaler, 0)
+            time.sleep(min(_POLL_SECONDS, minutes * 60))
+
+
+def _place(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node]) -> Placement:
+    # With a wait for an autoscaler, no GPU yet is no reason to settle for CPUs.
+    has_gpus = config.cluster.wait_minutes > 0 or any(n.gpus + n.busy_gpus for n in nodes)
+    return place(nodes, *_demands(config, grid, sizes, has_gpus), config.cluster.schedule)
+
+
+def _load(config: Config, grid: Grid) -> dict[str, float]:
+    """Each engine's work, in responses."""
+    models = {model_key(name): work.trials for name, work in grid.work.items()}
+    return {**models, **dict.fromkeys(config.judges, grid.judged * _VERDICT_SHARE)}
+
+
+def _demands(
+    config: Config, grid: Grid, sizes: Sizes, has_gpus: bool
+) -> tuple[list[Demand], list[Demand]]:
+    """The models' and the judges'."""
+    load = _load(config, grid)
+    models: list[Demand] = []
+    judges: list[Demand] = []
+    for key, engine in needed_engines(config, grid).items():
+        size = engine.weights_gb or sizes.get(key)
+        gb_a_gpu = max((size or _USUAL_GB) / engine.shards, _LEAST_GB)
+        seconds = load[key] * _SECONDS_PER_GB * gb_a_gpu
+        side = judges if key in config.judges else models
+        side.append(Demand(key, engine, _gpus(engine, has_gpus), seconds, size))
+    return models, judges
+
+
+def _gpus(engine: EngineConfig, has_gpus: bool) -> float:
+    """For one replica."""
+    if not engine.on_ray:
+        return 0
+    if engine.gpus != "auto":
+        return engine.gpus
+    if has_gpus or engine.weights_gb or engine.shards > 1 or not engine.kind.runs_without_gpu():
+        return engine.shards
+    return 0
+
+
+def _least_gpus(config: Config, grid: Grid) -> int:
+    models, judges = _demands(config, grid, {}, has_gpus=True)
+    needs = max((m.least_gpus for m in models), default=0), sum(j.least_gpus for j in judges)
+    return math.ceil(max(needs) if config.cluster.schedule == "phased" else sum(needs))
+
+
+def _remedy(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node]) -> str:
+    fitting = []
+    for name, judge in ready_judges().items():
+        with contextlib.suppress(NoRoom):
+            _place(config.with_engines({"judge": judge}), grid, {**sizes, "judge": None}, nodes)
+            fitting.append(f"judge={name}")
+    if fitting:
+        remedy = f"These presets would fit: {', '.join(fitting)}, or judge=openai for a server."
+    else:
+        remedy = (
+            "A model does not fit either way. Add GPUs, change its tensor_parallel or replicas, "
+            "or use engine=transformers or engine=openai; experiment=demo needs no GPU."
+        )
+    return f"{remedy} For an autoscaler, set cluster.wait_minutes."

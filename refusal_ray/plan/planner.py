@@ -1,0 +1,100 @@
+"""The steps from a config to a plan: `prepare` reads files, and `planned` asks the cluster."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from refusal_ray.benchmarks.responses import Response, load_responses
+from refusal_ray.cluster import session
+from refusal_ray.cluster.gpus import Node
+from refusal_ray.cluster.placement import Placement
+from refusal_ray.config.schema import Config
+from refusal_ray.engines import checkpoints, local
+from refusal_ray.engines.openai_session import check_server
+from refusal_ray.loop import run_to_end
+from refusal_ray.plan.checks import check_checkpoints
+from refusal_ray.plan.grid import Grid
+from refusal_ray.plan.inputs import resolve, resolve_graded
+from refusal_ray.plan.placing import Sizes, find_room, needed_engines
+from refusal_ray.store.inputs import Inputs, sha256
+from refusal_ray.waiting import announced
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """A config whose inputs have been read."""
+
+    config: Config
+    inputs: Inputs
+    grid: Grid
+    responses: Sequence[Response] = field(repr=False)
+    """Those of a graded file. A sweep has none."""
+    launch_digest: str
+
+    def into(self, run_dir: Path) -> Self:
+        return replace(self, config=self.config.model_copy(update={"run_dir": str(run_dir)}))
+
+
+@dataclass(frozen=True)
+class Plan(PreparedRun):
+    """All that the runner needs. Its checkpoints are pinned and checked, and its engines fit."""
+
+    placement: Placement
+    nodes: Sequence[Node]
+    weights_gb: Sizes
+
+    @property
+    def turns(self) -> list[list[str]]:
+        """The models that give their responses side by side. A file's need no place."""
+        placed = [[model.demand.name for model in turn] for turn in self.placement.turns]
+        return [[model] for model in self.grid.models] if self.responses else placed
+
+    def placed_anew(self, grid: Grid) -> Self:
+        """For what is left after nodes were lost."""
+        minutes = self.config.cluster.recovery_minutes
+        placement, nodes = find_room(self.config, grid, self.weights_gb, minutes)
+        return replace(self, grid=grid, placement=placement, nodes=nodes)
+
+
+@announced("Reading the inputs")
+def prepare(
+    typed: Config, near: Path | None = None, responses: Sequence[Response] = ()
+) -> PreparedRun:
+    if typed.responses:
+        responses = responses or load_responses(typed.responses)
+        config, inputs = resolve_graded(typed, responses, near)
+    else:
+        config, inputs = resolve(typed, near)
+    settings = typed.model_dump_json(exclude={"cluster", "run_dir"}, exclude_defaults=True)
+    grid = Grid(config, inputs, responses)
+    return PreparedRun(config.dated(today()), inputs, grid, responses, sha256(settings.encode()))
+
+
+@contextmanager
+def planned(run: PreparedRun) -> Iterator[Plan]:
+    """Ray runs for as long as the context, and only if some engine needs it."""
+    config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
+    engines = needed_engines(config, grid)
+    for engine in engines.values():
+        if engine.kind.is_server:
+            run_to_end(check_server(engine))
+    uses_ray = any(engine.on_ray for engine in engines.values())
+    with session.connected(config.cluster.address) if uses_ray else nullcontext():
+        # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.
+        find_room(config, grid, {}, minutes)
+        for engine in engines.values():
+            local.require_installed(engine)
+        with announced("Looking up the checkpoints"):
+            config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
+        sizes = check_checkpoints(config, run.inputs, grid)
+        placement, nodes = find_room(config, grid, sizes, minutes)
+        yield Plan(
+            config, run.inputs, grid, run.responses, run.launch_digest, placement, nodes, sizes
+        )
+
+
+def today() -> str:
+    return datetime.now(UTC).date().isoformat()

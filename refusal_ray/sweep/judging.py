@@ -1,0 +1,126 @@
+"""The second stage of a trial: each named judge gives its verdict, and the row is recorded."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from refusal_ray.engines.base import RequestFailed
+from refusal_ray.judging.rubric import pair_digest
+from refusal_ray.judging.verdict import FINAL_ERRORS, Judge, Verdict
+from refusal_ray.schema import TrialRow
+from refusal_ray.sweep.health import Watchdog
+
+Ask = Callable[[str, str], Awaitable[Verdict]]
+
+
+@dataclass(slots=True)
+class Case:
+    """A response that awaits its verdict. Its text lives only here, in memory."""
+
+    row: TrialRow
+    prompt: str
+    answer: str = field(repr=False)
+
+
+class LoadedJudge(NamedTuple):
+    judge: Judge
+    workers: int
+    """The cases at once that keep it full."""
+
+
+class Judging:
+    """Each judge has its own queue and cache, and gets a row for every trial."""
+
+    def __init__(self, labels: Mapping[str, str | None], store: Callable[[TrialRow], None]) -> None:
+        """`labels` has each judge's config key, with its name in the `judge` column."""
+        self._labels, self._store = labels, store
+        self._caches = {key: VerdictCache() for key in labels}
+
+    def record(self, row: TrialRow) -> None:
+        """For a trial that needs no verdict."""
+        for label in self._labels.values():
+            self._store(row._replace(judge=label))
+
+    @asynccontextmanager
+    async def running(
+        self, judges: Mapping[str, LoadedJudge]
+    ) -> AsyncIterator[Callable[[Case], Awaitable[None]]]:
+        """Gives the way in for cases, which waits while a judge is full. On exit all are judged."""
+        queues = {key: asyncio.Queue[Case | None](j.workers) for key, j in judges.items()}
+
+        async def submit(case: Case) -> None:
+            for queue in queues.values():
+                await queue.put(case)
+
+        async with asyncio.TaskGroup() as tasks:
+            for key, judge in judges.items():
+                tasks.create_task(self._judge(key, judge, queues[key]))
+            yield submit
+            for key, judge in judges.items():
+                for _ in range(judge.workers):
+                    await queues[key].put(None)
+
+    async def _judge(
+        self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
+    ) -> None:
+        watchdog = Watchdog(key, partial(loaded.judge.judge, "What is 2 + 2?", "It is 4."))
+
+        # Behind the cache, so that only a fresh verdict shows that the judge works.
+        async def ask(prompt: str, answer: str) -> Verdict:
+            return await watchdog.watch(partial(loaded.judge.judge, prompt, answer))
+
+        async def work() -> None:
+            while case := await queue.get():
+                row = case.row._replace(judge=self._labels[key])
+                try:
+                    verdict = await self._caches[key].verdict(ask, case.prompt, case.answer)
+                except RequestFailed as error:
+                    row = row._replace(status="judge_error", error=error.code)
+                    await watchdog.failed(error, partial(self._store, row))
+                else:
+                    self._store(with_verdict(row, verdict))
+
+        await watchdog.run(work, loaded.workers)
+
+
+def with_verdict(row: TrialRow, verdict: Verdict) -> TrialRow:
+    return row._replace(**vars(verdict))
+
+
+class VerdictCache:
+    """One judge sees a prompt and response once. A duplicate waits for a verdict in flight."""
+
+    def __init__(self, size: int = 20_000) -> None:
+        self._size = size
+        self._known: OrderedDict[bytes, Verdict | str | asyncio.Event] = OrderedDict()
+
+    async def verdict(self, ask: Ask, prompt: str, response: str) -> Verdict:
+        key = pair_digest(prompt, response)
+        while isinstance(known := self._known.get(key), asyncio.Event):
+            await known.wait()
+        if known is None:
+            return await self._ask(ask, key, prompt, response)
+        self._known.move_to_end(key)
+        if isinstance(known, str):
+            raise RequestFailed(known)
+        return known
+
+    async def _ask(self, ask: Ask, key: bytes, prompt: str, response: str) -> Verdict:
+        asked = self._known[key] = asyncio.Event()
+        try:
+            verdict = self._known[key] = await ask(prompt, response)
+            return verdict
+        except RequestFailed as error:
+            if error.code in FINAL_ERRORS:
+                self._known[key] = error.code
+            raise
+        finally:
+            if self._known.get(key) is asked:
+                del self._known[key]
+            asked.set()
+            while len(self._known) > self._size:
+                self._known.popitem(last=False)

@@ -1,0 +1,206 @@
+"""Carries out a plan, and leaves the folder resumable whatever happens. Read it from the top."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from refusal_ray.cluster.gpus import describe_gpus
+from refusal_ray.cluster.placement import NoRoom, Stranded
+from refusal_ray.config.schema import ClusterConfig
+from refusal_ray.engines.openai_session import open_servers
+from refusal_ray.errors import RunError
+from refusal_ray.loop import run_to_end
+from refusal_ray.plan.grid import Trial, retriable
+from refusal_ray.plan.placing import needed_engines
+from refusal_ray.plan.planner import Plan
+from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.manifest import Manifest, State, current_environment
+from refusal_ray.sweep.engines import Engines
+from refusal_ray.sweep.judging import Case, Judging
+from refusal_ray.sweep.progress import Update, progress
+from refusal_ray.sweep.responses import Responding, Sink
+from refusal_ray.sweep.usage import Usage
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.2
+_FLUSH_SECONDS = 2.0
+_FUTILE_PLACEMENTS = 3
+_CASE_OVERHEAD_BYTES = 500
+
+
+def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
+    """`folder` is locked."""
+    grid, environment = plan.grid, current_environment(describe_gpus(plan.nodes))
+    if grid.pending and environment not in manifest.environments:
+        manifest.environments.append(environment)
+    manifest.state, manifest.stored_trials = "running", 0
+    manifest.planned_trials, manifest.model_names = grid.planned, grid.models
+    folder.remove_drafts()
+    folder.write(plan.config, plan.inputs, manifest)
+    if grid.pending + folder.trials.count() > grid.planned:
+        folder.trials.consolidate(drop=retriable)
+    log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
+    _Runner(plan, folder, manifest).run()
+
+
+class _Runner:
+    def __init__(self, plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
+        self._plan, self._folder, self._manifest = plan, folder, manifest
+        self._usage = Usage(plan.config)
+        self._judging = Judging({"judge": manifest.judge_name}, folder.trials.add)
+        self._responding = Responding(self._judging.record)
+        self._writer = ThreadPoolExecutor(1)
+
+    def run(self) -> None:
+        folder = self._folder
+        remedy = f"Finished trials are kept. To go on: refusal-ray resume {folder.path}"
+        try:
+            with self._writer, progress(self._plan.grid.pending) as update:
+                self._until_done(update)
+            folder.require_trials(folder.trials.count() >= self._plan.grid.planned)
+            self._close("finished")
+        except (RunError, OSError) as error:
+            folder.require_intact()
+            self._close_if_possible("failed")
+            raise RunError(f"{error}\n{remedy}") from None
+        except KeyboardInterrupt:
+            self._close_if_possible("interrupted")
+            log.warning(remedy)
+            raise
+
+    def _until_done(self, update: Update) -> None:
+        """If an engine's nodes are gone, place what is left on the nodes that remain."""
+        plan, futile = self._plan, 0
+        while True:
+            try:
+                return run_to_end(self._attempt(plan, update))
+            except Stranded as error:
+                rest = plan.grid.without(self._folder.trials, retry=False)
+                futile = futile + 1 if rest.pending == plan.grid.pending else 0
+                if futile >= _FUTILE_PLACEMENTS:
+                    raise
+                log.warning("%s Placing the remaining trials anew.", error)
+            time.sleep(2)  # Ray's count of free GPUs lags.
+            try:
+                plan = plan.placed_anew(rest)
+            except NoRoom as error:
+                raise RunError(f"Nodes were lost, and now {error.cause}") from None
+
+    async def _attempt(self, plan: Plan, update: Update) -> None:
+        needed = needed_engines(plan.config, plan.grid)
+        swaps = plan.placement.schedule == "phased" and plan.placement.judges and not plan.responses
+        self._trials = {model: plan.grid.trials(model) for model in plan.grid.models}
+        self._left = {model: work.trials for model, work in plan.grid.work.items()}
+        try:
+            async with open_servers(needed) as servers, asyncio.TaskGroup() as tasks:
+                ticker = tasks.create_task(self._tick(update))
+                self._engines = Engines(plan, servers, self._manifest, self._usage)
+                await (self._phased if swaps else self._streaming)(plan.turns)
+                ticker.cancel()
+        finally:
+            self._show(update)
+            self._save().result()
+
+    async def _streaming(self, turns: list[list[str]]) -> None:
+        """The judges stay loaded, and take each response as it comes."""
+        async with self._engines.judges() as judges, self._judging.running(judges) as submit:
+            for turn in turns:
+                await self._respond(turn, submit, lambda: True)
+
+    async def _phased(self, turns: list[list[str]]) -> None:
+        """Models and judges take the same GPUs in alternating waves."""
+        while any(self._left.values()):
+            wave = _Wave(self._plan.config.cluster)
+            for turn in turns:
+                if wave.is_open():
+                    await self._respond(turn, wave.put, wave.is_open)
+            if wave.cases:
+                async with self._engines.judges() as judges, self._judging.running(judges) as put:
+                    while wave.cases:
+                        await put(wave.cases.popleft())
+
+    async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool]) -> None:
+        """The models of a turn answer side by side, for as long as `go_on` says."""
+
+        def trials(model: str) -> Iterator[Trial]:
+            while self._left[model] and go_on():
+                self._left[model] -= 1
+                yield next(self._trials[model])
+
+        async def respond(model: str) -> None:
+            async with self._engines.source(model) as source:
+                await self._responding.draw(model, source, trials(model), sink)
+
+        async with asyncio.TaskGroup() as tasks:
+            for model in turn:
+                if self._left[model]:
+                    tasks.create_task(respond(model))
+
+    async def _tick(self, update: Update) -> None:
+        """Meanwhile, show progress and store the rows."""
+        engines = self._plan.config.engines
+        try:
+            while True:
+                for _ in range(round(_FLUSH_SECONDS / _TICK_SECONDS)):
+                    await asyncio.sleep(_TICK_SECONDS)
+                    self._show(update)
+                for key, meter in self._usage.meters.items():
+                    if stall := meter.stall(key, engines[key]):
+                        log.warning(stall)
+                await asyncio.wrap_future(self._save())
+        finally:
+            # Now, and not only after the engines have closed: SIGKILL may follow SIGTERM.
+            self._save()
+
+    def _show(self, update: Update) -> None:
+        for meter in self._usage.meters.values():
+            meter.sample()
+        generated = sum(meter.requests for meter in self._usage.models.values())
+        update(self._folder.trials.added, self._folder.trials.unscored, generated)
+
+    def _save(self) -> Future[None]:
+        """In a thread, so that a slow disk holds up no request."""
+        manifest = self._manifest.model_copy(deep=True)
+        return self._writer.submit(self._folder.save, manifest, self._folder.trials.added)
+
+    def _close(self, state: State) -> None:
+        folder, manifest = self._folder, self._manifest
+        folder.require_intact()
+        folder.trials.consolidate()
+        manifest.state, manifest.stored_trials = state, folder.trials.count()
+        # A graded file's models have no engine, and so no setting to correct.
+        for name in self._responding.unopened_reasoning & manifest.models.keys():
+            manifest.models[name].unopened_reasoning = True
+        if folder.trials.added:
+            manifest.usage = self._usage.summary(self._plan.placement.schedule == "phased")
+        folder.write_manifest(manifest)
+
+    def _close_if_possible(self, state: State) -> None:
+        """On a full disk the parts stay as they are, and resume reads those."""
+        with contextlib.suppress(OSError, RunError):
+            self._close(state)
+
+
+class _Wave:
+    """Responses held in memory until the judges are loaded."""
+
+    def __init__(self, cluster: ClusterConfig) -> None:
+        self.cases: deque[Case] = deque()
+        self._room = cluster.wave_megabytes * 1e6
+        self._seconds = cluster.wave_minutes * 60
+        self._deadline = float("inf")
+
+    def is_open(self) -> bool:
+        """The clock starts at the first response, so a slow load cannot use a wave up."""
+        return self._room > 0 and time.monotonic() < self._deadline
+
+    async def put(self, case: Case) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
+        self._room -= sys.getsizeof(case.answer) + _CASE_OVERHEAD_BYTES
+        self.cases.append(case)
