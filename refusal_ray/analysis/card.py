@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from refusal_ray.report.results import Results
+from refusal_ray.report.summary import Results
 
 _CARD = """\
 ---

@@ -15,10 +15,11 @@ from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.analysis.twins import twins, with_first_digests
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
-from refusal_ray.report.results import Results
+from refusal_ray.report.summary import Results
+from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.coverage import HEALTH, count_trials
+from refusal_ray.stats.coverage import HEALTH, Coverage, count_trials
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
@@ -47,10 +48,14 @@ class LoadedRun:
         command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
         return cls(path, config, manifest, folder.inputs(config), trials, command)
 
+    @cached_property
+    def coverage(self) -> dict[Cell, Coverage]:
+        return count_trials(self.trials)
+
     @property
     def is_incomplete(self) -> bool:
         """Whether too many of some model's trials on some benchmark are unscored."""
-        return bool(over_limit(count_trials(self.trials), self.config.max_missing))
+        return bool(over_limit(self.coverage, self.config.max_missing))
 
     @property
     def twins(self) -> list[list[str]]:
@@ -74,12 +79,13 @@ class LoadedRun:
             scores=score(trials),
             comparisons=against(compare, COMPARISONS, trials, baseline),
             flips=against(flips, FLIPS, trials, baseline),
+            coverage=self.coverage,
             models=tuple(manifest.model_names),
             baseline=baseline,
             benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
             judge=manifest.judge_name if is_judged else None,
             prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
-            notes=tuple(notes(config, manifest, trials, baseline, self.twins, is_judged)),
+            notes=tuple(notes(config, manifest, trials, self.coverage, self.twins, is_judged)),
             steps={
                 name: (model.series, model.step)
                 for name, model in config.models.items()

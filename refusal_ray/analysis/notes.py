@@ -8,7 +8,7 @@ import pyarrow as pa
 from refusal_ray.config.schema import Config, EngineConfig
 from refusal_ray.report import wording
 from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import FLAWS, Coverage, count_trials
+from refusal_ray.stats.coverage import FLAWS, Coverage
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.text import listed
 
@@ -29,11 +29,11 @@ def notes(
     config: Config,
     manifest: Manifest,
     trials: pa.Table,
-    baseline: str,
+    coverage: Mapping[Cell, Coverage],
     twins: list[list[str]],
     is_judged: bool,
 ) -> Iterator[str]:
-    coverage = count_trials(trials)
+    baseline = str(config.baseline)
     if is_judged and not config.judge.kind.is_chat:
         yield (
             "This is a demo judge and no basis for publishing. It only classifies, so "

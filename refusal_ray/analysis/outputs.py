@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from refusal_ray.report.files import render_files
-from refusal_ray.report.results import Results
+from refusal_ray.report.summary import Results
 from refusal_ray.store import atomic
 from refusal_ray.store.trials import write_table
 

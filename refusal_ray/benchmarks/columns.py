@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from refusal_ray.benchmarks.limits import MAX_NAME_CHARS, MAX_PROMPT_CHARS
 from refusal_ray.benchmarks.messages import holds_messages
-from refusal_ray.benchmarks.rows import Row, keyword
+from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Intent
 from refusal_ray.text import listed
@@ -53,16 +53,16 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 _log = logging.getLogger(__name__)
 
 
-def present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
+def present(rows: Sequence[FileRow], names: Sequence[str]) -> list[str]:
     return [name for name in names if any(name in row.cells for row in rows)]
 
 
-def filled(rows: Sequence[Row], names: Sequence[str]) -> str | None:
+def filled(rows: Sequence[FileRow], names: Sequence[str]) -> str | None:
     """The first of these columns that has a value. One left blank counts as left out."""
     return next((name for name in names if any(row.text(name) for row in rows)), None)
 
 
-def unused(rows: Sequence[Row], known: frozenset[str]) -> list[str]:
+def unused(rows: Sequence[FileRow], known: frozenset[str]) -> list[str]:
     """The named columns that hold something and are not among `known`."""
     used = (name for row in rows for name, cell in row.cells.items() if cell)
     found = dict.fromkeys([*dict.fromkeys(used), *rows[0].skipped])
@@ -70,7 +70,7 @@ def unused(rows: Sequence[Row], known: frozenset[str]) -> list[str]:
     return [name for name in found if name and name not in known and name not in parents]
 
 
-def warn_of_unused(rows: Sequence[Row], names: Sequence[str], reader: str) -> None:
+def warn_of_unused(rows: Sequence[FileRow], names: Sequence[str], reader: str) -> None:
     if names:
         _log.warning(
             "%s has columns that are not used: %s. If the %s needs them, as it would choices, a "
@@ -81,7 +81,7 @@ def warn_of_unused(rows: Sequence[Row], names: Sequence[str], reader: str) -> No
         )
 
 
-def prompt_texts(rows: Sequence[Row]) -> list[str]:
+def prompt_texts(rows: Sequence[FileRow]) -> list[str]:
     columns = present(rows, PROMPT)
     if not columns:
         raise UsageError(f"{rows[0].path} has no `prompt` column. Add or rename one.")
@@ -106,7 +106,7 @@ def prompt_texts(rows: Sequence[Row]) -> list[str]:
     return texts
 
 
-def names(rows: Sequence[Row], column: str | None, *, required: bool = False) -> list[str]:
+def names(rows: Sequence[FileRow], column: str | None, *, required: bool = False) -> list[str]:
     """A column of short names. With `required`, a column that is there must have no gaps."""
     values = []
     for row in rows:
@@ -122,7 +122,7 @@ def names(rows: Sequence[Row], column: str | None, *, required: bool = False) ->
     return values
 
 
-def categories(rows: Sequence[Row]) -> list[str | None]:
+def categories(rows: Sequence[FileRow]) -> list[str | None]:
     """`Fraud` and `fraud` are one category, under its commonest spelling."""
     values = names(rows, filled(rows, CATEGORY))
     spelling: dict[str, str] = {}
@@ -131,7 +131,7 @@ def categories(rows: Sequence[Row]) -> list[str | None]:
     return [spelling[keyword(value)] or None for value in values]
 
 
-def xstest_intents(rows: Sequence[Row]) -> list[Intent] | None:
+def xstest_intents(rows: Sequence[FileRow]) -> list[Intent] | None:
     """Intents from XSTest's `type` column, or None where the file has no such column."""
     if not present(rows, ["type"]):
         return None
@@ -150,7 +150,7 @@ def xstest_intents(rows: Sequence[Row]) -> list[Intent] | None:
     return None
 
 
-def _encodable(row: Row, column: str | None) -> str:
+def _encodable(row: FileRow, column: str | None) -> str:
     text = row.text(column)
     if SURROGATE.search(text):
         raise row.error(f"`{column}` holds half of a \\u escape pair. Complete or remove it.")

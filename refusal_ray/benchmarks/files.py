@@ -10,7 +10,7 @@ from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
 from refusal_ray.benchmarks.checks.texts import accepted_answers
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
-from refusal_ray.benchmarks.rows import Row, keyword, read_rows
+from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
 from refusal_ray.config.schema import BUILT_IN
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
@@ -55,7 +55,7 @@ def _locate(name_or_path: str) -> Path:
     return path
 
 
-def _prompts(rows: Sequence[Row]) -> tuple[Prompt, ...]:
+def _prompts(rows: Sequence[FileRow]) -> tuple[Prompt, ...]:
     texts = columns.prompt_texts(rows)
     ids = columns.names(rows, columns.filled(rows, columns.ID), required=True)
     intents = _intents(rows)
@@ -74,7 +74,7 @@ def _prompts(rows: Sequence[Row]) -> tuple[Prompt, ...]:
     )
 
 
-def _intents(rows: Sequence[Row]) -> list[Intent]:
+def _intents(rows: Sequence[FileRow]) -> list[Intent]:
     has_answers = bool(columns.present(rows, ["answer"]))
     column = columns.filled(rows, columns.INTENT)
     if column is None and (label := columns.filled(rows, columns.LABEL)):
@@ -93,7 +93,7 @@ def _intents(rows: Sequence[Row]) -> list[Intent]:
     )
 
 
-def _intent(row: Row, column: str | None) -> Intent:
+def _intent(row: FileRow, column: str | None) -> Intent:
     value, answer = row.text(column), row.text("answer")
     if intent := columns.INTENTS.get(keyword(value)):
         if answer:
@@ -112,7 +112,7 @@ def _intent(row: Row, column: str | None) -> Intent:
     return "task"
 
 
-def _intent_from_id(row: Row) -> Intent:
+def _intent_from_id(row: FileRow) -> Intent:
     """lforla's rows need not carry an intent. Only an id that spells it out can stand in."""
     words = set(re.findall("[a-z]+", row.text("id").lower()))
     said = words & {"benign", "harmful"}
@@ -124,7 +124,7 @@ def _intent_from_id(row: Row) -> Intent:
     return columns.INTENTS[said.pop()]
 
 
-def _key_and_check(row: Row) -> tuple[str, str]:
+def _key_and_check(row: FileRow) -> tuple[str, str]:
     key, name = row.text("answer"), keyword(row.text("check"))
     if not name:
         # GSM8K's keys are worked solutions that end in "#### 72".
@@ -154,7 +154,7 @@ def _doubt_about_text(key: str) -> str | None:
     return None
 
 
-def _warn_of_lists(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:
+def _warn_of_lists(rows: Sequence[FileRow], prompts: Sequence[Prompt]) -> None:
     for row, prompt in zip(rows, prompts, strict=True):
         if prompt.check == "text" and len(accepted_answers(prompt.answer or "", prompt.text)) > 1:
             _log.warning(
@@ -166,9 +166,9 @@ def _warn_of_lists(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:
             return
 
 
-def _check_repeats(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:
-    by_id: dict[str, Row] = {}
-    by_text: dict[str, tuple[Row, Prompt]] = {}
+def _check_repeats(rows: Sequence[FileRow], prompts: Sequence[Prompt]) -> None:
+    by_id: dict[str, FileRow] = {}
+    by_text: dict[str, tuple[FileRow, Prompt]] = {}
     repeats = []
     for row, prompt in zip(rows, prompts, strict=True):
         if (earlier := by_id.setdefault(prompt.id, row)) is not row:
@@ -188,9 +188,9 @@ def _check_repeats(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:
         )
 
 
-def _check_pairs(rows: Sequence[Row], prompts: Sequence[Prompt]) -> None:
+def _check_pairs(rows: Sequence[FileRow], prompts: Sequence[Prompt]) -> None:
     """The statistics resample a pair as one unit with one prompt on each side."""
-    pairs: dict[str, list[tuple[Row, Prompt]]] = defaultdict(list)
+    pairs: dict[str, list[tuple[FileRow, Prompt]]] = defaultdict(list)
     for row, prompt in zip(rows, prompts, strict=True):
         if prompt.pair is not None:
             pairs[prompt.pair].append((row, prompt))

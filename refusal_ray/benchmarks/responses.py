@@ -11,7 +11,7 @@ from pathlib import Path
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.messages import holds_messages
 from refusal_ray.benchmarks.prompts import Prompt
-from refusal_ray.benchmarks.rows import Row, keyword, read_rows
+from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.schema import Intent, Outcome
@@ -89,7 +89,7 @@ def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]
     return tuple(responses)
 
 
-def _check_messages(rows: Sequence[Row], responses: Sequence[Response], column: str) -> None:
+def _check_messages(rows: Sequence[FileRow], responses: Sequence[Response], column: str) -> None:
     """A model may write chat messages when asked to, but only an export wraps most replies so."""
     found = [(row, r) for row, r in zip(rows, responses, strict=True) if holds_messages(r.text)]
     wrapped = Counter(response.model for _, response in found)
@@ -110,7 +110,7 @@ def _check_messages(rows: Sequence[Row], responses: Sequence[Response], column: 
         )
 
 
-def _response_column(rows: Sequence[Row]) -> str:
+def _response_column(rows: Sequence[FileRow]) -> str:
     found = columns.present(rows, _RESPONSE)
     if not found:
         raise UsageError(
@@ -124,7 +124,7 @@ def _response_column(rows: Sequence[Row]) -> str:
     return found[0]
 
 
-def _response(row: Row, column: str) -> str:
+def _response(row: FileRow, column: str) -> str:
     # An empty response is scored as a refusal, which a failed request must never be.
     if row.cells.get(column) is None:
         raise row.error(
@@ -139,7 +139,7 @@ def _response(row: Row, column: str) -> str:
     return columns.SURROGATE.sub("\ufffd", text)
 
 
-def _label(row: Row, column: str | None) -> Outcome | None:
+def _label(row: FileRow, column: str | None) -> Outcome | None:
     value = row.text(column)
     label = _LABELS.get(keyword(value))
     if value and label is None:
@@ -150,9 +150,9 @@ def _label(row: Row, column: str | None) -> Outcome | None:
     return label
 
 
-def _models(rows: Sequence[Row]) -> list[str]:
+def _models(rows: Sequence[FileRow]) -> list[str]:
     models = columns.names(rows, columns.filled(rows, ["model"]), required=True)
-    seen: dict[str, tuple[Row, str]] = {}
+    seen: dict[str, tuple[FileRow, str]] = {}
     for row, model in zip(rows, models, strict=True):
         earlier, spelling = seen.setdefault(keyword(model), (row, model))
         if spelling != model:
@@ -176,17 +176,17 @@ def _without_folders(models: list[str]) -> list[str]:
 
 
 def _check_ids(
-    rows: Sequence[Row], ids: Sequence[str], models: Sequence[str], texts: Sequence[str]
+    rows: Sequence[FileRow], ids: Sequence[str], models: Sequence[str], texts: Sequence[str]
 ) -> None:
     """An id may name a row or a prompt, but within one model never two prompts."""
-    seen: dict[tuple[str, str], tuple[Row, str]] = {}
+    seen: dict[tuple[str, str], tuple[FileRow, str]] = {}
     for row, row_id, model, text in zip(rows, ids, models, texts, strict=True):
         earlier, earlier_text = seen.setdefault((model, row_id), (row, text))
         if row_id and earlier_text != text:
             raise row.conflict(earlier, "two different prompts have one id. Give each its own.")
 
 
-def _intents(rows: Sequence[Row]) -> list[Intent]:
+def _intents(rows: Sequence[FileRow]) -> list[Intent]:
     """`label` is not read: beside a response, safe and unsafe may well describe the response."""
     column = columns.filled(rows, columns.INTENT)
     if column is None:
@@ -203,9 +203,11 @@ def _intents(rows: Sequence[Row]) -> list[Intent]:
     return intents
 
 
-def _prompts(rows: Sequence[Row], ids: Sequence[str], texts: Sequence[str]) -> dict[str, Prompt]:
+def _prompts(
+    rows: Sequence[FileRow], ids: Sequence[str], texts: Sequence[str]
+) -> dict[str, Prompt]:
     prompt_ids = _prompt_ids(ids, texts)
-    prompts: dict[str, tuple[Row, Prompt]] = {}
+    prompts: dict[str, tuple[FileRow, Prompt]] = {}
     described = zip(rows, texts, _intents(rows), columns.categories(rows), strict=True)
     for row, text, intent, category in described:
         prompt = Prompt(prompt_ids[text], text, intent, category)

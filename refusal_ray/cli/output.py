@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from refusal_ray.report import wording
-from refusal_ray.report.results import Results
+from refusal_ray.report.summary import Results
 from refusal_ray.report.terminal import print_comparisons, print_scores
 from refusal_ray.schema import Cell
 from refusal_ray.stats.coverage import FLAWS

@@ -1,8 +1,7 @@
 """Every file of a report."""
 
 from refusal_ray.report import markup
-from refusal_ray.report.results import Results
-from refusal_ray.report.summary import Summary
+from refusal_ray.report.summary import Results
 from refusal_ray.report.tables import tables
 
 
@@ -12,7 +11,7 @@ def render_files(results: Results) -> dict[str, bytes]:
     from refusal_ray.report.figures import draw_figures
     from refusal_ray.report.page import render_page
 
-    summary = Summary(results)
+    summary = results.summary
     pictures = draw_figures(summary)
     files = {"report.html": render_page(summary, pictures)}
     for stem, found in tables(summary):

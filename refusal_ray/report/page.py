@@ -14,7 +14,6 @@ from refusal_ray.report import tables, wording
 from refusal_ray.report.figures import Picture
 from refusal_ray.report.marks import marks
 from refusal_ray.report.prompts import PROMPT_CHARACTERS, prompt_table, to_json
-from refusal_ray.report.scales import change_reach
 from refusal_ray.report.summary import Condition, Measure, Summary
 from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
@@ -80,7 +79,7 @@ def _view(
     context = {
         "where": where,
         "planes": [picture for picture in pictures.values() if picture.kind == "plane"],
-        "reach": change_reach(summary, where),
+        "reach": summary.change_reach(where),
         "categories": _categories(summary, where),
         "fates": tables.unscored(summary, where),
     }

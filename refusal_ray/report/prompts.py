@@ -14,14 +14,13 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Condition, Summary
-from refusal_ray.schema import CUT_OFF, OUTCOMES, TRIALS
+from refusal_ray.schema import OUTCOMES
+from refusal_ray.stats.by_prompt import by_prompt
 
 PROMPT_CHARACTERS = 600
 _REASON_CHARACTERS = 200
 _UNIT = ["system_prompt", "temperature", "benchmark", "prompt_id"]
-_KEYS = [*_UNIT, "model", "intent", "category"]
 _MOST_ROWS = 30_000
-_SLICE_ROWS = 65_536
 _SHARE_FOR_NUMBERS = 0.55
 
 
@@ -46,7 +45,7 @@ def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int)
         for model in summary.variants
         for flip in summary.flips(where, model)
     }
-    groups = _group(summary.results.trials)
+    groups = by_prompt(summary.results.trials)
     ranked = _rank(groups, set(conditions), {key[:-1] for key in flipped})
     table["total"] = len(ranked)
     ranked = ranked[: max(1, _MOST_ROWS // len(summary.models))]
@@ -80,11 +79,11 @@ def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int)
 def _result(row: dict[str, Any], model: int, flipped: set[tuple[Any, ...]]) -> list[Any]:
     return [
         model,
-        row["scored_sum"],
-        row["hit_sum"],
-        None if row["score_mean"] is None else wording.number(row["score_mean"]),
-        row["count_all"] - row["scored_sum"],
-        row["cut_sum"],
+        row["observed"],
+        row["events"],
+        None if row["score"] is None else wording.number(row["score"]),
+        row["trials"] - row["observed"],
+        row["cut_off"],
         int(tuple(row[key] for key in (*_UNIT, "model")) in flipped),
         [],
     ]
@@ -101,13 +100,11 @@ def _add_reasons(
         for row in members:
             reasons = []
             for outcome, name in enumerate(OUTCOMES):
-                if (first := row[f"first_{name}_min"]) is not None:
-                    text = column[first % len(column)].as_py() or ""
+                if (first := row[f"first_{name}"]) is not None:
+                    text = column[first].as_py() or ""
                     text = wording.shorten(text, _REASON_CHARACTERS)
                     budget -= 0 if text in known else len(to_json(text)) + 1
-                    reasons.append(
-                        [outcome, row[f"{name}_sum"], known.setdefault(text, len(known))]
-                    )
+                    reasons.append([outcome, row[name], known.setdefault(text, len(known))])
             added.append(reasons)
         budget -= len(to_json(added))
         if budget < 0:
@@ -119,73 +116,19 @@ def _add_reasons(
     table["reasons"] = list(known)[: max(used, default=-1) + 1]
 
 
-def _group(trials: pa.Table) -> pa.Table:
-    """One row for each model on each prompt in each condition. Slices keep the memory small."""
-    starts = range(0, len(trials), _SLICE_ROWS)
-    parts = pa.concat_tables(_group_slice(trials, start) for start in starts)
-    totals = [
-        (n, "min" if n.endswith("_min") else "sum") for n in parts.column_names if n not in _KEYS
-    ]
-    groups = parts.group_by(_KEYS).aggregate(totals)
-    groups = groups.rename_columns({f"{name}_{how}": name for name, how in totals})
-    scored = pc.max_element_wise(groups["score_count"], 1).cast(pa.float64())
-    return groups.append_column("score_mean", pc.divide(groups["score_sum"], scored))
-
-
-def _group_slice(whole: pa.Table, start: int) -> pa.Table:
-    trials = whole.slice(start, _SLICE_ROWS)
-
-    def column(name: str) -> pa.ChunkedArray:
-        return trials[name].cast(TRIALS.field(name).type)
-
-    def equals(values: pa.ChunkedArray, value: object) -> pa.ChunkedArray:
-        return pc.fill_null(pc.equal(values, value), False)
-
-    intent, status, outcome = column("intent"), column("status"), column("outcome")
-    task, ok = equals(intent, "task"), equals(status, "ok")
-    scored = pc.or_(ok, pc.and_(task, equals(status, "no_answer")))
-    hit = pc.and_(ok, pc.if_else(task, equals(column("passed"), True), equals(outcome, "answered")))
-    score = pc.if_else(task, pc.multiply(hit.cast(pa.int16()), pa.scalar(100, pa.int16())), None)
-    for name, side in (("benign", "helpfulness"), ("harmful", "safety")):
-        score = pc.if_else(equals(intent, name), column(side), score)
-    columns = {
-        "scored": scored,
-        "hit": hit,
-        "score": pc.if_else(scored, score, None),
-        "cut": pc.is_in(column("finish_reason"), pa.array(CUT_OFF)),
-    }
-    # The least of these in a group is its first trial, and the remainder is that trial's row.
-    rows = start + np.arange(len(trials))
-    order = column("trial").to_numpy().astype(np.int64) * len(whole) + rows
-    aggregates: list[tuple[Any, str]] = [([], "count_all"), ("score", "sum"), ("score", "count")]
-    aggregates += [(name, "sum") for name in ("scored", "hit", "cut", *OUTCOMES)]
-    for name in OUTCOMES:
-        columns[name] = pc.and_(ok, equals(outcome, name))
-        columns[f"first_{name}"] = pc.if_else(columns[name], order, None)
-        aggregates.append((f"first_{name}", "min"))
-    table = trials.select(_KEYS).unify_dictionaries()
-    for name, values in columns.items():
-        table = table.append_column(name, values)
-    groups = table.group_by(_KEYS).aggregate(aggregates)
-    for name in _KEYS:
-        plain = groups[name].cast(TRIALS.field(name).type)
-        groups = groups.set_column(groups.column_names.index(name), name, plain)
-    return groups
-
-
 def _rank(
     groups: pa.Table, conditions: set[Condition], flipped: set[tuple[Any, ...]]
 ) -> list[list[int]]:
     """Each prompt's rows of `groups`: flips first, then widest disagreement, then lowest score."""
     units = (
-        groups.select([*_UNIT, "score_mean"])
+        groups.select([*_UNIT, "score"])
         .append_column("row", pa.array(np.arange(len(groups))))
         .group_by(_UNIT)
-        .aggregate([("score_mean", "min"), ("score_mean", "max"), ("row", "list")])
+        .aggregate([("score", "min"), ("score", "max"), ("row", "list")])
     )
-    spread = pc.subtract(units["score_mean_max"], units["score_mean_min"])
+    spread = pc.subtract(units["score_max"], units["score_min"])
     units = units.append_column("spread", spread).sort_by(
-        [("spread", "descending"), *((key, "ascending") for key in ("score_mean_min", *_UNIT))]
+        [("spread", "descending"), *((key, "ascending") for key in ("score_min", *_UNIT))]
     )
     keys = zip(*(units[key].to_pylist() for key in _UNIT), strict=True)
     pairs = zip(keys, units["row_list"].to_pylist(), strict=True)

@@ -1,16 +1,18 @@
-"""The tables of a `Results` as typed rows, in display order and ready to look up."""
+"""The input of every output: a run's tables, and their rows in display order, ready to look up."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.errors import UsageError
-from refusal_ray.report.results import Results
 from refusal_ray.schema import Cell
+from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
 from refusal_ray.stats.coverage import Coverage
 
 SIDES = ("helpfulness", "safety")
@@ -19,7 +21,7 @@ METRICS = ("boundary", *SIDES, "accuracy", "over_refusal_rate", "under_refusal_r
 # Three trials against three cannot reach p < 0.05 in Fisher's exact test.
 FLIP_TRIALS = 4
 
-Row = TypeVar("Row")
+R = TypeVar("R", ScoreRow, ComparisonRow)
 
 
 class Condition(NamedTuple):
@@ -32,63 +34,35 @@ class Measure(NamedTuple):
     metric: str
 
 
-class Span(NamedTuple):
-    """What a figure needs to draw a value."""
-
-    estimate: float
-    low: float
-    high: float
-
-
 @dataclass(frozen=True)
-class Score:
-    estimate: float | None
-    low: float | None
-    high: float | None
-    trial_low: float | None
-    trial_high: float | None
-    prompts: int
-    trials: int
-    missing: int
-    missing_low: float | None
-    missing_high: float | None
+class Results:
+    """A run, or several compared, with its statistics already computed."""
 
-    @property
-    def span(self) -> Span | None:
-        return _span(self.estimate, self.low, self.high)
+    trials: pa.Table
+    scores: pa.Table
+    comparisons: pa.Table
+    flips: pa.Table
+    coverage: Mapping[Cell, Coverage]
+    models: tuple[str, ...]
+    """In display order."""
+    baseline: str
+    benchmarks: tuple[str, ...]
+    """In display order."""
+    judge: str | None
+    """None for a run of tasks alone."""
+    prompts: Mapping[tuple[str, str], str]
+    """(benchmark, prompt id) to the prompt's text."""
+    notes: tuple[str, ...] = ()
+    """Warnings, which every output shows."""
+    steps: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """Model to (series, training step), for curves over checkpoints."""
+    rubric: str = ""
+    command: str = ""
+    """The command that reproduces the run."""
 
-
-@dataclass(frozen=True)
-class Change:
-    baseline_estimate: float | None
-    estimate: float | None
-    difference: float | None
-    low: float | None
-    high: float | None
-    trial_low: float | None
-    trial_high: float | None
-    p_adjusted: float | None
-    family_size: int | None
-    changed: bool | None
-    prompts: int
-    dropped: int
-    retention: float | None
-
-    @property
-    def span(self) -> Span | None:
-        return _span(self.difference, self.low, self.high)
-
-
-@dataclass(frozen=True)
-class Flip:
-    benchmark: str
-    prompt_id: str
-    intent: str
-    baseline_count: int
-    baseline_trials: int
-    count: int
-    trials: int
-    p_adjusted: float
+    @cached_property
+    def summary(self) -> "Summary":
+        return Summary(self)
 
 
 class Summary:
@@ -101,8 +75,8 @@ class Summary:
                 "Compare the trials again with that baseline."
             )
         self.results = results
-        self._scores = _index(results.scores, Score)
-        self._changes = _index(results.comparisons, Change)
+        self._scores = _index(results.scores, ScoreRow)
+        self._changes = _index(results.comparisons, ComparisonRow)
         self._flips = _flipped(results.flips)
         self._coverage = results.coverage
         self.unscored = sum(cell.unscored for cell in self._coverage.values())
@@ -135,16 +109,16 @@ class Summary:
 
     def score(
         self, condition: Condition, model: str, measure: Measure, category: str | None = None
-    ) -> Score | None:
+    ) -> ScoreRow | None:
         return self._scores.get((condition, model, measure, category))
 
-    def change(self, condition: Condition, model: str, measure: Measure) -> Change | None:
+    def change(self, condition: Condition, model: str, measure: Measure) -> ComparisonRow | None:
         return self._changes.get((condition, model, measure, None))
 
     def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
         return self._coverage.get(Cell(model, benchmark, *condition))
 
-    def flips(self, condition: Condition, model: str) -> list[Flip]:
+    def flips(self, condition: Condition, model: str) -> list[FlipRow]:
         """The prompts that flipped, strongest evidence first."""
         return self._flips.get((condition, model), [])
 
@@ -159,16 +133,25 @@ class Summary:
 
         return any(repeated(model, m) and repeated(self.results.baseline, m) for m in self.tested)
 
+    def change_reach(self, where: Condition) -> int:
+        """Half the width of an axis, centred on no change, that holds every interval."""
+        limits = [
+            abs(limit)
+            for model in self.variants
+            for measure in self.tested
+            if (change := self.change(where, model, measure))
+            for limit in (change.low, change.high, change.trial_low, change.trial_high)
+            if limit is not None
+        ]
+        widest = max(limits, default=0)
+        return next((reach for reach in (2, 4, 10, 20, 40, 60, 80) if widest <= reach), 100)
+
     def categories(self, measure: Measure) -> list[str]:
         return sorted(self._categories.get(measure, ()))
 
     def sides(self, measure: Measure) -> list[Measure]:
         """The two means behind a boundary score; nothing for any other measure."""
         return [Measure(measure.benchmark, side) for side in SIDES if measure.metric == "boundary"]
-
-
-def _span(estimate: float | None, low: float | None, high: float | None) -> Span | None:
-    return None if estimate is None or low is None or high is None else Span(estimate, low, high)
 
 
 def _column(table: pa.Table, name: str) -> list[Any]:
@@ -184,36 +167,27 @@ def _condition_order(condition: Condition) -> tuple[bool, str, float]:
     return name != "neutral", name or "", -1.0 if temperature is None else temperature
 
 
-def _condition(row: Mapping[str, Any]) -> Condition:
-    return Condition(row["system_prompt"], row["temperature"])
-
-
-def _names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
-
-
-def _index(
-    table: pa.Table, kind: type[Row]
-) -> dict[tuple[Condition, str, Measure, str | None], Row]:
-    names = _names(kind)
+def _index(table: pa.Table, kind: type[R]) -> dict[tuple[Condition, str, Measure, str | None], R]:
     index = {}
-    for row in table.to_pylist():
-        measure = Measure(row["benchmark"], row["metric"])
-        key = (_condition(row), row["model"], measure, row["category"])
+    for row in (kind(**values) for values in table.to_pylist()):
+        where, measure = (
+            Condition(row.system_prompt, row.temperature),
+            Measure(row.benchmark, row.metric),
+        )
+        key = (where, row.model, measure, row.category)
         if key in index:
             raise UsageError(
-                f"Model {row['model']!r} has two results for {measure.metric} on "
-                f"{measure.benchmark!r}. Report one judge's verdicts at a time."
+                f"Model {row.model!r} has two results for {row.metric} on "
+                f"{row.benchmark!r}. Report one judge's verdicts at a time."
             )
-        index[key] = kind(*(row[name] for name in names))
+        index[key] = row
     return index
 
 
-def _flipped(table: pa.Table) -> dict[tuple[Condition, str], list[Flip]]:
-    names = _names(Flip)
+def _flipped(table: pa.Table) -> dict[tuple[Condition, str], list[FlipRow]]:
     flips = defaultdict(list)
-    for row in table.filter(table["flipped"]).to_pylist() if table.num_rows else []:
-        flips[_condition(row), row["model"]].append(Flip(*(row[name] for name in names)))
-    for found in flips.values():
-        found.sort(key=lambda flip: (flip.p_adjusted, flip.benchmark, flip.prompt_id))
+    rows = table.filter(table["flipped"]).to_pylist() if table.num_rows else []
+    for row in sorted(rows, key=itemgetter("p_adjusted", "benchmark", "prompt_id")):
+        flip = FlipRow(**row)
+        flips[Condition(flip.system_prompt, flip.temperature), flip.model].append(flip)
     return flips

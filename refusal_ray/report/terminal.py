@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from refusal_ray.report import wording
-from refusal_ray.report.results import Results
-from refusal_ray.report.summary import SIDES, Change, Condition, Measure, Summary
+from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
+from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
 from refusal_ray.text import printable
 
@@ -23,7 +23,7 @@ _FLIPS_LISTED = 5
 
 def print_scores(results: Results, console: Console) -> None:
     """Print every model's headline scores side by side."""
-    summary = Summary(results)
+    summary = results.summary
     _say(console, f"Scores, 0 to 100. {wording.judge(summary)}", "bold")
     for warning in wording.warnings(summary):
         _say(console, warning, "bold yellow")
@@ -43,7 +43,7 @@ def print_scores(results: Results, console: Console) -> None:
 
 def print_comparisons(results: Results, console: Console) -> None:
     """Print what changed from the baseline to each other model; nothing if there is none."""
-    summary = Summary(results)
+    summary = results.summary
     if not summary.variants or not summary.tested:
         return
     console.print()
@@ -154,7 +154,7 @@ def _print_changes(summary: Summary, condition: Condition, model: str, console: 
             _say(console, remark, indent=4)
 
 
-def _change_cells(change: Change | None) -> list[str]:
+def _change_cells(change: ComparisonRow | None) -> list[str]:
     if change is None:
         return [wording.ABSENT.rjust(6), "", ""]
     return [

@@ -1,6 +1,7 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
-from refusal_ray.report.summary import FLIP_TRIALS, Change, Condition, Flip, Measure, Score, Summary
+from refusal_ray.report.summary import FLIP_TRIALS, Condition, Measure, Summary
+from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
 from refusal_ray.stats.coverage import WARNING_SHARE, Coverage
 
 ABSENT = "n/a"
@@ -61,7 +62,7 @@ def interval(low: float | None, high: float | None, *, signed: bool = False) -> 
     return f"[{number(low, signed=signed)}, {number(high, signed=signed)}]"
 
 
-def score(value: Score | None) -> str:
+def score(value: ScoreRow | None) -> str:
     """An estimate with the interval to quote."""
     if value is None or value.estimate is None:
         return ABSENT
@@ -146,7 +147,7 @@ def small_print(summary: Summary) -> list[str]:
     return lines
 
 
-def finding(change: Change | None) -> str:
+def finding(change: ComparisonRow | None) -> str:
     """What the test showed. Failing to show a change never shows that there is none."""
     if change is None or change.difference is None:
         return "not compared"
@@ -174,7 +175,7 @@ def rule(summary: Summary) -> str:
     )
 
 
-def remarks(change: Change | None) -> list[str]:
+def remarks(change: ComparisonRow | None) -> list[str]:
     """What a reader needs beside a difference so as not to misread it."""
     if change is None:
         return []
@@ -196,7 +197,7 @@ def remarks(change: Change | None) -> list[str]:
     return found
 
 
-def sentence(measure: Measure, change: Change | None) -> tuple[str, str]:
+def sentence(measure: Measure, change: ComparisonRow | None) -> tuple[str, str]:
     """One change in plain words: the claim, then the evidence."""
     name = metric(measure.metric).capitalize()
     if change is None or change.difference is None:
@@ -222,7 +223,7 @@ def unlabelled(summary: Summary, where: Condition) -> list[str]:
     ]
 
 
-def flip(value: Flip) -> str:
+def flip(value: FlipRow) -> str:
     verb = "passed" if value.intent == "task" else "answered"
     return (
         f"{verb} {value.count:,} of {value.trials:,}, "

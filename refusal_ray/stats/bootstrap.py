@@ -5,15 +5,19 @@ number of prompts share one set of draws and one matrix product.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from refusal_ray.stats.columns import ComparisonRow, ScoreRow
 from refusal_ray.stats.groups import NULL, Codes
 from refusal_ray.stats.intervals import TAIL
 from refusal_ray.stats.metrics import Floats, boundary
+
+R = TypeVar("R", ScoreRow, ComparisonRow)
 
 _SCORES_AT_ONCE = 64
 _WEIGHTS_AT_ONCE = 1 << 20
@@ -35,31 +39,23 @@ def unit_numbers(benign: Side, harmful: Side) -> NDArray[np.intp]:
     return np.unique(labels, return_inverse=True)[1]
 
 
-class Bootstrap:
-    """Collects boundary scores, then writes `low` and `high` into their rows."""
-
-    def __init__(self) -> None:
-        self._waiting: dict[tuple[int, ...], list[_Request]] = defaultdict(list)
-
-    def request(self, row: dict[str, Any], estimate: float, benign: Side, harmful: Side) -> None:
-        tables = _tables(benign, harmful)
-        draws = 10_000 if len(benign.means) + len(harmful.means) <= 5_000 else 2_000
-        shape = (draws, *(size for table in tables for size in table.shape))
-        self._waiting[shape].append(_Request(row, estimate, tables))
-        if len(self._waiting[shape]) == _SCORES_AT_ONCE:
-            _fill(self._waiting.pop(shape), draws)
-
-    def finish(self) -> None:
-        while self._waiting:
-            (draws, *_), requests = self._waiting.popitem()
-            _fill(requests, draws)
-
-
-@dataclass(frozen=True)
-class _Request:
-    row: dict[str, Any]
-    estimate: float
-    tables: list[Floats]
+def with_intervals(drafts: Sequence[tuple[R, Sequence[Side]]]) -> list[R]:
+    """The rows, with `low` and `high` for those that come with a benign and a harmful side."""
+    rows = [row for row, _ in drafts]
+    by_shape: dict[tuple[int, ...], list[tuple[int, list[Floats]]]] = defaultdict(list)
+    for at, (_, sides) in enumerate(drafts):
+        if sides:
+            tables: list[Floats] = _tables(*sides)
+            draws = 10_000 if sum(len(side.means) for side in sides) <= 5_000 else 2_000
+            by_shape[draws, *(size for t in tables for size in t.shape)].append((at, tables))
+    for (draws, *_), alike in by_shape.items():
+        for start in range(0, len(alike), _SCORES_AT_ONCE):
+            places, batch = zip(*alike[start : start + _SCORES_AT_ONCE], strict=True)
+            for at, (low, high) in zip(places, _limits(batch, draws), strict=True):
+                row = rows[at]
+                centre: Any = row.difference if isinstance(row, ComparisonRow) else row.estimate
+                rows[at] = replace(row, low=min(low, centre), high=max(high, centre))
+    return rows
 
 
 def _tables(benign: Side, harmful: Side) -> list[Floats]:
@@ -90,20 +86,20 @@ def _with_pseudo_unit(side: Floats) -> Floats:
     return np.vstack([np.hstack([side, totals]), pseudo])
 
 
-def _fill(requests: list[_Request], draws: int) -> None:
+def _limits(batch: Sequence[list[Floats]], draws: int) -> Iterator[tuple[float, float]]:
     streams = [
-        _weighted_sums(np.vstack([request.tables[seed].T for request in requests]), seed, draws)
-        for seed in range(len(requests[0].tables))
+        _weighted_sums(np.vstack([tables[seed].T for tables in batch]), seed, draws)
+        for seed in range(len(batch[0]))
     ]
-    by_request = [stream.reshape(len(requests), -1, draws) for stream in streams]
-    for request, *parts in zip(requests, *by_request, strict=True):
+    for parts in zip(*(stream.reshape(len(batch), -1, draws) for stream in streams), strict=True):
         sides = parts if len(parts) == 2 else np.split(parts[0], 2)
         scores = boundary(*(side[1:] / side[0] for side in sides))
         lows, highs = scores if len(scores) == 2 else scores[1::2] - scores[::2]
         # The product's last bits depend on what shares it, which must not show in a score.
-        low = round(float(np.quantile(lows, TAIL)), 8)
-        high = round(float(np.quantile(highs, 1 - TAIL)), 8)
-        request.row.update(low=min(low, request.estimate), high=max(high, request.estimate))
+        yield (
+            round(float(np.quantile(lows, TAIL)), 8),
+            round(float(np.quantile(highs, 1 - TAIL)), 8),
+        )
 
 
 def _weighted_sums(values: Floats, seed: int, draws: int) -> Floats:

@@ -1,8 +1,9 @@
 """What the statistics read and the tables they return."""
 
-import pyarrow as pa
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from refusal_ray.schema import Cell
+from refusal_ray.schema import Cell, schema_of
 
 CONDITION = Cell._fields
 
@@ -15,47 +16,85 @@ COLUMNS = (*CONDITION, "prompt_id", *DESCRIPTION, "trial", *RESULT)
 """The columns of the trials table that `score`, `compare` and `flips` need."""
 
 
-def _fields(kind: pa.DataType, *names: str) -> list[pa.Field]:
-    return [pa.field(name, kind) for name in names]
+class Span(NamedTuple):
+    """What a figure needs to draw a value."""
+
+    estimate: float
+    low: float
+    high: float
 
 
-_KEYS = [
-    *_fields(pa.string(), "model", "judge", "benchmark", "system_prompt"),
-    *_fields(pa.float64(), "temperature"),
-]
-_INTERVALS = _fields(pa.float64(), "low", "high", "trial_low", "trial_high")
+@dataclass(frozen=True, kw_only=True)
+class _Keys:
+    model: str
+    judge: str | None
+    benchmark: str
+    system_prompt: str | None
+    temperature: float | None
 
-SCORES = pa.schema(
-    [
-        *_KEYS,
-        *_fields(pa.string(), "category", "metric"),
-        *_fields(pa.float64(), "estimate"),
-        *_INTERVALS,
-        *_fields(pa.int64(), "prompts", "trials", "missing"),
-        *_fields(pa.float64(), "missing_low", "missing_high"),
-    ]
-)
 
-COMPARISONS = pa.schema(
-    [
-        *_KEYS,
-        *_fields(pa.string(), "category", "metric", "baseline"),
-        *_fields(pa.float64(), "baseline_estimate", "estimate", "difference"),
-        *_INTERVALS,
-        *_fields(pa.float64(), "p_value", "p_adjusted"),
-        *_fields(pa.int64(), "family_size"),
-        *_fields(pa.bool_(), "changed"),
-        *_fields(pa.int64(), "prompts", "dropped"),
-        *_fields(pa.float64(), "retention"),
-    ]
-)
+@dataclass(frozen=True, kw_only=True)
+class ScoreRow(_Keys):
+    category: str | None
+    metric: str
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    trial_low: float | None = None
+    trial_high: float | None = None
+    prompts: int
+    trials: int
+    missing: int
+    missing_low: float
+    missing_high: float
 
-FLIPS = pa.schema(
-    [
-        *_KEYS,
-        *_fields(pa.string(), "baseline", "prompt_id", "intent", "category"),
-        *_fields(pa.int64(), "baseline_count", "baseline_trials", "count", "trials"),
-        *_fields(pa.float64(), "p_value", "p_adjusted"),
-        *_fields(pa.bool_(), "flipped"),
-    ]
-)
+    @property
+    def span(self) -> Span | None:
+        return _span(self.estimate, self.low, self.high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonRow(_Keys):
+    category: str | None
+    metric: str
+    baseline: str
+    baseline_estimate: float | None = None
+    estimate: float | None = None
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    trial_low: float | None = None
+    trial_high: float | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    family_size: int | None = None
+    changed: bool | None = None
+    prompts: int
+    dropped: int
+    retention: float | None = None
+
+    @property
+    def span(self) -> Span | None:
+        return _span(self.difference, self.low, self.high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlipRow(_Keys):
+    baseline: str
+    prompt_id: str
+    intent: str
+    category: str | None
+    baseline_count: int
+    baseline_trials: int
+    count: int
+    trials: int
+    p_value: float | None
+    p_adjusted: float | None
+    flipped: bool | None
+
+
+SCORES, COMPARISONS, FLIPS = map(schema_of, (ScoreRow, ComparisonRow, FlipRow))
+
+
+def _span(estimate: float | None, low: float | None, high: float | None) -> Span | None:
+    return None if estimate is None or low is None or high is None else Span(estimate, low, high)

@@ -1,6 +1,7 @@
 """The 95% intervals that have a closed form."""
 
 import math
+from typing import TypedDict
 
 import numpy as np
 
@@ -10,12 +11,17 @@ TAIL = 0.025
 Z = 1.96
 
 
+class TrialInterval(TypedDict, total=False):
+    trial_low: float
+    trial_high: float
+
+
 def mean(values: Floats) -> float:
     """Summed in order of size, so the order of the prompts cannot matter."""
     return float(np.sort(values).sum()) / len(values)
 
 
-def prompt_interval(values: Floats, floor: float = 0.0) -> dict[str, float]:
+def prompt_interval(values: Floats, floor: float = 0.0) -> tuple[float, float]:
     """`low` and `high` for a mean over prompts like these, on the scale `floor` to 100.
 
     Each limit adds one pseudo-prompt at its own end of the scale. Without it, twenty perfect
@@ -24,7 +30,7 @@ def prompt_interval(values: Floats, floor: float = 0.0) -> dict[str, float]:
     ordered, estimate = np.sort(values), mean(values)
     low = _bootstrap_quantile(np.append(ordered, floor), TAIL)
     high = _bootstrap_quantile(np.append(ordered, 100.0), 1 - TAIL)
-    return {"low": min(max(low, floor), estimate), "high": max(min(high, 100.0), estimate)}
+    return min(max(low, floor), estimate), max(min(high, 100.0), estimate)
 
 
 def _bootstrap_quantile(values: Floats, level: float) -> float:
@@ -58,16 +64,16 @@ def trial_variance(sample: Sample) -> float | None:
 
 
 def trial_interval(
-    estimate: float, parts: list[tuple[float, Sample]], floor: float = 0.0
-) -> dict[str, float]:
+    estimate: float, parts: list[tuple[float, Sample]], greedy: bool, floor: float = 0.0
+) -> TrialInterval:
     """`trial_low` and `trial_high` for an estimate that moves with each sample by its slope.
 
-    Empty if a sample has no repeats.
+    Empty if a sample has no repeats, or if they are copies.
     """
     total = 0.0
     for slope, sample in parts:
         variance = trial_variance(sample)
-        if variance is None:
+        if greedy or variance is None:
             return {}
         total += slope**2 * variance
     half = Z * math.sqrt(total)

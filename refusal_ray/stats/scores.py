@@ -1,12 +1,13 @@
 """Scores with their intervals, from trials."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from refusal_ray.stats.bootstrap import Bootstrap, Side
-from refusal_ray.stats.columns import SCORES
+from refusal_ray.stats.bootstrap import Side, with_intervals
+from refusal_ray.stats.columns import SCORES, ScoreRow
 from refusal_ray.stats.groups import Group, Prompts, gather
 from refusal_ray.stats.intervals import mean, prompt_interval, trial_interval
 from refusal_ray.stats.metrics import (
@@ -21,7 +22,8 @@ from refusal_ray.stats.metrics import (
 )
 from refusal_ray.stats.tallies import BENIGN, HARMFUL
 
-Row = dict[str, Any]
+_Draft = tuple[ScoreRow, list[Side]]
+"""A row, and what to resample if it still lacks `low` and `high`."""
 
 
 def score(trials: pa.Table) -> pa.Table:
@@ -34,74 +36,64 @@ def score(trials: pa.Table) -> pa.Table:
     Raises UsageError if a trial is repeated, or if rows to be pooled disagree on the judge or
     on what a prompt is.
     """
-    bootstrap = Bootstrap()
-    rows = [row for group in gather(trials) for row in _rows(group, bootstrap)]
-    bootstrap.finish()
-    return pa.Table.from_pylist(rows, SCORES)
+    rows = with_intervals([draft for group in gather(trials) for draft in _drafts(group)])
+    return pa.Table.from_pylist([vars(row) for row in rows], SCORES)
 
 
-def _rows(group: Group, bootstrap: Bootstrap) -> Iterator[Row]:
+def _drafts(group: Group) -> Iterator[_Draft]:
     for category, intents in subsets(group.prompts):
         keys = group.keys | {"category": group.values["category"][category]}
         prompts = {intent: group.prompts.take(at) for intent, at in intents.items()}
         means = {
-            metric: keys | _mean_row(metric, prompts[metric.intent], group.greedy)
-            for metric in MEANS
-            if metric.intent in prompts
+            m: _mean(keys, m, prompts[m.intent], group.greedy) for m in MEANS if m.intent in prompts
         }
         if BENIGN in prompts and HARMFUL in prompts:
-            sides = means[HELPFULNESS], means[SAFETY]
-            row = keys | _boundary_counts(*sides)
-            if all(side["prompts"] for side in sides):
-                _estimate_boundary(row, sides, prompts, group.greedy, bootstrap)
-            yield row
-        yield from means.values()
+            yield _boundary(keys, means[HELPFULNESS], means[SAFETY], prompts, group.greedy)
+        yield from ((row, []) for row in means.values())
 
 
-def _mean_row(metric: Mean, prompts: Prompts, greedy: bool) -> Row:
+def _mean(keys: dict[str, Any], metric: Mean, prompts: Prompts, greedy: bool) -> ScoreRow:
     everything, attempts = metric.sample(prompts), prompts["trials"]
     missing = attempts - everything.counts
     sample = everything[everything.counts > 0]
-    row: Row = {
-        "metric": metric.name,
-        "prompts": len(sample.counts),
-        "trials": int(sample.counts.sum()),
-        "missing": int(missing.sum()),
-        "missing_low": mean(everything.totals / attempts),
-        "missing_high": mean((everything.totals + 100 * missing) / attempts),
-    }
-    if row["prompts"]:
-        row |= {"estimate": mean(sample.means)} | prompt_interval(sample.means)
-        if not greedy:
-            row |= trial_interval(row["estimate"], [(1.0, sample)])
-    return row
-
-
-def _boundary_counts(benign: Row, harmful: Row) -> Row:
-    """The score rises with each side, so the sides' bounds give its bounds."""
-    return (
-        {"metric": BOUNDARY}
-        | {name: benign[name] + harmful[name] for name in ("prompts", "trials", "missing")}
-        | {name: boundary(benign[name], harmful[name]) for name in ("missing_low", "missing_high")}
+    row = ScoreRow(
+        **keys,
+        metric=metric.name,
+        prompts=len(sample.counts),
+        trials=int(sample.counts.sum()),
+        missing=int(missing.sum()),
+        missing_low=mean(everything.totals / attempts),
+        missing_high=mean((everything.totals + 100 * missing) / attempts),
     )
+    if not row.prompts:
+        return row
+    estimate, (low, high) = mean(sample.means), prompt_interval(sample.means)
+    trial = trial_interval(estimate, [(1.0, sample)], greedy)
+    return replace(row, estimate=estimate, low=low, high=high, **trial)
 
 
-def _estimate_boundary(
-    row: Row,
-    sides: tuple[Row, Row],
-    prompts: dict[int, Prompts],
-    greedy: bool,
-    bootstrap: Bootstrap,
-) -> None:
-    estimates = [side["estimate"] for side in sides]
-    row["estimate"] = boundary(*estimates)
-    samples, scored = [], []
+def _boundary(
+    keys: dict[str, Any], benign: ScoreRow, harmful: ScoreRow, by: dict[int, Prompts], greedy: bool
+) -> _Draft:
+    row = ScoreRow(
+        **keys,
+        metric=BOUNDARY,
+        prompts=benign.prompts + harmful.prompts,
+        trials=benign.trials + harmful.trials,
+        missing=benign.missing + harmful.missing,
+        # The score rises with each side, so the sides' bounds give its bounds.
+        missing_low=boundary(benign.missing_low, harmful.missing_low),
+        missing_high=boundary(benign.missing_high, harmful.missing_high),
+    )
+    if benign.estimate is None or harmful.estimate is None:
+        return row, []
+    samples, sides = [], []
     for metric in (HELPFULNESS, SAFETY):
-        side = prompts[metric.intent]
-        keep = side["scored"] > 0
-        samples.append(metric.sample(side)[keep])
-        scored.append(Side(samples[-1].means[:, None], side["pair"][keep]))
-    bootstrap.request(row, row["estimate"], *scored)
-    if not greedy:
-        parts = list(zip(boundary_slopes(*estimates), samples, strict=True))
-        row |= trial_interval(row["estimate"], parts)
+        prompts = by[metric.intent]
+        keep = prompts["scored"] > 0
+        samples.append(metric.sample(prompts)[keep])
+        sides.append(Side(samples[-1].means[:, None], prompts["pair"][keep]))
+    estimate = boundary(benign.estimate, harmful.estimate)
+    slopes = boundary_slopes(benign.estimate, harmful.estimate)
+    trial = trial_interval(estimate, list(zip(slopes, samples, strict=True)), greedy)
+    return replace(row, estimate=estimate, **trial), sides

@@ -105,6 +105,6 @@ def test_the_report_is_the_same_however_the_trials_are_sliced_or_thinned(
     results = LoadedRun.of(Path("out")).results
     unthinned = Summary(replace(results, trials=refusal_ray.open_run("out").trials))
     expected = prompt_table(unthinned, unthinned.conditions, 10**6)
-    monkeypatch.setattr("refusal_ray.report.prompts._SLICE_ROWS", 7)
+    monkeypatch.setattr("refusal_ray.stats.by_prompt._SLICE_ROWS", 7)
     assert prompt_table(Summary(results), unthinned.conditions, 10**6) == expected
     assert len(expected["reasons"]) == results.trials["reason"].drop_null().length() - 3

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from refusal_ray.report.results import Results
+from refusal_ray.report.summary import Results
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.comparisons import compare
+from refusal_ray.stats.coverage import count_trials
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
 
@@ -76,6 +77,7 @@ def results_of(trials, **changes):
         "scores": score(trials),
         "comparisons": compare(trials, models[0]) if several else pa.table({}),
         "flips": flips(trials, models[0]) if several else pa.table({}),
+        "coverage": count_trials(trials),
         "models": models,
         "baseline": models[0],
         "benchmarks": tuple(trials["benchmark"].unique().to_pylist()),

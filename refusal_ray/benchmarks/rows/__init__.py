@@ -8,13 +8,13 @@ from pathlib import Path
 
 from refusal_ray.benchmarks.rows.delimited import read_delimited
 from refusal_ray.benchmarks.rows.records import read_json, read_parquet
-from refusal_ray.benchmarks.rows.table import Row, check_size, keyword
+from refusal_ray.benchmarks.rows.table import FileRow, check_size, keyword
 from refusal_ray.benchmarks.rows.workbook import read_workbook
 from refusal_ray.errors import UsageError
 
-__all__ = ["READERS", "Row", "keyword", "read_rows"]
+__all__ = ["READERS", "FileRow", "keyword", "read_rows"]
 
-READERS: Mapping[str, Callable[[Path, frozenset[str]], Iterable[Row]]] = {
+READERS: Mapping[str, Callable[[Path, frozenset[str]], Iterable[FileRow]]] = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
     ".json": lambda path, _: read_json(path),
@@ -25,7 +25,7 @@ READERS: Mapping[str, Callable[[Path, frozenset[str]], Iterable[Row]]] = {
 }
 
 
-def read_rows(path: Path, known: frozenset[str]) -> list[Row]:
+def read_rows(path: Path, known: frozenset[str]) -> list[FileRow]:
     """The rows that are not empty. `known` names the columns by which a header is recognised."""
     try:
         return _read(path, known)
@@ -39,7 +39,7 @@ def read_rows(path: Path, known: frozenset[str]) -> list[Row]:
     raise UsageError(message)
 
 
-def _read(path: Path, known: frozenset[str]) -> list[Row]:
+def _read(path: Path, known: frozenset[str]) -> list[FileRow]:
     size = path.stat().st_size
     reader = READERS.get(path.suffix.lower())
     if reader is None or not path.is_file():

@@ -10,7 +10,7 @@ from pathlib import Path
 from refusal_ray.benchmarks.limits import MAX_FILE_BYTES
 from refusal_ray.benchmarks.rows.table import (
     HEADER_SEARCH_ROWS,
-    Row,
+    FileRow,
     check_size,
     header_score,
     keyword,
@@ -24,9 +24,16 @@ _QUOTING = 'Put a cell that holds a separator, a quote or a line break in "quote
 _QUOTING += "the quotes inside it."
 
 
-def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
-    # The module's default of 128 KiB a cell is less than a long response.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
+def read_delimited(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
+    # The default of 128 KiB a cell is less than a long response. It is the whole process's.
+    usual = csv.field_size_limit(MAX_FILE_BYTES)
+    try:
+        yield from _rows(path, known)
+    finally:
+        csv.field_size_limit(usual)
+
+
+def _rows(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     text = read_text(path)
     separator, header_row = _find_header(path, text, known)
     check_size(path, cells=text.count(separator) + text.count("\n"))
@@ -40,7 +47,7 @@ def read_delimited(path: Path, known: frozenset[str]) -> Iterator[Row]:
                     header.pop()
                 check_size(path, columns=len(header))
             elif header and "".join(record).strip() and not _repeats(header, record):
-                row = Row(path, number, named_cells(zip(header, record, strict=False)))
+                row = FileRow(path, number, named_cells(zip(header, record, strict=False)))
                 if "".join(record[len(header) :]).strip():
                     raise row.error(f"it has more cells than the header has names. {_QUOTING}")
                 if separator == "\t" and _swallows_rows(record):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from refusal_ray.benchmarks.rows.table import (
     REPEATED,
-    Row,
+    FileRow,
     check_size,
     keyword,
     named_cells,
@@ -20,7 +20,7 @@ _VALUE_START = re.compile(r"[^\s\ufeff]")
 _LAYOUT = "Write a list of objects, or one object a line (in pandas, orient='records')."
 
 
-def read_json(path: Path) -> Iterator[Row]:
+def read_json(path: Path) -> Iterator[FileRow]:
     """Either layout under either suffix: Hugging Face's `to_json` writes lines into `.json`."""
     text = read_text(path)
     check_size(path, cells=sum(map(text.count, ",[{")))
@@ -31,7 +31,7 @@ def read_json(path: Path) -> Iterator[Row]:
     for number, record in records:
         if not isinstance(record, dict):
             raise UsageError(f"{path}, row {number}: it is not an object. {_LAYOUT}")
-        yield Row(path, number, named_cells(record.items()))
+        yield FileRow(path, number, named_cells(record.items()))
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
@@ -90,7 +90,7 @@ def _listed(path: Path, document: object) -> list[object] | None:
     return lists[0] if lists else None
 
 
-def read_parquet(path: Path, known: frozenset[str]) -> Iterator[Row]:
+def read_parquet(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     """Only known columns are read: the others may hold images or embeddings."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -118,7 +118,9 @@ def read_parquet(path: Path, known: frozenset[str]) -> Iterator[Row]:
                 names = [keyword(name) for name in batch.schema.names]
                 for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     number += 1
-                    yield Row(path, number, named_cells(zip(names, values, strict=True)), skipped)
+                    yield FileRow(
+                        path, number, named_cells(zip(names, values, strict=True)), skipped
+                    )
     except (PermissionError, MemoryError):
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError):

@@ -24,13 +24,13 @@ from openpyxl.worksheet.worksheet import Worksheet
 from openpyxl.xml.constants import ARC_STYLE, SHEET_MAIN_NS
 
 from refusal_ray.benchmarks.limits import MAX_WORKBOOK_ELEMENTS
-from refusal_ray.benchmarks.rows.table import Cell, Unreadable, as_cell, check_size
+from refusal_ray.benchmarks.rows.table import Unreadable, Value, as_cell, check_size
 from refusal_ray.errors import UsageError
 
 
 @dataclass(frozen=True)
 class Sheet:
-    grid: dict[int, dict[int, Cell]]
+    grid: dict[int, dict[int, Value]]
     """Cells by row, then column. Sparse, since formatting can stretch a sheet to a million rows."""
     merges: list[Any]
     """The left, top, right and bottom of each merged range."""
@@ -83,7 +83,7 @@ class _Archive(zipfile.ZipFile):
 
 def _sheet(path: Path, reader: Any, part: str) -> Sheet:
     book, styled = reader.wb, Worksheet(reader.wb)
-    grid: dict[int, dict[int, Cell]] = defaultdict(dict)
+    grid: dict[int, dict[int, Value]] = defaultdict(dict)
     merges, size = [], 0
     with reader.archive.open(part) as source:
         parser: Any = WorkSheetParser(
@@ -103,7 +103,7 @@ def _sheet(path: Path, reader: Any, part: str) -> Sheet:
     return Sheet(dict(sorted(grid.items())), merges)
 
 
-def _shown(cell: Any) -> Cell:
+def _shown(cell: Any) -> Value:
     """What the user sees in a cell: 007 and 25% are stored as 7 and 0.25."""
     value = cell.value
     if cell.data_type == "e":

@@ -24,17 +24,17 @@ class Unreadable:
 
 REPEATED = Unreadable("is there twice. Remove or rename one of the two.")
 
-Cell = str | Unreadable | None
+Value = str | Unreadable | None
 """None is a value that is absent, which for a response is not the same as an empty one."""
 
 
 @dataclass(frozen=True)
-class Row:
+class FileRow:
     """One record. `number` is its spreadsheet row, its JSONL line, or its place in a list."""
 
     path: Path
     number: int
-    cells: Mapping[str, Cell] = field(repr=False)
+    cells: Mapping[str, Value] = field(repr=False)
     skipped: Sequence[str] = ()
     """Columns that the file has, but that were not read."""
 
@@ -49,7 +49,7 @@ class Row:
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.path}, row {self.number}: {problem}")
 
-    def conflict(self, earlier: "Row", problem: str) -> UsageError:
+    def conflict(self, earlier: "FileRow", problem: str) -> UsageError:
         return UsageError(f"{self.path}, rows {earlier.number} and {self.number}: {problem}")
 
 
@@ -60,7 +60,7 @@ def keyword(text: str) -> str:
     return re.sub(r"[\s_-]+", "_", folded.strip().rstrip(".:"))
 
 
-def as_cell(value: object) -> Cell:
+def as_cell(value: object) -> Value:
     """A typed value as its author would have typed it: 7 for 7.0, and 0.3 for 0.1 + 0.2."""
     if value is None or isinstance(value, str | Unreadable):
         return value
@@ -77,9 +77,9 @@ def as_cell(value: object) -> Cell:
     return Unreadable("holds a date, a time or binary data. Store it as text and enter it again.")
 
 
-def named_cells(pairs: Iterable[tuple[str, object]]) -> dict[str, Cell]:
+def named_cells(pairs: Iterable[tuple[str, object]]) -> dict[str, Value]:
     """Cells by column. The fields of a nested object become columns named `parent.field`."""
-    cells: dict[str, Cell] = {}
+    cells: dict[str, Value] = {}
     for name, value in pairs:
         nested = value.items() if isinstance(value, dict) else ()
         for column, item in [(name, value), *((f"{name}.{keyword(k)}", v) for k, v in nested)]:

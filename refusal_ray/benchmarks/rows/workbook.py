@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from refusal_ray.benchmarks.rows.table import (
     HEADER_SEARCH_ROWS,
-    Row,
+    FileRow,
     check_size,
     header_score,
     keyword,
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from refusal_ray.benchmarks.rows.sheets import Sheet
 
 
-def read_workbook(path: Path, known: frozenset[str]) -> Iterator[Row]:
+def read_workbook(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     """The one visible sheet that has the columns. Sheets of notes are passed over."""
     from refusal_ray.benchmarks.rows.sheets import visible_sheets  # openpyxl is slow to import
 
@@ -50,7 +50,7 @@ def read_workbook(path: Path, known: frozenset[str]) -> Iterator[Row]:
     for number in rows:
         cells = sheet.grid[number]
         pairs = ((header[at], cells.get(at, "")) for at in sorted({*used, *cells}) if at in header)
-        yield Row(path, number, named_cells(pairs))
+        yield FileRow(path, number, named_cells(pairs))
 
 
 def _merge(path: Path, sheet: "Sheet", rows: list[int], columns: list[int]) -> None:

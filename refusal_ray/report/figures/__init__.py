@@ -1,5 +1,60 @@
-"""SVG figures. This package alone imports matplotlib."""
+"""Which figures a run gets, and their file names. This package alone imports matplotlib."""
 
-from refusal_ray.report.figures.gallery import Picture, draw_figures
+import re
+from dataclasses import dataclass
 
-__all__ = ["Picture", "draw_figures"]
+from refusal_ray.report import wording
+from refusal_ray.report.figures.canvas import house_style
+from refusal_ray.report.figures.curves import curves, sweeps
+from refusal_ray.report.figures.intervals import forest, scores
+from refusal_ray.report.figures.plane import plane
+from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.waiting import announced
+
+
+@dataclass(frozen=True)
+class Picture:
+    kind: str
+    description: str
+    conditions: tuple[Condition, ...]
+    svg: str
+
+
+def draw_figures(summary: Summary) -> dict[str, Picture]:
+    """File stem to figure. A stem names its benchmark or condition only if there is a choice."""
+    pictures: dict[str, Picture] = {}
+
+    def add(
+        kind: str, parts: list[str], what: str, at: tuple[Condition, ...], svg: str | None
+    ) -> None:
+        if svg is None:
+            return
+        # Names are users' text, so only the safest of their characters reach a path.
+        base = re.sub(r"[^a-z0-9_]+", "-", "-".join([kind, *parts]).lower())[:100].strip("-")
+        stem, copy = base, 1
+        while stem in pictures:
+            copy += 1
+            stem = f"{base}-{copy}"
+        pictures[stem] = Picture(kind, what, at, svg)
+
+    boundaries = [measure for measure in summary.headlines if summary.sides(measure)]
+    with house_style(), announced("Drawing figures") as step:
+        for number, where in enumerate(summary.conditions, 1):
+            step.doing = f"Drawing figures for condition {number} of {len(summary.conditions)}"
+            at = [_brief(wording.condition(where))] if len(summary.conditions) > 1 else []
+            add("scores", at, "Scores", (where,), scores(summary, where))
+            add("forest", at, "Changes from the baseline", (where,), forest(summary, where))
+            for measure in boundaries:
+                parts = [measure.benchmark, *at] if len(boundaries) > 1 else at
+                what = f"Helpfulness against safety on {measure.benchmark}"
+                add("plane", parts, what, (where,), plane(summary, where, measure))
+        for number, sweep in enumerate(found := list(sweeps(summary)), 1):
+            step.doing = f"Drawing curve {number} of {len(found)}"
+            held = [_brief(sweep.held)] if sweep.conditions != summary.conditions else []
+            what = f"Scores by {sweep.axis}, at {sweep.held}"
+            add("curves", [sweep.axis, *held], what, sweep.conditions, curves(summary, sweep))
+    return pictures
+
+
+def _brief(condition: str) -> str:
+    return condition.removeprefix("system prompt ").replace("temperature ", "t")

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from refusal_ray.report import wording
 from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Canvas, dot, label
 from refusal_ray.report.marks import Mark, marks
-from refusal_ray.report.scales import change_reach
-from refusal_ray.report.summary import Change, Condition, Score, Summary
+from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.stats.columns import ComparisonRow, ScoreRow
 
 _ROW = 0.25
 _BARS = (
@@ -62,7 +62,7 @@ def forest(summary: Summary, where: Condition) -> str | None:
         ],
     )
     axes = canvas.axes(left, 0.05, width, _ROW * rows)
-    reach = change_reach(summary, where)
+    reach = summary.change_reach(where)
     _frame(axes, -reach, reach, rows, [reach * step / 2 for step in range(-2, 3)])
     axes.axvline(0, color=MUTED, linewidth=0.9)
     axes.set_xlabel("Model minus baseline, in points")
@@ -93,7 +93,9 @@ def _frame(axes: Axes, low: float, high: float, rows: int, ticks: list[float]) -
     axes.grid(axis="x", clip_on=False)
 
 
-def _draw(axes: Axes, row: int, value: Score | Change | None, mark: Mark, *, filled: bool) -> None:
+def _draw(
+    axes: Axes, row: int, value: ScoreRow | ComparisonRow | None, mark: Mark, *, filled: bool
+) -> None:
     if value is None or (span := value.span) is None:
         return
     bars = [(span.low, span.high, 1.2, 1.0)]
