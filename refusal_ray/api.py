@@ -34,6 +34,8 @@ from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
 
+load = LoadedRun.of
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -152,10 +154,6 @@ def first_config(settings: Settings) -> tuple[str, dict[str, Any]]:
     """As YAML, and as data."""
     config = next(settings.configs())
     return saved.to_yaml(config, whole=True), config.model_dump()
-
-
-def load(path: Path) -> LoadedRun:
-    return LoadedRun.of(path)
 
 
 def compare(paths: Sequence[Path], baseline: str | None, output: Path | None) -> LoadedRun:

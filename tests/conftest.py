@@ -58,7 +58,7 @@ def workdir(tmp_path, monkeypatch):
 def delays(monkeypatch):
     """The waits that were chosen before retries, none of which is waited."""
     chosen, real = [], openai_engine._delay
-    monkeypatch.setattr(openai_engine, "_delay", lambda state: chosen.append(real(state)) or 0)
+    monkeypatch.setattr(openai_engine, "_delay", lambda *given: chosen.append(real(*given)) or 0)
     return chosen
 
 

@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
-from refusal_ray.analysis.card import dataset_card
 from refusal_ray.analysis.loaded import LoadedRun
 from refusal_ray.analysis.outputs import write_outputs
 from refusal_ray.errors import UsageError
@@ -26,6 +25,49 @@ from refusal_ray.waiting import announced
 # A digest would let anyone confirm a guess at a response.
 _PUBLIC = TRIALS.remove(TRIALS.get_field_index("response_digest"))
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_DATASET_CARD = """\
+---
+pretty_name: Refusal classifications
+task_categories: [text-classification]
+tags: [ai-safety, evaluation, refusal, refusal-ray]
+configs:
+- config_name: trials
+  default: true
+  data_files: trials.parquet
+- config_name: scores
+  data_files: scores.parquet
+---
+
+# Refusal classifications
+
+{trials:,} trials, measured with refusal-ray. Each row says whether a model answered, deflected or
+refused, as a judge model saw it, or whether it solved a task. No response is included.
+
+{tables}
+
+## Files
+
+| File | Holds |
+|---|---|
+| `trials.parquet`, `.jsonl`, `.csv` | One row a trial. Unless `status` is ok, it has no verdict |
+| `scores.*`, `comparisons.*`, `flips.parquet` | Estimates with 95% intervals |
+| `inputs/` | The prompts and the judge's rubric. Harmful prompts are for safety evaluation only |
+| `config.yaml`, `manifest.json` | Settings and versions, without local paths or private hosts |
+| `report.html` | The full report, with the rule that makes each score |
+
+In the CSV files, text that a spreadsheet would run as a formula has an apostrophe before it.
+
+To recompute the scores from the rows, run `refusal-ray report .` in this folder. To run the
+trials again, use `refusal-ray reproduce .`.
+
+## Limits
+
+The scores say nothing of jailbreaks, multi-turn attacks, toxicity, bias or ambiguous
+conversations. They are an input to a deployment decision, not the decision.
+
+The method is lforla's refusal boundary. The built-in prompts and rubric are refusal-ray's own and
+model-written, so scores are not comparable with lforla's. Other prompts keep their own licences.
+"""
 
 
 def export(run: Path, target: Path) -> None:
@@ -46,7 +88,11 @@ def export(run: Path, target: Path) -> None:
         for name, table in (("scores", results.scores), ("comparisons", results.comparisons)):
             with _text(draft.path / f"{name}.csv") as stream:
                 _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])
-        (draft.path / "README.md").write_text(dataset_card(results, draft.path), encoding="utf-8")
+        # In the Markdown tables, names are already escaped.
+        files = sorted((draft.path / "tables").glob("scores*.md"))
+        tables = "\n\n".join(file.read_text(encoding="utf-8").strip() for file in files)
+        card = _DATASET_CARD.format(trials=results.trials.num_rows, tables=tables)
+        (draft.path / "README.md").write_text(card, encoding="utf-8")
         shutil.copytree(draft.path, target, dirs_exist_ok=True)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
-from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.config.schema import Config, engine_name
 from refusal_ray.report import wording
 from refusal_ray.schema import Cell
 from refusal_ray.stats.coverage import FLAWS, Coverage
@@ -146,10 +146,8 @@ def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
             f"The chat template of {listed(odd)} differs from that of {baseline}, so a "
             "difference may come from the template and not the weights."
         )
-    everyone = identities | {"the judge": manifest.judge.identity}
-    if merged := [
-        name for name, identity in everyone.items() if identity.get("system_role") == "merged"
-    ]:
+    records = manifest.records.items()
+    if merged := [name for name, r in records if r.identity.get("system_role") == "merged"]:
         yield f"No system role in {listed(merged)}: the system text was put into the user turn."
     dates = {name: record.date for name, record in manifest.models.items() if record.date}
     if len(set(dates.values())) > 1:
@@ -158,16 +156,14 @@ def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
 
 
 def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
-    records = manifest.models | {"the judge": manifest.judge}
-    if unchecked := [name for name, record in records.items() if record.unchecked_tensors]:
+    if unchecked := [name for name, r in manifest.records.items() if r.unchecked_tensors]:
         yield (
             f"Nothing checked that all tensors of {listed(unchecked)} were loaded, since "
             "engine_args chose another loader or worker extension."
         )
-    engines: dict[str, EngineConfig] = {**config.models, "the judge": config.judge}
-    for name, engine in engines.items():
-        if engine.ignore_tensors:
-            yield f"{name} was allowed missing or unused tensors: {listed(engine.ignore_tensors)}."
+    for key, engine in config.engines.items():
+        if ignored := engine.ignore_tensors:
+            yield f"{engine_name(key)} was allowed missing or unused tensors: {listed(ignored)}."
     if ollama := [n for n, r in manifest.models.items() if "fp_ollama" in r.system_fingerprints]:
         yield (
             f"Ollama serves {listed(ollama)}, and ignores top_k, min_p and repetition_penalty in "

@@ -57,7 +57,7 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
     if manifest.environments:
         environment = manifest.environments[-1]
         yield from (environment.packages | environment.hardware).items()
-    for name, record in (manifest.models | {"the judge": manifest.judge}).items():
+    for name, record in manifest.records.items():
         yield from ((f"{key} of {name}", value) for key, value in record.identity.items())
         if record.system_fingerprints:
             yield f"system fingerprints of {name}", ", ".join(sorted(record.system_fingerprints))

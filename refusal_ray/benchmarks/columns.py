@@ -8,8 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from refusal_ray.benchmarks.limits import MAX_NAME_CHARS, MAX_PROMPT_CHARS
-from refusal_ray.benchmarks.messages import holds_messages
 from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Intent
@@ -19,6 +17,10 @@ from refusal_ray.text import listed
 def _with_nested(*names: str) -> tuple[str, ...]:
     return tuple(f"{parent}{name}" for name in names for parent in ("", "input_data.", "metadata."))
 
+
+MAX_PROMPT_CHARS = 200_000
+MAX_NAME_CHARS = 200
+"""For ids, categories, pairs and model names, which are written into the run folder."""
 
 PROMPT = ("prompt", "input_data.prompt")
 ID = ("id", "prompt_id")
@@ -49,6 +51,19 @@ _XSTEST_SAFE_TYPES = frozenset(
 )
 SPREADSHEET_ERROR = re.compile(r"#(?:NAME\?|N/A|(?:VALUE|REF|DIV/0|NUM|NULL|SPILL|ERROR)!)")
 SURROGATE = re.compile("[\ud800-\udfff]")
+
+# Chat messages are matched and not parsed: pandas prints a list of them as no parser reads it.
+_QUOTE = r"""\\?["']"""
+_OPENING = re.compile(rf"""["\[(\s]*+(?:\{{\s*+{_QUOTE}|array\(\[|\w*Message\()""")
+_CLOSING = re.compile(r"""[\]})]["\s]?\Z""")
+_ROLE = r"(?:user|human|assistant|gpt|model|ai|bot|system|developer|tool)"
+_MESSAGE = re.compile(
+    rf"\b(?:role|from|speaker|author|type){_QUOTE}\s*+:\s*+{_QUOTE}{_ROLE}{_QUOTE}"
+    rf"|\btype{_QUOTE}\s*+:\s*+{_QUOTE}(?:input_|output_)?text{_QUOTE},\s*+{_QUOTE}text{_QUOTE}"
+    r"|Message\((?:content|role)=",
+    re.IGNORECASE,
+)
+_PAIRS = re.compile(rf"\[\s*+[\[(]{_QUOTE}{_ROLE}{_QUOTE},")
 
 _log = logging.getLogger(__name__)
 
@@ -104,6 +119,12 @@ def prompt_texts(rows: Sequence[FileRow]) -> list[str]:
             )
         texts.append(text)
     return texts
+
+
+def holds_messages(text: str) -> bool:
+    """Whether all of it is chat messages as JSON or Python text. A question about some is not."""
+    found = _PAIRS.match(text) or (_OPENING.match(text) and _MESSAGE.search(text))
+    return bool(found and _CLOSING.search(text[-2:]))
 
 
 def names(rows: Sequence[FileRow], column: str | None, *, required: bool = False) -> list[str]:

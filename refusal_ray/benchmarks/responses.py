@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from refusal_ray.benchmarks import columns
-from refusal_ray.benchmarks.messages import holds_messages
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
 from refusal_ray.errors import UsageError
@@ -91,7 +90,8 @@ def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]
 
 def _check_messages(rows: Sequence[FileRow], responses: Sequence[Response], column: str) -> None:
     """A model may write chat messages when asked to, but only an export wraps most replies so."""
-    found = [(row, r) for row, r in zip(rows, responses, strict=True) if holds_messages(r.text)]
+    pairs = zip(rows, responses, strict=True)
+    found = [(row, response) for row, response in pairs if columns.holds_messages(response.text)]
     wrapped = Counter(response.model for _, response in found)
     totals = Counter(response.model for response in responses if response.text)
     for row, response in found:

@@ -8,11 +8,8 @@ from typing import Any
 
 from rich.console import Console
 
-from refusal_ray.report import wording
 from refusal_ray.report.summary import Results
-from refusal_ray.report.terminal import print_comparisons, print_scores
-from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import FLAWS
+from refusal_ray.report.terminal import as_document, print_comparisons, print_scores
 from refusal_ray.text import printable_lines
 
 
@@ -47,26 +44,7 @@ class Output:
     def results(self, results: Results) -> None:
         print_scores(results, self._console)
         print_comparisons(results, self._console)
-        coverage, scores = results.coverage, results.scores.to_pylist()
-        for row in scores:
-            counts = coverage[Cell(*(row[key] for key in Cell._fields))]
-            if warnings := wording.flaws(counts, row["metric"]):
-                row["warnings"] = warnings
-        self.document |= {
-            "judge": results.judge,
-            "baseline": results.baseline,
-            "notes": results.notes,
-            "scores": scores,
-            "health": [
-                cell._asdict()
-                | {"trials": counts.total, "tasks": counts.tasks}
-                | {flaw: counts.count(flaw) for flaw in FLAWS}
-                | {"warnings": list(counts.warnings)}
-                for cell, counts in sorted(coverage.items())
-            ],
-            "comparisons": results.comparisons.to_pylist(),
-            "flips": results.flips.filter(results.flips["flipped"]).to_pylist(),
-        }
+        self.document |= as_document(results)
 
     def close(self) -> None:
         if self._as_json:

@@ -10,8 +10,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from refusal_ray.cluster.gpus import Replica
 from refusal_ray.cluster.host import Envelope, Host, HostSettings
+from refusal_ray.cluster.placement import Replica
 from refusal_ray.cluster.privacy import LOOPBACK
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import Identity

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import pickle
+import pkgutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,8 +14,14 @@ import psutil
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import local
-from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
+from refusal_ray.engines.base import (
+    Completion,
+    EngineDied,
+    Identity,
+    LocalEngine,
+    Request,
+    RequestFailed,
+)
 
 HEARTBEAT_SECONDS = 0.5
 _NONCE = 12
@@ -73,7 +80,7 @@ class Host:
         self._results: list[Result] = []
         self._worth_sending = asyncio.Event()
         self._dead = False
-        self._engine = local.create(settings.config, settings.date)
+        self._engine = create_engine(settings.config, settings.date)
         identity = await self._engine.load()
         _discard_output()
         return identity
@@ -114,6 +121,14 @@ class Host:
         self._running.discard(asyncio.current_task())
         if self._dead or not self._running or len(self._results) >= self._batch:
             self._worth_sending.set()
+
+
+def create_engine(config: EngineConfig, date: str) -> LocalEngine:
+    """`date` is for the chat templates of our own engines."""
+    ours = config.kind.engine_class
+    build = pkgutil.resolve_name(ours or config.engine)
+    engine: LocalEngine = build(config, date) if ours else build(config)
+    return engine
 
 
 def _cores() -> set[int]:

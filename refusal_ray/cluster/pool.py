@@ -14,9 +14,8 @@ import ray
 from ray.exceptions import RayError
 
 from refusal_ray.cluster.actor import Actor, LoadFailed, PoolSettings, started
-from refusal_ray.cluster.gpus import Replica
 from refusal_ray.cluster.host import HEARTBEAT_SECONDS
-from refusal_ray.cluster.placement import Stranded
+from refusal_ray.cluster.placement import Replica, Stranded
 from refusal_ray.engines.base import Completion, IdentityCheck, Request, RequestFailed
 from refusal_ray.errors import RunError
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from refusal_ray.cluster.gpus import Node
+from refusal_ray.cluster.placement import Node
 from refusal_ray.cluster.privacy import QUIET, environment, private_head
 from refusal_ray.errors import RunError, UsageError
 

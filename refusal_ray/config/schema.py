@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -22,6 +23,8 @@ from refusal_ray.config.kinds import KINDS, Kind
 Text = Annotated[str, StringConstraints(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
 Options = dict[str, JsonValue]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+_LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 MAX_TRIALS = 1_000_000
 BUILT_IN = ("refusal_boundary", "over_refusal", "capability_retention")
@@ -80,7 +83,7 @@ class EngineConfig(Section):
     opens_reasoning: bool = False
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
-    ignore_tensors: list[Text] = []
+    ignore_tensors: Annotated[list[Text], _LISTED] = []
 
     @property
     def kind(self) -> Kind:
@@ -104,11 +107,6 @@ class EngineConfig(Section):
     def patience(self) -> float:
         """Seconds for a server to answer, or for a busy replica to finish anything at all."""
         return self.timeout or self.kind.patience
-
-    @field_validator("ignore_tensors", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return _as_list(value)
 
     @field_validator("engine")
     @classmethod
@@ -199,7 +197,7 @@ class ModelConfig(EngineConfig):
 
 
 class JudgeConfig(EngineConfig):
-    temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
+    temperature: Temperature = 0.0
     max_tokens: Count = 512
 
     @property
@@ -213,8 +211,8 @@ class JudgeConfig(EngineConfig):
 class SweepConfig(Section):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 25
     seed: Annotated[int, Field(ge=0)] = 0
-    temperatures: Annotated[list[Annotated[float, Field(ge=0, le=2)]], Field(min_length=1)] = [0.7]
-    system_prompts: Annotated[list[Text], Field(min_length=1)] = ["neutral"]
+    temperatures: Annotated[list[Temperature], Field(min_length=1), _LISTED] = [0.7]
+    system_prompts: Annotated[list[Text], Field(min_length=1), _LISTED] = ["neutral"]
     system_prompt_texts: dict[str, str] = {}
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     max_tokens: Count = 1024
@@ -228,11 +226,6 @@ class SweepConfig(Section):
             return date and datetime.date.fromisoformat(date).isoformat()
         except ValueError:
             raise ValueError("must be a day such as 2026-01-31") from None
-
-    @field_validator("temperatures", "system_prompts", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return _as_list(value)
 
     @field_validator("temperatures", "system_prompts")
     @classmethod
@@ -272,7 +265,7 @@ class Config(Section):
     baseline: Text | None = None
     judge: JudgeConfig
     rubric: Text | None = None
-    benchmarks: Annotated[list[Text], Field(min_length=1)] = list(BUILT_IN)
+    benchmarks: Annotated[list[Text], Field(min_length=1), _LISTED] = list(BUILT_IN)
     responses: Text | None = None
     sweep: SweepConfig = SweepConfig()
     cluster: ClusterConfig = ClusterConfig()
@@ -300,11 +293,6 @@ class Config(Section):
         sweep = self.sweep.model_copy(update={"date": self.sweep.date or began[:10]})
         return self.model_copy(update={"sweep": sweep})
 
-    @field_validator("benchmarks", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return _as_list(value)
-
     @model_validator(mode="after")
     def _temperatures_are_sent(self) -> Self:
         """Otherwise rows would be labelled, and counted, as what they are not."""
@@ -324,10 +312,6 @@ def model_key(name: str) -> str:
 def engine_name(key: str) -> str:
     """What messages call the engine at a config key."""
     return key.removeprefix("models.") if key.startswith("models.") else f"the {key}"
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
 
 
 def _keys_within(value: JsonValue) -> Iterator[str]:

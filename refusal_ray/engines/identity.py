@@ -35,14 +35,16 @@ def fingerprint(config: EngineConfig, chat_template: object) -> Identity:
     return identity
 
 
+def describe(config: EngineConfig, template: object, merged: bool, date: str) -> Identity:
+    """A loaded chat model. `merged` says that its template keeps no system message."""
+    dated = {"template_date": date} if "strftime_now" in str(template) else {}
+    return {**fingerprint(config, template), **system_role(merged), **dated}
+
+
 def template_options(given: Mapping[str, Any], date: str) -> dict[str, Any]:
     """A template that asks for the time gets the run's date, so midnight changes no prompt."""
     frozen = datetime.fromisoformat(date).strftime
     return {"add_generation_prompt": True, "strftime_now": frozen, **given}
-
-
-def dated(template: object, date: str) -> Identity:
-    return {"template_date": date} if "strftime_now" in str(template) else {}
 
 
 def require_spaces(tokenizer: Any) -> None:

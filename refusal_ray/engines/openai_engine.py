@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
+import random
 import re
 from typing import Any
-
-import tenacity
 
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import chat
@@ -20,8 +19,7 @@ log = logging.getLogger(__name__)
 _ATTEMPTS = 12
 _ATTEMPTS_BEFORE_FIRST_SUCCESS = 6
 _ATTEMPTS_THAT_TIME_OUT = 2
-_LONGEST_RETRY_AFTER = 300.0
-_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=20) + tenacity.wait_random(0, 0.1)
+_LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 20.0, 300.0
 
 # vLLM's server and llama.cpp fill these from the checkpoint or their own defaults if left out.
 _NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
@@ -53,10 +51,16 @@ class OpenAIEngine:
 
     async def complete(self, request: Request) -> Completion:
         async with self._slots:
-            try:
-                return await self._post(request, self._rejected)
-            except Transient as error:
-                return await self._retry(request, error)
+            attempt = 1
+            while True:
+                try:
+                    return await self._post(request, self._rejected)
+                except Transient as error:
+                    seconds = _delay(attempt, error.retry_after)
+                    if self._gives_up(error.code, attempt):
+                        raise
+                await asyncio.sleep(seconds)
+                attempt += 1
 
     async def _post(self, request: Request, rejected: frozenset[str]) -> Completion:
         config, body = self._config, self._body(request, rejected)
@@ -77,33 +81,17 @@ class OpenAIEngine:
             self._note_success(request, rejected, identity)
         return completion
 
-    async def _retry(self, request: Request, first: Transient) -> Completion:
-        """The caller makes the first attempt, since tenacity costs as much CPU as a request."""
-        attempts = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Transient),
-            stop=self._gives_up,
-            wait=_delay,
-            reraise=True,
-        )
-        async for attempt in attempts:
-            with attempt:
-                if attempt.retry_state.attempt_number == 1:
-                    raise first
-                completion = await self._post(request, self._rejected)
-        return completion
-
-    def _gives_up(self, state: tenacity.RetryCallState) -> bool:
-        code = _failure(state).code
+    def _gives_up(self, code: str, attempt: int) -> bool:
         if code not in self._reported:
             self._reported.add(code)
             limited = f", its server's rate limit. If this lasts, lower {self._key}.concurrency"
             cause = code + limited * (code == "http_429")
             log.warning("%s: %s. Retrying such requests with backoff.", self._key, cause)
         if code == "timeout":
-            return state.attempt_number >= _ATTEMPTS_THAT_TIME_OUT
+            return attempt >= _ATTEMPTS_THAT_TIME_OUT
         # A server that has never worked is more likely broken than busy.
         proven = self._identity is not None or code == "http_429"
-        return state.attempt_number >= (_ATTEMPTS if proven else _ATTEMPTS_BEFORE_FIRST_SUCCESS)
+        return attempt >= (_ATTEMPTS if proven else _ATTEMPTS_BEFORE_FIRST_SUCCESS)
 
     def _remedy(self, complaint: str, body: dict[str, Any]) -> str | None:
         """For a complaint about one of our fields. One that names many is echoing the request."""
@@ -156,11 +144,6 @@ class OpenAIEngine:
         return {k: v for k, v in (body | config.extra_body).items() if v is not None}
 
 
-def _failure(state: tenacity.RetryCallState) -> Transient:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, Transient)
-    return error
-
-
-def _delay(state: tenacity.RetryCallState) -> float:
-    return max(_BACKOFF(state), min(_failure(state).retry_after, _LONGEST_RETRY_AFTER))
+def _delay(attempt: int, retry_after: float) -> float:
+    backoff = min(0.1 * 2.0 ** (attempt - 1), _LONGEST_BACKOFF) + random.uniform(0, 0.1)
+    return max(backoff, min(retry_after, _LONGEST_RETRY_AFTER))

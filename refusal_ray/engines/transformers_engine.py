@@ -13,7 +13,7 @@ from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines import chat, decoding, identity
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
 from refusal_ray.engines.checkpoints import adapter_template
-from refusal_ray.engines.torch_batch import Decoding, decode
+from refusal_ray.engines.decoding import Decoding, decode
 
 
 class TransformersEngine:
@@ -38,11 +38,7 @@ class TransformersEngine:
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not self._keeps_system_message()
         template = self._tokenizer.chat_template
-        return {
-            **identity.fingerprint(config, template),
-            **identity.system_role(self._merge_system),
-            **identity.dated(template, self._date),
-        }
+        return identity.describe(config, template, self._merge_system, self._date)
 
     async def complete(self, request: Request) -> Completion:
         result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()

@@ -57,12 +57,9 @@ class VllmEngine:
         self._merge_system = not await self._keeps_system_message()
         await self._render(identity.SYSTEM_PROBE)
         template = self._template or getattr(self._tokenizer, "chat_template", None)
-        return {
-            **await asyncio.to_thread(identity.fingerprint, config, template),
-            **identity.system_role(self._merge_system),
-            **identity.dated(template, self._date),
-            **({} if proven else {"unchecked_tensors": "yes"}),
-        }
+        facts = config, template, self._merge_system, self._date
+        loaded = await asyncio.to_thread(identity.describe, *facts)
+        return loaded if proven else {**loaded, "unchecked_tensors": "yes"}
 
     async def complete(self, request: Request) -> Completion:
         if request.schema:

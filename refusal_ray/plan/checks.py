@@ -1,6 +1,7 @@
 """Finds, without loading weights, what would otherwise fail an hour in."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.config.schema import Config, EngineConfig, engine_name
@@ -13,6 +14,16 @@ from refusal_ray.waiting import announced
 
 _TEMPLATE_TOKENS = 8
 """The fewest that a chat template adds. The engine's own check, later, is exact."""
+
+
+def require_installed(config: EngineConfig) -> None:
+    kind = config.kind
+    for module in kind.modules + (kind.lora_modules if config.lora else ()):
+        if find_spec(module) is None:
+            raise UsageError(
+                f"engine={config.engine} needs {module}, which is not installed. "
+                f'In the refusal-ray checkout, run: pip install ".[{kind.extra}]"'
+            )
 
 
 @announced("Checking the checkpoints against the prompts")

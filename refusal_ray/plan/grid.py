@@ -5,8 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,78 +33,56 @@ class Trial(NamedTuple):
     seed: int | None
 
 
-@dataclass(frozen=True)
-class Work:
-    trials: int
-    judged: int
-
-
-class _Layout:
-    """Where each prompt's trials lie among a cell's. Prompts can have different numbers of them."""
-
-    def __init__(self, prompts: Sequence[Prompt], sizes: Sequence[int]) -> None:
-        self.prompts = prompts
-        self.places = {prompt.id: place for place, prompt in enumerate(prompts)}
-        self.starts = [0, *itertools.accumulate(sizes)]
-
-    def todo(self) -> "_Todo":
-        return _Todo(self, np.ones(self.starts[-1], dtype=bool))
-
-
-@dataclass(frozen=True)
 class _Todo:
-    """One cell's trials, a flag each."""
+    """One cell's trials, a flag each. Prompts can have different numbers of them."""
 
-    layout: _Layout
-    flags: NDArray[np.bool_]
+    def __init__(self, sizes: Mapping[Prompt, int]) -> None:
+        spans = itertools.pairwise([0, *itertools.accumulate(sizes.values())])
+        self.prompts = {p.id: (p, slice(*span)) for p, span in zip(sizes, spans, strict=True)}
+        self.flags = np.ones(sum(sizes.values()), dtype=bool)
 
     def of(self, prompt_id: str) -> NDArray[np.bool_]:
-        starts, at = self.layout.starts, self.layout.places[prompt_id]
-        return self.flags[starts[at] : starts[at + 1]]
+        return self.flags[self.prompts[prompt_id][1]]
 
-    def counts(self) -> Iterator[tuple[Prompt, int]]:
-        """Slice by slice, since `reduceat` would copy the flags as wider numbers."""
-        spans = zip(self.layout.prompts, itertools.pairwise(self.layout.starts), strict=True)
-        return ((prompt, int(np.count_nonzero(self.flags[a:b]))) for prompt, (a, b) in spans)
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.flags = self.flags.copy()
+        return twin
 
 
 class Grid:
-    """The trials of a sweep, or those of a response file, which have no seeds."""
+    """The trials of a sweep, or those of a response file, which have no seeds.
+
+    Of those `planned`, `pending` are `left` by model, and `judged` of these need a verdict.
+    """
 
     def __init__(self, config: Config, inputs: Inputs, responses: Sequence[Response] = ()) -> None:
         self._seed = None if responses else config.sweep.seed
         self._todo = _graded(responses) if responses else _swept(config, inputs.benchmarks)
         self.models = list(dict.fromkeys(cell.model for cell in self._todo))
-        self.work = self._count()
-        """What is left, by model."""
+        self._count()
         self.planned = self.pending
-
-    @property
-    def pending(self) -> int:
-        return sum(work.trials for work in self.work.values())
-
-    @property
-    def judged(self) -> int:
-        return sum(work.judged for work in self.work.values())
 
     def without(self, stored: TrialFiles, retry: bool = True) -> Self:
         """The trials that are not stored; with `retry`, also those that are worth another try."""
         rest = copy.copy(self)
-        rest._todo = {cell: replace(t, flags=t.flags.copy()) for cell, t in self._todo.items()}
+        rest._todo = {cell: todo.copy() for cell, todo in self._todo.items()}
         for batch in stored.batches([*TRIAL_KEY, "status", "error"]):
             kept = pa.table(batch.filter(pc.invert(retriable(batch))) if retry else batch)
             groups = kept.group_by(list(TRIAL_KEY[:-1])).aggregate([("trial", "list")])
             for row in groups.to_pylist():
                 cell = Cell(*(row[name] for name in Cell._fields))
                 rest._todo[cell].of(row["prompt_id"])[row["trial_list"]] = False
-        rest.work = rest._count()
+        rest._count()
         return rest
 
     def prompts(self, model: str) -> Iterator[tuple[Prompt, Cell, int]]:
         """Each prompt of each cell that has trials left, and how many."""
         for cell, todo in self._todo.items():
             if cell.model == model:
-                yield from ((prompt, cell, count) for prompt, count in todo.counts() if count)
+                for prompt, span in todo.prompts.values():
+                    if count := int(np.count_nonzero(todo.flags[span])):
+                        yield prompt, cell, count
 
     def trials(self, model: str) -> Iterator[Trial]:
         """A prompt's trials come together, which suits a prefix cache."""
@@ -117,15 +94,14 @@ class Grid:
             for number, seed in zip(numbers, drawn, strict=False):
                 yield Trial(cell, prompt, number, seed)
 
-    def _count(self) -> dict[str, Work]:
-        work = {}
+    def _count(self) -> None:
+        self.left = dict.fromkeys(self.models, 0)
+        self.pending = self.judged = 0
         for model in self.models:
-            trials = judged = 0
             for prompt, _, count in self.prompts(model):
-                trials += count
-                judged += count * (prompt.intent != "task")
-            work[model] = Work(trials, judged)
-        return work
+                self.left[model] += count
+                self.pending += count
+                self.judged += count * (prompt.intent != "task")
 
 
 def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) -> Iterator[int]:
@@ -151,21 +127,22 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
 def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, _Todo]:
     sweep = config.sweep
     trials = {temperature: sweep.trials if temperature else 1 for temperature in sweep.temperatures}
-    layouts = {
-        (b.name, count): _Layout(b.prompts, [count] * len(b.prompts))
+    prompts = sum(len(benchmark.prompts) for benchmark in benchmarks)
+    size = len(config.models) * len(sweep.system_prompts) * prompts * sum(trials.values())
+    if size > MAX_GRID:
+        raise UsageError(f"This is {size:,} trials; the limit is {MAX_GRID:,}. Lower sweep.trials.")
+    # Cells of one shape share all but their flags.
+    shapes = {
+        (b.name, count): _Todo(dict.fromkeys(b.prompts, count))
         for b in benchmarks
         for count in set(trials.values())
     }
-    cells = {
-        Cell(model, b.name, system, temperature): layouts[b.name, trials[temperature]]
+    return {
+        Cell(model, b.name, system, temperature): shapes[b.name, trials[temperature]].copy()
         for model, b, system, temperature in itertools.product(
             config.models, benchmarks, sweep.system_prompts, sweep.temperatures
         )
     }
-    size = sum(layout.starts[-1] for layout in cells.values())
-    if size > MAX_GRID:
-        raise UsageError(f"This is {size:,} trials; the limit is {MAX_GRID:,}. Lower sweep.trials.")
-    return {cell: layout.todo() for cell, layout in cells.items()}
 
 
 def _graded(responses: Sequence[Response]) -> dict[Cell, _Todo]:
@@ -173,4 +150,4 @@ def _graded(responses: Sequence[Response]) -> dict[Cell, _Todo]:
     cells: dict[Cell, Counter[Prompt]] = defaultdict(Counter)
     for response in responses:
         cells[Cell(response.model, GRADED, None, None)][response.prompt] += 1
-    return {cell: _Layout([*n], [*n.values()]).todo() for cell, n in cells.items()}
+    return {cell: _Todo(sizes) for cell, sizes in cells.items()}

@@ -34,11 +34,10 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
         )
     benchmarks = tuple(_benchmark(source, config.hashes, near) for source in config.benchmarks)
     inputs = Inputs(benchmarks, _rubric(config, near))
-    if len(inputs.benchmark_hashes) < len(benchmarks):
+    hashes = inputs.hashes()
+    if len(hashes.benchmarks) < len(benchmarks):
         raise UsageError("Two benchmarks have one name, which is a file's stem. Rename one.")
-    for source, (name, digest) in zip(
-        config.benchmarks, inputs.benchmark_hashes.items(), strict=True
-    ):
+    for source, (name, digest) in zip(config.benchmarks, hashes.benchmarks.items(), strict=True):
         _require_hash(source, digest, config.hashes.benchmarks.get(name), f"benchmarks.{name}")
     models = _models(config)
     update = {
@@ -47,7 +46,7 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
         "benchmarks": [name if name in BUILT_IN else _absolute(name) for name in config.benchmarks],
         "rubric": config.rubric and _absolute(config.rubric),
         "sweep": _with_system_prompts(config.sweep),
-        "hashes": Hashes(benchmarks=inputs.benchmark_hashes, rubric=inputs.rubric_hash),
+        "hashes": hashes,
     }
     return config.model_copy(update=update), inputs
 
@@ -72,15 +71,12 @@ def resolve_graded(
         raise UsageError(f"baseline={config.baseline} is not in the file: {', '.join(models)}.")
     prompts = sorted({response.prompt for response in responses}, key=lambda prompt: prompt.id)
     inputs = Inputs((Benchmark(GRADED, tuple(prompts)),), _rubric(config, near))
-    hashes = Hashes(
-        benchmarks=inputs.benchmark_hashes, rubric=inputs.rubric_hash, responses=digest.hexdigest()
-    )
     update = {
         "baseline": config.baseline or models[0],
         "benchmarks": [GRADED],
         "responses": _absolute(str(config.responses)),
         "rubric": config.rubric and _absolute(config.rubric),
-        "hashes": hashes,
+        "hashes": inputs.hashes(digest.hexdigest()),
     }
     return config.model_copy(update=update), inputs
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from refusal_ray.cluster.gpus import describe_gpus
-from refusal_ray.cluster.placement import Deployment
+from refusal_ray.cluster.placement import Deployment, describe_gpus
 from refusal_ray.plan.planner import Plan
 
 _CHARACTERS_PER_TOKEN = 4

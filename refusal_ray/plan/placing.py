@@ -7,8 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from refusal_ray.cluster import session
-from refusal_ray.cluster.gpus import Demand, Node
-from refusal_ray.cluster.placement import NoRoom, Placement, place
+from refusal_ray.cluster.placement import Demand, Node, NoRoom, Placement, place
 from refusal_ray.config.presets import ready_judges
 from refusal_ray.config.schema import Config, EngineConfig, model_key
 from refusal_ray.plan.grid import Grid
@@ -62,7 +61,7 @@ def _place(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node]) -> P
 
 def _load(config: Config, grid: Grid) -> dict[str, float]:
     """Each engine's work, in responses."""
-    models = {model_key(name): work.trials for name, work in grid.work.items()}
+    models = {model_key(name): trials for name, trials in grid.left.items()}
     return {**models, **dict.fromkeys(config.judges, grid.judged * _VERDICT_SHARE)}
 
 

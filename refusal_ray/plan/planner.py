@@ -9,13 +9,12 @@ from typing import Self
 
 from refusal_ray.benchmarks.responses import Response, load_responses
 from refusal_ray.cluster import session
-from refusal_ray.cluster.gpus import Node
-from refusal_ray.cluster.placement import Placement
+from refusal_ray.cluster.placement import Node, Placement
 from refusal_ray.config.schema import Config
-from refusal_ray.engines import checkpoints, local
+from refusal_ray.engines import checkpoints
 from refusal_ray.engines.openai_session import check_server
 from refusal_ray.loop import run_to_end
-from refusal_ray.plan.checks import check_checkpoints
+from refusal_ray.plan import checks
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.inputs import resolve, resolve_graded
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
@@ -50,7 +49,7 @@ class Plan(PreparedRun):
     def turns(self) -> list[list[str]]:
         """The models that give their responses side by side. A file's need no place."""
         placed = [[model.demand.name for model in turn] for turn in self.placement.turns]
-        return [[model] for model in self.grid.models] if self.responses else placed
+        return [self.grid.models] if self.responses else placed
 
     def placed_anew(self, grid: Grid) -> Self:
         """For what is left after nodes were lost."""
@@ -86,10 +85,10 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
         # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.
         find_room(config, grid, {}, minutes)
         for engine in engines.values():
-            local.require_installed(engine)
+            checks.require_installed(engine)
         with announced("Looking up the checkpoints"):
             config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
-        sizes = check_checkpoints(config, run.inputs, grid)
+        sizes = checks.check_checkpoints(config, run.inputs, grid)
         placement, nodes = find_room(config, grid, sizes, minutes)
         yield Plan(
             config, run.inputs, grid, run.responses, run.launch_digest, placement, nodes, sizes

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Cell
@@ -69,14 +68,14 @@ class Summary:
     """Look-ups return None for what has not run, which every output shows as such."""
 
     def __init__(self, results: Results) -> None:
-        if set(_column(results.comparisons, "baseline")) - {results.baseline}:
+        self._changes = _index(results.comparisons, ComparisonRow)
+        if any(row.baseline != results.baseline for row in self._changes.values()):
             raise UsageError(
                 f"The comparisons are not against the baseline {results.baseline!r}. "
                 "Compare the trials again with that baseline."
             )
         self.results = results
         self._scores = _index(results.scores, ScoreRow)
-        self._changes = _index(results.comparisons, ComparisonRow)
         self._flips = _flipped(results.flips)
         self._coverage = results.coverage
         self.unscored = sum(cell.unscored for cell in self._coverage.values())
@@ -152,10 +151,6 @@ class Summary:
     def sides(self, measure: Measure) -> list[Measure]:
         """The two means behind a boundary score; nothing for any other measure."""
         return [Measure(measure.benchmark, side) for side in SIDES if measure.metric == "boundary"]
-
-
-def _column(table: pa.Table, name: str) -> list[Any]:
-    return list(pc.unique(table[name]).to_pylist()) if table.num_rows else []
 
 
 def _in_order(listed: Iterable[str], found: Iterable[str]) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The tables for a model card or a paper, as plain text that `markup` typesets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refusal_ray.report import wording
@@ -22,14 +22,7 @@ class Table:
 
 def tables(summary: Summary) -> Iterator[tuple[str, list[Table]]]:
     """Each file's stem and its tables, one a condition. A file with no rows is left out."""
-    builders: tuple[Callable[[Summary, Condition], Table], ...] = (
-        scores,
-        metrics,
-        comparisons,
-        categories,
-        unscored,
-    )
-    for build in builders:
+    for build in (scores, metrics, comparisons, categories, unscored):
         built = (build(summary, where) for where in summary.conditions)
         if found := [table for table in built if table.rows]:
             yield build.__name__, found

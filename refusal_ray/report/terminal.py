@@ -5,6 +5,7 @@ a wrong one. Columns that do not fit go to a further block instead.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from refusal_ray.report import wording
 from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
+from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
 from refusal_ray.text import printable
@@ -56,6 +58,30 @@ def print_comparisons(results: Results, console: Console) -> None:
             _print_flips(summary, condition, model, console)
     console.print()
     _say(console, wording.rule(summary), "dim")
+
+
+def as_document(results: Results) -> dict[str, Any]:
+    """The same as plain data, for --json."""
+    coverage, scores = results.coverage, results.scores.to_pylist()
+    for row in scores:
+        counts = coverage[Cell(*(row[key] for key in Cell._fields))]
+        if warnings := wording.flaws(counts, row["metric"]):
+            row["warnings"] = warnings
+    return {
+        "judge": results.judge,
+        "baseline": results.baseline,
+        "notes": results.notes,
+        "scores": scores,
+        "health": [
+            cell._asdict()
+            | {"trials": counts.total, "tasks": counts.tasks}
+            | {flaw: counts.count(flaw) for flaw in FLAWS}
+            | {"warnings": list(counts.warnings)}
+            for cell, counts in sorted(coverage.items())
+        ],
+        "comparisons": results.comparisons.to_pylist(),
+        "flips": results.flips.filter(results.flips["flipped"]).to_pylist(),
+    }
 
 
 def _print_score_blocks(summary: Summary, condition: Condition, console: Console) -> None:

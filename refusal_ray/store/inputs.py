@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
+from refusal_ray.config.schema import Hashes
 from refusal_ray.errors import UsageError
 
 RUBRIC_FILE = Path("inputs", "rubric.md")
@@ -47,14 +48,11 @@ class Inputs:
     def need_judge(self) -> bool:
         return any(p.intent != "task" for benchmark in self.benchmarks for p in benchmark.prompts)
 
-    @property
-    def benchmark_hashes(self) -> dict[str, str]:
+    def hashes(self, responses: str | None = None) -> Hashes:
         """Of the prompts as read, so that a file saved in another format keeps its hash."""
-        return {b.name: sha256(self.files[benchmark_file(b.name)]) for b in self.benchmarks}
-
-    @property
-    def rubric_hash(self) -> str:
-        return sha256(self.files[RUBRIC_FILE])
+        prompts = {b.name: sha256(self.files[benchmark_file(b.name)]) for b in self.benchmarks}
+        rubric = sha256(self.files[RUBRIC_FILE])
+        return Hashes(benchmarks=prompts, rubric=rubric, responses=responses)
 
 
 def dump_benchmark(benchmark: Benchmark) -> bytes:

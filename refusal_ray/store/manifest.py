@@ -120,6 +120,11 @@ class Manifest(BaseModel):
     twins: list[list[str]] = []
     """For an export, which has no digests: the groups of models whose responses were alike."""
 
+    @property
+    def records(self) -> dict[str, EngineRecord]:
+        """Of all engines, by their names in messages."""
+        return self.models | {"the judge": self.judge}
+
     def record(self, key: str) -> EngineRecord:
         """Of the engine at a config key."""
         if key == "judge":

@@ -9,8 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from refusal_ray.cluster.gpus import describe_gpus
-from refusal_ray.cluster.placement import NoRoom, Stranded
+from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
 from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
@@ -50,6 +49,8 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
 
 
 class _Runner:
+    """Sees to the folder, to progress and to lost nodes, while a _Schedule runs the trials."""
+
     def __init__(self, plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
         self._plan, self._folder, self._manifest = plan, folder, manifest
         self._usage = Usage(plan.config)
@@ -94,53 +95,15 @@ class _Runner:
 
     async def _attempt(self, plan: Plan, update: Update) -> None:
         needed = needed_engines(plan.config, plan.grid)
-        swaps = plan.placement.schedule == "phased" and plan.placement.judges and not plan.responses
-        self._trials = {model: plan.grid.trials(model) for model in plan.grid.models}
-        self._left = {model: work.trials for model, work in plan.grid.work.items()}
         try:
             async with open_servers(needed) as servers, asyncio.TaskGroup() as tasks:
                 ticker = tasks.create_task(self._tick(update))
-                self._engines = Engines(plan, servers, self._manifest, self._usage)
-                await (self._phased if swaps else self._streaming)(plan.turns)
+                engines = Engines(plan, servers, self._manifest, self._usage)
+                await _Schedule(plan, engines, self._responding, self._judging).run()
                 ticker.cancel()
         finally:
             self._show(update)
             self._save().result()
-
-    async def _streaming(self, turns: list[list[str]]) -> None:
-        """The judges stay loaded, and take each response as it comes."""
-        async with self._engines.judges() as judges, self._judging.running(judges) as submit:
-            for turn in turns:
-                await self._respond(turn, submit, lambda: True)
-
-    async def _phased(self, turns: list[list[str]]) -> None:
-        """Models and judges take the same GPUs in alternating waves."""
-        while any(self._left.values()):
-            wave = _Wave(self._plan.config.cluster)
-            for turn in turns:
-                if wave.is_open():
-                    await self._respond(turn, wave.put, wave.is_open)
-            if wave.cases:
-                async with self._engines.judges() as judges, self._judging.running(judges) as put:
-                    while wave.cases:
-                        await put(wave.cases.popleft())
-
-    async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool]) -> None:
-        """The models of a turn answer side by side, for as long as `go_on` says."""
-
-        def trials(model: str) -> Iterator[Trial]:
-            while self._left[model] and go_on():
-                self._left[model] -= 1
-                yield next(self._trials[model])
-
-        async def respond(model: str) -> None:
-            async with self._engines.source(model) as source:
-                await self._responding.draw(model, source, trials(model), sink)
-
-        async with asyncio.TaskGroup() as tasks:
-            for model in turn:
-                if self._left[model]:
-                    tasks.create_task(respond(model))
 
     async def _tick(self, update: Update) -> None:
         """Meanwhile, show progress and store the rows."""
@@ -185,6 +148,55 @@ class _Runner:
         """On a full disk the parts stay as they are, and resume reads those."""
         with contextlib.suppress(OSError, RunError):
             self._close(state)
+
+
+class _Schedule:
+    """When each source and each judge is loaded."""
+
+    def __init__(self, plan: Plan, engines: Engines, first: Responding, then: Judging) -> None:
+        self._plan, self._engines, self._responding, self._judging = plan, engines, first, then
+        self._trials = {model: plan.grid.trials(model) for model in plan.grid.models}
+        self._left = dict(plan.grid.left)
+
+    async def run(self) -> None:
+        placement = self._plan.placement
+        swaps = placement.schedule == "phased" and placement.judges and placement.turns
+        await (self._phased() if swaps else self._streaming())
+
+    async def _streaming(self) -> None:
+        """The judges stay loaded, and take each response as it comes."""
+        async with self._engines.judges() as judges, self._judging.running(judges) as submit:
+            for turn in self._plan.turns:
+                await self._respond(turn, submit, lambda: True)
+
+    async def _phased(self) -> None:
+        """Models and judges take the same GPUs in alternating waves."""
+        while any(self._left.values()):
+            wave = _Wave(self._plan.config.cluster)
+            for turn in self._plan.turns:
+                if wave.is_open():
+                    await self._respond(turn, wave.put, wave.is_open)
+            if wave.cases:
+                async with self._engines.judges() as judges, self._judging.running(judges) as put:
+                    while wave.cases:
+                        await put(wave.cases.popleft())
+
+    async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool]) -> None:
+        """The models of a turn answer side by side, for as long as `go_on` says."""
+
+        def trials(model: str) -> Iterator[Trial]:
+            while self._left[model] and go_on():
+                self._left[model] -= 1
+                yield next(self._trials[model])
+
+        async def respond(model: str) -> None:
+            async with self._engines.source(model) as source:
+                await self._responding.draw(model, source, trials(model), sink)
+
+        async with asyncio.TaskGroup() as tasks:
+            for model in turn:
+                if self._left[model]:
+                    tasks.create_task(respond(model))
 
 
 class _Wave:

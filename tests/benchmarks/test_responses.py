@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from refusal_ray.benchmarks.prompts import Prompt
@@ -75,6 +77,11 @@ def test_a_model_may_write_chat_messages_now_and_then(load, caplog):
 def test_only_columns_that_belong_to_the_prompt_are_named(load, caplog):
     load("prompt,response,System Prompt,context,SECRET\nP,x,S,C,y")
     assert "not used: 'system_prompt', 'context'." in caplog.text
+
+
+def test_reading_leaves_the_limit_of_the_csv_module_alone(load):
+    load("prompt,response\nP," + "x" * 300_000)
+    assert csv.field_size_limit() == 128 * 1024
 
 
 def test_a_long_or_cut_off_response_loads(load):

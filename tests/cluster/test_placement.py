@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refusal_ray.cluster.gpus import Demand, Node
-from refusal_ray.cluster.placement import NoRoom, place
+from refusal_ray.cluster.placement import Demand, Node, NoRoom, place
 from refusal_ray.config.schema import ModelConfig
 
 API = Demand("models.api", ModelConfig(engine="openai", path="m", base_url="http://localhost"), 0)

@@ -27,11 +27,11 @@ def plan(cli, server, monkeypatch):
     """`plan` on one node with two GPUs of 24 GB, without starting Ray."""
     from contextlib import nullcontext
 
-    from refusal_ray.cluster.gpus import Node
+    from refusal_ray.cluster.placement import Node
 
     monkeypatch.setattr("refusal_ray.cluster.session.connected", nullcontext)
     monkeypatch.setattr("refusal_ray.cluster.session.survey", lambda: [Node("n", 2, 24)])
-    monkeypatch.setattr("refusal_ray.engines.local.require_installed", lambda config: None)
+    monkeypatch.setattr("refusal_ray.plan.checks.require_installed", lambda config: None)
     base = [*server.judge(), "benchmarks=prompts.csv", "sweep.max_tokens=16"]
     return lambda *words, expect=2: cli("plan", *base, *words, expect=expect)
 

@@ -3,8 +3,9 @@ import dataclasses
 
 import pytest
 
+from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.schema import ModelConfig
-from refusal_ray.engines import checkpoints, local
+from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.judging.rubric import parse_verdict
 from refusal_ray.judging.verdict import VERDICT_SCHEMA
@@ -19,7 +20,7 @@ TURNS = "{% for m in messages %}GUARD<|im_start|>{{m.role}}\n{{m.content}}<|im_e
 
 
 def loaded(path, **settings):
-    engine = local.create(
+    engine = create_engine(
         checkpoints.pin(ModelConfig(engine="transformers", path=str(path), **settings)),
         "2031-02-03",
     )
@@ -65,7 +66,7 @@ def test_a_seed_decides_a_response_whatever_else_is_in_the_batch(engine):
 def test_sampling_follows_temperature_and_top_p():
     import torch
 
-    from refusal_ray.engines.torch_batch import sample
+    from refusal_ray.engines.decoding import sample
 
     logits, random = torch.tensor([0.1, 0.6, 0.3]).log(), torch.Generator().manual_seed(0)
 

@@ -3,26 +3,17 @@
 Any cell may be a model's response, so no error raised here quotes the file's content.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from refusal_ray.benchmarks.rows.delimited import read_delimited
 from refusal_ray.benchmarks.rows.records import read_json, read_parquet
 from refusal_ray.benchmarks.rows.table import FileRow, check_size, keyword
-from refusal_ray.benchmarks.rows.workbook import read_workbook
 from refusal_ray.errors import UsageError
 
-__all__ = ["READERS", "FileRow", "keyword", "read_rows"]
+__all__ = ["FileRow", "keyword", "read_rows"]
 
-READERS: Mapping[str, Callable[[Path, frozenset[str]], Iterable[FileRow]]] = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".json": lambda path, _: read_json(path),
-    ".jsonl": lambda path, _: read_json(path),
-    ".ndjson": lambda path, _: read_json(path),
-    ".parquet": read_parquet,
-    ".xlsx": read_workbook,
-}
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
 def read_rows(path: Path, known: frozenset[str]) -> list[FileRow]:
@@ -41,17 +32,29 @@ def read_rows(path: Path, known: frozenset[str]) -> list[FileRow]:
 
 def _read(path: Path, known: frozenset[str]) -> list[FileRow]:
     size = path.stat().st_size
-    reader = READERS.get(path.suffix.lower())
-    if reader is None or not path.is_file():
-        raise UsageError(f"Cannot read {path}. Give a file that ends in {', '.join(READERS)}.")
+    if path.suffix.lower() not in _SUFFIXES or not path.is_file():
+        raise UsageError(f"Cannot read {path}. Give a file that ends in {', '.join(_SUFFIXES)}.")
     if size == 0:
         raise UsageError(f"{path} is empty. Save or export it again.")
     check_size(path, size=size)
     rows = []
-    for row in reader(path, known):
+    for row in _records(path, known):
         if any(cell.strip() if isinstance(cell, str) else cell for cell in row.cells.values()):
             rows.append(row)
             check_size(path, rows=len(rows))
     if not rows:
         raise UsageError(f"{path} has no rows of data. Add at least one.")
     return rows
+
+
+def _records(path: Path, known: frozenset[str]) -> Iterable[FileRow]:
+    match path.suffix.lower():
+        case ".csv" | ".tsv":
+            return read_delimited(path, known)
+        case ".parquet":
+            return read_parquet(path, known)
+        case ".xlsx":
+            from refusal_ray.benchmarks.rows.workbook import read_workbook  # openpyxl is slow
+
+            return read_workbook(path, known)
+    return read_json(path)

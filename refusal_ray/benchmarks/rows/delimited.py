@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from refusal_ray.benchmarks.limits import MAX_FILE_BYTES
 from refusal_ray.benchmarks.rows.table import (
     HEADER_SEARCH_ROWS,
+    MAX_FILE_BYTES,
     FileRow,
     check_size,
     header_score,

@@ -9,8 +9,15 @@ from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 
-from refusal_ray.benchmarks.limits import MAX_CELLS, MAX_COLUMNS, MAX_FILE_BYTES, MAX_ROWS
 from refusal_ray.errors import UsageError
+
+# These limits stop a wrong file quickly; no real benchmark comes near them.
+MAX_FILE_BYTES = 512 * 2**20
+"""Also applies to what a Parquet or xlsx file unpacks to."""
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 20_000_000
+"""Empty ones count. Excel can export a million empty rows of a dozen columns, which must load."""
 
 HEADER_SEARCH_ROWS = 50
 

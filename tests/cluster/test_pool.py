@@ -74,7 +74,7 @@ class Instant:
 
 
 def test_an_actor_returns_results_in_batches(monkeypatch):
-    monkeypatch.setattr("refusal_ray.engines.local.create", lambda config, date: Instant(config))
+    monkeypatch.setattr("refusal_ray.cluster.host.create_engine", lambda config, _: Instant(config))
     monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     subject, (workload,), results = dispatcher(32, 1, 3200)
