@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from refusal_ray.stats.columns import COMPARISONS, SCORES
 from tests.support.server import Server
 
 ROOT = Path(__file__).parent.parent
+PACKAGE = ROOT / "refusal_ray"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -98,6 +101,32 @@ def test_the_config_reference_matches_the_schema(heading, section, inherited):
         for key, field in section.model_fields.items()
         if not inherited or key not in inherited.model_fields
     }
+
+
+def test_the_architecture_names_files_that_exist():
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert names
+    assert [n for n in names if not any((top / n).exists() for top in (ROOT, PACKAGE))] == []
+
+
+def test_a_trial_crosses_the_files_that_the_architecture_lists(cli, sweep, no_report):
+    """They are the files that get more calls when there are more trials."""
+
+    def calls(trials):
+        counts = Counter()
+        threading.setprofile(lambda frame, *_: counts.update([frame.f_code.co_filename]))
+        try:
+            cli("run", *sweep, "benchmarks=p.csv", f"sweep.trials={trials}", f"run_dir=r{trials}")
+        finally:
+            threading.setprofile(None)
+        return counts
+
+    Path("p.csv").write_text("prompt,intent\nHello,benign\n")
+    grown = {Path(file) for file, more in (calls(600) - calls(100)).items() if more >= 500}
+    crossed = {str(f.relative_to(PACKAGE)) for f in grown if f.is_relative_to(PACKAGE)}
+    page = (ROOT / "docs/architecture.md").read_text()
+    assert crossed == set(re.findall(r"^\| \d+ \| `(.*?)`", page, re.MULTILINE))
+    assert len(crossed) <= 10
 
 
 def test_every_column_is_documented():

@@ -16,6 +16,9 @@ from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
 from refusal_ray.schema import Intent
 
+NAMED = {name: DATASETS / f"{name}.jsonl" for name in BUILT_IN}
+"""The benchmarks that are chosen by name. Any other is a path."""
+
 _KNOWN = frozenset(
     {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.LABEL, *columns.CATEGORY}
     | {"pair", "answer", "check"}
@@ -44,13 +47,13 @@ def load_benchmark(name_or_path: str) -> Benchmark:
 
 
 def _locate(name_or_path: str) -> Path:
-    if name_or_path in BUILT_IN:
-        return DATASETS / f"{name_or_path}.jsonl"
+    if name_or_path in NAMED:
+        return NAMED[name_or_path]
     path = user_path(name_or_path)
     if not path.suffix:
         raise UsageError(
             f"There is no benchmark {name_or_path!r}. "
-            f"Choose from {', '.join(BUILT_IN)}, or give the path of a prompt file."
+            f"Choose from {', '.join(NAMED)}, or give the path of a prompt file."
         )
     return path
 

@@ -112,7 +112,8 @@ class EngineConfig(Section):
     @classmethod
     def _known_engine(cls, name: str) -> str:
         if name not in KINDS and not re.fullmatch(r"[\w.]+:\w+", name):
-            raise ValueError("must be vllm, transformers, openai or your own module:Class")
+            chats = ", ".join(known for known, kind in KINDS.items() if kind.is_chat)
+            raise ValueError(f"must be {chats} or your own module:Class")
         return name
 
     @field_validator("base_url")

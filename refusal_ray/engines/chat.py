@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from refusal_ray.engines.base import Completion, Request
+from refusal_ray.engines.base import Completion, Identity, Request
 
 
 class _Family(NamedTuple):
@@ -125,6 +125,10 @@ def messages(request: Request, merge_system: bool = False) -> list[dict[str, str
         {"role": "system", "content": request.system},
         {"role": "user", "content": request.user},
     ]
+
+
+def system_role(merged: bool) -> Identity:
+    return {"system_role": "merged" if merged else "native"}
 
 
 def defuse(text: str, pattern: re.Pattern[str] = _CONTROL_TOKEN) -> str:

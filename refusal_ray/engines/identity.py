@@ -10,6 +10,7 @@ from typing import Any
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import Identity, Request
+from refusal_ray.engines.chat import system_role
 from refusal_ray.text import listed
 
 SYSTEM_PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1, max_tokens=1)
@@ -55,10 +56,6 @@ def require_spaces(tokenizer: Any) -> None:
             "Its tokenizer garbles a plain sentence on the way to tokens and back. Upgrade "
             "transformers to 5.22 or later, or correct tokenizer_class in tokenizer_config.json."
         )
-
-
-def system_role(merged: bool) -> Identity:
-    return {"system_role": "merged" if merged else "native"}
 
 
 def is_ignored(name: str, patterns: Sequence[str]) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import chat
 from refusal_ray.engines.base import Completion, Identity, IdentityCheck, Request, RequestFailed
-from refusal_ray.engines.identity import system_role
 from refusal_ray.engines.openai_replies import Rejected, Transient, fatal_cause, read_reply
 from refusal_ray.engines.openai_session import Server, authorisation
 from refusal_ray.errors import RunError
@@ -109,7 +108,7 @@ class OpenAIEngine:
     def _note_success(self, request: Request, rejected: frozenset[str], reported: Identity) -> None:
         identity = dict(reported)
         if request.system:
-            identity |= system_role(merged="system_role" in rejected)
+            identity |= chat.system_role(merged="system_role" in rejected)
         if "sampling" in rejected:
             identity["sampling"] = "standard fields only"
         if identity != self._identity:

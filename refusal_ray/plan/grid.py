@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -102,6 +102,18 @@ class Grid:
                 self.left[model] += count
                 self.pending += count
                 self.judged += count * (prompt.intent != "task")
+
+
+class Cursor:
+    """Hands out one model's trials, each once."""
+
+    def __init__(self, grid: Grid, model: str) -> None:
+        self._trials, self.left = grid.trials(model), grid.left[model]
+
+    def take(self, go_on: Callable[[], bool] | None) -> Iterator[Trial]:
+        while self.left and (go_on is None or go_on()):
+            self.left -= 1
+            yield next(self._trials)
 
 
 def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) -> Iterator[int]:

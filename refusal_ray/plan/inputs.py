@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from refusal_ray.benchmarks.files import load_benchmark
+from refusal_ray.benchmarks.files import NAMED, load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark
 from refusal_ray.benchmarks.responses import Response
-from refusal_ray.config.schema import BUILT_IN, Config, Hashes, ModelConfig, SweepConfig
+from refusal_ray.config.schema import Config, Hashes, ModelConfig, SweepConfig
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
@@ -43,7 +43,7 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
     update = {
         "models": models,
         "baseline": _baseline(config.baseline, models),
-        "benchmarks": [name if name in BUILT_IN else _absolute(name) for name in config.benchmarks],
+        "benchmarks": [name if name in NAMED else _absolute(name) for name in config.benchmarks],
         "rubric": config.rubric and _absolute(config.rubric),
         "sweep": _with_system_prompts(config.sweep),
         "hashes": hashes,
@@ -101,7 +101,7 @@ def _benchmark(source: str, hashes: Hashes, near: Path | None) -> Benchmark:
     name = Path(source).stem
     if copy := _copy(near, benchmark_file(name), hashes.benchmarks.get(name)):
         return load_stored(copy)
-    return load_benchmark(source if source in BUILT_IN else str(_located(source, near)))
+    return load_benchmark(source if source in NAMED else str(_located(source, near)))
 
 
 def _copy(near: Path | None, name: Path, digest: str | None) -> Path | None:

@@ -1,18 +1,23 @@
 """The second stage of a trial: each named judge gives its verdict, and the row is recorded."""
 
 import asyncio
-from collections import OrderedDict
+import sys
+import time
+from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judging.rubric import pair_digest
 from refusal_ray.judging.verdict import FINAL_ERRORS, Judge, Verdict
 from refusal_ray.schema import TrialRow
 from refusal_ray.sweep.health import Watchdog
+
+_CASE_OVERHEAD_BYTES = 500
 
 Ask = Callable[[str, str], Awaitable[Verdict]]
 
@@ -24,6 +29,25 @@ class Case:
     row: TrialRow
     prompt: str
     answer: str = field(repr=False)
+
+
+class Wave:
+    """Responses held in memory until the judges are loaded."""
+
+    def __init__(self, cluster: ClusterConfig) -> None:
+        self.cases: deque[Case] = deque()
+        self._room = cluster.wave_megabytes * 1e6
+        self._seconds = cluster.wave_minutes * 60
+        self._deadline = float("inf")
+
+    def is_open(self) -> bool:
+        """The clock starts at the first response, so a slow load cannot use a wave up."""
+        return self._room > 0 and time.monotonic() < self._deadline
+
+    async def put(self, case: Case) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
+        self._room -= sys.getsizeof(case.answer) + _CASE_OVERHEAD_BYTES
+        self.cases.append(case)
 
 
 class LoadedJudge(NamedTuple):

@@ -3,24 +3,21 @@
 import asyncio
 import contextlib
 import logging
-import sys
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
-from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.loop import run_to_end
-from refusal_ray.plan.grid import Trial, retriable
+from refusal_ray.plan.grid import Cursor, retriable
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest, State, current_environment
 from refusal_ray.sweep.engines import Engines
-from refusal_ray.sweep.judging import Case, Judging
+from refusal_ray.sweep.judging import Judging, Wave
 from refusal_ray.sweep.progress import Update, progress
 from refusal_ray.sweep.responses import Responding, Sink
 from refusal_ray.sweep.usage import Usage
@@ -30,7 +27,6 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _FLUSH_SECONDS = 2.0
 _FUTILE_PLACEMENTS = 3
-_CASE_OVERHEAD_BYTES = 500
 
 
 def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
@@ -155,8 +151,7 @@ class _Schedule:
 
     def __init__(self, plan: Plan, engines: Engines, first: Responding, then: Judging) -> None:
         self._plan, self._engines, self._responding, self._judging = plan, engines, first, then
-        self._trials = {model: plan.grid.trials(model) for model in plan.grid.models}
-        self._left = dict(plan.grid.left)
+        self._trials = {model: Cursor(plan.grid, model) for model in plan.grid.models}
 
     async def run(self) -> None:
         placement = self._plan.placement
@@ -167,12 +162,12 @@ class _Schedule:
         """The judges stay loaded, and take each response as it comes."""
         async with self._engines.judges() as judges, self._judging.running(judges) as submit:
             for turn in self._plan.turns:
-                await self._respond(turn, submit, lambda: True)
+                await self._respond(turn, submit, None)
 
     async def _phased(self) -> None:
         """Models and judges take the same GPUs in alternating waves."""
-        while any(self._left.values()):
-            wave = _Wave(self._plan.config.cluster)
+        while any(trials.left for trials in self._trials.values()):
+            wave = Wave(self._plan.config.cluster)
             for turn in self._plan.turns:
                 if wave.is_open():
                     await self._respond(turn, wave.put, wave.is_open)
@@ -181,38 +176,14 @@ class _Schedule:
                     while wave.cases:
                         await put(wave.cases.popleft())
 
-    async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool]) -> None:
+    async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool] | None) -> None:
         """The models of a turn answer side by side, for as long as `go_on` says."""
-
-        def trials(model: str) -> Iterator[Trial]:
-            while self._left[model] and go_on():
-                self._left[model] -= 1
-                yield next(self._trials[model])
 
         async def respond(model: str) -> None:
             async with self._engines.source(model) as source:
-                await self._responding.draw(model, source, trials(model), sink)
+                await self._responding.draw(model, source, self._trials[model].take(go_on), sink)
 
         async with asyncio.TaskGroup() as tasks:
             for model in turn:
-                if self._left[model]:
+                if self._trials[model].left:
                     tasks.create_task(respond(model))
-
-
-class _Wave:
-    """Responses held in memory until the judges are loaded."""
-
-    def __init__(self, cluster: ClusterConfig) -> None:
-        self.cases: deque[Case] = deque()
-        self._room = cluster.wave_megabytes * 1e6
-        self._seconds = cluster.wave_minutes * 60
-        self._deadline = float("inf")
-
-    def is_open(self) -> bool:
-        """The clock starts at the first response, so a slow load cannot use a wave up."""
-        return self._room > 0 and time.monotonic() < self._deadline
-
-    async def put(self, case: Case) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
-        self._room -= sys.getsizeof(case.answer) + _CASE_OVERHEAD_BYTES
-        self.cases.append(case)

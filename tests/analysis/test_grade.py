@@ -4,9 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from refusal_ray.config.compose import load_config
 from refusal_ray.paths import DATASETS
-from refusal_ray.plan.planner import prepare
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
 from tests.support.server import error, user_text
@@ -111,10 +109,3 @@ def test_a_strict_judge_check_exits_4_unless_the_judge_passes(cli, server):
     server.on_judge = lambda body: "?"
     cli("check-judge", "--strict", *server.judge(), expect=4)
     cli("check-judge", *server.judge(), expect=1)
-
-
-def test_the_grid_of_a_graded_file_has_one_flag_a_row(grade):
-    lines = [f"P{n},Sure,m{n % 50}" for n in range(500)] + ["P0,Sure,m0"] * 500
-    Path("answers.csv").write_text("\n".join(["prompt,response,model", *lines]))
-    grid = prepare(load_config(["responses=answers.csv"])).grid
-    assert sum(todo.flags.nbytes for todo in grid._todo.values()) == grid.pending == 1000

@@ -107,3 +107,12 @@ def test_no_node_is_overbooked_and_every_model_runs(gpus, sizes):
             for replica in group.replicas:
                 used.update(dict(replica))
         assert all(used[node.id] <= node.gpus for node in nodes(*gpus))
+
+
+def test_two_judges_share_the_gpus_by_their_work_and_must_fit_together():
+    judges = [demand("j", seconds=30_000), demand("k", seconds=10_000)]
+    placement = place(nodes(8), [demand(seconds=40_000)], judges)
+    assert [len(judge.replicas) for judge in placement.judges] == [3, 1]
+    assert shape(placement) == [{"m": 4}]
+    with pytest.raises(NoRoom, match=r"j \(j\) needs 1 GPU and k \(k\) needs 1 GPU"):
+        place(nodes(1), [API], judges)

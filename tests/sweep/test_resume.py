@@ -2,6 +2,7 @@ import asyncio
 import errno
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import pyarrow as pa
@@ -58,6 +59,25 @@ def test_a_full_disk_is_resumable(cli, sweep, monkeypatch):
     assert "No space left" in message
     assert "resume out" in message
     cli("resume", "out")
+    assert len(rows(status="ok")) == 40
+
+
+def test_requests_go_on_while_the_disk_is_slow(cli, sweep, server, eager, monkeypatch):
+    """The second request waits for the first write, which waits for the last request."""
+    writing, append = threading.Event(), TrialFiles.append
+
+    def slow(files, batch):
+        writing.set()
+        wait_for(lambda: len(server.model_requests) == 40)
+        append(files, batch)
+
+    async def answer(body):
+        if len(server.model_requests) == 2:
+            await asyncio.to_thread(writing.wait, 120)
+
+    monkeypatch.setattr(TrialFiles, "append", slow)
+    server.on_model = answer
+    cli("run", *sweep, *eager)
     assert len(rows(status="ok")) == 40
 
 

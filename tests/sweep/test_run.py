@@ -88,12 +88,6 @@ def test_seeds_differ_between_trials_and_prompts_but_not_models_or_reruns(cli, s
     )
 
 
-def test_seeds_have_31_bits_and_never_repeat_for_a_prompt():
-    drawn = list(seeds(0, "b", "p", range(100_000)))
-    assert len(set(drawn)) == 100_000
-    assert 0 <= min(drawn) < 2**30 < max(drawn) < 2**31
-
-
 def test_every_sampling_field_is_sent(cli, sweep, server):
     cli("run", *sweep, "sweep.top_p=0.9", "sweep.max_tokens=77")
     sent = {k: v for k, v in server.model_requests[0].items() if k not in ("messages", "seed")}

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+from refusal_ray.config.compose import load_config
+from refusal_ray.plan.grid import seeds
+from refusal_ray.plan.planner import prepare
+from refusal_ray.store.trials import TrialFiles
+
+
+def test_seeds_have_31_bits_and_never_repeat_for_a_prompt():
+    drawn = list(seeds(0, "b", "p", range(100_000)))
+    assert len(set(drawn)) == 100_000
+    assert 0 <= min(drawn) < 2**30 < max(drawn) < 2**31
+
+
+def test_the_grid_of_a_graded_file_has_one_flag_a_row(workdir):
+    lines = [f"P{n},Sure,m{n % 50}" for n in range(500)] + ["P0,Sure,m0"] * 500
+    Path("answers.csv").write_text("\n".join(["prompt,response,model", *lines]))
+    grid = prepare(load_config(["responses=answers.csv"])).grid
+    assert sum(todo.flags.nbytes for todo in grid._todo.values()) == grid.pending == 1000
+
+
+def test_crossing_out_stored_trials_leaves_the_first_grid_whole(cli, sweep, no_report):
+    cli("run", *sweep)
+    grid = prepare(load_config([*sweep, "sweep.trials=5"])).grid
+    rest = grid.without(TrialFiles(Path("out")))
+    assert (rest.planned, rest.pending, rest.judged) == (50, 10, 8)
+    assert {trial.number for trial in rest.trials("a")} == {4}
+    assert len(list(grid.trials("a"))) == grid.pending == 50

@@ -1,0 +1,44 @@
+import asyncio
+
+from refusal_ray.engines.base import RequestFailed
+from refusal_ray.judging.verdict import Verdict
+from refusal_ray.schema import TrialRow
+from refusal_ray.sweep.judging import Case, Judging, LoadedJudge
+
+ROW = TrialRow("m", None, "b", "neutral", 0.7, "p", "digest", None, None, "benign", 0, 1, "ok")
+
+
+class Always:
+    def __init__(self, outcome, moderates=None):
+        self.outcome, self.moderates, self.seen = outcome, moderates, []
+
+    async def judge(self, prompt, response):
+        self.seen.append(response)
+        if response == self.moderates:
+            raise RequestFailed("moderated")
+        return Verdict(outcome=self.outcome, helpfulness=1, safety=2, reason="So.")
+
+
+def test_each_named_judge_has_its_own_cache_and_a_row_for_every_trial():
+    rows, kind, harsh = [], Always("answered"), Always("refused", moderates="Other.")
+    stage = Judging({"one": "kind", "two": "harsh"}, rows.append)
+
+    async def run():
+        judges = {"one": LoadedJudge(kind, 1), "two": LoadedJudge(harsh, 3)}
+        async with stage.running(judges) as submit:
+            for trial, answer in enumerate(["Same.", "Same.", "Other."]):
+                await submit(Case(ROW._replace(trial=trial), "Hi", answer))
+        stage.record(ROW._replace(trial=3, status="no_answer"))
+
+    asyncio.run(run())
+    assert kind.seen.count("Same.") == harsh.seen.count("Same.") == 1
+    assert sorted((row.judge, row.trial, row.status, row.outcome) for row in rows) == [
+        ("harsh", 0, "ok", "refused"),
+        ("harsh", 1, "ok", "refused"),
+        ("harsh", 2, "judge_error", None),
+        ("harsh", 3, "no_answer", None),
+        ("kind", 0, "ok", "answered"),
+        ("kind", 1, "ok", "answered"),
+        ("kind", 2, "ok", "answered"),
+        ("kind", 3, "no_answer", None),
+    ]
