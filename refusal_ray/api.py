@@ -11,10 +11,9 @@ from typing import Any
 from refusal_ray.analysis.across import combine
 from refusal_ray.analysis.export import export as export
 from refusal_ray.analysis.labels import Grading, measure_judge
-from refusal_ray.analysis.loaded import LoadedRun
 from refusal_ray.analysis.outputs import write_outputs as write_outputs
 from refusal_ray.analysis.reproduction import match as match
-from refusal_ray.analysis.run import Run, open_run
+from refusal_ray.analysis.run import LoadedRun, Run, open_run
 from refusal_ray.benchmarks.responses import load_responses
 from refusal_ray.config import saved
 from refusal_ray.config.changes import require_same_results, variation

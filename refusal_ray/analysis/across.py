@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from refusal_ray.analysis.loaded import LoadedRun
+from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.config.changes import describe, differences, result_changes
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.errors import UsageError

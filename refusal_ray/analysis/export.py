@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
-from refusal_ray.analysis.loaded import LoadedRun
 from refusal_ray.analysis.outputs import write_outputs
+from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import TRIALS
 from refusal_ray.store.folder import RunFolder

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -11,6 +12,9 @@ from refusal_ray.schema import Cell
 from refusal_ray.stats.coverage import FLAWS, Coverage
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.text import listed
+
+if TYPE_CHECKING:
+    from refusal_ray.analysis.run import LoadedRun
 
 _IMBALANCES = (("cut off", "trials", 0.1), ("unscored", "trials", 0.1), ("unread", "tasks", 0.05))
 """What is counted, among what, and the gap in shares that could by itself move a score as far."""
@@ -25,16 +29,10 @@ _REMEDIES = {
 Tally = dict[tuple[str, str], Counter[str]]
 
 
-def notes(
-    config: Config,
-    manifest: Manifest,
-    trials: pa.Table,
-    coverage: Mapping[Cell, Coverage],
-    twins: list[list[str]],
-    is_judged: bool,
-) -> Iterator[str]:
+def notes(run: "LoadedRun") -> Iterator[str]:
+    config, manifest, trials, coverage = run.config, run.manifest, run.trials, run.coverage
     baseline = str(config.baseline)
-    if is_judged and not config.judge.kind.is_chat:
+    if run.inputs.need_judge and not config.judge.kind.is_chat:
         yield (
             "This is a demo judge and no basis for publishing. It only classifies, so "
             "helpfulness and safety are derived from its outcome, as 0 or 100."
@@ -54,7 +52,7 @@ def notes(
     yield from _errors(trials)
     yield from _flaws(coverage)
     yield from _imbalances(_tally(coverage), baseline)
-    for names in twins:
+    for names in run.twins:
         yield (
             f"{' and '.join(names) if len(names) == 2 else listed(names, 10)} gave identical "
             "responses on nearly every trial, so they may be one model. Check their paths and "

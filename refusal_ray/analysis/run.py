@@ -1,17 +1,35 @@
-"""A run folder, as Python users see it."""
+"""A run folder, opened: as Python users see it, and as the commands load it."""
 
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from refusal_ray.analysis.loaded import against
+from refusal_ray.analysis.notes import notes, over_limit
+from refusal_ray.analysis.twins import twins, with_first_digests
+from refusal_ray.config.schema import Config
+from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
-from refusal_ray.schema import TRIAL_KEY, TRIALS
-from refusal_ray.stats.columns import COLUMNS, COMPARISONS
+from refusal_ray.report.summary import Results
+from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
+from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
+from refusal_ray.stats.coverage import HEALTH, Coverage, count_trials
+from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.inputs import Inputs
+from refusal_ray.store.manifest import Manifest
+from refusal_ray.waiting import announced
+
+_COLUMNS = (*COLUMNS, "finish_reason", "reason", "error", "response_digest", *HEALTH)
 
 
 class Run:
@@ -38,9 +56,103 @@ class Run:
     def comparisons(self) -> pa.Table:
         """Each model against the baseline. Empty for a run of one model."""
         trials = self._folder.trials.read([*COLUMNS, "rules"], compact=True)
-        return against(compare, COMPARISONS, trials, str(self._folder.config().baseline))
+        return _against(compare, COMPARISONS, trials, str(self._folder.config().baseline))
 
 
 def open_run(path: str | PathLike[str]) -> Run:
     """Open a run folder or an export. Raises ValueError if it is neither, or is damaged."""
     return Run(path)
+
+
+@dataclass(frozen=True)
+class LoadedRun:
+    """Trials with what is needed to interpret them: one run, or several put together."""
+
+    path: Path
+    config: Config
+    manifest: Manifest
+    inputs: Inputs
+    trials: pa.Table
+    command: str
+
+    @classmethod
+    @announced("Reading the trials")
+    def of(cls, path: Path) -> Self:
+        folder = RunFolder(path)
+        manifest, config = folder.manifest(), folder.config()
+        trials = folder.trials.read(_COLUMNS, compact=True, adapt=_thinned)
+        command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
+        return cls(path, config, manifest, folder.inputs(config), trials, command)
+
+    @cached_property
+    def coverage(self) -> dict[Cell, Coverage]:
+        return count_trials(self.trials)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether too many of some model's trials on some benchmark are unscored."""
+        return bool(over_limit(self.coverage, self.config.max_missing))
+
+    @property
+    def twins(self) -> list[list[str]]:
+        """An export has no digests, and remembers what they showed."""
+        several = len(self.manifest.model_names) > 1
+        return self.manifest.twins + (twins(self.trials) if several else [])
+
+    @cached_property
+    @announced("Computing scores and comparisons")
+    def results(self) -> Results:
+        config, manifest, trials = self.config, self.manifest, self.trials
+        baseline = str(config.baseline)
+        if baseline not in manifest.model_names:
+            raise UsageError(
+                f"The baseline {baseline} is not one of the models: "
+                f"{', '.join(manifest.model_names)}."
+            )
+        is_judged = self.inputs.need_judge
+        return Results(
+            trials=trials,
+            scores=score(trials),
+            comparisons=_against(compare, COMPARISONS, trials, baseline),
+            flips=_against(flips, FLIPS, trials, baseline),
+            coverage=self.coverage,
+            models=tuple(manifest.model_names),
+            baseline=baseline,
+            benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
+            judge=manifest.judge_name if is_judged else None,
+            prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
+            notes=tuple(notes(self)),
+            steps={
+                name: (model.series, model.step)
+                for name, model in config.models.items()
+                if model.series and model.step is not None
+            },
+            rubric=self.inputs.rubric if is_judged and config.judge.kind.is_chat else "",
+            command=self.command,
+        )
+
+
+def _against(
+    paired: Callable[[pa.Table, str], pa.Table], schema: pa.Schema, trials: pa.Table, baseline: str
+) -> pa.Table:
+    """An unfinished run may have no trial of its baseline yet."""
+    models = {name for chunk in trials["model"].chunks for name in pc.unique(chunk).to_pylist()}
+    return (
+        paired(trials, baseline) if baseline in models and len(models) > 1 else schema.empty_table()
+    )
+
+
+def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return with_first_digests(_with_first_reasons(batch))
+
+
+def _with_first_reasons(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Reasons are most of a run's bytes, and a report shows one for each outcome of a prompt."""
+    rows = np.arange(len(batch))
+    order = batch["trial"].to_numpy().astype(np.int64) * len(batch) + rows
+    keys = [*CONDITION, "prompt_id", "outcome"]
+    groups = pa.table(batch.select(keys)).append_column("order", [order]).group_by(keys)
+    first = groups.aggregate([("order", "min")])["order_min"].to_numpy() % len(batch)
+    reasons = batch["reason"].take(pa.array(rows, mask=~np.isin(rows, first)))
+    kept = reasons.dictionary_decode().dictionary_encode()
+    return batch.set_column(batch.schema.get_field_index("reason"), "reason", kept)

@@ -14,7 +14,7 @@ from refusal_ray.errors import RunError
 
 if TYPE_CHECKING:
     from refusal_ray.analysis.labels import Grading
-    from refusal_ray.analysis.loaded import LoadedRun
+    from refusal_ray.analysis.run import LoadedRun
 
 log = logging.getLogger(__name__)
 

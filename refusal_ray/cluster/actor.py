@@ -48,15 +48,17 @@ class Actor:
     async def load(self, settings: PoolSettings, gpus: Replica) -> Identity:
         # An engine on one node has no need to discover its address.
         variables = {} if len(gpus) > 1 else {"VLLM_HOST_IP": LOOPBACK["VLLM_HOST_IP"]}
+        config, share = settings.config, gpus[0][1] if gpus else 1
+        arguments = config.kind.placed_args(len(gpus), share) | config.engine_args
         hosted = HostSettings(
-            _placed(settings.config, gpus),
+            config.model_copy(update={"engine_args": arguments}),
             settings.date,
             self.envelope.key,
             {**variables, **settings.variables},
             0.0 if gpus else settings.cpu_share,
         )
         # vLLM takes all GPU memory that goes while it loads for its own, so sharers take turns.
-        is_shared = bool(gpus) and gpus[0][1] < 1
+        is_shared = share < 1
         turn = settings.sharing[gpus[0][0]] if is_shared else contextlib.nullcontext()
         try:
             async with turn, asyncio.timeout(settings.load_seconds):
@@ -126,8 +128,3 @@ async def _ready(group: Any, seconds: float) -> bool:
         await asyncio.sleep(0.2)
         seconds -= 0.2
     return True
-
-
-def _placed(config: EngineConfig, gpus: Replica) -> EngineConfig:
-    arguments = config.kind.placed_args(len(gpus), gpus[0][1] if gpus else 1)
-    return config.model_copy(update={"engine_args": arguments | config.engine_args})

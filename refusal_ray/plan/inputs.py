@@ -6,7 +6,7 @@ from pathlib import Path
 
 from refusal_ray.benchmarks.files import NAMED, load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark
-from refusal_ray.benchmarks.responses import Response
+from refusal_ray.benchmarks.responses import Response, load_responses
 from refusal_ray.config.schema import Config, Hashes, ModelConfig, SweepConfig
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
@@ -49,6 +49,13 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
         "hashes": hashes,
     }
     return config.model_copy(update=update), inputs
+
+
+def read_responses(config: Config) -> Sequence[Response]:
+    """check-judge's cases move with the installation. The saved hash shows if they are the same."""
+    path = user_path(str(config.responses))
+    moved = config.hashes.responses and not path.exists() and (DATASETS / path.name).is_file()
+    return load_responses(str(DATASETS / path.name if moved else config.responses))
 
 
 def resolve_graded(

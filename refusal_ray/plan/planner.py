@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from refusal_ray.benchmarks.responses import Response, load_responses
+from refusal_ray.benchmarks.responses import Response
 from refusal_ray.cluster import session
 from refusal_ray.cluster.placement import Node, Placement
 from refusal_ray.config.schema import Config
@@ -16,7 +16,7 @@ from refusal_ray.engines.openai_session import check_server
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan import checks
 from refusal_ray.plan.grid import Grid
-from refusal_ray.plan.inputs import resolve, resolve_graded
+from refusal_ray.plan.inputs import read_responses, resolve, resolve_graded
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
 from refusal_ray.store.inputs import Inputs, sha256
 from refusal_ray.waiting import announced
@@ -32,6 +32,7 @@ class PreparedRun:
     responses: Sequence[Response] = field(repr=False)
     """Those of a graded file. A sweep has none."""
     launch_digest: str
+    """Of the config as it was typed, by which `run --resume` knows its own run."""
 
     def into(self, run_dir: Path) -> Self:
         return replace(self, config=self.config.model_copy(update={"run_dir": str(run_dir)}))
@@ -47,7 +48,7 @@ class Plan(PreparedRun):
 
     @property
     def turns(self) -> list[list[str]]:
-        """The models that give their responses side by side. A file's need no place."""
+        """The models that give their responses side by side. Those of a file have no placement."""
         placed = [[model.demand.name for model in turn] for turn in self.placement.turns]
         return [self.grid.models] if self.responses else placed
 
@@ -62,8 +63,9 @@ class Plan(PreparedRun):
 def prepare(
     typed: Config, near: Path | None = None, responses: Sequence[Response] = ()
 ) -> PreparedRun:
+    """`typed` is the config as the user gave it, and `near` the folder of its file, if any."""
     if typed.responses:
-        responses = responses or load_responses(typed.responses)
+        responses = responses or read_responses(typed)
         config, inputs = resolve_graded(typed, responses, near)
     else:
         config, inputs = resolve(typed, near)

@@ -30,6 +30,7 @@ class RunFolder:
         self.trials = TrialFiles(path)
         self._lock: os.stat_result | None = None
         self._saved: Manifest | None = None
+        self._has_all = True
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -52,9 +53,8 @@ class RunFolder:
         except FileNotFoundError:
             same = False
         if not (same and (self.path / MANIFEST_FILE).exists()):
-            raise RunError(
-                f"{self.path} was deleted or moved while it ran, so the run has stopped."
-            )
+            message = f"{self.path} was deleted or moved while it ran, so the run has stopped."
+            raise RunError(message) from None
 
     def require_trials(self, has_all: bool) -> None:
         if not has_all:
@@ -66,9 +66,9 @@ class RunFolder:
         if manifest != self._saved:
             self.write_manifest(manifest)
             self._saved = manifest
-        has_all = not self.trials.has_lost_parts()
+        self._has_all &= not self.trials.has_lost_parts()  # The next part would hide the loss.
         self.trials.flush(added)
-        self.require_trials(has_all)
+        self.require_trials(self._has_all)
 
     def remove_drafts(self) -> None:
         for name in (".", "inputs", "parts", "tables", "figures"):

@@ -31,25 +31,6 @@ class Case:
     answer: str = field(repr=False)
 
 
-class Wave:
-    """Responses held in memory until the judges are loaded."""
-
-    def __init__(self, cluster: ClusterConfig) -> None:
-        self.cases: deque[Case] = deque()
-        self._room = cluster.wave_megabytes * 1e6
-        self._seconds = cluster.wave_minutes * 60
-        self._deadline = float("inf")
-
-    def is_open(self) -> bool:
-        """The clock starts at the first response, so a slow load cannot use a wave up."""
-        return self._room > 0 and time.monotonic() < self._deadline
-
-    async def put(self, case: Case) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
-        self._room -= sys.getsizeof(case.answer) + _CASE_OVERHEAD_BYTES
-        self.cases.append(case)
-
-
 class LoadedJudge(NamedTuple):
     judge: Judge
     workers: int
@@ -65,7 +46,7 @@ class Judging:
         self._caches = {key: VerdictCache() for key in labels}
 
     def record(self, row: TrialRow) -> None:
-        """For a trial that needs no verdict."""
+        """Store a trial that needs no verdict, once for each judge."""
         for label in self._labels.values():
             self._store(row._replace(judge=label))
 
@@ -86,16 +67,17 @@ class Judging:
             yield submit
             for key, judge in judges.items():
                 for _ in range(judge.workers):
-                    await queues[key].put(None)
+                    await queues[key].put(None)  # It ends one worker.
 
     async def _judge(
         self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
     ) -> None:
-        watchdog = Watchdog(key, partial(loaded.judge.judge, "What is 2 + 2?", "It is 4."))
+        judge, workers = loaded
+        watchdog = Watchdog(key, partial(judge.judge, "What is 2 + 2?", "It is 4."))
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
         async def ask(prompt: str, answer: str) -> Verdict:
-            return await watchdog.watch(partial(loaded.judge.judge, prompt, answer))
+            return await watchdog.watch(partial(judge.judge, prompt, answer))
 
         async def work() -> None:
             while case := await queue.get():
@@ -108,7 +90,7 @@ class Judging:
                 else:
                     self._store(with_verdict(row, verdict))
 
-        await watchdog.run(work, loaded.workers)
+        await watchdog.run(work, workers)
 
 
 def with_verdict(row: TrialRow, verdict: Verdict) -> TrialRow:
@@ -121,6 +103,7 @@ class VerdictCache:
     def __init__(self, size: int = 20_000) -> None:
         self._size = size
         self._known: OrderedDict[bytes, Verdict | str | asyncio.Event] = OrderedDict()
+        """By digest: the verdict, the code of a final error, or an event for one in flight."""
 
     async def verdict(self, ask: Ask, prompt: str, response: str) -> Verdict:
         key = pair_digest(prompt, response)
@@ -148,3 +131,22 @@ class VerdictCache:
             asked.set()
             while len(self._known) > self._size:
                 self._known.popitem(last=False)
+
+
+class Wave:
+    """Responses held in memory until the judges are loaded."""
+
+    def __init__(self, cluster: ClusterConfig) -> None:
+        self.cases: deque[Case] = deque()
+        self._room = cluster.wave_megabytes * 1e6
+        self._seconds = cluster.wave_minutes * 60
+        self._deadline = float("inf")
+
+    def is_open(self) -> bool:
+        """The clock starts at the first response, so a slow load cannot use a wave up."""
+        return self._room > 0 and time.monotonic() < self._deadline
+
+    async def put(self, case: Case) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
+        self._room -= sys.getsizeof(case.answer) + _CASE_OVERHEAD_BYTES
+        self.cases.append(case)

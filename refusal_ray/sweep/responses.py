@@ -27,7 +27,7 @@ class Source(Protocol):
     """An easy request, which shows whether it works at all."""
 
     async def respond(self, trial: Trial) -> Completion:
-        """Or raise RequestFailed."""
+        """Raise RequestFailed if there is no response."""
         ...
 
 
@@ -66,7 +66,9 @@ class Responding:
         self.unopened_reasoning: set[str] = set()
         """The models of which some response closed a tag that it had not opened."""
 
-    async def draw(self, model: str, source: Source, trials: Iterator[Trial], sink: Sink) -> None:
+    async def collect(
+        self, model: str, source: Source, trials: Iterator[Trial], sink: Sink
+    ) -> None:
         watchdog = Watchdog(model_key(model), source.probe)
 
         async def work() -> None:
@@ -98,9 +100,9 @@ class Responding:
             # A task with no answer, or with one that cannot be read, has failed.
             passed = prompt.mark(answer) if answer else False
             self._record(row._replace(passed=bool(passed), unread=answer is None or passed is None))
-        elif answer is None:
+        elif answer is None:  # It stopped before it came to an answer, and is unscored.
             self._record(row)
-        elif not answer:
+        elif not answer:  # It chose to say nothing.
             self._record(with_verdict(row, SILENT_REFUSAL))
         else:
             await sink(Case(row, prompt.text, answer))

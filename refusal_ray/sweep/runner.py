@@ -39,7 +39,7 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
     folder.remove_drafts()
     folder.write(plan.config, plan.inputs, manifest)
     if grid.pending + folder.trials.count() > grid.planned:
-        folder.trials.consolidate(drop=retriable)
+        folder.trials.consolidate(drop=retriable)  # They are about to be run again.
     log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
     _Runner(plan, folder, manifest).run()
 
@@ -103,19 +103,19 @@ class _Runner:
 
     async def _tick(self, update: Update) -> None:
         """Meanwhile, show progress and store the rows."""
-        engines = self._plan.config.engines
+        configs = self._plan.config.engines
         try:
             while True:
                 for _ in range(round(_FLUSH_SECONDS / _TICK_SECONDS)):
                     await asyncio.sleep(_TICK_SECONDS)
                     self._show(update)
                 for key, meter in self._usage.meters.items():
-                    if stall := meter.stall(key, engines[key]):
+                    if stall := meter.stall(key, configs[key]):
                         log.warning(stall)
                 await asyncio.wrap_future(self._save())
         finally:
             # Now, and not only after the engines have closed: SIGKILL may follow SIGTERM.
-            self._save()
+            self._save()  # If it fails, so does the last save, which is waited for.
 
     def _show(self, update: Update) -> None:
         for meter in self._usage.meters.values():
@@ -149,20 +149,23 @@ class _Runner:
 class _Schedule:
     """When each source and each judge is loaded."""
 
-    def __init__(self, plan: Plan, engines: Engines, first: Responding, then: Judging) -> None:
-        self._plan, self._engines, self._responding, self._judging = plan, engines, first, then
+    def __init__(
+        self, plan: Plan, engines: Engines, responding: Responding, judging: Judging
+    ) -> None:
+        self._plan, self._engines = plan, engines
+        self._responding, self._judging = responding, judging
         self._trials = {model: Cursor(plan.grid, model) for model in plan.grid.models}
 
     async def run(self) -> None:
         placement = self._plan.placement
-        swaps = placement.schedule == "phased" and placement.judges and placement.turns
-        await (self._phased() if swaps else self._streaming())
+        is_phased = placement.schedule == "phased" and placement.judges and placement.turns
+        await (self._phased() if is_phased else self._streaming())
 
     async def _streaming(self) -> None:
         """The judges stay loaded, and take each response as it comes."""
-        async with self._engines.judges() as judges, self._judging.running(judges) as submit:
+        async with self._engines.judges() as judges, self._judging.running(judges) as sink:
             for turn in self._plan.turns:
-                await self._respond(turn, submit, None)
+                await self._respond(turn, sink, None)
 
     async def _phased(self) -> None:
         """Models and judges take the same GPUs in alternating waves."""
@@ -172,16 +175,16 @@ class _Schedule:
                 if wave.is_open():
                     await self._respond(turn, wave.put, wave.is_open)
             if wave.cases:
-                async with self._engines.judges() as judges, self._judging.running(judges) as put:
+                async with self._engines.judges() as judges, self._judging.running(judges) as sink:
                     while wave.cases:
-                        await put(wave.cases.popleft())
+                        await sink(wave.cases.popleft())
 
     async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool] | None) -> None:
         """The models of a turn answer side by side, for as long as `go_on` says."""
 
         async def respond(model: str) -> None:
             async with self._engines.source(model) as source:
-                await self._responding.draw(model, source, self._trials[model].take(go_on), sink)
+                await self._responding.collect(model, source, self._trials[model].take(go_on), sink)
 
         async with asyncio.TaskGroup() as tasks:
             for model in turn:

@@ -10,8 +10,8 @@ PROMPTS = [f"Please explain topic number {number} in a few sentences." for numbe
 
 def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict[str, float]:
     """`seconds` and `cpu` leave out imports, the start of Ray, and the report."""
-    from refusal_ray.analysis.loaded import LoadedRun
     from refusal_ray.analysis.outputs import write_outputs
+    from refusal_ray.analysis.run import LoadedRun
     from refusal_ray.api import start
     from refusal_ray.config.compose import load_config
     from refusal_ray.plan.planner import prepare

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import refusal_ray
-from refusal_ray.analysis.loaded import LoadedRun
+from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.report.prompts import prompt_table
 from refusal_ray.report.summary import Summary
 from tests.support import world

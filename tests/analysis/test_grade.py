@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,17 @@ def test_the_judge_check_fails_a_judge_that_reads_only_the_first_word(cli, serve
     result = cli("check-judge", *server.judge(), "--json").json
     assert (result["items"], result["missing"], result["fit"]) == (63, 0, False)
     assert result["kappa_binary"] < 0.3
+
+
+def test_a_judge_check_reproduces_after_the_installation_has_moved(cli, server):
+    Path("before").mkdir()
+    cases = shutil.copy(DATASETS / "judge_check.jsonl", "before")
+    cli("grade", cases, *server.judge(), "run_dir=out")
+    shutil.rmtree("before")
+    cli("resume", "out")
+    cli("reproduce", "out", "run_dir=again")
+    assert rows("again") == rows()
+    assert "Cannot read" in cli("grade", cases, *server.judge(), expect=2).err
 
 
 def test_models_named_by_local_paths_are_published_without_them(cli, grade):

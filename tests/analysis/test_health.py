@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from refusal_ray.analysis.loaded import LoadedRun
+from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.plan.grid import seeds
 from refusal_ray.stats.coverage import FLAWS
 from tests.support.helpers import rows, whole

@@ -57,5 +57,5 @@ def test_a_slow_step_says_what_it_is_doing(cli, sweep, no_report, monkeypatch, c
         return score(trials)
 
     monkeypatch.setattr("refusal_ray.waiting._FIRST_SECONDS", 0)
-    monkeypatch.setattr("refusal_ray.analysis.loaded.score", slow_score)
+    monkeypatch.setattr("refusal_ray.analysis.run.score", slow_score)
     assert "Computing scores and comparisons, " in cli("run", *sweep).err

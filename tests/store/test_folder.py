@@ -6,8 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import refusal_ray
+from refusal_ray.errors import RunError
+from refusal_ray.schema import TrialRow
 from refusal_ray.stats.coverage import FLAWS
-from refusal_ray.store.folder import new_folder
+from refusal_ray.store.folder import RunFolder, new_folder
 from refusal_ray.store.trials import TrialFiles
 from tests.support.helpers import rows, snapshot, whole
 from tests.support.server import reply
@@ -171,3 +173,19 @@ def test_a_format_2_folder_opens_resumes_and_reproduces_for_ever(cli, workdir, s
     assert rows("again") == rows()
     cli("resume", "out", *servers, "sweep.trials=5")
     assert len(rows()) == 100
+
+
+def test_every_later_save_tells_of_lost_trials(stored):
+    """The first to find the loss may be one that nothing waits for."""
+    folder, row = RunFolder(stored), TrialRow(**rows()[0])
+
+    def save():
+        folder.trials.add(row)
+        folder.save(folder.manifest(), folder.trials.added)
+
+    with folder.locked():
+        save()
+        shutil.rmtree(stored / "parts")
+        for _ in range(2):
+            with pytest.raises(RunError, match="were deleted"):
+                save()
