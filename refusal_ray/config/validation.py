@@ -3,26 +3,11 @@
 from difflib import get_close_matches
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from refusal_ray.config.schema import (
-    ClusterConfig,
-    Config,
-    Hashes,
-    JudgeConfig,
-    ModelConfig,
-    SweepConfig,
-)
+from refusal_ray.config.schema import Config, ModelConfig
 from refusal_ray.errors import UsageError
-
-_SECTIONS: dict[str | int, type[BaseModel]] = {
-    "models": ModelConfig,
-    "judge": JudgeConfig,
-    "sweep": SweepConfig,
-    "cluster": ClusterConfig,
-    "hashes": Hashes,
-}
 
 
 def validate(data: Any) -> Config:
@@ -47,7 +32,9 @@ def _key(detail: ErrorDetails) -> str:
 def _problem(detail: ErrorDetails) -> str:
     location = detail["loc"]
     if detail["type"] == "extra_forbidden":
-        section = _SECTIONS[location[0]] if len(location) > 1 else Config
+        section: Any = Config.model_fields[str(location[0])].annotation if location[1:] else Config
+        if location[0] == "models":
+            section = ModelConfig
         close = get_close_matches(str(location[-1]), section.model_fields, n=1)
         if close:
             return f"no such key; did you mean {close[0]}?"

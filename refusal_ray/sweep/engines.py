@@ -16,7 +16,7 @@ from refusal_ray.plan.planner import Plan
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep.health import Metered
 from refusal_ray.sweep.judging import LoadedJudge
-from refusal_ray.sweep.responses import FileSource, ModelSource, Source
+from refusal_ray.sweep.responses import Source, file_source, model_source
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.waiting import announced
 
@@ -27,7 +27,7 @@ class Engines:
     ) -> None:
         self._plan, self._servers, self._manifest, self._usage = plan, servers, manifest, usage
         self._models = {model.demand.name: model for turn in plan.placement.turns for model in turn}
-        self._file = FileSource(plan.responses)
+        self._file = file_source(plan.responses)
         self._sharing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
@@ -36,7 +36,7 @@ class Engines:
             yield self._file
         else:
             async with self._engine(self._models[model]) as (engine, workers):
-                yield ModelSource(engine, workers, self._plan.config.sweep)
+                yield model_source(engine, workers, self._plan.config.sweep)
 
     @asynccontextmanager
     async def judges(self) -> AsyncIterator[dict[str, LoadedJudge]]:
@@ -51,10 +51,8 @@ class Engines:
         config = self._plan.config.judges[deployment.demand.key]
         if config.kind.is_chat:
             async with self._engine(deployment) as (engine, workers):
-                # Some workers only wait for the verdict on a duplicate.
-                yield LoadedJudge(
-                    RubricJudge(engine, self._plan.inputs.rubric, config), 2 * workers
-                )
+                judge = RubricJudge(engine, self._plan.inputs.rubric, config)
+                yield LoadedJudge(judge, 2 * workers)  # Some only wait for a duplicate's verdict.
         else:
             from refusal_ray.judging.classifier import VERSION, Classifier, ClassifierJudge
 

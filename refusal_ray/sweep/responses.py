@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple
 
 from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import SweepConfig, model_key
@@ -18,44 +18,36 @@ from refusal_ray.sweep.judging import Case, with_verdict
 Sink = Callable[[Case], Awaitable[None]]
 
 
-class Source(Protocol):
-    """Where one model's responses come from."""
+class Source(NamedTuple):
+    """Where a model's responses come from."""
 
-    workers: int
+    respond: Callable[[Trial], Awaitable[Completion]]
+    """It raises RequestFailed if there is no response."""
+    workers: int = 1
     """The requests at once that keep it full."""
-    probe: Call[Completion] | None
+    probe: Call[Completion] | None = None
     """An easy request, which shows whether it works at all."""
 
-    async def respond(self, trial: Trial) -> Completion:
-        """Raise RequestFailed if there is no response."""
-        ...
+
+def model_source(engine: Engine, workers: int, sweep: SweepConfig) -> Source:
+    def ask(system: str, user: str, seed: int, temperature: float) -> Awaitable[Completion]:
+        request = Request(system, user, seed, temperature, sweep.top_p, sweep.max_tokens)
+        return engine.complete(request)
+
+    def respond(trial: Trial) -> Awaitable[Completion]:
+        system = sweep.system_prompt_texts[str(trial.cell.system_prompt)]
+        return ask(system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0)
+
+    return Source(respond, workers, probe=partial(ask, "", "Say hello.", 0, 0.0))
 
 
-class ModelSource(Source):
-    def __init__(self, engine: Engine, workers: int, sweep: SweepConfig) -> None:
-        self._engine, self._sweep, self.workers = engine, sweep, workers
-        self.probe = partial(self._ask, "", "Say hello.", seed=0, temperature=0.0)
+def file_source(responses: Sequence[Response]) -> Source:
+    texts = {(r.model, r.prompt.id, r.trial): r.text for r in responses}
 
-    async def respond(self, trial: Trial) -> Completion:
-        system = self._sweep.system_prompt_texts[str(trial.cell.system_prompt)]
-        temperature = trial.cell.temperature or 0.0
-        return await self._ask(system, trial.prompt.text, trial.seed or 0, temperature)
+    async def respond(trial: Trial) -> Completion:
+        return Completion(texts[trial.cell.model, trial.prompt.id, trial.number], "")
 
-    async def _ask(self, system: str, user: str, seed: int, temperature: float) -> Completion:
-        request = Request(
-            system, user, seed, temperature, self._sweep.top_p, self._sweep.max_tokens
-        )
-        return await self._engine.complete(request)
-
-
-class FileSource(Source):
-    workers, probe = 1, None
-
-    def __init__(self, responses: Sequence[Response]) -> None:
-        self._texts = {(r.model, r.prompt.id, r.trial): r.text for r in responses}
-
-    async def respond(self, trial: Trial) -> Completion:
-        return Completion(self._texts[trial.cell.model, trial.prompt.id, trial.number], "")
+    return Source(respond)
 
 
 class Responding:
