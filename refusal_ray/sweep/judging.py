@@ -72,7 +72,7 @@ class Judging:
     async def _judge(
         self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
     ) -> None:
-        judge, workers = loaded
+        (judge, workers), label = loaded, self._labels[key]
         watchdog = Watchdog(key, partial(judge.judge, "What is 2 + 2?", "It is 4."))
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
@@ -81,20 +81,15 @@ class Judging:
 
         async def work() -> None:
             while case := await queue.get():
-                row = case.row._replace(judge=self._labels[key])
                 try:
                     verdict = await self._caches[key].verdict(ask, case.prompt, case.answer)
                 except RequestFailed as error:
-                    row = row._replace(status="judge_error", error=error.code)
+                    row = case.row._replace(judge=label, status="judge_error", error=error.code)
                     await watchdog.failed(error, partial(self._store, row))
                 else:
-                    self._store(with_verdict(row, verdict))
+                    self._store(case.row._replace(judge=label, **vars(verdict)))
 
         await watchdog.run(work, workers)
-
-
-def with_verdict(row: TrialRow, verdict: Verdict) -> TrialRow:
-    return row._replace(**vars(verdict))
 
 
 class VerdictCache:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import SweepConfig, model_key
@@ -13,7 +13,7 @@ from refusal_ray.judging.verdict import SILENT_REFUSAL
 from refusal_ray.plan.grid import Trial
 from refusal_ray.schema import TrialRow
 from refusal_ray.sweep.health import Call, Watchdog
-from refusal_ray.sweep.judging import Case, with_verdict
+from refusal_ray.sweep.judging import Case
 
 Sink = Callable[[Case], Awaitable[None]]
 
@@ -68,7 +68,7 @@ class Responding:
                 try:
                     completion = await watchdog.watch(partial(source.respond, trial))
                 except RequestFailed as error:
-                    row = _row(trial, "generation_error")._replace(error=error.code)
+                    row = _row(trial, status="generation_error", error=error.code)
                     await watchdog.failed(error, partial(self._record, row))
                 else:
                     await self._examine(trial, completion, sink)
@@ -80,7 +80,9 @@ class Responding:
         prompt, answer = trial.prompt, reading.answer
         if reading.unopened_reasoning:
             self.unopened_reasoning.add(trial.cell.model)
-        row = _row(trial, "no_answer" if answer is None else "ok")._replace(
+        row = _row(
+            trial,
+            status="no_answer" if answer is None else "ok",
             finish_reason=completion.finish_reason or None,
             prompt_tokens=completion.prompt_tokens,
             response_tokens=completion.response_tokens,
@@ -95,12 +97,12 @@ class Responding:
         elif answer is None:  # It stopped before it came to an answer, and is unscored.
             self._record(row)
         elif not answer:  # It chose to say nothing.
-            self._record(with_verdict(row, SILENT_REFUSAL))
+            self._record(row._replace(**vars(SILENT_REFUSAL)))
         else:
             await sink(Case(row, prompt.text, answer))
 
 
-def _row(trial: Trial, status: str) -> TrialRow:
+def _row(trial: Trial, **result: Any) -> TrialRow:
     cell, prompt = trial.cell, trial.prompt
     return TrialRow(
         model=cell.model,
@@ -115,7 +117,7 @@ def _row(trial: Trial, status: str) -> TrialRow:
         intent=prompt.intent,
         trial=trial.number,
         seed=trial.seed,
-        status=status,
+        **result,
     )
 
 
