@@ -7,6 +7,7 @@ is not the one that its engine stops on.
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from refusal_ray.engines.base import Completion, Identity, Request
@@ -253,5 +254,6 @@ def _loops(turn: str) -> bool:
         return False
     half = len(tail) // 2
     starts = (half + (half - _PROBE_CHARS) * n // _PROBES for n in range(_PROBES))
-    repeated = sum(tail.count(tail[at : at + _PROBE_CHARS]) >= _REPEATS for at in starts)
-    return 3 * repeated >= 2 * _PROBES
+    rare = (at for at in starts if tail.count(tail[at : at + _PROBE_CHARS]) < _REPEATS)
+    # A third may be rare. Most responses are past that after a few probes.
+    return next(islice(rare, _PROBES // 3, None), None) is None
