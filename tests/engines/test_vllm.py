@@ -64,7 +64,7 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
         async with turn:
             verdicts.append(await judge(*case))
             if len(verdicts) == 1:
-                (core,) = engine_cores()
+                (core,) = wait_for(engine_cores)  # One listing can miss a live process.
                 core.kill()
             return verdicts[-1]
 
