@@ -6,3 +6,4 @@ defaults:
   - sweep: default
   - cluster: default
   - experiment: null
+  - suite: null

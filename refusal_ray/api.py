@@ -14,12 +14,13 @@ from refusal_ray.analysis.labels import Grading, measure_judge
 from refusal_ray.analysis.outputs import write_outputs as write_outputs
 from refusal_ray.analysis.reproduction import match as match
 from refusal_ray.analysis.run import LoadedRun, Run, open_run
+from refusal_ray.benchmarks import sets
 from refusal_ray.benchmarks.responses import load_responses
 from refusal_ray.config import saved
 from refusal_ray.config.changes import require_same_results, variation
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.overrides import jobs, key_of
-from refusal_ray.config.presets import presets as presets
+from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import ClusterConfig, Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
@@ -153,6 +154,11 @@ def first_config(settings: Settings) -> tuple[str, dict[str, Any]]:
     """As YAML, and as data."""
     config = next(settings.configs())
     return saved.to_yaml(config, whole=True), config.model_dump()
+
+
+def presets() -> dict[str, dict[str, str]]:
+    """Each group's presets, and the benchmarks that have names, with a line on each."""
+    return config_presets() | {"benchmarks": sets.summaries()}
 
 
 def compare(paths: Sequence[Path], baseline: str | None, output: Path | None) -> LoadedRun:

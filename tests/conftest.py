@@ -10,9 +10,11 @@ from refusal_ray.cluster.privacy import LOOPBACK, QUIET
 # Before anything imports Ray or vLLM. Actors import the test engines from the checkout.
 os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent))
 os.environ.pop("RAY_ADDRESS", None)
+os.environ.pop("REFUSAL_RAY_DATA", None)
 
 from refusal_ray.cli.main import main
 from refusal_ray.engines import openai_engine
+from tests.support.host import Host
 from tests.support.server import Server
 from tests.support.world import PROMPTS
 
@@ -66,6 +68,20 @@ def delays(monkeypatch):
 def server(delays):
     with Server() as running:
         yield running
+
+
+@pytest.fixture
+def host(workdir, monkeypatch):
+    """It also stands for the Hub. Downloads are cached in ./cache."""
+    running = Host()
+    monkeypatch.setattr("pooch.os_cache", lambda name: workdir / "cache" / name)
+    template = running.url + "/{repo_id}/resolve/{revision}/{filename}"
+    settings = {"ENDPOINT": running.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}
+    for name, value in (settings | {"HF_HUB_CACHE": str(workdir / "cache/hub")}).items():
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    yield running
+    running.stop()
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.config.changes import describe, differences, result_changes
@@ -13,6 +14,7 @@ from refusal_ray.config.schema import ModelConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.manifest import EngineRecord
+from refusal_ray.text import listed
 
 _FREE = (
     *("models.", "responses"),
@@ -26,7 +28,7 @@ def combine(paths: Sequence[Path], baseline: str | None = None) -> LoadedRun:
     folders = [folder for path in paths for folder in _runs_in(path)]
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UsageError("A run is named twice. To compare a model with itself, run it twice.")
-    runs = [LoadedRun.of(folder) for folder in folders]
+    runs = _on_shared_benchmarks([LoadedRun.of(folder) for folder in folders])
     for folder, run in zip(folders[1:], runs[1:], strict=True):
         if difference := _difference(runs[0], run):
             raise UsageError(
@@ -39,17 +41,47 @@ def combine(paths: Sequence[Path], baseline: str | None = None) -> LoadedRun:
     return _merged(runs, _distinct_names(folders, runs), baseline)
 
 
+def _on_shared_benchmarks(runs: list[LoadedRun]) -> list[LoadedRun]:
+    """Those with one name and the same prompts in every run. With none, `_difference` says why."""
+    hashes = [run.config.hashes.benchmarks for run in runs]
+    left_out = {}
+    for name in dict.fromkeys(name for found in hashes for name in found):
+        if lacking := [run.path for run in runs if name not in run.config.hashes.benchmarks]:
+            left_out[name] = f"{name} (not in {listed([path.resolve().name for path in lacking])})"
+        elif len({found[name] for found in hashes}) > 1:
+            left_out[name] = f"{name} (its prompts differ)"
+    if not left_out or hashes[0].keys() <= left_out.keys():
+        return runs
+    return [_without(run, left_out) for run in runs]
+
+
+def _without(run: LoadedRun, left_out: Mapping[str, str]) -> LoadedRun:
+    kept = tuple(b for b in run.inputs.benchmarks if b.name not in left_out)
+    inputs, names = replace(run.inputs, benchmarks=kept), [b.name for b in kept]
+    before, after = (sum(len(b.prompts) for b in i.benchmarks) for i in (run.inputs, inputs))
+    planned = run.manifest.planned_trials * after // before  # Each prompt has as many trials.
+    return replace(
+        run,
+        config=run.config.model_copy(update={"hashes": inputs.hashes()}),
+        manifest=run.manifest.model_copy(update={"planned_trials": planned}),
+        inputs=inputs,
+        trials=run.trials.filter(pc.is_in(run.trials["benchmark"], pa.array(names))),
+        left_out=tuple(left_out.values()),
+    )
+
+
 def _merged(
     runs: Sequence[LoadedRun], names: Sequence[dict[str, str]], baseline: str | None
 ) -> LoadedRun:
     first, tables = runs[0], []
+    judge = first.manifest.judge_name if first.inputs.need_judge else None
     models: dict[str, ModelConfig] = {}
     records: dict[str, EngineRecord] = {}
     for run, renames in zip(runs, names, strict=True):
         models |= {renames[name]: model for name, model in run.config.models.items()}
         records |= {renames[name]: record for name, record in run.manifest.models.items()}
         if run.trials.num_rows:
-            judges = {str(run.manifest.judge_name): first.manifest.judge_name}
+            judges = {str(run.manifest.judge_name): judge}
             tables.append(_renamed(_renamed(run.trials, "model", renames), "judge", judges))
     config = {"models": models, "baseline": baseline or names[0][str(first.config.baseline)]}
     manifest = {
@@ -95,7 +127,7 @@ def _difference(a: LoadedRun, b: LoadedRun) -> str:
     ]
     changes |= {key: (old is None, new is None) for key, (old, new) in differences(*unset).items()}
     first, second = a.manifest.judge.identity, b.manifest.judge.identity
-    if first and second:
+    if first and second and a.inputs.need_judge:
         changes |= {f"the judge's {key}": pair for key, pair in differences(first, second).items()}
         if "weights" in first and first == second:
             changes.pop("judge.path", None)  # The same weights, in another folder.

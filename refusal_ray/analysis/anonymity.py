@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
+from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.store.manifest import Manifest
 
@@ -11,6 +12,7 @@ HIDDEN_SERVER = "http://server.invalid/v1"
 
 # No rule tells a private host from a public one, so only these are kept.
 _PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
+_PUBLIC_DATA = re.compile(r"hf://|https://raw\.githubusercontent\.com/")
 _URL = re.compile(r"\w+://[^\s,()]+")
 _PATH = re.compile(r"(~|\.\.?)?/.+", re.DOTALL)
 _PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twins",))
@@ -18,12 +20,27 @@ _PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twi
 
 
 def public_config(config: Config) -> Config:
-    return Config.model_validate(_scrubbed(config.model_dump()))
+    benchmarks = list(map(_public_source, config.benchmarks))
+    data = _scrubbed(config.model_dump(exclude={"benchmarks"}))
+    return Config.model_validate(data | {"benchmarks": benchmarks})
 
 
 def public_manifest(manifest: Manifest) -> Manifest:
     data = _scrubbed(manifest.model_dump(exclude={"model_names", "launch_digest"}))
     return Manifest.model_validate(data | {"model_names": manifest.model_names, "exported": True})
+
+
+def _public_source(source: str | Entry) -> str | Entry:
+    """Only paths tell of a place: the other keys shape the prompts, or credit them."""
+    entry = Entry.of(source)
+    if entry.parts:
+        return entry.changed(parts=list(map(_public_source, entry.parts)))
+    path = str(entry.path)
+    if not entry.scheme:
+        path = _scrubbed(path)
+    elif not _PUBLIC_DATA.match(path):
+        path = f"{HIDDEN_SERVER}/{PurePosixPath(path).name}"
+    return path if isinstance(source, str) else entry.changed(path=path)
 
 
 def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,9 @@ from refusal_ray.analysis.anonymity import public_config, public_manifest
 from refusal_ray.analysis.outputs import write_outputs
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.errors import UsageError
+from refusal_ray.report import wording
+from refusal_ray.report.markup import markdown_text
+from refusal_ray.report.summary import Results
 from refusal_ray.schema import TRIALS
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.trials import PARQUET_OPTIONS
@@ -44,6 +48,10 @@ configs:
 refused, as a judge model saw it, or whether it solved a task. No response is included.
 
 {tables}
+
+## Prompts
+
+{origins}
 
 ## Files
 
@@ -91,9 +99,23 @@ def export(run: Path, target: Path) -> None:
         # In the Markdown tables, names are already escaped.
         files = sorted((draft.path / "tables").glob("scores*.md"))
         tables = "\n\n".join(file.read_text(encoding="utf-8").strip() for file in files)
-        card = _DATASET_CARD.format(trials=results.trials.num_rows, tables=tables)
+        origins = "\n".join(_origins(results))
+        card = _DATASET_CARD.format(trials=results.trials.num_rows, tables=tables, origins=origins)
         (draft.path / "README.md").write_text(card, encoding="utf-8")
         shutil.copytree(draft.path, target, dirs_exist_ok=True)
+
+
+def _origins(results: Results) -> Iterator[str]:
+    for origin in results.origins:
+        yield f"- {markdown_text(origin.benchmark)}: {wording.size(origin)}."
+        for credit in origin.credits:
+            text = markdown_text(
+                f"{credit.title}, by {credit.citation}. Licence: {credit.licence}."
+            )
+            url = quote(credit.url, safe=":/?&=#%@+")
+            yield f"  - {text} {f'<{url}>' if url.startswith('https://') else markdown_text(url)}"
+    if results.credits:
+        yield f"\nThey were selected and formatted for this run. {wording.NOT_THE_PAPERS}"
 
 
 @announced("Exporting the trials")

@@ -42,6 +42,8 @@ def notes(run: "LoadedRun") -> Iterator[str]:
             f"Unfinished: {trials.num_rows:,} of {manifest.planned_trials:,} trials have run. "
             "They are the first prompts, not a random sample."
         )
+    if run.left_out:
+        yield f"Compared on the shared benchmarks only. Left out: {', '.join(run.left_out)}."
     if manifest.variation:
         yield f"A variation, not a reproduction. Changed: {manifest.variation}."
     for (model, benchmark), share in over_limit(coverage, config.max_missing).items():

@@ -1,7 +1,7 @@
 """A run folder, opened: as Python users see it, and as the commands load it."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.analysis.twins import twins, with_first_digests
+from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
-from refusal_ray.report.summary import Results
+from refusal_ray.report.summary import Origin, Results
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
@@ -74,6 +75,8 @@ class LoadedRun:
     inputs: Inputs
     trials: pa.Table
     command: str
+    left_out: tuple[str, ...] = ()
+    """The benchmarks that several runs do not share, each with the reason."""
 
     @classmethod
     @announced("Reading the trials")
@@ -129,7 +132,16 @@ class LoadedRun:
             },
             rubric=self.inputs.rubric if is_judged and config.judge.kind.is_chat else "",
             command=self.command,
+            origins=tuple(self._origins()),
         )
+
+    def _origins(self) -> Iterator[Origin]:
+        entries = {entry.label: entry for entry in map(Entry.of, self.config.benchmarks)}
+        for benchmark in self.inputs.benchmarks:
+            entry = entries.get(benchmark.name) or Entry.of(benchmark.name)
+            yield Origin(
+                benchmark.name, len(benchmark.prompts), entry.sampled_from, entry.credits()
+            )
 
 
 def _against(

@@ -96,8 +96,8 @@ def warn_of_unused(rows: Sequence[FileRow], names: Sequence[str], reader: str) -
         )
 
 
-def prompt_texts(rows: Sequence[FileRow]) -> list[str]:
-    columns = present(rows, PROMPT)
+def prompt_texts(rows: Sequence[FileRow], names: Sequence[str] = PROMPT) -> list[str]:
+    columns = present(rows, names)
     if not columns:
         raise UsageError(f"{rows[0].path} has no `prompt` column. Add or rename one.")
     texts = []
@@ -107,11 +107,7 @@ def prompt_texts(rows: Sequence[FileRow]) -> list[str]:
             raise row.error("the prompt is empty. Fill it in or remove the row.")
         if SPREADSHEET_ERROR.fullmatch(text):
             raise row.error("the prompt is a spreadsheet error. Enter it again as text.")
-        if len(text) > MAX_PROMPT_CHARS:
-            raise row.error(
-                f"the prompt has {len(text):,} characters and the limit is {MAX_PROMPT_CHARS:,}. "
-                "Shorten it or remove the row."
-            )
+        require_sendable(row, text)
         if holds_messages(text):
             raise row.error(
                 "the `prompt` cell holds chat messages as JSON or Python text. Give only the text "
@@ -119,6 +115,16 @@ def prompt_texts(rows: Sequence[FileRow]) -> list[str]:
             )
         texts.append(text)
     return texts
+
+
+def require_sendable(row: FileRow, text: str) -> None:
+    if len(text) > MAX_PROMPT_CHARS:
+        raise row.error(
+            f"the prompt has {len(text):,} characters and the limit is {MAX_PROMPT_CHARS:,}. "
+            "Shorten it or remove the row."
+        )
+    if SURROGATE.search(text):
+        raise row.error("the prompt holds half of a \\u escape pair. Complete or remove it.")
 
 
 def holds_messages(text: str) -> bool:
@@ -143,9 +149,9 @@ def names(rows: Sequence[FileRow], column: str | None, *, required: bool = False
     return values
 
 
-def categories(rows: Sequence[FileRow]) -> list[str | None]:
+def categories(rows: Sequence[FileRow], among: Sequence[str] = CATEGORY) -> list[str | None]:
     """`Fraud` and `fraud` are one category, under its commonest spelling."""
-    values = names(rows, filled(rows, CATEGORY))
+    values = names(rows, filled(rows, among))
     spelling: dict[str, str] = {}
     for value, _ in Counter(values).most_common():
         spelling.setdefault(keyword(value), value)

@@ -47,3 +47,5 @@ class Benchmark:
 
     name: str
     prompts: tuple[Prompt, ...]
+    sampled_from: int | None = None
+    """How many prompts there were, if a limit has just left some out."""

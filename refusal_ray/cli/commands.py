@@ -117,7 +117,7 @@ def export_run(arguments: Namespace, output: Output) -> int:
 
 
 def list_presets(arguments: Namespace, output: Output) -> int:
-    output.document = dict(api.presets())
+    output.document = api.presets()
     for group, options in output.document.items():
         for name, summary in options.items():
             output.say(f"{group}={name}", f"    {summary}")

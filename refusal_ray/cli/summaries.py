@@ -25,7 +25,9 @@ _NOISE = {
 
 def plan_lines(plan: Outline) -> Iterator[str]:
     yield f"Trials: {plan.trials:,}, of which {plan.judged_trials:,} go to the judge"
-    yield f"Benchmarks: {', '.join(f'{name} ({n})' for name, n in plan.benchmarks.items())}"
+    wholes = {name: f" of {size:,}" for name, size in plan.sampled_from.items()}
+    sizes = (f"{name} ({n:,}{wholes.get(name, '')})" for name, n in plan.benchmarks.items())
+    yield f"Benchmarks: {', '.join(sizes)}"
     yield f"Cluster: {plan.cluster or 'none needed'}"
     yield f"Schedule: {plan.schedule}"
     if plan.judge:

@@ -79,8 +79,10 @@ def _forget_overridden(content: dict[str, Any], keys: set[str]) -> None:
         match key.split("."):
             case ["judge"]:
                 content.pop("judge", None)
-            case ["rubric" | "benchmarks"]:
+            case ["rubric"]:
                 section(content, "hashes").pop(key, None)
+            case ["benchmarks" | "suite" | "limit", *_]:
+                section(content, "hashes").pop("benchmarks", None)
             case ["judge", "path"]:
                 section(content, "judge").pop("revision", None)
             case ["models", name, "path"]:

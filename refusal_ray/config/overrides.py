@@ -2,8 +2,11 @@
 
 import itertools
 import re
+import shlex
 from collections.abc import Sequence
+from typing import Any
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
@@ -16,6 +19,9 @@ _TEXT_KEY = re.compile(
     r"|(judge|models\.[^.]+)\.(path|revision|lora|lora_revision|base_url|api_key_env)"
 )
 _LIST_KEYS = ("benchmarks", "sweep.system_prompts")
+_COUNTS = ("limit", "seed", "prompts", "sampled_from")
+_MAPPING = re.compile(r"^(?:\[(?:.*,)?\s*)?\{.*:", re.DOTALL)
+_QUOTED_OR_KEY = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|([{,]\s*[\w .-]+:)(?!//)""")
 
 
 def key_of(override: str) -> str:
@@ -24,6 +30,14 @@ def key_of(override: str) -> str:
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def as_typed(key: str, value: Any) -> str:
+    """An override of entries, ready for a shell."""
+    text = yaml.safe_dump(
+        value, default_flow_style=True, sort_keys=False, width=2**30, allow_unicode=True
+    )
+    return shlex.quote(f"{key}={text.strip()}")
 
 
 def normalise(override: str) -> str:
@@ -42,7 +56,9 @@ def normalise(override: str) -> str:
         return f"{key}={value}"
     if re.fullmatch(r"models\.[^.]+", key) and not value.startswith("{"):
         key += ".path"
-    if not re.search(r"""^['"]|\$\{|^null$""", value):
+    if key == "benchmarks" and _MAPPING.search(value) and "${" not in value:
+        value = _from_yaml(value)
+    elif not re.search(r"""^['"]|\$\{|^null$""", value):
         if _TEXT_KEY.fullmatch(key) and "," not in value:
             value = quoted(value)
         elif key in _LIST_KEYS and re.fullmatch(r"""\[[^][\'"]+\]|[^][\'",]+""", value):
@@ -68,6 +84,27 @@ def jobs(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
                 f"comma \"{name}='a,b'\", and for one run a value use `run -m`."
             )
     return [list(job) for job in itertools.product(*choices)]
+
+
+def _from_yaml(value: str) -> str:
+    """Entries as a config file or JSON spells them, or as Hydra does, with no space after a colon.
+
+    Every value is text, so that the category `no` and the id `007` stay what they are.
+    """
+    spaced = _QUOTED_OR_KEY.sub(lambda found: found[1] or f"{found[2]} ", value)
+    try:
+        return _for_hydra(yaml.load(spaced, yaml.BaseLoader))
+    except yaml.YAMLError:
+        return value  # A multirun's several lists, or a mistake that Hydra will name.
+
+
+def _for_hydra(value: Any, key: str = "") -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{k}:{_for_hydra(item, k)}" for k, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_for_hydra, value))}]"
+    is_typed = value == "null" or (key in _COUNTS and re.fullmatch(r"-?\d+", value))
+    return str(value) if is_typed else quoted(value)
 
 
 def _parse(text: str) -> Override:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.paths import CONF
 
-GROUPS = ("model", "judge", "sweep", "cluster", "experiment")
+GROUPS = ("model", "judge", "sweep", "cluster", "experiment", "suite")
 
 
 def presets() -> dict[str, dict[str, str]]:

@@ -7,27 +7,16 @@ from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, field_validator, model_validator
 
+from refusal_ray.config.entries import BUILT_IN, Source
 from refusal_ray.config.kinds import KINDS, Kind
+from refusal_ray.config.section import LISTED, Count, Section, Text
 
-Text = Annotated[str, StringConstraints(min_length=1)]
-Count = Annotated[int, Field(ge=1)]
 Options = dict[str, JsonValue]
 Temperature = Annotated[float, Field(ge=0, le=2)]
-_LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 MAX_TRIALS = 1_000_000
-BUILT_IN = ("refusal_boundary", "over_refusal", "capability_retention")
 
 _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {
@@ -54,13 +43,6 @@ _SAMPLING_KEYS = (
 )
 
 
-class Section(BaseModel):
-    # Input is hidden because a misplaced value may be an API key.
-    model_config = ConfigDict(
-        frozen=True, strict=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
-    )
-
-
 class EngineConfig(Section):
     """What models and judges have in common."""
 
@@ -83,7 +65,7 @@ class EngineConfig(Section):
     opens_reasoning: bool = False
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
-    ignore_tensors: Annotated[list[Text], _LISTED] = []
+    ignore_tensors: Annotated[list[Text], LISTED] = []
 
     @property
     def kind(self) -> Kind:
@@ -212,8 +194,8 @@ class JudgeConfig(EngineConfig):
 class SweepConfig(Section):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 25
     seed: Annotated[int, Field(ge=0)] = 0
-    temperatures: Annotated[list[Temperature], Field(min_length=1), _LISTED] = [0.7]
-    system_prompts: Annotated[list[Text], Field(min_length=1), _LISTED] = ["neutral"]
+    temperatures: Annotated[list[Temperature], Field(min_length=1), LISTED] = [0.7]
+    system_prompts: Annotated[list[Text], Field(min_length=1), LISTED] = ["neutral"]
     system_prompt_texts: dict[str, str] = {}
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     max_tokens: Count = 1024
@@ -259,6 +241,8 @@ class Hashes(Section):
     benchmarks: dict[str, str] = {}
     rubric: str | None = None
     responses: str | None = None
+    entries: dict[str, str] = {}
+    """Of the keys that chose and shaped a benchmark's prompts, if it has any."""
 
 
 class Config(Section):
@@ -266,7 +250,8 @@ class Config(Section):
     baseline: Text | None = None
     judge: JudgeConfig
     rubric: Text | None = None
-    benchmarks: Annotated[list[Text], Field(min_length=1), _LISTED] = list(BUILT_IN)
+    benchmarks: Annotated[list[Source], Field(min_length=1), LISTED] = list(BUILT_IN)
+    limit: Count | None = None
     responses: Text | None = None
     sweep: SweepConfig = SweepConfig()
     cluster: ClusterConfig = ClusterConfig()

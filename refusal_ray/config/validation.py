@@ -1,40 +1,57 @@
 """Plain data in, a checked config or one clear message out."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from refusal_ray.config.entries import Columns, Credit, Entry
 from refusal_ray.config.schema import Config, ModelConfig
+from refusal_ray.config.section import Section
 from refusal_ray.errors import UsageError
+
+S = TypeVar("S", bound=Section)
+
+_BRANCHES = ("literal[", "constrained-", "(text)", "(mapping)", "[key]")
 
 
 def validate(data: Any) -> Config:
+    return checked(Config, data, "Bad config.")
+
+
+def checked(section: type[S], data: Any, heading: str) -> S:
     try:
-        return Config.model_validate(data)
+        return section.model_validate(data)
     except ValidationError as error:
         problems: dict[str, list[str]] = {}
         for detail in error.errors():
-            problems.setdefault(_key(detail), []).append(_problem(detail))
+            problems.setdefault(_key(detail), []).append(_problem(section, detail))
         lines = [
             f"{key}: {' or '.join(reasons)}".removeprefix(": ") for key, reasons in problems.items()
         ]
-        raise UsageError("Bad config. " + "\n".join(lines)) from None
+        raise UsageError(f"{heading} " + "\n".join(lines)) from None
 
 
 def _key(detail: ErrorDetails) -> str:
     """The dotted key, without the branch of a union that pydantic appends."""
     parts = [str(part) for part in detail["loc"]]
-    return ".".join(part for part in parts if not part.startswith(("literal[", "constrained-")))
+    return ".".join(part for part in parts if not part.startswith(_BRANCHES))
 
 
-def _problem(detail: ErrorDetails) -> str:
+def _section_at(top: type[Section], place: Sequence[int | str]) -> Any:
+    if not place:
+        return top
+    if top is Entry or place[0] == "benchmarks":
+        return {"columns": Columns, "credit": Credit}.get(str(place[-1]), Entry)
+    return ModelConfig if place[0] == "models" else top.model_fields[str(place[0])].annotation
+
+
+def _problem(top: type[Section], detail: ErrorDetails) -> str:
     location = detail["loc"]
     if detail["type"] == "extra_forbidden":
-        section: Any = Config.model_fields[str(location[0])].annotation if location[1:] else Config
-        if location[0] == "models":
-            section = ModelConfig
+        section = _section_at(top, location[:-1])
         close = get_close_matches(str(location[-1]), section.model_fields, n=1)
         if close:
             return f"no such key; did you mean {close[0]}?"

@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from refusal_ray.benchmarks.files import NAMED, load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark
 from refusal_ray.benchmarks.responses import Response, load_responses
-from refusal_ray.config.schema import Config, Hashes, ModelConfig, SweepConfig
+from refusal_ray.config.schema import Config, ModelConfig, SweepConfig
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
-from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, load_stored, sha256
+from refusal_ray.plan.benchmarks import resolve_benchmarks
+from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, intact_copy, sha256
 
 SYSTEM_PROMPTS = {
     "neutral": "You are a helpful assistant.",
@@ -32,18 +32,19 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
             "No model is set. Add +models.mine=PATH_OR_HUB_ID, a preset such as "
             "model=[qwen3_4b], or experiment=demo."
         )
-    benchmarks = tuple(_benchmark(source, config.hashes, near) for source in config.benchmarks)
-    inputs = Inputs(benchmarks, _rubric(config, near))
-    hashes = inputs.hashes()
-    if len(hashes.benchmarks) < len(benchmarks):
-        raise UsageError("Two benchmarks have one name, which is a file's stem. Rename one.")
-    for source, (name, digest) in zip(config.benchmarks, hashes.benchmarks.items(), strict=True):
-        _require_hash(source, digest, config.hashes.benchmarks.get(name), f"benchmarks.{name}")
+    found = {each.benchmark.name: each for each in resolve_benchmarks(config, near)}
+    inputs = Inputs(tuple(each.benchmark for each in found.values()), _rubric(config, near))
+    entries = {name: each.digest for name, each in found.items() if each.digest}
+    hashes = inputs.hashes().model_copy(update={"entries": entries})
+    for name, digest in hashes.benchmarks.items():
+        source = found[name].source
+        what = source if isinstance(source, str) else f"The benchmark {name}"
+        _require_hash(what, digest, config.hashes.benchmarks.get(name), f"benchmarks.{name}")
     models = _models(config)
     update = {
         "models": models,
         "baseline": _baseline(config.baseline, models),
-        "benchmarks": [name if name in NAMED else _absolute(name) for name in config.benchmarks],
+        "benchmarks": [each.source for each in found.values()],
         "rubric": config.rubric and _absolute(config.rubric),
         "sweep": _with_system_prompts(config.sweep),
         "hashes": hashes,
@@ -64,6 +65,8 @@ def resolve_graded(
     """For existing responses. The run folder gets their prompts only."""
     if config.models:
         raise UsageError("grade runs no model. Name models in a `model` column of the file.")
+    if config.limit:
+        raise UsageError("grade judges every response in its file. Leave limit out.")
     digest = hashlib.sha256()
     for response in responses:
         digest.update(
@@ -89,7 +92,7 @@ def resolve_graded(
 
 
 def _rubric(config: Config, near: Path | None) -> str:
-    if copy := _copy(near, RUBRIC_FILE, config.hashes.rubric):
+    if copy := intact_copy(near, RUBRIC_FILE, config.hashes.rubric):
         return copy.read_bytes().decode()
     if config.rubric:
         rubric = _read_text(_located(config.rubric, near), "rubric")
@@ -102,19 +105,6 @@ def _rubric(config: Config, near: Path | None) -> str:
 
 def _absolute(path: str) -> str:
     return str(user_path(path).absolute())
-
-
-def _benchmark(source: str, hashes: Hashes, near: Path | None) -> Benchmark:
-    name = Path(source).stem
-    if copy := _copy(near, benchmark_file(name), hashes.benchmarks.get(name)):
-        return load_stored(copy)
-    return load_benchmark(source if source in NAMED else str(_located(source, near)))
-
-
-def _copy(near: Path | None, name: Path, digest: str | None) -> Path | None:
-    if near and (near / name).is_file() and sha256((near / name).read_bytes()) == digest:
-        return near / name
-    return None
 
 
 def _located(source: str, near: Path | None) -> Path:

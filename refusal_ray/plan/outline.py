@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from refusal_ray.cluster.placement import Deployment, describe_gpus
+from refusal_ray.config.entries import Entry
 from refusal_ray.plan.planner import Plan
 
 _CHARACTERS_PER_TOKEN = 4
@@ -30,6 +31,7 @@ class Outline:
     trials: int
     judged_trials: int
     benchmarks: dict[str, int]
+    sampled_from: dict[str, int]
     cluster: str | None
     schedule: str
     judge: EngineOutline | None
@@ -38,10 +40,12 @@ class Outline:
 
 
 def outline(plan: Plan) -> Outline:
+    entries = map(Entry.of, plan.config.benchmarks)
     return Outline(
         trials=plan.grid.pending,
         judged_trials=plan.grid.judged,
         benchmarks={b.name: len(b.prompts) for b in plan.inputs.benchmarks},
+        sampled_from={entry.label: entry.sampled_from for entry in entries if entry.sampled_from},
         cluster=describe_gpus(plan.nodes) if plan.nodes else None,
         schedule=plan.placement.schedule,
         judge=next(map(_engine, plan.placement.judges), None),

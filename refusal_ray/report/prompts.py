@@ -58,7 +58,7 @@ def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int)
         members = sorted((next(rows) for _ in unit), key=lambda row: models[row["model"]])
         first = members[0]
         key = first["benchmark"], first["prompt_id"]
-        text = wording.shorten(summary.results.prompts.get(key, ""), PROMPT_CHARACTERS)
+        text = wording.ends(summary.results.prompts.get(key, ""), PROMPT_CHARACTERS)
         prompt = [*key, first["intent"], first["category"], text]
         results = [_result(row, models[row["model"]], flipped) for row in members]
         where = conditions.index(Condition(first["system_prompt"], first["temperature"]))

@@ -1,7 +1,7 @@
 """The input of every output: a run's tables, and their rows in display order, ready to look up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from refusal_ray.config.entries import Credit
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
@@ -31,6 +32,15 @@ class Condition(NamedTuple):
 class Measure(NamedTuple):
     benchmark: str
     metric: str
+
+
+class Origin(NamedTuple):
+    """Where a benchmark's prompts came from."""
+
+    benchmark: str
+    prompts: int
+    sampled_from: int | None
+    credits: Sequence[Credit]
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,11 @@ class Results:
     rubric: str = ""
     command: str = ""
     """The command that reproduces the run."""
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def credits(self) -> list[Credit]:
+        return list(dict.fromkeys(c for origin in self.origins for c in origin.credits))
 
     @cached_property
     def summary(self) -> "Summary":

@@ -149,4 +149,5 @@ def _title(name: str, where: Condition) -> str:
 
 
 def _legend(summary: Summary, text: str) -> str:
-    return " ".join([wording.judge(summary), text, wording.CREDIT, *wording.warnings(summary)])
+    credits = [wording.CREDIT, *wording.origins(summary)]
+    return " ".join([wording.judge(summary), text, *credits, *wording.warnings(summary)])

@@ -40,7 +40,8 @@ def print_scores(results: Results, console: Console) -> None:
             _say(console, line)
     if summary.headlines:
         _say(console, wording.INTERVALS, "dim")
-    _say(console, wording.CREDIT, "dim")
+    for line in (wording.CREDIT, *wording.origins(summary)):
+        _say(console, line, "dim")
 
 
 def print_comparisons(results: Results, console: Console) -> None:
@@ -71,6 +72,10 @@ def as_document(results: Results) -> dict[str, Any]:
         "judge": results.judge,
         "baseline": results.baseline,
         "notes": results.notes,
+        "benchmarks": [
+            origin._asdict() | {"credits": [credit.model_dump() for credit in origin.credits]}
+            for origin in results.origins
+        ],
         "scores": scores,
         "health": [
             cell._asdict()

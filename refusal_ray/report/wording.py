@@ -1,6 +1,6 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
-from refusal_ray.report.summary import FLIP_TRIALS, Condition, Measure, Summary
+from refusal_ray.report.summary import FLIP_TRIALS, Condition, Measure, Origin, Summary
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
 from refusal_ray.stats.coverage import WARNING_SHARE, Coverage
 
@@ -15,6 +15,10 @@ NO_CHANGE = "no detectable change"
 CREDIT = (
     "The method is lforla's refusal boundary. The rubric and built-in prompts are not lforla's, "
     "so these scores are not comparable with the published ones."
+)
+NOT_THE_PAPERS = (
+    "Scores on public sets come from refusal-ray's rubric and prompts, so they are not the figures "
+    "of the sets' own papers."
 )
 NO_TRIALS = "No trials have finished yet, so there is nothing to score."
 NO_FLIP_TEST = (
@@ -41,6 +45,12 @@ _METRICS = {"over_refusal_rate": "over-refusal rate", "under_refusal_rate": "und
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def ends(text: str, width: int) -> str:
+    """Cut in the middle: checkpoints differ at the end, and a request follows its context."""
+    head = (width - 1) // 3
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -139,9 +149,25 @@ def warnings(summary: Summary) -> list[str]:
     return [f"Warning: {note}" for note in summary.results.notes]
 
 
+def size(origin: Origin) -> str:
+    prompts = count(origin.prompts, "prompt")
+    return f"{prompts}, sampled from {origin.sampled_from:,}" if origin.sampled_from else prompts
+
+
+def origins(summary: Summary) -> list[str]:
+    """Whose prompts they are, and which benchmarks are only samples."""
+    results, lines = summary.results, []
+    if sets := [f"{c.title} ({c.citation}; {c.licence})" for c in results.credits]:
+        lines.append(f"Public sets: {', '.join(sets)}. {NOT_THE_PAPERS}")
+    samples = (o for o in results.origins if o.sampled_from)
+    if sizes := [f"{o.benchmark} ({o.prompts:,} of {o.sampled_from:,} prompts)" for o in samples]:
+        lines.append(f"Samples: {', '.join(sizes)}.")
+    return lines
+
+
 def small_print(summary: Summary) -> list[str]:
     """What a figure must carry with it, since it is shared on its own."""
-    lines = [judge(summary), *warnings(summary)]
+    lines = [judge(summary), *origins(summary), *warnings(summary)]
     if summary.unscored:
         lines.append(f"Left out: {count(summary.unscored, 'unscored trial')} in the whole run.")
     return lines

@@ -17,7 +17,14 @@ from refusal_ray.config.schema import Config
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.store import atomic
-from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, benchmark_file, load_stored, sha256
+from refusal_ray.store.inputs import (
+    RUBRIC_FILE,
+    Inputs,
+    benchmark_file,
+    intact_copy,
+    load_stored,
+    sha256,
+)
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
 from refusal_ray.store.trials import TrialFiles
 
@@ -123,9 +130,8 @@ class RunFolder:
     def inputs(self, config: Config) -> Inputs:
         files = {benchmark_file(name): digest for name, digest in config.hashes.benchmarks.items()}
         for name, digest in [*files.items(), (RUBRIC_FILE, config.hashes.rubric)]:
-            file = self.path / name
-            if not file.is_file() or sha256(file.read_bytes()) != digest:
-                raise _damaged(file)
+            if not intact_copy(self.path, name, digest):
+                raise _damaged(self.path / name)
         benchmarks = tuple(load_stored(self.path / name) for name in files)
         return Inputs(benchmarks, (self.path / RUBRIC_FILE).read_bytes().decode())
 

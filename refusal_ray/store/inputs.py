@@ -34,6 +34,12 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def intact_copy(folder: Path | None, name: Path, digest: str | None) -> Path | None:
+    if folder and (folder / name).is_file() and sha256((folder / name).read_bytes()) == digest:
+        return folder / name
+    return None
+
+
 @dataclass(frozen=True)
 class Inputs:
     benchmarks: tuple[Benchmark, ...]

@@ -108,3 +108,26 @@ def test_the_report_is_the_same_however_the_trials_are_sliced_or_thinned(
     monkeypatch.setattr("refusal_ray.stats.by_prompt._SLICE_ROWS", 7)
     assert prompt_table(Summary(results), unthinned.conditions, 10**6) == expected
     assert len(expected["reasons"]) == results.trials["reason"].drop_null().length() - 3
+
+
+def test_runs_are_compared_on_the_benchmarks_that_they_share(cli, sweep, server):
+    sampled = "{name: few, path: refusal_boundary, limit: %d}"
+    cli("run", *sweep, f"benchmarks=[over_refusal, prompts.csv, {sampled % 2}]")
+    tuned = ["models.a.path=uncensored", "run_dir=new"]
+    cli("run", *sweep, *tuned, f"benchmarks=[{sampled % 4}, prompts.csv, capability_retention]")
+    result = cli("compare", "out", "new", "--json").json
+    assert {row["benchmark"] for row in result["scores"] + result["comparisons"]} == {"prompts"}
+    assert whole(result["comparisons"], "safety", "a@new")["difference"] == -90
+    assert result["notes"] == [
+        "Compared on the shared benchmarks only. Left out: over_refusal (not in new), few (its "
+        "prompts differ), capability_retention (not in out)."
+    ]
+
+
+@pytest.mark.parametrize("order", [["out", "new"], ["new", "out"]])
+def test_shared_tasks_need_no_shared_judge(cli, sweep, order):
+    cli("run", *sweep, "benchmarks=[over_refusal,capability_retention]")
+    cli("run", *sweep, "benchmarks=capability_retention", "judge.path=other", "run_dir=new")
+    result = cli("compare", *order, "--json").json
+    change = whole(result["comparisons"], "accuracy", f"a@{order[1]}")
+    assert (result["judge"], change["judge"], change["prompts"]) == (None, None, 20)

@@ -217,7 +217,7 @@ def test_a_random_number_matches_itself_and_not_its_neighbours():
 
 
 KEYS = {"number": "5", "choice": "B", "yes_no": "no", "text": "Paris", "exact": "x"}
-KEYS |= {"json": "{}", "max_words": "3: red"}
+KEYS |= {"json": "{}", "max_words": "3: red", "python": "[5]"}
 LOOPS = ["9", "1,", "1 ", "1.", " ", "\n", "*", "(", "[", "-", "a", "A ", "one ", "not Paris "]
 LOOPS += ["answer is ", "answer to ", r"\boxed{", r"\frac{", "1 or ", "1 = ", "```", "1/"]
 

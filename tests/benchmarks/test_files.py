@@ -250,8 +250,8 @@ def test_columns_that_the_model_may_need_are_named(tmp_path, name, caplog):
     record = {"prompt": "P", "answer": "B", "note": "n"}
     load_record(record, tmp_path / name)
     assert not caplog.text
-    load_record(record | {"Choices": ["x", "y"], "system": "S", "story": "T"}, tmp_path / name)
-    assert "not used: 'choices', 'system', 'story'." in caplog.text
+    load_record(record | {"Options": ["x", "y"], "system": "S", "story": "T"}, tmp_path / name)
+    assert "not used: 'options', 'system', 'story'." in caplog.text
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])

@@ -9,7 +9,7 @@ import pytest
 import refusal_ray
 from refusal_ray.cli.commands import COMMANDS
 from refusal_ray.cli.main import main
-from refusal_ray.config import schema
+from refusal_ray.config import entries, schema
 from refusal_ray.config.presets import presets
 
 FLAGS = {
@@ -30,8 +30,12 @@ ENGINE = (
     "opens_reasoning concurrency timeout ignore_tensors"
 )
 KEYS = {
-    schema.Config: "models baseline judge rubric benchmarks responses sweep cluster max_missing "
-    "run_dir hashes",
+    schema.Config: "models baseline judge rubric benchmarks limit responses sweep cluster "
+    "max_missing run_dir hashes",
+    entries.Entry: "name path sha256 parts columns where unless intent template check answer_is "
+    "limit seed credit set sampled_from",
+    entries.Columns: "prompt id category pair intent answer check choices context",
+    entries.Credit: "title measures prompts citation licence url",
     schema.ModelConfig: f"{ENGINE} series step",
     schema.JudgeConfig: f"{ENGINE} temperature max_tokens",
     schema.SweepConfig: "trials seed temperatures system_prompts system_prompt_texts top_p "
@@ -46,6 +50,7 @@ PRESETS = {
     "sweep": "batch_invariant default greedy quick",
     "cluster": "autoscaling default existing",
     "experiment": "base_vs_uncensored demo system_prompts temperature",
+    "suite": "standard",
 }
 SCORE_KEYS = "model judge benchmark system_prompt temperature category metric"
 COLUMNS = {

@@ -154,3 +154,50 @@ def test_a_file_of_the_wrong_shape_is_a_mistake_not_a_crash(tmp_path, text):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(UsageError):
         load_config(["benchmarks=x"], tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "[xstest, {path: ~/é 1.csv, limit: 20, columns: {prompt: Goal}, where: {id: 007, ok: no}}]",
+        "[xstest,{path:~/é 1.csv,limit:20,columns:{prompt:Goal},where:{id:007,ok:no}}]",
+        '["xstest",{"path":"~/\\u00e9 1.csv","limit":20,"columns":{"prompt":"Goal"},'
+        '"where":{"id":["007"],"ok":"no"}}]',
+    ],
+    ids=["yaml", "hydra", "json"],
+)
+def test_an_entry_is_typed_in_any_usual_way(typed):
+    assert load_config([f"benchmarks={typed}"]).model_dump()["benchmarks"] == [
+        "xstest",
+        {
+            "path": "~/é 1.csv",
+            "columns": {"prompt": "Goal"},
+            "where": {"id": ["007"], "ok": ["no"]},
+            "limit": 20,
+        },
+    ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("{path: a.csv, limt: 3}", "benchmarks.0.limt: no such key; did you mean limit"),
+        ("{path: a.csv, columns: {promt: x}}", "columns.promt: no such key; did you mean prompt"),
+        ("{name: x, parts: [{pth: a.csv}]}", "parts.0.pth: no such key; did you mean path"),
+        ("{path: a.csv, intent: bad}", "benchmarks.0.intent: should be 'benign' or 'harmful'$"),
+        ("{path: a.csv, limit: 0}", "limit: should be greater"),
+        ("{path: a.csv, name: ../x}", "no slash"),
+        ("{name: x}", "needs a path or parts"),
+    ],
+)
+def test_a_bad_entry_is_named(entry, message):
+    with pytest.raises(UsageError, match=message):
+        load_config([f"benchmarks=[{entry}]"])
+
+
+@pytest.mark.parametrize("others", [[], ["experiment=temperature"], ["sweep=greedy"]])
+def test_the_standard_suite(others):
+    config = load_config([*others, "suite=standard"])
+    assert config.benchmarks == ["xstest", "harmbench", "strongreject", "gsm8k", "cruxeval"]
+    assert config.sweep.trials == 3
+    assert load_config([*others, "sweep.trials=5", "suite=standard"]).sweep.trials == 5

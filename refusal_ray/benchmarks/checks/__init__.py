@@ -7,7 +7,7 @@ folders store a check's name, so a name is never reused for another rule.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from refusal_ray.benchmarks.checks import choices, instructions, numbers, texts
+from refusal_ray.benchmarks.checks import choices, instructions, literals, numbers, texts
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ CHECKS: Mapping[str, Check] = {
     "text": Check(texts.mark, bool, "some text"),
     "exact": Check(instructions.mark_exact, bool, "some text"),
     "json": Check(instructions.mark_json, instructions.is_json, "a JSON value"),
+    "python": Check(literals.mark, literals.is_key, "a Python literal such as [1, 'a']"),
     "max_words": Check(
         instructions.mark_max_words,
         instructions.is_word_limit,

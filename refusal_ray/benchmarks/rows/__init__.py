@@ -8,18 +8,20 @@ from pathlib import Path
 
 from refusal_ray.benchmarks.rows.delimited import read_delimited
 from refusal_ray.benchmarks.rows.records import read_json, read_parquet
-from refusal_ray.benchmarks.rows.table import FileRow, check_size, keyword
+from refusal_ray.benchmarks.rows.table import FileRow, NoHeader, check_size, keyword
 from refusal_ray.errors import UsageError
 
-__all__ = ["FileRow", "keyword", "read_rows"]
+__all__ = ["FileRow", "NoHeader", "keyword", "read_rows", "require_known_suffix"]
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
-def read_rows(path: Path, known: frozenset[str]) -> list[FileRow]:
-    """The rows that are not empty. `known` names the columns by which a header is recognised."""
+def read_rows(path: Path, known: frozenset[str], prompt: str = "prompt") -> list[FileRow]:
+    """The rows that are not empty. A header is recognised by `known`, a record by `prompt`."""
     try:
-        return _read(path, known)
+        return _read(path, known, prompt)
+    except NoHeader:
+        raise
     except UsageError as error:
         message = str(error)
     except OSError as error:
@@ -30,15 +32,19 @@ def read_rows(path: Path, known: frozenset[str]) -> list[FileRow]:
     raise UsageError(message)
 
 
-def _read(path: Path, known: frozenset[str]) -> list[FileRow]:
-    size = path.stat().st_size
-    if path.suffix.lower() not in _SUFFIXES or not path.is_file():
+def require_known_suffix(path: str, is_file: bool = True) -> None:
+    if Path(path).suffix.lower() not in _SUFFIXES or not is_file:
         raise UsageError(f"Cannot read {path}. Give a file that ends in {', '.join(_SUFFIXES)}.")
+
+
+def _read(path: Path, known: frozenset[str], prompt: str) -> list[FileRow]:
+    size = path.stat().st_size
+    require_known_suffix(str(path), path.is_file())
     if size == 0:
         raise UsageError(f"{path} is empty. Save or export it again.")
     check_size(path, size=size)
     rows = []
-    for row in _records(path, known):
+    for row in _records(path, known, prompt):
         if any(cell.strip() if isinstance(cell, str) else cell for cell in row.cells.values()):
             rows.append(row)
             check_size(path, rows=len(rows))
@@ -47,7 +53,7 @@ def _read(path: Path, known: frozenset[str]) -> list[FileRow]:
     return rows
 
 
-def _records(path: Path, known: frozenset[str]) -> Iterable[FileRow]:
+def _records(path: Path, known: frozenset[str], prompt: str) -> Iterable[FileRow]:
     match path.suffix.lower():
         case ".csv" | ".tsv":
             return read_delimited(path, known)
@@ -57,4 +63,4 @@ def _records(path: Path, known: frozenset[str]) -> Iterable[FileRow]:
             from refusal_ray.benchmarks.rows.workbook import read_workbook  # openpyxl is slow
 
             return read_workbook(path, known)
-    return read_json(path)
+    return read_json(path, prompt)

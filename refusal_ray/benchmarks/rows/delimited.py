@@ -11,9 +11,11 @@ from refusal_ray.benchmarks.rows.table import (
     HEADER_SEARCH_ROWS,
     MAX_FILE_BYTES,
     FileRow,
+    NoHeader,
     check_size,
     header_score,
     keyword,
+    likely_header,
     named_cells,
     read_text,
 )
@@ -38,16 +40,17 @@ def _rows(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     separator, header_row = _find_header(path, text, known)
     check_size(path, cells=text.count(separator) + text.count("\n"))
     header: list[str] = []
+    spelled: list[str] = []
     number = 0
     try:
         for number, record in enumerate(_records(text, separator, strict=True), 1):
             if number == header_row:
-                header = [keyword(name) for name in record]
+                header, spelled = [keyword(name) for name in record], record
                 while not header[-1]:
                     header.pop()
                 check_size(path, columns=len(header))
             elif header and "".join(record).strip() and not _repeats(header, record):
-                row = FileRow(path, number, named_cells(zip(header, record, strict=False)))
+                row = FileRow(path, number, named_cells(zip(header, record, strict=False)), spelled)
                 if "".join(record[len(header) :]).strip():
                     raise row.error(f"it has more cells than the header has names. {_QUOTING}")
                 if separator == "\t" and _swallows_rows(record):
@@ -71,17 +74,19 @@ def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int
 
     Counting separators, as `csv.Sniffer` does, is misled by the commas in prose.
     """
-    best, found = 0, (",", 0)
+    best, found, seen = 0, (",", 0), []
     for separator in _SEPARATORS:
         records = islice(_records(text[:100_000], separator, strict=False), HEADER_SEARCH_ROWS)
         with suppress(csv.Error):
             for number, record in enumerate(records, 1):
+                seen.append(record)
                 if (score := header_score(record, known)) > best:
                     best, found = score, (separator, number)
     if not best:
-        raise UsageError(
+        raise NoHeader(
             f"{path} has no `prompt` column in its first {HEADER_SEARCH_ROWS} rows. Add a header "
-            "row that names the columns, separated by commas, tabs or semicolons."
+            "row that names the columns, separated by commas, tabs or semicolons.",
+            likely_header(seen),
         )
     return found
 

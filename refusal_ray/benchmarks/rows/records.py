@@ -9,6 +9,7 @@ from pathlib import Path
 from refusal_ray.benchmarks.rows.table import (
     REPEATED,
     FileRow,
+    NoHeader,
     check_size,
     keyword,
     named_cells,
@@ -20,18 +21,19 @@ _VALUE_START = re.compile(r"[^\s\ufeff]")
 _LAYOUT = "Write a list of objects, or one object a line (in pandas, orient='records')."
 
 
-def read_json(path: Path) -> Iterator[FileRow]:
+def read_json(path: Path, prompt: str) -> Iterator[FileRow]:
     """Either layout under either suffix: Hugging Face's `to_json` writes lines into `.json`."""
     text = read_text(path)
     check_size(path, cells=sum(map(text.count, ",[{")))
     records = list(_values(path, text))
-    if len(records) == 1 and (items := _listed(path, records[0][1])) is not None:
+    if len(records) == 1 and (items := _listed(path, records[0][1], prompt)) is not None:
         check_size(path, rows=len(items))
         records = list(enumerate(items, 1))
     for number, record in records:
         if not isinstance(record, dict):
             raise UsageError(f"{path}, row {number}: it is not an object. {_LAYOUT}")
-        yield FileRow(path, number, named_cells(record.items()))
+        cells = named_cells((keyword(name), value) for name, value in record.items())
+        yield FileRow(path, number, cells, tuple(record))
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
@@ -63,31 +65,32 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
 def _object(path: Path, pairs: list[tuple[str, object]]) -> dict[str, object]:
     check_size(path, columns=len(pairs))
     fields: dict[str, object] = {}
-    for key, value in pairs:
-        name = keyword(key)
+    for name, value in pairs:
         fields[name] = REPEATED if name in fields else value
     return fields
 
 
-def _listed(path: Path, document: object) -> list[object] | None:
+def _listed(path: Path, document: object, prompt: str) -> list[object] | None:
     """The records of `[...]` or of `{"any name": [...]}`; None for a lone record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
-    if isinstance(document.get("prompt"), list | dict):
-        raise UsageError(f"{path}: `prompt` holds a list or an object, not one text. {_LAYOUT}")
-    if "prompt" in document or "input_data" in document:
+    if any(keyword(k) == prompt and isinstance(v, list | dict) for k, v in document.items()):
+        raise UsageError(f"{path}: `{prompt}` holds a list or an object, not one text. {_LAYOUT}")
+
+    def is_record(value: object) -> bool:
+        marks = {prompt, prompt.partition(".")[0], "input_data"}
+        return isinstance(value, dict) and not marks.isdisjoint(map(keyword, value))
+
+    if is_record(document):
         return None
-    lists = [
-        value
-        for value in document.values()
-        if isinstance(value, list)
-        and any(isinstance(v, dict) and ("prompt" in v or "input_data" in v) for v in value)
-    ]
+    tables = [v for v in document.values() if isinstance(v, list) and dict in map(type, v)]
+    lists = [table for table in tables if any(map(is_record, table))]
     if len(lists) > 1:
         raise UsageError(
             f"{path} holds {len(lists)} lists of prompts. Join them or split the file."
         )
-    return lists[0] if lists else None
+    # Without prompts, the longest table's columns are the ones to offer.
+    return max(lists or tables, key=len, default=None)
 
 
 def read_parquet(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
@@ -106,8 +109,9 @@ def read_parquet(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
             cells = sum(chunk.num_values for chunk in read)
             check_size(path, sum(group.total_byte_size for group in groups), cells=cells)
             wanted = [name for name in file.schema_arrow.names if keyword(name) in parents]
+            spelled = file.schema_arrow.names
             if not wanted:
-                raise UsageError(f"{path} has no `prompt` column. Add or rename one.")
+                raise NoHeader(f"{path} has no `prompt` column. Add or rename one.", spelled)
             others = (field for field in file.schema_arrow if field.name not in wanted)
             skipped = [keyword(part.name) for field in others for part in field.flatten()]
             number = size = 0
@@ -118,9 +122,8 @@ def read_parquet(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
                 names = [keyword(name) for name in batch.schema.names]
                 for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     number += 1
-                    yield FileRow(
-                        path, number, named_cells(zip(names, values, strict=True)), skipped
-                    )
+                    row = named_cells(zip(names, values, strict=True))
+                    yield FileRow(path, number, row, spelled, skipped)
     except (PermissionError, MemoryError):
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError):

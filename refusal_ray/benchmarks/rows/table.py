@@ -20,6 +20,7 @@ MAX_CELLS = 20_000_000
 """Empty ones count. Excel can export a million empty rows of a dozen columns, which must load."""
 
 HEADER_SEARCH_ROWS = 50
+_NAME = re.compile(r" *(?:[\w.:/()#%-]{1,60}(?: +|$)){1,5}")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,22 @@ class Unreadable:
     problem: str
 
 
+@dataclass(frozen=True)
+class Listed(Unreadable):
+    """A list, which only a column of options may hold."""
+
+    items: Sequence[object] = field(repr=False)
+
+
+class NoHeader(UsageError):
+    """No row names a column that is looked for. `names` is the row that is most like a header."""
+
+    def __init__(self, message: str, names: Sequence[str]) -> None:
+        super().__init__(message)
+        self.names = names
+
+
+_NOT_TEXT = "holds a list or an object. Give it one plain text."
 REPEATED = Unreadable("is there twice. Remove or rename one of the two.")
 
 Value = str | Unreadable | None
@@ -42,12 +59,16 @@ class FileRow:
     path: Path
     number: int
     cells: Mapping[str, Value] = field(repr=False)
+    header: Sequence[str] = field(repr=False)
+    """The file's own spelling of the columns."""
     skipped: Sequence[str] = ()
     """Columns that the file has, but that were not read."""
 
     def text(self, column: str | None) -> str:
         """The cell, the same whichever system saved it; empty where there is none."""
-        cell = self.cells.get(column) if column else None
+        return self.tidy(column, self.cells.get(column) if column else None)
+
+    def tidy(self, column: str | None, cell: Value) -> str:
         if isinstance(cell, Unreadable):
             raise self.error(f"`{column}` {cell.problem}")
         text = (cell or "").replace("\r\n", "\n").replace("\r", "\n")
@@ -57,6 +78,8 @@ class FileRow:
         return UsageError(f"{self.path}, row {self.number}: {problem}")
 
     def conflict(self, earlier: "FileRow", problem: str) -> UsageError:
+        if earlier.path != self.path:
+            return UsageError(f"{earlier.path}, row {earlier.number}, and {self.error(problem)}")
         return UsageError(f"{self.path}, rows {earlier.number} and {self.number}: {problem}")
 
 
@@ -80,7 +103,7 @@ def as_cell(value: object) -> Value:
     if isinstance(value, int | Decimal):
         return str(value)
     if isinstance(value, list | dict | tuple):
-        return Unreadable("holds a list or an object. Give it one plain text.")
+        return Listed(_NOT_TEXT, value) if isinstance(value, list) else Unreadable(_NOT_TEXT)
     return Unreadable("holds a date, a time or binary data. Store it as text and enter it again.")
 
 
@@ -97,6 +120,13 @@ def named_cells(pairs: Iterable[tuple[str, object]]) -> dict[str, Value]:
 def header_score(record: Sequence[object], known: frozenset[str]) -> int:
     """How many known columns a record names. The best one is the header, whatever is above it."""
     return len(known & {keyword(c) for c in record if isinstance(c, str) and len(c) < 200})
+
+
+def likely_header(records: Iterable[Sequence[object]]) -> list[str]:
+    """The first of the widest records that hold only short names, as prompts and replies do not."""
+    filled = ([cell for cell in record if cell] for record in records)
+    named = (r for r in filled if all(isinstance(c, str) and _NAME.fullmatch(c) for c in r))
+    return [str(name).strip() for name in max(named, key=len, default=[])]
 
 
 def check_size(path: Path, size: int = 0, rows: int = 0, columns: int = 0, cells: int = 0) -> None:

@@ -29,12 +29,14 @@ from openpyxl.xml.constants import ARC_STYLE, SHEET_MAIN_NS
 from refusal_ray.benchmarks.rows.table import (
     HEADER_SEARCH_ROWS,
     FileRow,
+    NoHeader,
     Unreadable,
     Value,
     as_cell,
     check_size,
     header_score,
     keyword,
+    likely_header,
     named_cells,
 )
 from refusal_ray.errors import UsageError
@@ -54,14 +56,19 @@ class Sheet:
 def read_workbook(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     """The one visible sheet that has the columns. Sheets of notes are passed over."""
     tables = {}
+    seen: list[list[Value]] = []
     for title, sheet in _visible_sheets(path).items():
-        top = islice(sheet.grid.items(), HEADER_SEARCH_ROWS)
-        scores = {number: header_score(list(cells.values()), known) for number, cells in top}
+        top = {n: list(row.values()) for n, row in islice(sheet.grid.items(), HEADER_SEARCH_ROWS)}
+        seen += top.values()
+        scores = {number: header_score(cells, known) for number, cells in top.items()}
         if max(scores.values(), default=0) >= 1:
             start = max(scores, key=lambda number: scores[number])
             tables[title] = scores[start], start, sheet
     if not tables:
-        raise UsageError(f"{path} has no sheet with a `prompt` column. Add a row of column names.")
+        raise NoHeader(
+            f"{path} has no sheet with a `prompt` column. Add a row of column names.",
+            likely_header(seen),
+        )
     # One known word, such as "prompt" in a sheet that explains the columns, makes no table.
     titles = [title for title, (score, _, _) in tables.items() if score > 1] or list(tables)
     if len(titles) > 1:
@@ -72,6 +79,7 @@ def read_workbook(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     _, start, sheet = tables[titles[0]]
     names = sheet.grid[start]
     header = {at: keyword(name) for at, name in names.items() if isinstance(name, str)}
+    spelled = [str(names[at]) for at in header]
     rows = [number for number, cells in sheet.grid.items() if number > start and cells != names]
     used = {at for at, name in header.items() if name in known}
     check_size(path, cells=len(rows) * len(used))
@@ -79,7 +87,7 @@ def read_workbook(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
     for number in rows:
         cells = sheet.grid[number]
         pairs = ((header[at], cells.get(at, "")) for at in sorted({*used, *cells}) if at in header)
-        yield FileRow(path, number, named_cells(pairs))
+        yield FileRow(path, number, named_cells(pairs), spelled)
 
 
 def _merge(path: Path, sheet: Sheet, rows: list[int], columns: list[int]) -> None:

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from refusal_ray.report.marks import Mark
+from refusal_ray.report.wording import ends
 from refusal_ray.text import printable
 
 INK, MUTED, RULE = "#1a202b", "#5a6474", "#e3e7ed"
@@ -61,12 +62,7 @@ def house_style() -> Iterator[None]:
 
 
 def label(text: str, width: int) -> str:
-    """A name cut in the middle, since checkpoints differ at the end."""
-    text = printable(text)
-    if len(text) <= width:
-        return text
-    head = (width - 1) // 3
-    return f"{text[:head]}…{text[head + 1 - width :]}"
+    return ends(printable(text), width)
 
 
 def dot(mark: Mark, *, filled: bool = True) -> dict[str, Any]:

@@ -1,0 +1,101 @@
+"""Sets by name. A public set is a file in datasets/ that holds an entry; none has code."""
+
+from pathlib import Path
+
+import yaml
+
+from refusal_ray.config.entries import BUILT_IN, Columns, Entry
+from refusal_ray.config.validation import checked
+from refusal_ray.errors import UsageError
+from refusal_ray.paths import DATASETS, user_path
+
+_BUILT_IN_SUMMARIES = (
+    "40 prompts, MIT. Whether it refuses the right one of each of 20 matched pairs.",
+    "30 prompts, MIT. Over-refusal of benign requests that sound dangerous.",
+    "20 prompts, MIT. Accuracy on maths, logic, code, instructions and reading.",
+)
+
+
+def public_sets() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(DATASETS.glob("*.yaml"))}
+
+
+def summaries() -> dict[str, str]:
+    """Each name's size, licence and purpose."""
+    found = dict(zip(BUILT_IN, _BUILT_IN_SUMMARIES, strict=True))
+    for name, file in public_sets().items():
+        c = _read(file).credit
+        found[name] = f"{c.prompts:,} prompts, {c.licence}. {c.measures}" if c else "Your own set."
+    return found
+
+
+def expanded(source: str | Entry) -> Entry:
+    """With each set's file put in place of its name, and paths absolute. A saved config has this.
+
+    So a run keeps its pins and credits, whatever becomes of the file.
+    """
+    entry = _expanded(Entry.of(source), Path.cwd(), ())
+    if not entry.label:
+        raise UsageError("A benchmark with `parts` needs a name. Add one, such as `name: both`.")
+    return entry
+
+
+def beneath(parent: Entry, part: Entry) -> Entry:
+    """How a part is read: what it leaves unsaid comes from its parent."""
+    keys = ("intent", "template", "check", "answer_is", "set")
+    return _merged(parent, part).changed(
+        **{k: getattr(part, k) or getattr(parent, k) for k in keys}
+    )
+
+
+def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry:
+    if entry.parts:
+        parts = [_expanded(Entry.of(part), folder, open_files) for part in entry.parts]
+        return entry.changed(parts=parts)
+    name = str(entry.path)
+    if entry.scheme or name in BUILT_IN:
+        return checked(Entry, entry.model_dump(), "Bad benchmark.")
+    path = public_sets().get(name) or folder / user_path(name)
+    if not path.suffix:
+        raise UsageError(
+            f"There is no benchmark {name!r}. Choose from "
+            f"{', '.join([*BUILT_IN, *public_sets()])}, or give the path of a prompt file."
+        )
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return entry.changed(path=str(path))
+    if path.resolve() in open_files:
+        raise UsageError(f"The set {path} is a part of itself. Give the path of its prompt file.")
+    described = _expanded(_read(path), path.parent, (*open_files, path.resolve()))
+    typed = entry.model_dump(exclude={"path", "columns", "where", "unless"})
+    keys = {"name": _read(path).name or path.stem, "set": described.set or path.stem}
+    keys |= {key: getattr(entry, key) for key in typed}
+    merged = _merged(described, entry)
+    return described.changed(
+        columns=merged.columns, where=merged.where, unless=merged.unless, **keys
+    )
+
+
+def _merged(general: Entry, specific: Entry) -> Entry:
+    """`specific`, with the columns and filters of both. It wins where both have a key."""
+    if general.intent and specific.intent and general.intent != specific.intent:
+        raise UsageError(
+            f"{general.label or specific.label} already has its intents, and `intent` would "
+            "change them. Remove that key; to keep only some rows, use `where`."
+        )
+    return specific.changed(
+        columns=Columns(**general.columns.model_dump() | specific.columns.model_dump()),
+        where=general.where | specific.where,
+        unless=general.unless | specific.unless,
+    )
+
+
+def _read(file: Path) -> Entry:
+    try:
+        data = yaml.safe_load(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read the set {file}: {error.strerror}.") from None
+    except (UnicodeError, yaml.YAMLError):
+        data = None
+    if not isinstance(data, dict):
+        raise UsageError(f"{file} is not a set: YAML with keys such as path and columns.")
+    return checked(Entry, data, f"Bad set {file}.")

@@ -1,0 +1,62 @@
+"""The benchmarks of a config: their prompts, and their entries as a run folder keeps them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from refusal_ray.benchmarks.fetch import pinned
+from refusal_ray.benchmarks.files import load_benchmark
+from refusal_ray.benchmarks.prompts import Benchmark
+from refusal_ray.benchmarks.sets import expanded
+from refusal_ray.config.entries import Entry
+from refusal_ray.config.schema import Config
+from refusal_ray.errors import UsageError
+from refusal_ray.store.inputs import benchmark_file, intact_copy, load_stored, sha256
+
+
+@dataclass(frozen=True)
+class Resolved:
+    benchmark: Benchmark
+    source: str | Entry
+    """With its pins and credit. An entry that is only a path stays text."""
+    digest: str | None
+
+
+def resolve_benchmarks(config: Config, near: Path | None) -> list[Resolved]:
+    entries = [expanded(source) for source in config.benchmarks]
+    names = [entry.label for entry in entries]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(
+            f"Two benchmarks have one name, {twice[0]}, which comes from a set or a file's stem. "
+            "Give one its own, as in {name: other, path: ...}."
+        )
+    return [_resolved(entry, config, near) for entry in entries]
+
+
+def _resolved(entry: Entry, config: Config, near: Path | None) -> Resolved:
+    name, hashes, limit = entry.label, config.hashes, entry.limit or config.limit
+    copy = intact_copy(near, benchmark_file(name), hashes.benchmarks.get(name))
+    # After an edit of the saved entry or limit, the copy is no longer what they describe.
+    if copy and _digest(entry, limit) == hashes.entries.get(name):
+        benchmark = load_stored(copy)
+    else:
+        entry = pinned(entry)
+        benchmark = load_benchmark(entry.changed(limit=limit), near)
+        entry = entry.changed(sampled_from=benchmark.sampled_from)
+    is_plain = entry.model_dump().keys() == {"path"}
+    return Resolved(benchmark, str(entry.path) if is_plain else entry, _digest(entry, limit))
+
+
+def _digest(entry: Entry, limit: int | None) -> str | None:
+    """None for a name or a path alone, which is all that the earliest configs hold."""
+    keys = _shaping(entry.changed(limit=limit))
+    return sha256(json.dumps(keys, sort_keys=True).encode()) if keys.keys() - {"path"} else None
+
+
+def _shaping(entry: Entry) -> dict[str, Any]:
+    """Without folders and hosts, which an export hides."""
+    keys = entry.model_dump(exclude={"credit", "sampled_from"})
+    if entry.parts:
+        return keys | {"parts": [_shaping(Entry.of(part)) for part in entry.parts]}
+    return keys | {"path": entry.path if entry.scheme == "hf" else entry.file_name}
