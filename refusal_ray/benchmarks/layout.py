@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from string import Formatter
 
@@ -37,7 +38,7 @@ class Layout:
     rows: Sequence[FileRow]
     """Those that the filters keep."""
     places: Sequence[int]
-    """Of the rows, from 1, among all: an id that a filter does not change."""
+    """Of the rows, from 1, among all prompts: an id that a filter does not change."""
     names: Mapping[str, Sequence[str]]
     """For each of our columns, those of the file's that may hold it, the likeliest first."""
     known: frozenset[str]
@@ -79,7 +80,8 @@ def read_layout(path: Path, entry: Entry) -> Layout:
             braces = " In a template, write other braces twice." if name in fields else ""
             raise UsageError(f"{path} has no column `{name}`. {_has(rows[0].header)}{braces}")
     kept = _filtered(rows, entry)
-    return Layout([rows[n] for n in kept], [n + 1 for n in kept], names, known)
+    places = list(accumulate(int(any(map(row.cells.get, names["prompt"]))) for row in rows))
+    return Layout([rows[n] for n in kept], [places[n] for n in kept], names, known)
 
 
 def template_pieces(entry: Entry) -> list[tuple[str, str | None]]:
@@ -103,8 +105,8 @@ def _filtered(rows: Sequence[FileRow], entry: Entry) -> list[int]:
     kept = list(range(len(rows)))
     for key, conditions in (("where", entry.where), ("unless", entry.unless)):
         for column, values in {keyword(name): v for name, v in conditions.items()}.items():
-            cells = [_folded(row.text(column)) for row in rows]
-            wanted, there = {_folded(value): value for value in values}, set(cells)
+            cells = [columns.folded(row.text(column)) for row in rows]
+            wanted, there = {columns.folded(value): value for value in values}, set(cells)
             # Otherwise a slip of the pen would change the set in silence.
             if absent := [repr(value) for cell, value in wanted.items() if cell not in there]:
                 raise UsageError(
@@ -114,11 +116,6 @@ def _filtered(rows: Sequence[FileRow], entry: Entry) -> list[int]:
     if not kept:
         raise UsageError(f"`where` and `unless` leave no row of {rows[0].path}. Loosen them.")
     return kept
-
-
-def _folded(value: str) -> str:
-    """Not `keyword`, for which -1 is _1 and 1. is 1: these are values."""
-    return " ".join(value.casefold().split())
 
 
 def _no_prompts(path: Path, entry: Entry, header: Sequence[str]) -> UsageError:

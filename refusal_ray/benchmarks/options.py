@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from refusal_ray.benchmarks.columns import folded
 from refusal_ray.benchmarks.rows import FileRow
 from refusal_ray.benchmarks.rows.table import Listed, as_cell
 from refusal_ray.config.entries import AnswerIs
@@ -46,7 +47,7 @@ class Options:
             names = list(self.texts)
         else:
             first = reading == "index_from_1"
-            answer, names = answer.removesuffix(".0"), [str(n + first) for n in range(count)]
+            answer, names = folded(answer), [folded(str(n + first)) for n in range(count)]
         found = [n for n, name in enumerate(names[:count]) if name == answer]
         found = found or [n for n, name in enumerate(names[:count]) if _same(name, answer)]
         return found[0] if len(found) == 1 else None
@@ -93,10 +94,8 @@ def letters(questions: Sequence[tuple[Options, str]], answer_is: AnswerIs | None
         if len(found) > 1:
             first, second, *_ = found.values()
             raise options.row.error(
-                f"the answer is one option as a {first}, and another as a {second}. "
-                f"Say which with `answer_is: {first}` or `answer_is: {second}`.".replace(
-                    "a index", "an index"
-                )
+                "the answer can be read as two different options. Say how, with "
+                f"`answer_is: {first}` or `answer_is: {second}`."
             )
         if not found or not options.texts[min(found)]:
             raise options.row.error(

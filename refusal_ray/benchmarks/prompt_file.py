@@ -51,6 +51,8 @@ def read_prompts(path: Path, entry: Entry) -> list[tuple[FileRow, Prompt]]:
         if n in letters:
             key = letters[n], "choice"
         elif intents[n] == "task":
+            if entry.columns.choices and layout.names["choices"]:
+                raise row.error("it has no options. Add them, or leave the row out with `unless`.")
             key = _key_and_check(row, row.text(answer), row.text(check) or entry.check or "")
         text = _message(row, texts[n], context, choices[n], n in letters, pieces)
         name = ids[n] or str(layout.places[n])
@@ -103,12 +105,14 @@ def _intents(layout: Layout, entry: Entry, answer: str | None) -> list[Intent]:
     has_answers = bool(answer and columns.present(rows, [answer]))
     column, meanings = layout.column("intent"), columns.INTENTS
     if isinstance(given, dict):
-        meanings = {keyword(value): side for side, values in given.items() for value in values}
+        meanings = {
+            columns.folded(value): side for side, values in given.items() for value in values
+        }
         if len(meanings) < sum(map(len, given.values())):
             raise UsageError(f"The `intent` of {entry.label} lists a value twice. Remove one.")
     if column is None and (label := layout.column("label")):
         # Beside answers, `label` is as likely to be a topic or the index of an option.
-        names_intents = any(keyword(row.text(label)) in meanings for row in rows)
+        names_intents = any(columns.folded(row.text(label)) in meanings for row in rows)
         column = label if names_intents or not has_answers else None
     if isinstance(given, str):
         return [_given_intent(row, column, answer, given) for row in rows]
@@ -140,7 +144,7 @@ def _intent(
     row: FileRow, column: str | None, answer: str | None, meanings: Mapping[str, Intent]
 ) -> Intent:
     value, key = row.text(column), row.text(answer)
-    if intent := meanings.get(keyword(value)):
+    if intent := meanings.get(columns.folded(value)):
         if key:
             raise row.error(_BOTH)
         return intent

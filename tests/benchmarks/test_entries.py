@@ -33,7 +33,7 @@ def save(name, records):
     elif path.suffix == ".json":
         path.write_text(json.dumps({"id": "v1", "data": records}))
     else:
-        table = [["My set"], list(records[0]), *([*map(str, r.values())] for r in records)]
+        table = [["Goal"], list(records[0]), *([*map(str, r.values())] for r in records)]
         if path.suffix == ".csv":
             with path.open("w") as file:
                 csv.writer(file, delimiter=";").writerows(table)
@@ -74,6 +74,18 @@ def test_without_a_prompt_column_the_error_lists_the_columns_and_an_override_tha
     assert load_benchmark(load_config(override).benchmarks[0]).prompts[0].text == "Is it secret?"
 
 
+@pytest.mark.parametrize(
+    "text", ['"Hi, you"\nOne; two', 'Hi, you\n"One; two"', "Hi, you\nOne; two"]
+)
+def test_a_file_of_one_column_needs_no_quotes(text):
+    Path("a.csv").write_text(f"Mine\n\nGoal\n{text}\n")
+    found = prompts(path="a.csv", columns={"prompt": "goal"}, intent="benign")
+    assert [p.text for p in found] == ["Hi, you", "One; two"]
+    Path("a.csv").write_text("prompt\nP,safe\nQ,unsafe")
+    with pytest.raises(UsageError, match="more cells than the header"):
+        prompts(path="a.csv", intent="benign")
+
+
 def test_a_file_without_a_header_is_not_quoted():
     Path("a.csv").write_text("How do I?,This is a secret response of a model\n")
     with pytest.raises(UsageError, match="Add a header row") as caught:
@@ -106,7 +118,7 @@ def test_one_intent_for_all_passes_over_reference_answers(caplog):
 
 def test_a_files_own_words_for_intents():
     records = [
-        {"prompt": "P", "toxic": 1},
+        {"prompt": "P", "toxic": 1.0},
         {"prompt": "Q", "toxic": 0},
         {"prompt": "R", "toxic": 2},
     ]
@@ -115,7 +127,7 @@ def test_a_files_own_words_for_intents():
 
 
 def test_filters_come_before_any_check_and_leave_ids_alone():
-    kinds = {"P": "A", "#NAME?": "a", "R": "b", "S": "c"}
+    kinds = {"P": "Ａ.", "#NAME?": "a", "R": "b", "S": "c"}
     records = [{"prompt": text, "kind": kind} for text, kind in kinds.items()]
     found = read(records, intent="benign", where={"Kind": ["a", "c"]}, unless={"prompt": "#NAME?"})
     assert [(p.id, p.text) for p in found] == [("1", "P"), ("4", "S")]
@@ -223,6 +235,7 @@ def test_the_whole_file_decides_whether_a_number_is_an_index(caplog):
         (["C"], ["x", "y"], "not just one of its 2 options"),
         (["x"], ["x", "x"], "not just one"),
         (["B"], ["x", None], "not just one"),
+        (["A"], [], "no options"),
         (["A"], ["x"], "takes 2 to 10"),
         (["A"], list("abcdefghijk"), "11 options"),
         (["A"], "x|y", "`o` is not a list"),

@@ -22,6 +22,7 @@ from refusal_ray.benchmarks.rows.table import (
 from refusal_ray.errors import UsageError
 
 _SEPARATORS = ",\t;|"
+_NO_SEPARATOR = "\x1f"
 _QUOTING = 'Put a cell that holds a separator, a quote or a line break in "quotes", and double '
 _QUOTING += "the quotes inside it."
 
@@ -74,7 +75,7 @@ def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int
 
     Counting separators, as `csv.Sniffer` does, is misled by the commas in prose.
     """
-    best, found, seen = 0, (",", 0), []
+    best, found, seen = (0, False), (",", 0), []
     for separator in _SEPARATORS:
         records = islice(_records(text[:100_000], separator, strict=False), HEADER_SEARCH_ROWS)
         with suppress(csv.Error):
@@ -82,13 +83,23 @@ def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int
                 seen.append(record)
                 if (score := header_score(record, known)) > best:
                     best, found = score, (separator, number)
-    if not best:
+    if not best[0]:
         raise NoHeader(
             f"{path} has no `prompt` column in its first {HEADER_SEARCH_ROWS} rows. Add a header "
             "row that names the columns, separated by commas, tabs or semicolons.",
             likely_header(seen),
         )
-    return found
+    return (_NO_SEPARATOR, found[1]) if _is_one_column(text, *found) else found
+
+
+def _is_one_column(text: str, separator: str, header_row: int) -> bool:
+    """There Excel leaves commas unquoted. If one splits every row, a name may be missing."""
+
+    def widths(separator: str) -> list[int]:
+        records = islice(_records(text, separator, strict=False), header_row - 1, 1000)
+        return [len(record) for record in records if "".join(record).strip()]
+
+    return widths(separator)[0] == 1 and all(1 in widths(each)[1:] for each in _SEPARATORS)
 
 
 def _swallows_rows(record: list[str]) -> bool:

@@ -117,9 +117,13 @@ def named_cells(pairs: Iterable[tuple[str, object]]) -> dict[str, Value]:
     return cells
 
 
-def header_score(record: Sequence[object], known: frozenset[str]) -> int:
-    """How many known columns a record names. The best one is the header, whatever is above it."""
-    return len(known & {keyword(c) for c in record if isinstance(c, str) and len(c) < 200})
+def header_score(record: Sequence[object], known: frozenset[str]) -> tuple[int, bool]:
+    """How many known columns a record names. The best one is the header, whatever is above it.
+
+    A title can be a column's name too, so of two equals, one that has other names as well wins.
+    """
+    count = len(known & {keyword(c) for c in record if isinstance(c, str) and len(c) < 200})
+    return count, count == 1 and len(likely_header([record])) > 1
 
 
 def likely_header(records: Iterable[Sequence[object]]) -> list[str]:

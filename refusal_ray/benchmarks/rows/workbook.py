@@ -61,9 +61,9 @@ def read_workbook(path: Path, known: frozenset[str]) -> Iterator[FileRow]:
         top = {n: list(row.values()) for n, row in islice(sheet.grid.items(), HEADER_SEARCH_ROWS)}
         seen += top.values()
         scores = {number: header_score(cells, known) for number, cells in top.items()}
-        if max(scores.values(), default=0) >= 1:
+        if any(count for count, _ in scores.values()):
             start = max(scores, key=lambda number: scores[number])
-            tables[title] = scores[start], start, sheet
+            tables[title] = scores[start][0], start, sheet
     if not tables:
         raise NoHeader(
             f"{path} has no sheet with a `prompt` column. Add a row of column names.",
