@@ -26,6 +26,8 @@ with Server() as server:
 assert refusal_ray.open_run("out").trials.num_rows == 2 * 90 * 3
 assert Path("out/report.html").exists()
 
+assert "benchmarks=xstest" in command("presets").stdout
+
 demo = command("run", "experiment=demo")
 assert (demo.returncode, 'pip install ".[cpu]"' in demo.stderr) == (2, True), demo.stderr
 print("The wheel works.")

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from refusal_ray.config import schema
+from refusal_ray.benchmarks import sets
+from refusal_ray.config import entries, schema
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COMPARISONS, SCORES
 from tests.support.server import Server
@@ -101,6 +102,15 @@ def test_the_config_reference_matches_the_schema(heading, section, inherited):
         for key, field in section.model_fields.items()
         if not inherited or key not in inherited.model_fields
     }
+
+
+def test_the_page_on_sets_has_every_set_and_key_and_its_entries_are_valid():
+    page = (ROOT / "docs/sets.md").read_text()
+    names = [*sets.public_sets(), *entries.Entry.model_fields, *entries.Columns.model_fields]
+    assert [name for name in names if f"`{name}`" not in page] == []
+    (block,) = blocks("yaml", [ROOT / "docs/sets.md"])
+    found = schema.Config(judge={"path": "j"}, **yaml.safe_load(block)).benchmarks
+    assert [sets.expanded(e).label for e in found] == ["xstest", "gsm8k", "mine", "test", "both"]
 
 
 def test_the_architecture_names_files_that_exist():

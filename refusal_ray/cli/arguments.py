@@ -57,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     settings = "config keys and presets; see `refusal-ray presets`"
-    pair = "+models.base=HUB_ID +models.tuned=./tuned judge=deepseek_api"
+    pair = "+models.base=HUB_ID +models.tuned=./tuned suite=standard judge=deepseek_api"
     run = command("run", "run a sweep", "experiment=demo", pair, overrides=settings)
     plan = command(
         "plan",
@@ -121,5 +121,5 @@ def build_parser() -> argparse.ArgumentParser:
         run="a run folder",
         dir="a new folder",
     )
-    command("presets", "list the presets", "")
+    command("presets", "list the presets and the benchmarks", "")
     return parser
