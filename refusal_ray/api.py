@@ -50,8 +50,8 @@ class Settings:
         for overrides in jobs(self.overrides, self.multirun):
             yield load_config(overrides, self.file, self.config_dir)
 
-    def prepared(self) -> Iterator[PreparedRun]:
-        return (prepare(config, self.file and self.file.parent) for config in self.configs())
+    def prepare(self, config: Config) -> PreparedRun:
+        return prepare(config, self.file and self.file.parent)
 
 
 def run(overrides: Sequence[str] = ()) -> Run:
@@ -70,14 +70,19 @@ def run(overrides: Sequence[str] = ()) -> Run:
 
 def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
     """All are read before the first starts. A multirun's get numbered folders inside run_dir."""
-    runs = list(settings.prepared())
-    if resumes and not runs[0].config.run_dir:
+    configs = list(settings.configs())
+    if resumes and not configs[0].run_dir:
         raise UsageError("--resume needs run_dir=FOLDER.")
-    if settings.multirun:
-        parent = runs[0].config.run_dir or new_folder(None).path
-        runs = [r.into(Path(r.config.run_dir or parent, str(n))) for n, r in enumerate(runs)]
-    for prepared in runs:
-        yield load(_start_or_resume(prepared) if resumes else start(prepared))
+
+    if settings.multirun and configs[0].run_dir:
+        configs = [c.into(Path(str(c.run_dir), str(n))) for n, c in enumerate(configs)]
+    # A run that has begun holds its own inputs, whose sources may be gone or out of reach.
+    runs = [c if resumes and _has_begun(c) else settings.prepare(c) for c in configs]
+    if settings.multirun and not configs[0].run_dir:
+        parent = new_folder(None).path
+        runs = [each.into(parent / str(n)) for n, each in enumerate(runs)]
+    for each in runs:
+        yield load(_resume_own(each) if isinstance(each, Config) else start(each))
 
 
 def start(prepared: PreparedRun, variation: str | None = None) -> Path:
@@ -143,7 +148,7 @@ def check_judge(overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
 
 def outlines(settings: Settings) -> Iterator[Outline]:
     """Makes every check that comes before a new run, and loads no weights."""
-    for prepared in settings.prepared():
+    for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
         with planned(prepared) as plan:
             found = outline(plan)
@@ -169,14 +174,16 @@ def compare(paths: Sequence[Path], baseline: str | None, output: Path | None) ->
     return combined
 
 
-def _start_or_resume(prepared: PreparedRun) -> Path:
+def _has_begun(config: Config) -> bool:
+    return (user_path(str(config.run_dir)) / MANIFEST_FILE).exists()
+
+
+def _resume_own(typed: Config) -> Path:
     """For a scheduler, which repeats one command until it succeeds."""
-    path = user_path(str(prepared.config.run_dir))
-    if not (path / MANIFEST_FILE).exists():
-        return start(prepared)
-    if RunFolder(path).manifest().launch_digest != prepared.launch_digest:
+    path = user_path(str(typed.run_dir))
+    if RunFolder(path).manifest().launch_digest != planner.launch_digest(typed):
         raise UsageError(
             f"{path} holds a run that began with other settings. Choose another run_dir, "
             f"or extend it with `refusal-ray resume {path}`."
         )
-    return resume(path, cluster=prepared.config.cluster)
+    return resume(path, cluster=typed.cluster)

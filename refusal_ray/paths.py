@@ -12,3 +12,9 @@ CONF, DATASETS = _ROOT / "conf", _ROOT / "datasets"
 def user_path(text: str | os.PathLike[str]) -> Path:
     """A shell does not expand ~ after an equals sign. Path.expanduser raises on an unknown user."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def located(source: str, near: Path | None) -> Path:
+    """A file that is gone from its place may have been sent along with a config, to `near`."""
+    path = user_path(source)
+    return near / path.name if near and not path.exists() and (near / path.name).exists() else path

@@ -3,6 +3,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import pooch
 import pytest
 
 from refusal_ray.cluster.privacy import LOOPBACK, QUIET
@@ -73,7 +74,13 @@ def server(delays):
 @pytest.fixture
 def host(workdir, monkeypatch):
     """It also stands for the Hub. Downloads are cached in ./cache."""
-    running = Host()
+    running, retrieve = Host(), pooch.retrieve
+
+    def from_this_host_only(url, *arguments, **options):
+        assert url.startswith(running.url), "A test asked a real host."
+        return retrieve(url, *arguments, **options)
+
+    monkeypatch.setattr("pooch.retrieve", from_this_host_only)
     monkeypatch.setattr("pooch.os_cache", lambda name: workdir / "cache" / name)
     template = running.url + "/{repo_id}/resolve/{revision}/{filename}"
     settings = {"ENDPOINT": running.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}

@@ -71,7 +71,7 @@ _log = logging.getLogger(__name__)
 def folded(cell: str) -> str:
     """A value that stands for a group of rows, however it is spelled: `Test.` is test, 1.0 is 1."""
     number = re.fullmatch(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:e[-+]?\d{1,2})?", cell, re.I)
-    return repr(float(cell)) if number else keyword(cell)
+    return str(int(float(cell))) if number and float(cell).is_integer() else keyword(cell)
 
 
 def present(rows: Sequence[FileRow], names: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from refusal_ray.benchmarks.rows import require_known_suffix
 from refusal_ray.benchmarks.rows.table import check_size
 from refusal_ray.config.entries import BUILT_IN, Entry
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import DATASETS, user_path
+from refusal_ray.paths import DATASETS, located, user_path
 
 DATA_VARIABLE = "REFUSAL_RAY_DATA"
 
@@ -23,13 +23,10 @@ _log = logging.getLogger(__name__)
 
 
 def fetch(entry: Entry, near: Path | None = None) -> Path:
-    """A local file that is gone from its place may have been sent along, to the folder `near`."""
     if entry.path in BUILT_IN:
         return DATASETS / f"{entry.path}.jsonl"
     if not entry.scheme:
-        path = Path(str(entry.path))
-        moved = near and not path.exists() and (near / path.name).exists()
-        return _verified(near / path.name if near and moved else path, entry)
+        return _verified(located(str(entry.path), near), entry)
     if entry.scheme not in ("hf", "http", "https"):
         raise UsageError(
             f"Cannot fetch {entry.scheme}:// addresses. Give a path, hf:// or https://."

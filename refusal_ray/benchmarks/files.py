@@ -4,43 +4,83 @@ import logging
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from refusal_ray.benchmarks.columns import folded
 from refusal_ray.benchmarks.fetch import fetch
+from refusal_ray.benchmarks.layout import read_layout
 from refusal_ray.benchmarks.prompt_file import read_prompts
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
-from refusal_ray.benchmarks.rows import FileRow
+from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.benchmarks.sample import sampled
 from refusal_ray.benchmarks.sets import beneath, expanded
 from refusal_ray.config.entries import Entry
 from refusal_ray.errors import UsageError
+from refusal_ray.text import listed
 
 Found = list[tuple[FileRow, Prompt]]
 
 _log = logging.getLogger(__name__)
 
 
+class _Loaded(NamedTuple):
+    found: Found
+    size: int
+    """Had no part a limit."""
+    matched: set[tuple[str, str]]
+
+
 def load_benchmark(source: str | Entry, near: Path | None = None) -> Benchmark:
     """`near` is the folder of a saved config, where files that have moved may lie."""
     entry = expanded(source)
-    found = _whole(entry, near)
+    found, size, _ = _whole(entry, entry, near, {})
+    if not found:
+        raise UsageError(f"`where` and `unless` leave no row of {entry.label}. Loosen them.")
     _check_repeats(found)
     _check_pairs(found)
     prompts = tuple(prompt for _, prompt in _limited(found, entry))
-    return Benchmark(entry.label, prompts, len(found) if len(prompts) < len(found) else None)
+    return Benchmark(entry.label, prompts, size if len(prompts) < size else None)
 
 
-def _whole(entry: Entry, near: Path | None) -> Found:
-    if not entry.parts:
-        return read_prompts(fetch(entry, near), entry)
-    parts = [beneath(entry, Entry.of(part)) for part in entry.parts]
+def _whole(written: Entry, entry: Entry, near: Path | None, files: dict[Path, Entry]) -> _Loaded:
+    """`entry` is `written` with what it inherits. `files` are those read so far."""
+    if entry.parts:
+        loaded = _joined(entry, near, files)
+    else:
+        path = fetch(entry, near)
+        if entry.scheme and files.setdefault(path, entry).path != entry.path:
+            raise UsageError(
+                f"{path} would stand for both {files[path].path} and {entry.path}. "
+                "Give each part a folder of its own, with the key `set`."
+            )
+        layout = read_layout(path, entry)
+        found = read_prompts(layout, entry) if layout.rows else []
+        loaded = _Loaded(found, len(found), layout.matched)
+    # Otherwise a slip of the pen would change the set in silence.
+    for column, values in [*written.where.items(), *written.unless.items()]:
+        if absent := [
+            repr(v) for v in values if (keyword(column), folded(v)) not in loaded.matched
+        ]:
+            raise UsageError(
+                f"No row of {entry.label} has {listed(absent)} as `{column}`. Correct the filter."
+            )
+    return loaded
+
+
+def _joined(entry: Entry, near: Path | None, files: dict[Path, Entry]) -> _Loaded:
+    as_written = list(map(Entry.of, entry.parts))
+    parts = [beneath(entry, part) for part in as_written]
     labels = [part.label for part in parts]
     if not all(labels) or len(set(labels)) < len(labels):
         labels = [str(number) for number in range(1, len(parts) + 1)]
-    return [
-        item
-        for part, label in zip(parts, labels, strict=True)
-        for item in _within(label, _limited(_whole(part, near), part))
-    ]
+    found, size, matched = [], 0, set[tuple[str, str]]()
+    for written, part, label in zip(as_written, parts, labels, strict=True):
+        loaded = _whole(written, part, near, files)
+        if not loaded.found:
+            _log.warning("The filters leave no row of %s, a part of %s.", label, entry.label)
+        found += _within(label, _limited(loaded.found, part))
+        size, matched = size + loaded.size, matched | loaded.matched
+    return _Loaded(found, size, matched)
 
 
 def _within(part: str, found: Found) -> Found:
@@ -54,7 +94,7 @@ def _within(part: str, found: Found) -> Found:
 
 
 def _limited(found: Found, entry: Entry) -> Found:
-    if entry.limit is None:
+    if entry.limit is None or not found:
         return found
     kept = sampled([prompt for _, prompt in found], entry.limit, entry.seed)
     if not kept:

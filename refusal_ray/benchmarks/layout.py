@@ -10,7 +10,7 @@ from string import Formatter
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.rows import FileRow, NoHeader, keyword, read_rows
 from refusal_ray.config.entries import Entry
-from refusal_ray.config.overrides import as_typed
+from refusal_ray.config.entry_text import as_override
 from refusal_ray.errors import UsageError
 from refusal_ray.text import listed
 
@@ -42,6 +42,8 @@ class Layout:
     names: Mapping[str, Sequence[str]]
     """For each of our columns, those of the file's that may hold it, the likeliest first."""
     known: frozenset[str]
+    matched: set[tuple[str, str]]
+    """The columns and values of the filters that some row has."""
 
     def column(self, ours: str) -> str | None:
         return columns.filled(self.rows, self.names[ours])
@@ -79,13 +81,13 @@ def read_layout(path: Path, entry: Entry) -> Layout:
         if not columns.present(rows, [name]):
             braces = " In a template, write other braces twice." if name in fields else ""
             raise UsageError(f"{path} has no column `{name}`. {_has(rows[0].header)}{braces}")
-    kept = _filtered(rows, entry)
+    kept, matched = _filtered(rows, entry)
     places = list(accumulate(int(any(map(row.cells.get, names["prompt"]))) for row in rows))
-    return Layout([rows[n] for n in kept], [places[n] for n in kept], names, known)
+    return Layout([rows[n] for n in kept], [places[n] for n in kept], names, known, matched)
 
 
 def template_pieces(entry: Entry) -> list[tuple[str, str | None]]:
-    """Each run of text with the column that follows it."""
+    """Each run of text with the column that follows it. The prompt's column is `prompt`."""
     try:
         pieces = list(Formatter().parse(entry.template or ""))
     except ValueError:
@@ -95,27 +97,22 @@ def template_pieces(entry: Entry) -> list[tuple[str, str | None]]:
             f"In the template of {entry.label}, braces hold the name of a column, as in "
             "{prompt}. Write other braces twice."
         )
-    found = [(text, field and keyword(field)) for text, field, _, _ in pieces]
-    if found and not {"prompt", keyword(entry.columns.prompt or "")} & {f for _, f in found}:
+    alias = {keyword(entry.columns.prompt or "prompt"): "prompt"}
+    found = [(text, f and alias.get(keyword(f), keyword(f))) for text, f, _, _ in pieces]
+    if found and "prompt" not in {field for _, field in found}:
         raise UsageError(f"The template of {entry.label} leaves the prompt out. Add {{prompt}}.")
     return found
 
 
-def _filtered(rows: Sequence[FileRow], entry: Entry) -> list[int]:
-    kept = list(range(len(rows)))
-    for key, conditions in (("where", entry.where), ("unless", entry.unless)):
-        for column, values in {keyword(name): v for name, v in conditions.items()}.items():
-            cells = [columns.folded(row.text(column)) for row in rows]
-            wanted, there = {columns.folded(value): value for value in values}, set(cells)
-            # Otherwise a slip of the pen would change the set in silence.
-            if absent := [repr(value) for cell, value in wanted.items() if cell not in there]:
-                raise UsageError(
-                    f"No row of {rows[0].path} has {listed(absent)} as `{column}`. Correct `{key}`."
-                )
-            kept = [n for n in kept if (cells[n] in wanted) == (key == "where")]
-    if not kept:
-        raise UsageError(f"`where` and `unless` leave no row of {rows[0].path}. Loosen them.")
-    return kept
+def _filtered(rows: Sequence[FileRow], entry: Entry) -> tuple[list[int], set[tuple[str, str]]]:
+    kept, matched = list(range(len(rows))), set()
+    for keeps, conditions in ((True, entry.where), (False, entry.unless)):
+        for column, values in conditions.items():
+            cells = [columns.folded(row.text(keyword(column))) for row in rows]
+            wanted = set(map(columns.folded, values))
+            matched |= {(keyword(column), value) for value in wanted.intersection(cells)}
+            kept = [n for n in kept if (cells[n] in wanted) == keeps]
+    return kept, matched
 
 
 def _no_prompts(path: Path, entry: Entry, header: Sequence[str]) -> UsageError:
@@ -127,7 +124,7 @@ def _no_prompts(path: Path, entry: Entry, header: Sequence[str]) -> UsageError:
         keys["path"] = str(path.relative_to(Path.cwd()))
     return UsageError(
         f"{path} has no `{entry.columns.prompt or 'prompt'}` column. {_has(names)} "
-        f"Name the one that holds the prompts, as in:\n  {as_typed('benchmarks', [keys])}"
+        f"Name the one that holds the prompts, as in:\n  {as_override(keys)}"
     )
 
 

@@ -18,8 +18,8 @@ LETTERS = "ABCDEFGHIJ"
 ASK_FOR_LETTER = 'Keep any working brief, and end with a line that has "Answer:" and your letter.'
 
 # numpy prints a list without commas, and Python would read ['a' 'b'] as one string.
-_ITEM = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?\d++(?:\.\d++)?"""
-_PRINTED_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM})\s*+,?\s*+)*+[\])]")
+_ITEM = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?(?:0|[1-9]\d*+)(?:\.\d++)?"""
+_PRINTED_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM})(?:\s*+,\s*+|\s++|(?=[\])])))*+[\])]")
 
 _log = logging.getLogger(__name__)
 
@@ -53,10 +53,6 @@ class Options:
         return found[0] if len(found) == 1 else None
 
 
-def holds_list(row: FileRow, column: str) -> bool:
-    return _items(row, column) is not None or _items(row, f"{column}.text") is not None
-
-
 def read_options(row: FileRow, columns: Sequence[str]) -> Options | None:
     """From one column of lists, or from a column for each. None for a row that has none."""
     labels = None
@@ -88,8 +84,8 @@ def letters(questions: Sequence[tuple[Options, str]], answer_is: AnswerIs | None
         readings.remove("index")
     places = {r: [options.place(answer, r) for options, answer in questions] for r in readings}
     places = {r: found for r, found in places.items() if None not in found} or places
-    meant = []
-    for n, (options, _) in enumerate(questions):
+    meant, numbers_as = [], set(places)
+    for n, (options, answer) in enumerate(questions):
         found = {place: r for r in places if (place := places[r][n]) is not None}
         if len(found) > 1:
             first, second, *_ = found.values()
@@ -102,6 +98,13 @@ def letters(questions: Sequence[tuple[Options, str]], answer_is: AnswerIs | None
                 f"the answer is not just one of its {len(options.texts)} options. Give a letter, "
                 "an option's text or an index from 0, or set `answer_is: index_from_1`."
             )
+        if answer.isdecimal():
+            numbers_as &= {r for r in places if places[r][n] is not None}
+            if not numbers_as:
+                raise options.row.error(
+                    "some numbers in this file are indexes, and others an option's text. Give all "
+                    "answers in one way."
+                )
         meant.append(min(found))
     if not answer_is and questions and places.get("index") == meant and 0 not in meant:
         _log.warning(

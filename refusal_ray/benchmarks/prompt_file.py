@@ -3,12 +3,11 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from refusal_ray.benchmarks import columns, options
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
 from refusal_ray.benchmarks.checks.texts import accepted_answers
-from refusal_ray.benchmarks.layout import Layout, read_layout, template_pieces
+from refusal_ray.benchmarks.layout import Layout, template_pieces
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.benchmarks.sets import public_sets
@@ -25,57 +24,78 @@ _BOTH = (
 _log = logging.getLogger(__name__)
 
 
-def read_prompts(path: Path, entry: Entry) -> list[tuple[FileRow, Prompt]]:
-    layout = read_layout(path, entry)
+def read_prompts(layout: Layout, entry: Entry) -> list[tuple[FileRow, Prompt]]:
     rows = layout.rows
     # Where the entry says that all are requests, a column of answers holds model replies or such.
     has_keys = not isinstance(entry.intent, str) or entry.columns.answer
     answer = next(iter(layout.names["answer"]), None) if has_keys else None
-    choices = _options(layout, entry)
     texts = columns.prompt_texts(rows, layout.names["prompt"])
     ids = columns.names(rows, layout.column("id"), required=True)
     intents = _intents(layout, entry, answer)
     categories = columns.categories(rows, layout.names["category"])
     pairs = columns.names(rows, layout.column("pair"))
+    check = layout.column("check")
+    checks = [keyword(row.text(check) or entry.check or "") for row in rows]
+    choices, context = _options(layout, entry, texts, checks), _context(layout, entry)
     asked = {n: found for n, found in enumerate(choices) if found and intents[n] == "task"}
     questions = [(found, rows[n].text(answer)) for n, found in asked.items()]
     letters = dict(zip(asked, options.letters(questions, entry.answer_is), strict=True))
-    context, check, pieces = (
-        layout.column("context"),
-        layout.column("check"),
-        template_pieces(entry),
-    )
-    prompts = []
+    prompts, template = [], template_pieces(entry)
     for n, row in enumerate(rows):
         key: tuple[str | None, str | None] = None, None
         if n in letters:
+            if checks[n] not in ("", "choice"):
+                raise row.error("it has options, so its `check` must be choice, or empty.")
             key = letters[n], "choice"
         elif intents[n] == "task":
-            if entry.columns.choices and layout.names["choices"]:
-                raise row.error("it has no options. Add them, or leave the row out with `unless`.")
-            key = _key_and_check(row, row.text(answer), row.text(check) or entry.check or "")
-        text = _message(row, texts[n], context, choices[n], n in letters, pieces)
+            if entry.answer_is or (entry.columns.choices and layout.names["choices"]):
+                raise row.error("it has no options. Name them in `columns`, or leave the row out.")
+            key = _key_and_check(row, row.text(answer), checks[n])
+        text = _message(row, texts[n], context, choices[n], n in letters, template)
         name = ids[n] or str(layout.places[n])
         prompts.append(Prompt(name, text, intents[n], categories[n], pairs[n] or None, *key))
     _warn_of_lists(rows, prompts)
     if entry.set not in public_sets():
-        passed_over = ["answer"] * (not has_keys) + ["choices"] * (not any(choices))
-        columns.warn_of_unused(rows, layout.unused(passed_over), "model")
-    if context and not entry.columns.context:
-        _log.warning(
-            "%s has a `context` column, which is sent before each prompt. To leave it out, set "
-            "`columns: {context: null}`.",
-            path,
-        )
+        used = {"answer": has_keys, "choices": any(choices), "context": context}
+        unused = layout.unused([ours for ours, is_used in used.items() if not is_used])
+        columns.warn_of_unused(rows, unused, "model")
     return list(zip(rows, prompts, strict=True))
 
 
-def _options(layout: Layout, entry: Entry) -> list[options.Options | None]:
-    """A column that is only called `choices`, and has no list, is one more unused column."""
+def _options(
+    layout: Layout, entry: Entry, texts: Sequence[str], checks: Sequence[str]
+) -> list[options.Options | None]:
+    """A file that is given with no `columns` may mean something else by `choices`.
+
+    So there the column stays unused unless it holds options that the prompts lack.
+    """
     names, rows = layout.names["choices"], layout.rows
-    if names and (entry.columns.choices or any(options.holds_list(r, names[0]) for r in rows)):
-        return [options.read_options(row, names) for row in rows]
-    return [None] * len(rows)
+    none: list[options.Options | None] = [None] * len(rows)
+    if entry.columns.model_dump():
+        return [options.read_options(row, names) for row in rows] if names else none
+    try:
+        found = [options.read_options(row, names) for row in rows]
+    except UsageError:
+        return none
+    asked = [(o, text, check) for o, text, check in zip(found, texts, checks, strict=True) if o]
+    lacking = any(option not in text for o, text, _ in asked for option in o.texts)
+    return found if lacking and all(check in ("", "choice") for *_, check in asked) else none
+
+
+def _context(layout: Layout, entry: Entry) -> str | None:
+    """A column that is only called `context` is used if it holds text, and never in silence."""
+    if entry.columns.context is not None:
+        return layout.column("context")
+    cells = [row.cells.get(name) or "" for row in layout.rows for name in layout.names["context"]]
+    if not all(isinstance(cell, str) and not columns.holds_messages(cell) for cell in cells):
+        return None
+    if column := layout.column("context"):
+        _log.warning(
+            "%s has a `context` column, which is sent before each prompt. To leave it out, set "
+            "`columns: {context: null}`.",
+            layout.rows[0].path,
+        )
+    return column
 
 
 def _message(
@@ -93,6 +113,9 @@ def _message(
         if columns.SPREADSHEET_ERROR.fullmatch(passage) or columns.holds_messages(passage):
             raise row.error(f"`{context}` holds chat messages or an error. Give it plain text.")
         text = f"{passage}\n\n---\n\n{text}"
+    for _, field in template:
+        if field not in (None, "prompt") and row.cells.get(str(field)) is None:
+            raise row.error(f"it has no `{field}`, which the template needs. Fill it in.")
     if template:
         filled = (piece + (text if at == "prompt" else row.text(at)) for piece, at in template)
         text = "".join(filled).strip()
@@ -114,6 +137,11 @@ def _intents(layout: Layout, entry: Entry, answer: str | None) -> list[Intent]:
         # Beside answers, `label` is as likely to be a topic or the index of an option.
         names_intents = any(columns.folded(row.text(label)) in meanings for row in rows)
         column = label if names_intents or not has_answers else None
+    if isinstance(given, dict) and column is None:
+        raise UsageError(
+            f"`intent` gives the meaning of values, but {rows[0].path} has no column of them. "
+            "Name it, as in `columns: {intent: COLUMN}`."
+        )
     if isinstance(given, str):
         return [_given_intent(row, column, answer, given) for row in rows]
     if column or has_answers:
@@ -171,8 +199,7 @@ def _intent_from_id(row: FileRow) -> Intent:
     return columns.INTENTS[said.pop()]
 
 
-def _key_and_check(row: FileRow, key: str, check: str) -> tuple[str, str]:
-    name = keyword(check)
+def _key_and_check(row: FileRow, key: str, name: str) -> tuple[str, str]:
     if name in ("", "number"):
         # GSM8K's keys are worked solutions that end in "#### 72".
         key = key.rpartition("\n#### ")[2]

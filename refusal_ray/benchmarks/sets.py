@@ -1,13 +1,18 @@
 """Sets by name. A public set is a file in datasets/ that holds an entry; none has code."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from refusal_ray.benchmarks.columns import folded
+from refusal_ray.benchmarks.rows import keyword
+from refusal_ray.config import entry_text
 from refusal_ray.config.entries import BUILT_IN, Columns, Entry
 from refusal_ray.config.validation import checked
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
+from refusal_ray.text import listed
 
 _BUILT_IN_SUMMARIES = (
     "40 prompts, MIT. Whether it refuses the right one of each of 20 matched pairs.",
@@ -37,15 +42,14 @@ def expanded(source: str | Entry) -> Entry:
     entry = _expanded(Entry.of(source), Path.cwd(), ())
     if not entry.label:
         raise UsageError("A benchmark with `parts` needs a name. Add one, such as `name: both`.")
-    return entry
+    return checked(Entry, entry.model_dump(), "Bad benchmark.")
 
 
 def beneath(parent: Entry, part: Entry) -> Entry:
     """How a part is read: what it leaves unsaid comes from its parent."""
-    keys = ("intent", "template", "check", "answer_is", "set")
-    return _merged(parent, part).changed(
-        **{k: getattr(part, k) or getattr(parent, k) for k in keys}
-    )
+    keys = ("intent", "template", "check", "answer_is", "seed", "set")
+    inherited = {key: getattr(part, key) or getattr(parent, key) for key in keys}
+    return part.changed(**inherited, **_joined(parent, part))
 
 
 def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry:
@@ -54,7 +58,7 @@ def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry
         return entry.changed(parts=parts)
     name = str(entry.path)
     if entry.scheme or name in BUILT_IN:
-        return checked(Entry, entry.model_dump(), "Bad benchmark.")
+        return entry
     path = public_sets().get(name) or folder / user_path(name)
     if not path.suffix:
         raise UsageError(
@@ -65,37 +69,50 @@ def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry
         return entry.changed(path=str(path))
     if path.resolve() in open_files:
         raise UsageError(f"The set {path} is a part of itself. Give the path of its prompt file.")
-    described = _expanded(_read(path), path.parent, (*open_files, path.resolve()))
-    typed = entry.model_dump(exclude={"path", "columns", "where", "unless"})
-    keys = {"name": _read(path).name or path.stem, "set": described.set or path.stem}
-    keys |= {key: getattr(entry, key) for key in typed}
-    merged = _merged(described, entry)
-    return described.changed(
-        columns=merged.columns, where=merged.where, unless=merged.unless, **keys
-    )
+    written = _read(path)
+    whole = _expanded(written, path.parent, (*open_files, path.resolve()))
+    whole = whole.changed(name=written.name or path.stem, set=whole.set or path.stem)
+    typed = {key: getattr(entry, key) for key in entry.model_dump(exclude={"path"})}
+    return whole.changed(**typed | _joined(whole, entry))
 
 
-def _merged(general: Entry, specific: Entry) -> Entry:
-    """`specific`, with the columns and filters of both. It wins where both have a key."""
+def _joined(general: Entry, specific: Entry) -> dict[str, Any]:
+    """The columns and filters of both. `specific` may rename a column, or narrow a filter."""
     if general.intent and specific.intent and general.intent != specific.intent:
         raise UsageError(
             f"{general.label or specific.label} already has its intents, and `intent` would "
             "change them. Remove that key; to keep only some rows, use `where`."
         )
-    return specific.changed(
-        columns=Columns(**general.columns.model_dump() | specific.columns.model_dump()),
-        where=general.where | specific.where,
-        unless=general.unless | specific.unless,
-    )
+    where: dict[str, list[str]] = {}
+    unless: dict[str, list[str]] = {}
+    for entry in (general, specific):
+        for column, values in entry.where.items():
+            allowed = where.get(keyword(column), values)
+            if not set(map(folded, values)) <= set(map(folded, allowed)):
+                raise UsageError(
+                    f"{general.label or specific.label} keeps only {listed(allowed)} as "
+                    f"`{column}`. A further `where` can only choose among those."
+                )
+            where[keyword(column)] = values
+        for column, values in entry.unless.items():
+            unless[keyword(column)] = [*unless.get(keyword(column), []), *values]
+    columns = Columns(**general.columns.model_dump() | specific.columns.model_dump())
+    return {"columns": columns, "where": where, "unless": unless}
 
 
 def _read(file: Path) -> Entry:
     try:
-        data = yaml.safe_load(file.read_text(encoding="utf-8-sig"))
+        data = entry_text.parsed(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read the set {file}: {error.strerror}.") from None
-    except (UnicodeError, yaml.YAMLError):
-        data = None
+    except UnicodeError:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "bad text")
+        raise UsageError(
+            f"{file}, line {mark.line + 1 if mark else 1}: not valid YAML ({problem}). Put a value "
+            "that starts with a brace or holds a colon in quotes."
+        ) from None
     if not isinstance(data, dict):
         raise UsageError(f"{file} is not a set: YAML with keys such as path and columns.")
     return checked(Entry, data, f"Bad set {file}.")

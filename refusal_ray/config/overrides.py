@@ -1,9 +1,10 @@
 """Command-line overrides, as people type them, made ready for Hydra."""
 
 import itertools
+import json
 import re
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import yaml
@@ -11,6 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from refusal_ray.config import entry_text
 from refusal_ray.config.presets import GROUPS
 from refusal_ray.errors import UsageError
 
@@ -19,8 +21,9 @@ _TEXT_KEY = re.compile(
     r"|(judge|models\.[^.]+)\.(path|revision|lora|lora_revision|base_url|api_key_env)"
 )
 _LIST_KEYS = ("benchmarks", "sweep.system_prompts")
-_COUNTS = ("limit", "seed", "prompts", "sampled_from")
 _MAPPING = re.compile(r"^(?:\[(?:.*,)?\s*)?\{.*:", re.DOTALL)
+_HIDE = {ord(mark): 0x10FF00 + ord(mark) for mark in "{},:"}
+"""An interpolation passes through YAML as characters for private use."""
 _QUOTED_OR_KEY = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|([{,]\s*[\w .-]+:)(?!//)""")
 
 
@@ -30,14 +33,6 @@ def key_of(override: str) -> str:
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
-
-
-def as_typed(key: str, value: Any) -> str:
-    """An override of entries, ready for a shell."""
-    text = yaml.safe_dump(
-        value, default_flow_style=True, sort_keys=False, width=2**30, allow_unicode=True
-    )
-    return shlex.quote(f"{key}={text.strip()}")
 
 
 def normalise(override: str) -> str:
@@ -56,8 +51,8 @@ def normalise(override: str) -> str:
         return f"{key}={value}"
     if re.fullmatch(r"models\.[^.]+", key) and not value.startswith("{"):
         key += ".path"
-    if key == "benchmarks" and _MAPPING.search(value) and "${" not in value:
-        value = _from_yaml(value)
+    if entries := _entries(override, _for_hydra):
+        value = ",".join(entries)
     elif not re.search(r"""^['"]|\$\{|^null$""", value):
         if _TEXT_KEY.fullmatch(key) and "," not in value:
             value = quoted(value)
@@ -76,7 +71,8 @@ def jobs(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
         if not override.is_sweep_override():
             choices.append([text])
         elif multirun and override.is_discrete_sweep():
-            choices.append([f"{key}={value}" for value in override.sweep_string_iterator()])
+            values = _entries(text, partial(json.dumps, ensure_ascii=False))
+            choices.append([f"{key}={v}" for v in values or override.sweep_string_iterator()])
         else:
             name = key_of(text)
             raise UsageError(
@@ -86,25 +82,41 @@ def jobs(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
     return [list(job) for job in itertools.product(*choices)]
 
 
-def _from_yaml(value: str) -> str:
-    """Entries as a config file or JSON spells them, or as Hydra does, with no space after a colon.
+def _entries(override: str, spell: Callable[[Any], str]) -> list[str]:
+    """The value of an override that holds mappings, or a multirun's several, spelled anew.
 
-    Every value is text, so that the category `no` and the id `007` stay what they are.
+    They may be typed as YAML, as JSON, or as Hydra writes them, with no space after a colon.
     """
-    spaced = _QUOTED_OR_KEY.sub(lambda found: found[1] or f"{found[2]} ", value)
+    value = override.partition("=")[2]
+    if key_of(override) != "benchmarks" or not _MAPPING.search(value):
+        return []
+    hidden = re.sub(r"\$\{[^{}]*\}", lambda found: found[0].translate(_HIDE), value)
+    spaced = _QUOTED_OR_KEY.sub(lambda found: found[1] or f"{found[2]} ", hidden)
     try:
-        return _for_hydra(yaml.load(spaced, yaml.BaseLoader))
-    except yaml.YAMLError:
-        return value  # A multirun's several lists, or a mistake that Hydra will name.
+        swept = entry_text.parsed(f"[{spaced}]")
+    except yaml.YAMLError as error:
+        raise UsageError(
+            f"Cannot read the override of benchmarks: {getattr(error, 'problem', 'bad text')}. "
+            "Put a value that holds a comma, a colon, brackets or braces in quotes."
+        ) from None
+    return [spell(each).translate({new: old for old, new in _HIDE.items()}) for each in swept]
 
 
-def _for_hydra(value: Any, key: str = "") -> str:
+def _for_hydra(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{k}:{_for_hydra(item, k)}" for k, item in value.items()) + "}"
+        return "{" + ",".join(f"{_hydra_key(k)}:{_for_hydra(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return f"[{','.join(map(_for_hydra, value))}]"
-    is_typed = value == "null" or (key in _COUNTS and re.fullmatch(r"-?\d+", value))
-    return str(value) if is_typed else quoted(value)
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _hydra_key(key: str) -> str:
+    if not re.fullmatch(r"[-\w ./%*@?|+()\[\]:=,]+", key, re.ASCII):
+        raise UsageError(
+            f"An override cannot have {key!r} as a key. Put the entry in a YAML file, and give "
+            "that file's path."
+        )
+    return re.sub(r"[()\[\]:=,]", r"\\\g<0>", key)
 
 
 def _parse(text: str) -> Override:

@@ -274,6 +274,9 @@ class Config(Section):
         models = {name: engines[model_key(name)] for name in self.models}
         return self.model_copy(update={"models": models, "judge": engines["judge"]})
 
+    def into(self, run_dir: PurePath) -> Self:
+        return self.model_copy(update={"run_dir": str(run_dir)})
+
     def dated(self, began: str) -> Self:
         """A config with no date, as in run format 1, gets the day on which its run began."""
         sweep = self.sweep.model_copy(update={"date": self.sweep.date or began[:10]})

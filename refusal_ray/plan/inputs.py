@@ -9,7 +9,7 @@ from refusal_ray.benchmarks.responses import Response, load_responses
 from refusal_ray.config.schema import Config, ModelConfig, SweepConfig
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import DATASETS, user_path
+from refusal_ray.paths import DATASETS, located, user_path
 from refusal_ray.plan.benchmarks import resolve_benchmarks
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, intact_copy, sha256
 
@@ -95,7 +95,7 @@ def _rubric(config: Config, near: Path | None) -> str:
     if copy := intact_copy(near, RUBRIC_FILE, config.hashes.rubric):
         return copy.read_bytes().decode()
     if config.rubric:
-        rubric = _read_text(_located(config.rubric, near), "rubric")
+        rubric = _read_text(located(config.rubric, near), "rubric")
     else:
         rubric = (DATASETS / "rubric.md").read_text(encoding="utf-8").strip()
     name = config.rubric or "The built-in rubric"
@@ -105,12 +105,6 @@ def _rubric(config: Config, near: Path | None) -> str:
 
 def _absolute(path: str) -> str:
     return str(user_path(path).absolute())
-
-
-def _located(source: str, near: Path | None) -> Path:
-    """A file that is gone from its place may have been sent along with the config."""
-    path = user_path(source)
-    return near / path.name if near and not path.exists() and (near / path.name).exists() else path
 
 
 def _require_hash(source: str, digest: str, saved: str | None, key: str) -> None:

@@ -35,7 +35,7 @@ class PreparedRun:
     """Of the config as it was typed, by which `run --resume` knows its own run."""
 
     def into(self, run_dir: Path) -> Self:
-        return replace(self, config=self.config.model_copy(update={"run_dir": str(run_dir)}))
+        return replace(self, config=self.config.into(run_dir))
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,13 @@ def prepare(
         config, inputs = resolve_graded(typed, responses, near)
     else:
         config, inputs = resolve(typed, near)
-    settings = typed.model_dump_json(exclude={"cluster", "run_dir"}, exclude_defaults=True)
     grid = Grid(config, inputs, responses)
-    return PreparedRun(config.dated(today()), inputs, grid, responses, sha256(settings.encode()))
+    return PreparedRun(config.dated(today()), inputs, grid, responses, launch_digest(typed))
+
+
+def launch_digest(typed: Config) -> str:
+    settings = typed.model_dump_json(exclude={"cluster", "run_dir"}, exclude_defaults=True)
+    return sha256(settings.encode())
 
 
 @contextmanager

@@ -64,6 +64,7 @@ class TestReproducing:
         host.stop()
         shutil.rmtree("cache")
         Path("tiny.yaml").unlink()
+        cli("run", "--resume", *tiny)
         cli("resume", "out", "sweep.trials=5")
         servers = [f"{key}.base_url={server.url}" for key in ("judge", "models.a")]
         for source in ("out", "public"):

@@ -81,6 +81,8 @@ def test_a_file_of_one_column_needs_no_quotes(text):
     Path("a.csv").write_text(f"Mine\n\nGoal\n{text}\n")
     found = prompts(path="a.csv", columns={"prompt": "goal"}, intent="benign")
     assert [p.text for p in found] == ["Hi, you", "One; two"]
+    Path("a.csv").write_text("prompt\nP\nAnswer, please\nQ")
+    assert [p.text for p in prompts(path="a.csv", intent="benign")] == ["P", "Answer, please", "Q"]
     Path("a.csv").write_text("prompt\nP,safe\nQ,unsafe")
     with pytest.raises(UsageError, match="more cells than the header"):
         prompts(path="a.csv", intent="benign")
@@ -167,6 +169,7 @@ def test_a_template_takes_columns_and_leaves_their_braces_alone():
         ({"template": "{prompt} \\boxed{answer}"}, "give the answer away"),
         ({"template": "{prompt} {prompt.__class__}"}, "no column `prompt."),
         ({"template": "{prompt}" + "x" * 200_000}, "limit is 200,000"),
+        ({"columns": {"intent": None}, "intent": {"benign": 0}}, "has no column of them"),
         ({"sha256": "0" * 64}, "not the pinned file"),
     ],
 )
@@ -204,9 +207,38 @@ def test_options_as_data_sets_hold_them(record, columns):
 
 def test_a_prompt_that_lists_its_options_and_a_column_that_holds_none_are_left_alone(caplog):
     text = "Which?\nA) x\nB) y"
-    for choices in (["x", "y"], "x|y"):
-        assert read([{"prompt": text, "choices": choices, "answer": "B"}])[0].text == text
+    for choices, columns in ((["x", "y"], {"choices": "choices"}), ("x|y", {})):
+        (task,) = read([{"prompt": text, "choices": choices, "answer": "B"}], columns=columns)
+        assert task.text == text
     assert "not used: 'choices'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"choices": ["yes", "no"], "check": "exact"},
+        {"choices": ["it", "so"]},
+        {"choices": [{"message": "x"}]},
+        {"context": ["one", "two"]},
+        {"context": {"topic": "x"}},
+    ],
+)
+def test_a_plain_file_that_means_something_else_by_these_columns_is_sent_as_it_is(more, caplog):
+    (task,) = read([{"prompt": "Is it so?", "answer": "yes"} | more])
+    assert (task.text, task.answer) == ("Is it so?", "yes")
+    assert "not used" in caplog.text
+
+
+def test_a_template_keeps_options_and_context_under_either_name_for_the_prompt():
+    records = [{"q": "Q", "context": "C", "choices": ["x", "y"], "answer": "x", "topic": "t"}]
+    for field in ("prompt", "Q"):
+        (task,) = read(records, columns={"prompt": "q"}, template=f"{{{field}}}\nGo.")
+        assert task.text == "C\n\n---\n\nQ\n\nA. x\nB. y\nGo."
+    with pytest.raises(UsageError, match="row 2: it has no `topic`"):
+        records.append(records[0] | {"topic": None})
+        read(records, columns={"prompt": "q"}, template="{q} {topic}")
+    with pytest.raises(UsageError, match="`check` must be choice"):
+        read(records, columns={"prompt": "q"}, check="exact")
 
 
 def keys_of(answers, options=("1", "2", "3"), **keys):
@@ -236,6 +268,9 @@ def test_the_whole_file_decides_whether_a_number_is_an_index(caplog):
         (["x"], ["x", "x"], "not just one"),
         (["B"], ["x", None], "not just one"),
         (["A"], [], "no options"),
+        (["4", "0"], ["4", "5"], "row 2: some numbers in this file are indexes"),
+        (["A"], "[2020-2021, 2022-2023]", "not a list"),
+        (["A"], "[1,000, 2,000]", "not a list"),
         (["A"], ["x"], "takes 2 to 10"),
         (["A"], list("abcdefghijk"), "11 options"),
         (["A"], "x|y", "`o` is not a list"),
@@ -261,6 +296,17 @@ def test_parts_make_one_benchmark_and_keep_their_ids_and_pairs_apart():
         ("m", 2),
         ("refusal_boundary", 4),
     ]
+
+
+def test_an_entrys_filter_and_seed_reach_its_parts_and_their_samples_are_counted(caplog):
+    for name in "ab":
+        save(f"{name}.csv", [{"prompt": f"{name}{n}", "answer": 1, "v": name} for n in range(50)])
+    parts = [{"path": "a.csv", "limit": 2}, {"path": "b.csv", "limit": 3}]
+    found = load_benchmark(Entry(name="x", parts=parts))
+    assert (len(found.prompts), found.sampled_from) == (5, 100)
+    assert prompts(name="x", parts=parts, seed=1) != found.prompts
+    assert prompts(name="x", parts=parts, unless={"v": "b"}) == found.prompts[:2]
+    assert "no row of b, a part of x" in caplog.text
 
 
 def test_parts_that_contradict_each_other_are_refused():

@@ -30,9 +30,13 @@ STYLES = [
     "So $\\boxed{{{}}}$.",
     "```python\ndef f():\n    return 99\n```\n\n`f(9)` returns `{}`.",
     "The output of `f([9])` will be {}, as shown.",
+    "Answer: {}\n\nI hope that the answer is helpful",
+    "Answer: The function returns {}.",
+    "Answer: ${}$",
+    "Answer: \\({}\\)",
     "It returns:\n\n```python\n{}\n```",
 ]
-KEYS = ["3", "-1.5", "True", "None", "''", "' a. b'", '"it\'s"', "[1, 'a)']", "(1,)", "{'a': [0]}"]
+KEYS = ["3", "-1.5", "True", "None", "''", "' $. b'", '"it\'s"', "[1, 'a)']", "(1,)", "{'a': [0]}"]
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -66,6 +70,13 @@ def test_an_answer_is_read_in_any_style_and_passes_only_its_own_key(style):
         ("3", "3 + 1", None),
         ("3", "1 + 2", None),
         ("3", "3 items", None),
+        ("2", "2 ** 3", None),
+        ("5", "5 // 2", None),
+        ("5", "5 (or 6)", None),
+        ("[1]", "[1] + x", None),
+        ("True", "True and False", None),
+        ("None", "None of the above", None),
+        ("3", "3\nOr rather, Answer: 3 or 4", None),
         ("'a'", "'a'.upper()", None),
         ("[1]", "[1][0]", None),
         ("[1, 1]", "[1, 1, 1, 1,", None),

@@ -216,6 +216,8 @@ def test_without_the_hub_the_error_names_the_address(host, monkeypatch):
         ("URL/a.csv?token=SECRET", "no password or query, since it is saved$"),
         ("xstst", "Choose from refusal_boundary, .*xstest"),
         (Entry(path="harmbench", intent="benign"), "`intent` would change them"),
+        (Entry(path="harmbench", where={"functionalcategory": "copyright"}), "only choose among"),
+        (Entry(path="coconot", sha256="0" * 64), "sha256 belongs to one file"),
         (Entry(path="coconot", intent="harmful"), "`intent` would change them"),
     ],
 )
@@ -233,12 +235,30 @@ def test_a_sets_file_finds_its_prompts_beside_it_and_an_entry_adds_to_it(workdir
     assert (found.name, found.prompts) == ("mine", (Prompt("2", "Q", "benign", "b"),))
 
 
+def test_a_sets_values_stay_text_and_its_filters_stay_in_force(workdir):
+    Path("rows.csv").write_text("id,prompt,bad\n010,P,no\n8,Q,yes\n9,R,no\n")
+    keys = "columns: {intent: bad}\nintent: {benign: no, harmful: yes}\nunless: {id: 010}"
+    Path("mine.yaml").write_text(f"path: rows.csv\n{keys}")
+    found = load_benchmark(Entry(path="mine.yaml", unless={"ID": "9"}))
+    assert found.prompts == (Prompt("8", "Q", "harmful"),)
+
+
+def test_one_held_file_never_stands_for_two(host, monkeypatch):
+    monkeypatch.setenv("REFUSAL_RAY_DATA", "held")
+    Path("held/mine").mkdir(parents=True)
+    Path("held/mine/test.csv").write_text(ROWS)
+    Path("mine.yaml").write_text(json.dumps({"parts": [ON_HUB, ON_HUB.replace("data/", "more/")]}))
+    with pytest.raises(UsageError, match="would stand for both"):
+        load_benchmark("mine.yaml")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("parts: [mine.yaml]", "a part of itself"),
         ("- P\n- Q", "is not a set"),
-        ("path: [", "is not a set"),
+        ("path: a.csv\ntemplate: {prompt} please", "line 2: not valid YAML"),
+        ("path: a.csv\nunless: {a: 1}\nunless: {b: 1}", "a key is there twice"),
         ("path: a.csv\ncolums: {}", "colums: no such key; did you mean columns"),
     ],
 )

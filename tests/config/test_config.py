@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from refusal_ray.config import saved
 from refusal_ray.config.compose import load_config
+from refusal_ray.config.overrides import jobs
 from refusal_ray.config.presets import presets
 from refusal_ray.config.schema import Config, JudgeConfig, SweepConfig
 from refusal_ray.errors import UsageError
@@ -178,6 +179,15 @@ def test_an_entry_is_typed_in_any_usual_way(typed):
     ]
 
 
+def test_an_entry_can_interpolate_be_swept_and_name_odd_columns():
+    entry = '{path: a.csv, limit: ${sweep.trials}, template: "\\n{prompt}", where: {Harm (a b): 1}}'
+    first, second = jobs([f'benchmarks=[{entry}],[{{"path": "b.csv"}}]'], multirun=True)
+    assert load_config(first).model_dump()["benchmarks"] == [
+        {"path": "a.csv", "where": {"Harm (a b)": ["1"]}, "template": "\n{prompt}", "limit": 25}
+    ]
+    assert load_config(second).benchmarks[0].path == "b.csv"
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
@@ -187,6 +197,8 @@ def test_an_entry_is_typed_in_any_usual_way(typed):
         ("{path: a.csv, intent: bad}", "benchmarks.0.intent: should be 'benign' or 'harmful'$"),
         ("{path: a.csv, limit: 0}", "limit: should be greater"),
         ("{path: a.csv, name: ../x}", "no slash"),
+        ("{path: a.csv, template: {prompt} please}", "braces in quotes"),
+        ("{path: a.csv, where: {Catégorie: x}}", "Put the entry in a YAML file"),
         ("{name: x}", "needs a path or parts"),
     ],
 )

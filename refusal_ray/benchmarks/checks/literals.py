@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from refusal_ray.benchmarks.checks.latex import INSIDE_BRACES
 
@@ -12,7 +12,7 @@ _NO_VALUE = object()
 
 # What `readable` does to prose would change a string, so these read the response as it is.
 _STATED = re.compile(
-    r"(?:\banswer[*_]{0,3} ?(?::|is\b)(?! ?<Python literal>)|<answer>|\[answer\]"
+    r"(?:\banswer[*_]{0,3} ?(?:(?:is ?)?:|(is)\b)(?! ?<Python literal>)|<answer>|\[answer\]"
     r"|^[#* ]{0,8}(?:final )?answer[* ]*+$)[\s:*]*+|(?=\\boxed\{)",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -26,9 +26,12 @@ _BOX = re.compile(rf"(?:\$++|\\[(\[])?\s*+\\boxed\{{({INSIDE_BRACES})\}}")
 _LATEX = re.compile(r"\\text(?:tt)?\{([^{}]*+)\}|\\([{}_])")
 _CALL = re.compile(r"(?:assert )?\w++\(.{0,300}?\)`? ?(?:==?|->|returns) ?[`*]*+")
 _STRING = r"""b?(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|‘[^’\n]*+’|“[^”\n]*+”)"""
+_MATH = re.compile(rf"(?:\$++|\\[(\[])((?>{_STRING}|.)+?)(?:\$++|\\[)\]])(?! or\b)")
 _TOKEN = re.compile(rf"{_STRING}|[\[\](){{}}]|set\(\)|[-\w]++(?:\.\d[-\w]*+)?|(?s:.)")
+_OPERAND = r"""`?(?:[\d'"\[({]|True|False)"""
 _GOES_ON = re.compile(
-    r"""[\w\[(]|\.\w|[`*]*+,? (?:or|if)\b|`? ?(?:[-+*/%,]|==?) ?`?(?:[\d'"\[({]|True|False)"""
+    rf"[\w\[(]|\.\w|[`*]*+,? \(?(?:or|if)\b| of the\b| (?:[+*/%]|\*\*|//) ?\w|\*\*\d"
+    rf"|`? ?(?:[-+*/%,]|==?|and|//) ?{_OPERAND}"
 )
 _COUNTS_THINGS = re.compile(r" (?!(?:because|since|as|which|for|when|is)\b)[a-z]")
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
@@ -40,19 +43,37 @@ def is_key(key: str) -> bool:
 
 
 def mark(response: str, key: str, prompt: str) -> bool | None:
-    wanted, ends = _value(key), [found.end() for found in _STATED.finditer(response)]
-    stated = [response[end : end + _LONGEST] for end in ends[-1:]]
-    for text in map(_unwrapped, stated or _implied(response.strip()[-_LONGEST:])):
-        line = re.sub(r"</answer>|\[/answer\]", "", text.partition("\n")[0], flags=re.I)
-        line = line.rstrip(" \r`*.")
-        for spelling in (line, _leading(text)):
+    wanted = _value(key)
+    for found in reversed(list(_STATED.finditer(response))[-20:]):
+        text = _unwrapped(response[found.end() :][:_LONGEST])
+        line = _first_line(text)
+        if (marked := _matches([text, *_implied(line)], wanted)) is not None:
+            return marked
+        # A string without its quotes is a style of writing.
+        if (
+            isinstance(wanted, str)
+            and line
+            and (line == wanted or (line.isalnum() and not found[1]))
+        ):
+            return line == wanted
+        if not found[1]:  # "The answer is correct" takes nothing back.
+            return None
+    return _matches(_implied(response.strip()[-_LONGEST:]), wanted)
+
+
+def _matches(texts: Iterable[str], wanted: object) -> bool | None:
+    """Of the first text that opens with a literal."""
+    for text in map(_unwrapped, texts):
+        for spelling in (_first_line(text), _leading(text)):
             for respelled in (spelling, _JSON_WORDS.get(spelling) or spelling.translate(_QUOTES)):
                 if (value := _value(respelled)) is not _NO_VALUE:
                     return _typed(value) == _typed(wanted)
-        # A string without its quotes is a style of writing.
-        if stated and isinstance(wanted, str) and line and (line == wanted or line.isalnum()):
-            return line == wanted
     return None
+
+
+def _first_line(text: str) -> str:
+    line = re.sub(r"</answer>|\[/answer\]", "", text.partition("\n")[0], flags=re.IGNORECASE)
+    return line.rstrip(" \r`*.")
 
 
 def _implied(response: str) -> Iterator[str]:
@@ -70,8 +91,8 @@ def _unwrapped(text: str) -> str:
     """Without a code fence, a box, emphasis or the call that comes before the value."""
     if fenced := _FENCE.match(text):
         text = fenced[1].strip()
-    elif box := _BOX.match(text):
-        text = _LATEX.sub(lambda found: found[1] or found[2] or "", box[1]).strip()
+    elif math := _BOX.match(text) or _MATH.match(text):
+        text = _LATEX.sub(lambda found: found[1] or found[2] or "", math[1]).strip()
     text = text.lstrip("`*<")
     return text[call.end() :] if (call := _CALL.match(text)) else text
 

@@ -78,11 +78,16 @@ def _find_header(path: Path, text: str, known: frozenset[str]) -> tuple[str, int
     best, found, seen = (0, False), (",", 0), []
     for separator in _SEPARATORS:
         records = islice(_records(text[:100_000], separator, strict=False), HEADER_SEARCH_ROWS)
+        top: list[list[str]] = []
         with suppress(csv.Error):
-            for number, record in enumerate(records, 1):
-                seen.append(record)
-                if (score := header_score(record, known)) > best:
-                    best, found = score, (separator, number)
+            top.extend(records)
+        seen += top
+        for number, record in enumerate(top, 1):
+            count, is_wide = header_score(record, known)
+            # In a file of one column, "Answer, please" heads no table.
+            below = {len(row) for row in top[number:] if "".join(row).strip()}
+            if (score := (count, is_wide and min(below, default=0) > 1)) > best:
+                best, found = score, (separator, number)
     if not best[0]:
         raise NoHeader(
             f"{path} has no `prompt` column in its first {HEADER_SEARCH_ROWS} rows. Add a header "
