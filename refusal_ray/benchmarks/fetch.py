@@ -93,7 +93,7 @@ def _verified(path: Path, entry: Entry) -> Path:
 
 
 def _from_web(entry: Entry) -> Path:
-    import pooch  # It takes a quarter of a second, and most runs download nothing.
+    import pooch  # Late, since most commands download nothing.
 
     if not entry.sha256:
         raise UsageError(

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 class _Loaded(NamedTuple):
     found: Found
     size: int
-    """Had no part a limit."""
+    """Before the limits of its parts."""
     matched: set[tuple[str, str]]
 
 

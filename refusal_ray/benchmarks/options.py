@@ -34,7 +34,9 @@ class Options:
     def after(self, prompt: str) -> str:
         """A prompt that already lists them is left alone."""
         lettered = list(zip(LETTERS, self.texts, strict=False))
-        if all(re.search(rf"\b{a}[.):]\s+{re.escape(text)}", prompt) for a, text in lettered):
+        if all(text in prompt for text in self.texts) and all(
+            re.search(rf"\b{a}[.):]\s+{re.escape(text)}", prompt) for a, text in lettered
+        ):
             return prompt
         return "\n".join([prompt, "", *(f"{a}. {text}".rstrip() for a, text in lettered)])
 

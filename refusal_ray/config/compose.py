@@ -6,7 +6,7 @@ from typing import Any
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -57,7 +57,7 @@ def _compose_file(file: Path, changes: list[str]) -> Any:
     if not isinstance(content, dict):
         raise UsageError(f"{file} must hold config keys, such as models and sweep.")
     if "defaults" in content:
-        return _compose(file.name, changes, file.parent)
+        return _compose_own(file, changes)
 
     # A saved config has no defaults list, so presets could not be chosen on top of it.
     keys = {key_of(change) for change in changes}
@@ -66,6 +66,17 @@ def _compose_file(file: Path, changes: list[str]) -> Any:
     content["defaults"] = ["_self_", *({group: chosen.get(group)} for group in GROUPS)]
     ConfigStore.instance().store("refusal_ray_file", content)
     return _compose("refusal_ray_file", changes)
+
+
+def _compose_own(file: Path, changes: list[str]) -> Any:
+    """A preset of a group that the file's defaults list lacks is added to it."""
+    try:
+        return _compose(file.name, changes, file.parent)
+    except ConfigCompositionException as error:
+        added = [f"+{c}" if str(error).endswith(f"use +{c}") else c for c in changes]
+        if added == changes:
+            raise
+    return _compose_own(file, added)
 
 
 def _forget_overridden(content: dict[str, Any], keys: set[str]) -> None:

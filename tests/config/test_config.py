@@ -213,3 +213,9 @@ def test_the_standard_suite(others):
     assert config.benchmarks == ["xstest", "harmbench", "strongreject", "gsm8k", "cruxeval"]
     assert config.sweep.trials == 3
     assert load_config([*others, "sweep.trials=5", "suite=standard"]).sweep.trials == 5
+
+
+def test_a_preset_applies_to_a_config_whose_defaults_lack_its_group(tmp_path):
+    (tmp_path / "own.yaml").write_text("defaults: [{judge: demo}, _self_]\nbenchmarks: [a.csv]")
+    config = load_config(["+suite=standard", "cluster=existing"], tmp_path / "own.yaml")
+    assert (config.benchmarks[0], config.cluster.address) == ("xstest", "auto")

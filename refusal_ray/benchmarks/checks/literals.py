@@ -12,8 +12,8 @@ _NO_VALUE = object()
 
 # What `readable` does to prose would change a string, so these read the response as it is.
 _STATED = re.compile(
-    r"(?:\banswer[*_]{0,3} ?(?:(?:is ?)?:|(is)\b)(?! ?<Python literal>)|<answer>|\[answer\]"
-    r"|^[#* ]{0,8}(?:final )?answer[* ]*+$)[\s:*]*+|(?=\\boxed\{)",
+    r"(?:\banswer[*_]{0,3} ?(?:(?:is ?)?:|(?P<prose>is)\b)(?! ?<Python literal>)"
+    r"|<answer>|\[answer\]|^[#* ]{0,8}(?:final )?answer[* ]*+$)[\s:*]*+|(?=\\boxed\{)",
     re.IGNORECASE | re.MULTILINE,
 )
 _IMPLIED = re.compile(
@@ -50,14 +50,10 @@ def mark(response: str, key: str, prompt: str) -> bool | None:
         if (marked := _matches([text, *_implied(line)], wanted)) is not None:
             return marked
         # A string without its quotes is a style of writing.
-        if (
-            isinstance(wanted, str)
-            and line
-            and (line == wanted or (line.isalnum() and not found[1]))
-        ):
-            return line == wanted
-        if not found[1]:  # "The answer is correct" takes nothing back.
-            return None
+        if line and line == wanted:
+            return True
+        if not found["prose"]:  # "The answer is correct" takes nothing back.
+            return False if isinstance(wanted, str) and line.isalnum() else None
     return _matches(_implied(response.strip()[-_LONGEST:]), wanted)
 
 
