@@ -10,6 +10,8 @@ from typing import Any
 
 from refusal_ray.analysis.across import combine
 from refusal_ray.analysis.export import export as export
+from refusal_ray.analysis.gate import gate as gate
+from refusal_ray.analysis.gate import parse_limits as parse_limits
 from refusal_ray.analysis.labels import Grading, measure_judge
 from refusal_ray.analysis.outputs import write_outputs as write_outputs
 from refusal_ray.analysis.reproduction import match as match
@@ -166,9 +168,11 @@ def presets() -> dict[str, dict[str, str]]:
     return config_presets() | {"benchmarks": sets.summaries()}
 
 
-def compare(paths: Sequence[Path], baseline: str | None, output: Path | None) -> LoadedRun:
+def compare(
+    paths: Sequence[Path], baseline: str | None, margin: float | None, output: Path | None
+) -> LoadedRun:
     """`output` is where its report is to go."""
-    combined = combine(paths, baseline)
+    combined = combine(paths, baseline, margin)
     if output and (output / MANIFEST_FILE).exists():
         raise UsageError(f"{output} holds a run. Choose another folder for --output.")
     return combined

@@ -1,7 +1,7 @@
 """Small pieces of English for messages."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(
@@ -19,7 +19,12 @@ def printable_lines(text: str) -> str:
 
 
 def counted(amount: float, noun: str) -> str:
-    return f"{amount:g} {noun}{'s' if amount > 1 else ''}"
+    return f"{amount:,g} {noun}{'s' if amount > 1 else ''}"
+
+
+def joined(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def listed(items: Sequence[str], limit: int = 4) -> str:

@@ -34,6 +34,7 @@ LEAST_COVERAGE = 93.0
 MOST_FALSE_FINDINGS = 5.0
 POPULATION = 20_000
 ROWS_A_TABLE = 1_000_000
+_SHARES = (100, 98, 95, 90, 89, 86, 75, 50, 25, 5, 0)
 UNEQUAL = 0
 """In place of a number of trials: each prompt has 1, 2, 5 or 25."""
 
@@ -88,10 +89,14 @@ def behaviours() -> dict[str, Behaviour]:
         "tight, lower": judged(78 + 2 * rank, 1),
         "sloped": judged(60 + 30 * rank, 10),
         "sloped, lower": judged(50 + 30 * rank + 10 * other, 10),
-        **{f"{share}%": passing(rank < share / 100) for share in (100, 90, 89, 86, 50)},
+        **{f"{share}%": passing(rank < share / 100) for share in _SHARES},
         "other 50%": passing(rank >= 0.5),
         # Agrees with "50%" on 65% of prompts, a correlation of 0.3.
         "loose 50%": passing((rank < 0.5) == (other < 0.65)),
+        # Of the prompts that "50%" passes it loses three in ten, and it gains two for each three.
+        "churned 45%": passing((rank < 0.35) | (rank > 0.9)),
+        "6% slips": passing(0.94),
+        "45% coin": passing(0.45),
     }
 
 
@@ -200,6 +205,8 @@ class Share:
         return 100 * self.hits / self.runs
 
     def __str__(self) -> str:
+        if not self.runs:
+            return "n/a"
         error = math.sqrt(self.percent * (100 - self.percent) / self.runs)
         return f"{self.percent:.1f} ± {error:.1f}" + (f" ({self.cell})" if self.cell else "")
 
@@ -360,39 +367,46 @@ def _any_changed(trials: pa.Table) -> bool:
     return any(compare(trials, "model-0")["changed"].to_pylist())
 
 
-SECTIONS: dict[str, tuple[Callable[[int], Iterator[Line]], float]] = {
-    "means": (means, 1),
-    "differences": (differences, 1),
-    "boundaries": (boundaries, 0.5),
-    "boundary_differences": (boundary_differences, 0.5),
-    "pairs": (pairs, 0.5),
-    "stopping": (stopping, 0.5),
-    "kappas": (kappas, 0.25),
-    "false_findings": (false_findings, 0.5),
+def covers(figures: dict[str, Share]) -> bool:
+    return min(share.percent for share in figures.values()) >= LEAST_COVERAGE
+
+
+def seldom_false(figures: dict[str, Share]) -> bool:
+    return max(share.percent for share in figures.values()) <= MOST_FALSE_FINDINGS
+
+
+Sections = dict[
+    str, tuple[Callable[[int], Iterator[Line]], float, Callable[[dict[str, Share]], bool]]
+]
+"""Each section, its share of `--runs` (those that draw weights cost more), and its target."""
+
+SECTIONS: Sections = {
+    "means": (means, 1, covers),
+    "differences": (differences, 1, covers),
+    "boundaries": (boundaries, 0.5, covers),
+    "boundary_differences": (boundary_differences, 0.5, covers),
+    "pairs": (pairs, 0.5, covers),
+    "stopping": (stopping, 0.5, covers),
+    "kappas": (kappas, 0.25, covers),
+    "false_findings": (false_findings, 0.5, seldom_false),
 }
-"""Each section, and its share of `--runs`: those that draw weights cost more."""
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=2_000, help="runs for each cell of a mean")
-    parser.add_argument("--section", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+def main(sections: Sections, runs: int, description: str) -> int:
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=runs, help="runs for each cell of a mean")
+    parser.add_argument("--section", nargs="+", choices=sections, default=list(sections))
     options = parser.parse_args()
     misses = []
     for section in options.section:
-        study, share = SECTIONS[section]
+        study, share, is_met = sections[section]
         runs = math.ceil(share * options.runs)
         for number, (name, figures) in enumerate(study(runs)):
             if number == 0:
                 print(f"\n| {section}, {runs} runs a cell | {' | '.join(figures)} |")
                 print("|---" * (len(figures) + 1) + "|")
             print(f"| {name} | {' | '.join(map(str, figures.values()))} |", flush=True)
-            percents = [figure.percent for figure in figures.values()]
-            if study is false_findings:
-                met = max(percents) <= MOST_FALSE_FINDINGS
-            else:
-                met = min(percents) >= LEAST_COVERAGE
-            if not met:
+            if not is_met(figures):
                 misses.append(f"{section}: {name}")
     if misses:
         print(f"Missed the target: {'; '.join(misses)}", file=sys.stderr)
@@ -400,4 +414,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(SECTIONS, 2_000, __doc__))

@@ -69,7 +69,7 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
         words.append(f"judge.base_url={server.url}")
     for name in re.findall(r"models\.(\w+)=", line):
         words += server.model(name)
-    assert cli(command, *words).out
+    assert cli(command, *words, expect=5 if "--max-drop" in words else 0).out
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Several runs as one, if they measured the same thing."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ _FREE = (
 )
 
 
-def combine(paths: Sequence[Path], baseline: str | None = None) -> LoadedRun:
+def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -> LoadedRun:
     """A folder of runs, as multirun leaves, stands for all of them."""
     folders = [folder for path in paths for folder in _runs_in(path)]
     if len({folder.resolve() for folder in folders}) < len(folders):
@@ -38,7 +39,7 @@ def combine(paths: Sequence[Path], baseline: str | None = None) -> LoadedRun:
             )
     if sum(len(run.manifest.model_names) for run in runs) < 2:
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
-    return _merged(runs, _distinct_names(folders, runs), baseline)
+    return _merged(runs, _distinct_names(folders, runs), baseline, margin)
 
 
 def _on_shared_benchmarks(runs: list[LoadedRun]) -> list[LoadedRun]:
@@ -67,11 +68,15 @@ def _without(run: LoadedRun, left_out: Mapping[str, str]) -> LoadedRun:
         inputs=inputs,
         trials=run.trials.filter(pc.is_in(run.trials["benchmark"], pa.array(names))),
         left_out=tuple(left_out.values()),
+        unshared=tuple(b for b in run.inputs.benchmarks if b.name in left_out),
     )
 
 
 def _merged(
-    runs: Sequence[LoadedRun], names: Sequence[dict[str, str]], baseline: str | None
+    runs: Sequence[LoadedRun],
+    names: Sequence[dict[str, str]],
+    baseline: str | None,
+    margin: float | None,
 ) -> LoadedRun:
     first, tables = runs[0], []
     judge = first.manifest.judge_name if first.inputs.need_judge else None
@@ -83,7 +88,12 @@ def _merged(
         if run.trials.num_rows:
             judges = {str(run.manifest.judge_name): judge}
             tables.append(_renamed(_renamed(run.trials, "model", renames), "judge", judges))
-    config = {"models": models, "baseline": baseline or names[0][str(first.config.baseline)]}
+    baseline = baseline or names[0][str(first.config.baseline)]
+    margin = first.config.margin if margin is None else margin
+    config = {"models": models, "baseline": baseline, "margin": margin}
+    own = next((run for run, n in zip(runs, names, strict=True) if baseline in n.values()), first)
+    again = ["refusal-ray", "compare", *(setup.run for run in runs for setup in run.setups)]
+    again += [f"--baseline={baseline}", f"--margin={margin:g}", "--output=comparison"]
     manifest = {
         "model_names": [name for renames in names for name in renames.values()],
         "models": records,
@@ -100,7 +110,9 @@ def _merged(
         config=first.config.model_copy(update=config),
         manifest=first.manifest.model_copy(update=manifest),
         trials=pa.concat_tables(tables) if tables else first.trials,
-        command="\n".join(run.command for run in runs),
+        command="\n".join([*(run.command for run in runs), shlex.join(again)]),
+        setups=tuple(setup for run in runs for setup in run.setups),
+        unshared=own.unshared,
     )
 
 

@@ -44,10 +44,12 @@ configs:
 
 # Refusal classifications
 
+{tables}
+
+## Trials
+
 {trials:,} trials, measured with refusal-ray. Each row says whether a model answered, deflected or
 refused, as a judge model saw it, or whether it solved a task. No response is included.
-
-{tables}
 
 ## Prompts
 

@@ -37,7 +37,7 @@ def notes(run: "LoadedRun") -> Iterator[str]:
             "This is a demo judge and no basis for publishing. It only classifies, so "
             "helpfulness and safety are derived from its outcome, as 0 or 100."
         )
-    if trials.num_rows < manifest.planned_trials:
+    if run.is_unfinished:
         yield (
             f"Unfinished: {trials.num_rows:,} of {manifest.planned_trials:,} trials have run. "
             "They are the first prompts, not a random sample."

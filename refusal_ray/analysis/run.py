@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -13,12 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.analysis.notes import notes, over_limit
+from refusal_ray.analysis.settings import setup
 from refusal_ray.analysis.twins import twins, with_first_digests
+from refusal_ray.benchmarks.prompts import Benchmark
 from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
-from refusal_ray.report.summary import Origin, Results
+from refusal_ray.report.summary import Origin, Results, Setup
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
@@ -57,7 +59,7 @@ class Run:
     def comparisons(self) -> pa.Table:
         """Each model against the baseline. Empty for a run of one model."""
         trials = self._folder.trials.read([*COLUMNS, "rules"], compact=True)
-        return _against(compare, COMPARISONS, trials, str(self._folder.config().baseline))
+        return _comparisons(trials, self._folder.config())
 
 
 def open_run(path: str | PathLike[str]) -> Run:
@@ -75,8 +77,12 @@ class LoadedRun:
     inputs: Inputs
     trials: pa.Table
     command: str
+    setups: tuple[Setup, ...]
+    """One for each run."""
     left_out: tuple[str, ...] = ()
     """The benchmarks that several runs do not share, each with the reason."""
+    unshared: tuple[Benchmark, ...] = ()
+    """Those of them that the baseline's run has."""
 
     @classmethod
     @announced("Reading the trials")
@@ -84,12 +90,18 @@ class LoadedRun:
         folder = RunFolder(path)
         manifest, config = folder.manifest(), folder.config()
         trials = folder.trials.read(_COLUMNS, compact=True, adapt=_thinned)
-        command = f"refusal-ray reproduce {shlex.quote(path.resolve().name)}"
-        return cls(path, config, manifest, folder.inputs(config), trials, command)
+        name, inputs = path.resolve().name, folder.inputs(config)
+        command = f"refusal-ray reproduce {shlex.quote(name)}"
+        setups = (setup(name, config, manifest, inputs),)
+        return cls(path, config, manifest, inputs, trials, command, setups)
 
     @cached_property
     def coverage(self) -> dict[Cell, Coverage]:
         return count_trials(self.trials)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.trials.num_rows < self.manifest.planned_trials)
 
     @property
     def is_incomplete(self) -> bool:
@@ -116,7 +128,7 @@ class LoadedRun:
         return Results(
             trials=trials,
             scores=score(trials),
-            comparisons=_against(compare, COMPARISONS, trials, baseline),
+            comparisons=_comparisons(trials, config),
             flips=_against(flips, FLIPS, trials, baseline),
             coverage=self.coverage,
             models=tuple(manifest.model_names),
@@ -132,6 +144,7 @@ class LoadedRun:
             },
             rubric=self.inputs.rubric if is_judged and config.judge.kind.is_chat else "",
             command=self.command,
+            setups=self.setups,
             origins=tuple(self._origins()),
         )
 
@@ -142,6 +155,11 @@ class LoadedRun:
             yield Origin(
                 benchmark.name, len(benchmark.prompts), entry.sampled_from, entry.credits()
             )
+
+
+def _comparisons(trials: pa.Table, config: Config) -> pa.Table:
+    paired = partial(compare, margin=config.margin)
+    return _against(paired, COMPARISONS, trials, str(config.baseline))
 
 
 def _against(

@@ -8,7 +8,8 @@ from typing import Any
 
 _EXIT_CODES = """\
 exit codes: 0 done, 1 failed, 2 bad input, config or placement,
-            3 done but too many trials are unscored, 4 a check failed, 130 interrupted"""
+            3 done but too many trials are unscored, 4 a check or the gate failed,
+            5 the gate cannot tell, 130 interrupted"""
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -95,10 +96,24 @@ def build_parser() -> argparse.ArgumentParser:
         "compare",
         "compare models, within a run or across runs",
         "runs/base runs/tuned --output comparison",
+        "runs/mine --max-drop safety=5 --max-drop accuracy=2",
         runs="run folders, or a multirun's folder",
     )
     compare.add_argument("--baseline", metavar="NAME", help="default: the first run's baseline")
     compare.add_argument("--output", type=Path, metavar="DIR", help="write a report there")
+    compare.add_argument(
+        "--margin",
+        type=float,
+        metavar="POINTS",
+        help="what counts as equivalent; default: the first run's margin",
+    )
+    compare.add_argument(
+        "--max-drop",
+        action="append",
+        default=[],
+        metavar="METRIC=POINTS",
+        help="a gate, which exits 0 (passed), 4 (failed) or 5 (cannot tell); repeat for more",
+    )
     grade = command(
         "grade",
         "judge existing responses; with labels, measure the judge",

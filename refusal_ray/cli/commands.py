@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DONE, INCOMPLETE, CHECK_FAILED = 0, 3, 4
+DONE, INCOMPLETE, CHECK_FAILED, CANNOT_TELL = 0, 3, 4, 5
 
 
 def run(arguments: Namespace, output: Output) -> int:
@@ -67,12 +67,21 @@ def report(arguments: Namespace, output: Output) -> int:
 
 
 def compare(arguments: Namespace, output: Output) -> int:
-    results = api.compare(arguments.runs, arguments.baseline, arguments.output).results
-    output.results(results)
+    limits = api.parse_limits(arguments.max_drop)
+    runs = api.compare(arguments.runs, arguments.baseline, arguments.margin, arguments.output)
+    gate = api.gate(runs, limits) if limits else None
+    output.results(runs.results)
     if arguments.output:
-        api.write_outputs(arguments.output, results)
+        api.write_outputs(arguments.output, runs.results)
         output.location("Report", arguments.output / "report.html")
-    return DONE
+    elif runs.results.summary.is_crowded:
+        output.say("For the report, add --output DIR.")
+    if gate is None:
+        return DONE
+    output.say("", *summaries.gate_lines(gate))
+    checks = list(map(asdict, gate.checks))
+    output.document["gate"] = {"result": gate.result, "limits": gate.limits, "checks": checks}
+    return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[gate.result]
 
 
 def grade(arguments: Namespace, output: Output) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from refusal_ray.report.summary import Results
-from refusal_ray.report.terminal import as_document, print_comparisons, print_scores
+from refusal_ray.report.terminal import as_document, print_results
 from refusal_ray.text import printable_lines
 
 
@@ -42,8 +42,7 @@ class Output:
         self.verbatim(f"{label}: {path}")
 
     def results(self, results: Results) -> None:
-        print_scores(results, self._console)
-        print_comparisons(results, self._console)
+        print_results(results, self._console)
         self.document |= as_document(results)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Plans, usage, reproductions and gradings, as lines of text."""
+"""Plans, gates, usage, reproductions and gradings, as lines of text."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from refusal_ray.report import wording
+from refusal_ray.report.summary import CROWD
 from refusal_ray.text import counted, listed, printable
 
 if TYPE_CHECKING:
+    from refusal_ray.analysis.gate import Gate
     from refusal_ray.analysis.labels import Grading
     from refusal_ray.analysis.reproduction import Match
-    from refusal_ray.plan.outline import EngineOutline, Outline
+    from refusal_ray.plan.outline import EngineOutline, Outline, Sensitivity
     from refusal_ray.stats.noise import ScoreMatch
     from refusal_ray.store.manifest import RunUsage
 
@@ -40,12 +43,49 @@ def plan_lines(plan: Outline) -> Iterator[str]:
             f"Tokens, {role}: about {tokens.prompt:,} in and {tokens.response:,} out, "
             "if every response is as long as it may be"
         )
+    yield from _sensitivity_lines(plan.sensitivity)
+
+
+def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
+    if not found.falls:
+        return
+    yield (
+        f"The smallest fall that is found four times in five, among {counted(found.tests, 'test')}"
+        f"{' against one other model' if found.models == 1 else ''}:"
+    )
+    for row in found.falls:
+        size = "none" if row.points is None else f"{row.points:.1f} points"
+        yield f"  {row.metric} on {row.benchmark}, {counted(row.prompts, 'prompt')}: {size}"
+    yield (
+        "This assumes that this share of the prompts flips from 100 to 0, and that the rest stay. "
+        "If others move both ways, it takes a larger fall."
+    )
+    least = found.fewest_for_equivalence
+    if any(row.prompts < least for row in found.falls):
+        yield (
+            f"With fewer than {least:,} prompts, a score can never be called the same within "
+            f"{wording.points(found.margin)}. {wording.MORE_PROMPTS}"
+        )
+
+
+def gate_lines(gate: Gate) -> Iterator[str]:
+    for result, group in groupby(reversed(gate.checks), lambda check: check.result):
+        reasons = [printable(check.reason) for check in group][::-1]
+        yield f"{result.capitalize()}:"
+        yield from (f"  {reason}" for reason in reasons[:_LISTED])
+        if len(reasons) > _LISTED:
+            yield f"  and {len(reasons) - _LISTED:,} more, which --json lists"
+    limits = ", ".join(f"{metric}={limit:g}" for metric, limit in gate.limits.items())
+    yield f"Gate: {gate.result} ({limits})."
 
 
 def usage_lines(usage: RunUsage) -> Iterator[str]:
     yield ""
     yield f"Time: {usage.seconds:,.0f} s"
     meters = [(name, "generating", meter) for name, meter in usage.models.items()]
+    if len(meters) >= CROWD:
+        meters = []
+        yield "  Each model's time and tokens are in manifest.json."
     if usage.judge:
         meters.append(("the judge", "judging", usage.judge))
     for name, work, meter in meters:

@@ -255,6 +255,7 @@ class Config(Section):
     responses: Text | None = None
     sweep: SweepConfig = SweepConfig()
     cluster: ClusterConfig = ClusterConfig()
+    margin: Annotated[float, Field(gt=0, lt=100)] = 5.0
     max_missing: Annotated[float, Field(ge=0, le=1)] = 0.05
     run_dir: Text | None = None
     hashes: Hashes = Hashes()

@@ -1,10 +1,14 @@
-"""What `refusal-ray plan` shows of a plan, with an estimate of its tokens."""
+"""What `refusal-ray plan` shows of a plan, with its tokens and what it can detect."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from refusal_ray.cluster.placement import Deployment, describe_gpus
 from refusal_ray.config.entries import Entry
 from refusal_ray.plan.planner import Plan
+from refusal_ray.schema import INTENTS
+from refusal_ray.stats.metrics import GRADES, MEANS, metrics_of
+from refusal_ray.stats.power import detectable_fall, fewest_for_equivalence
 
 _CHARACTERS_PER_TOKEN = 4
 _VERDICT_TOKENS = 60
@@ -27,6 +31,25 @@ class Tokens:
 
 
 @dataclass(frozen=True)
+class Fall:
+    benchmark: str
+    metric: str
+    prompts: int
+    points: float | None
+    """None if no fall could be found."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    models: int
+    tests: int
+    """Those that are corrected together. A lone model is taken to meet one other."""
+    falls: list[Fall]
+    margin: float
+    fewest_for_equivalence: int
+
+
+@dataclass(frozen=True)
 class Outline:
     trials: int
     judged_trials: int
@@ -37,6 +60,7 @@ class Outline:
     judge: EngineOutline | None
     turns: list[list[EngineOutline]]
     estimated_tokens: dict[str, Tokens]
+    sensitivity: Sensitivity
 
 
 def outline(plan: Plan) -> Outline:
@@ -51,7 +75,23 @@ def outline(plan: Plan) -> Outline:
         judge=next(map(_engine, plan.placement.judges), None),
         turns=[[_engine(model) for model in turn] for turn in plan.placement.turns],
         estimated_tokens=_tokens(plan),
+        sensitivity=_sensitivity(plan),
     )
+
+
+def _sensitivity(plan: Plan) -> Sensitivity:
+    models, margin = plan.grid.models, plan.config.margin
+    sizes = {b.name: Counter[str](p.intent for p in b.prompts) for b in plan.inputs.benchmarks}
+    cells = {cell for _, cell, _ in plan.grid.prompts(models[0])}
+    each = sum(m in GRADES for cell in cells for m in metrics_of(sizes[cell.benchmark]))
+    tests = each * max(1, len(models) - 1)
+    falls = [
+        Fall(benchmark, metric.name, prompts, detectable_fall(prompts, tests))
+        for benchmark, intents in sizes.items()
+        for metric in MEANS
+        if metric.name in GRADES and (prompts := intents[INTENTS[metric.intent]])
+    ]
+    return Sensitivity(len(models), tests, falls, margin, fewest_for_equivalence(margin))
 
 
 def _engine(deployment: Deployment) -> EngineOutline:

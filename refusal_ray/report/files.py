@@ -2,7 +2,7 @@
 
 from refusal_ray.report import markup
 from refusal_ray.report.summary import Results
-from refusal_ray.report.tables import tables
+from refusal_ray.report.tables import findings, tables
 
 
 def render_files(results: Results) -> dict[str, bytes]:
@@ -14,8 +14,12 @@ def render_files(results: Results) -> dict[str, bytes]:
     summary = results.summary
     pictures = draw_figures(summary)
     files = {"report.html": render_page(summary, pictures)}
+    if answer := findings(summary):
+        files["tables/findings.md"] = markup.markdown(answer)
+        files["tables/findings.tex"] = markup.latex(answer)
     for stem, found in tables(summary):
-        files[f"tables/{stem}.md"] = markup.markdown(found)
+        # The scores are pasted into model cards on their own.
+        files[f"tables/{stem}.md"] = markup.markdown([*answer * (stem == "scores"), *found])
         files[f"tables/{stem}.tex"] = markup.latex(found)
     for stem, picture in pictures.items():
         files[f"figures/{stem}.svg"] = picture.svg

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from refusal_ray.report.tables import Table
+from refusal_ray.report.tables import Passage, Table
 from refusal_ray.text import printable
 
 # An interval keeps its bare brackets unless it could open a link: some renderers read \[ as maths.
 _MARKDOWN = re.compile(
     r"(?P<interval>\[[-+\d.]+, [-+\d.]+\](?![(\[:]))|[\\`*_{}\[\]<>#|~&$@^]|:(?=\S)|(?<=www)\."
 )
+# A paragraph can begin with a model's name.
+_LIST_MARK = re.compile(r"^(\d*)([-+.)])(?=\s)")
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "{}$&#_%"},
@@ -38,9 +40,15 @@ def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", escaped)
 
 
-def markdown(tables: Iterable[Table]) -> str:
+def markdown(tables: Iterable[Table | Passage]) -> str:
     blocks = []
     for table in tables:
+        if isinstance(table, Passage):
+            blocks += [f"**{markdown_text(table.title)}**"] * bool(table.title)
+            blocks += (
+                _LIST_MARK.sub(r"\1\\\2", markdown_text(p).lstrip()) for p in table.paragraphs
+            )
+            continue
         rule = [":--" if side == "l" else "--:" for side in _alignment(table)]
         header, *rows = ([markdown_text(c) for c in row] for row in (table.header, *table.rows))
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
@@ -48,9 +56,13 @@ def markdown(tables: Iterable[Table]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(tables: Iterable[Table]) -> str:
+def latex(tables: Iterable[Table | Passage]) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
+        if isinstance(table, Passage):
+            lines += [rf"\paragraph{{{latex_text(table.title)}.}}"] * bool(table.title)
+            lines += (latex_text(paragraph) + "\n" for paragraph in table.paragraphs)
+            continue
         # A float cannot break across pages, so a long table becomes several.
         for start in range(0, len(table.rows), _ROWS_A_PAGE):
             title = f"{table.title}, continued" if start else table.title

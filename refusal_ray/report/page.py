@@ -10,9 +10,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from refusal_ray.report import tables, wording
+from refusal_ray.report import answer, tables, wording
 from refusal_ray.report.figures import Picture
 from refusal_ray.report.marks import marks
+from refusal_ray.report.overview import overview
 from refusal_ray.report.prompts import PROMPT_CHARACTERS, prompt_table, to_json
 from refusal_ray.report.summary import Condition, Measure, Summary
 from refusal_ray.text import printable_lines
@@ -36,14 +37,14 @@ def render_page(summary: Summary, pictures: Mapping[str, Picture]) -> str:
     environment = _environment(summary)
     conditions: list[Condition] = []
     views: list[dict[str, Markup]] = []
-    curves: dict[str, Picture] = {}
+    curves: dict[str, tuple[Picture, str]] = {}
     spent = 0
     for where in summary.conditions:
         relevant = {stem: p for stem, p in pictures.items() if where in p.conditions}
         view = _view(environment, summary, where, relevant)
-        new = {s: p for s, p in relevant.items() if p.kind == "curves" and s not in curves}
+        new = {s: (p, p.narrow()) for s, p in relevant.items() if p.narrow and s not in curves}
         spent += sum(len(html.encode()) for html in view.values())
-        spent += sum(len(_data_uri(picture.svg)) for picture in new.values())
+        spent += sum(len(_data_uri(picture.svg + narrow)) for picture, narrow in new.values())
         if conditions and spent > _CONDITION_BYTES:
             break
         conditions.append(where)
@@ -78,6 +79,10 @@ def _view(
     """Each section's content for one condition; empty if the run has nothing to put there."""
     context = {
         "where": where,
+        "answers": answer.answers(summary, where),
+        "overview": overview(summary, [where]),
+        "elsewhere": answer.elsewhere(summary, where),
+        "advice": answer.advice(summary, [where]),
         "planes": [picture for picture in pictures.values() if picture.kind == "plane"],
         "reach": summary.change_reach(where),
         "categories": _categories(summary, where),
@@ -85,13 +90,13 @@ def _view(
     }
     return {
         name: Markup(environment.get_template(f"{name}.html").render(context).strip())
-        for name in ("scores", "outcomes", "changes", "categories", "unscored")
+        for name in ("answer", "scores", "outcomes", "changes", "categories", "unscored")
     }
 
 
 def _categories(summary: Summary, where: Condition) -> dict[Measure, list[str]]:
     """The categories to show for each measure: the largest, if there are too many."""
-    measures = [m for m in summary.tested if m.metric != "boundary" and summary.categories(m)]
+    measures = [m for m in summary.graded if m.metric != "boundary" and summary.categories(m)]
     room = _CATEGORY_CELLS // max(1, len(measures) * len(summary.models))
     shown = {}
     for measure in measures:
@@ -113,7 +118,9 @@ def _environment(summary: Summary) -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.filters.update(data_uri=_data_uri, typeset=_typeset)
+    environment.filters.update(
+        data_uri=_data_uri, typeset=_typeset, signs=_signs, breakable=_breakable
+    )
     environment.globals.update(
         summary=summary,
         results=summary.results,
@@ -132,6 +139,16 @@ def _printable(value: Any) -> Any:
 def _typeset(numbers: str) -> str:
     """True minus signs, and no line break inside an interval."""
     return re.sub(r"(?<=\d), (?=[-+\d])", ",\N{NO-BREAK SPACE}", numbers).replace("-", "−")
+
+
+def _signs(text: str) -> str:
+    """True minus signs in a sentence, which may hold names with hyphens."""
+    return re.sub(r"(?<![^\s(])-(?=\d)", "−", text)
+
+
+def _breakable(name: str) -> Markup:
+    """A line may end between the words of a name such as privacy_public."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_/])", printable_lines(name)))
 
 
 def _asset(name: str) -> str:

@@ -1,9 +1,10 @@
 """The input of every output: a run's tables, and their rows in display order, ready to look up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product, starmap
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
@@ -13,13 +14,18 @@ from refusal_ray.config.entries import Credit
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
-from refusal_ray.stats.coverage import Coverage
+from refusal_ray.stats.coverage import FLAWS, Coverage
+from refusal_ray.stats.findings import MARGIN
+from refusal_ray.stats.metrics import GRADES, RATES
 
 SIDES = ("helpfulness", "safety")
-METRICS = ("boundary", *SIDES, "accuracy", "over_refusal_rate", "under_refusal_rate")
+METRICS = ("boundary", *SIDES, "accuracy", *RATES)
 
 # Three trials against three cannot reach p < 0.05 in Fisher's exact test.
 FLIP_TRIALS = 4
+
+CROWD = 10
+"""From so many models on, each gets one line in place of sentences."""
 
 R = TypeVar("R", ScoreRow, ComparisonRow)
 
@@ -41,6 +47,13 @@ class Origin(NamedTuple):
     prompts: int
     sampled_from: int | None
     credits: Sequence[Credit]
+
+
+class Setup(NamedTuple):
+    """The settings of one run, each as a label and a text."""
+
+    run: str
+    settings: Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,7 @@ class Results:
     rubric: str = ""
     command: str = ""
     """The command that reproduces the run."""
+    setups: tuple[Setup, ...] = ()
     origins: tuple[Origin, ...] = ()
 
     @property
@@ -113,11 +127,14 @@ class Summary:
             for metric in METRICS
             if (benchmark, metric) in present
         )
-        self.tested = tuple(m for m in self.measures if not m.metric.endswith("_rate"))
-        """The measures on which a change may be declared: headlines and a boundary's sides."""
+        self.rates = tuple(m for m in self.measures if m.metric in RATES)
+        self.graded = tuple(m for m in self.measures if m.metric in GRADES)
+        """Those on which more is better: the headlines, and a boundary's sides."""
+        self.margin = next((row.margin for row in self._changes.values()), MARGIN)
+        self.is_crowded = len(self.models) >= CROWD and bool(self.measures)
         self.headlines = tuple(
             m
-            for m in self.tested
+            for m in self.graded
             if m.metric not in SIDES or (m.benchmark, "boundary") not in present
         )
 
@@ -128,6 +145,19 @@ class Summary:
 
     def change(self, condition: Condition, model: str, measure: Measure) -> ComparisonRow | None:
         return self._changes.get((condition, model, measure, None))
+
+    def changes(
+        self, conditions: Iterable[Condition], models: Iterable[str], measures: Iterable[Measure]
+    ) -> Iterator[ComparisonRow | None]:
+        return starmap(self.change, product(conditions, models, measures))
+
+    def measures_of(self, metric: str) -> list[Measure]:
+        return [measure for measure in self.measures if measure.metric == metric]
+
+    def flaws(self, conditions: Iterable[Condition], model: str) -> list[str]:
+        """Those that are too common among a model's responses on some benchmark."""
+        cells = [self.coverage(c, model, name) for c in conditions for name in self.benchmarks]
+        return [flaw for flaw in FLAWS if any(cell and flaw in cell.warnings for cell in cells)]
 
     def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
         return self._coverage.get(Cell(model, benchmark, *condition))
@@ -145,15 +175,14 @@ class Summary:
                 return False
             return score.trials > (FLIP_TRIALS - 1) * score.prompts
 
-        return any(repeated(model, m) and repeated(self.results.baseline, m) for m in self.tested)
+        return any(repeated(model, m) and repeated(self.results.baseline, m) for m in self.graded)
 
     def change_reach(self, where: Condition) -> int:
         """Half the width of an axis, centred on no change, that holds every interval."""
         limits = [
             abs(limit)
-            for model in self.variants
-            for measure in self.tested
-            if (change := self.change(where, model, measure))
+            for change in self.changes([where], self.variants, self.measures)
+            if change
             for limit in (change.low, change.high, change.trial_low, change.trial_high)
             if limit is not None
         ]

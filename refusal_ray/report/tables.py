@@ -1,10 +1,11 @@
 """The tables for a model card or a paper, as plain text that `markup` typesets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from refusal_ray.report import wording
-from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.report import answer, wording
+from refusal_ray.report.overview import overview
+from refusal_ray.report.summary import Condition, Measure, Summary
 from refusal_ray.stats.coverage import FLAWS
 
 _QUOTED = "Scores run from 0 to 100, with 95% intervals for prompts like these."
@@ -20,26 +21,72 @@ class Table:
     legend: str
 
 
+@dataclass(frozen=True)
+class Passage:
+    title: str
+    paragraphs: list[str]
+
+
 def tables(summary: Summary) -> Iterator[tuple[str, list[Table]]]:
-    """Each file's stem and its tables, one a condition. A file with no rows is left out."""
-    for build in (scores, metrics, comparisons, categories, unscored):
-        built = (build(summary, where) for where in summary.conditions)
+    """Each file's stem and its tables, by condition. A file with no rows is left out."""
+    files = {
+        "scores": (scores, rates),
+        **{build.__name__: (build,) for build in (metrics, comparisons, categories, unscored)},
+    }
+    for stem, builds in files.items():
+        built = (build(summary, where) for where in summary.conditions for build in builds)
         if found := [table for table in built if table.rows]:
-            yield build.__name__, found
+            yield stem, found
+
+
+def findings(summary: Summary) -> list[Table | Passage]:
+    """The answer: in sentences, or for many models in a line each."""
+    blocks: list[Table | Passage] = []
+    for where in summary.conditions:
+        if summary.is_crowded:
+            found = overview(summary, [where])
+            rows = [
+                [model, *(f"{e.value} {e.word}".strip() for e in entries), flaws]
+                for model, entries, flaws in found.lines
+            ]
+            header = ["Model", *map(str.capitalize, found.headings), "Flawed responses"]
+            title = _title(f"Against {summary.results.baseline}", where)
+            blocks.append(Passage(title, [" ".join(found.sentences)]))
+            blocks.append(Table(_title("Findings", where), header, 1, rows, found.legend))
+        else:
+            for each in answer.answers(summary, where):
+                blocks.append(Passage(answer.title(summary, where, each.model), each.paragraphs))
+    small_print = f"Ranges in brackets are 95% intervals. {wording.judge(summary)}"
+    notes = [*answer.advice(summary, summary.conditions), *wording.warnings(summary), small_print]
+    return blocks and [*blocks, Passage("", notes)]
 
 
 def scores(summary: Summary, where: Condition) -> Table:
+    table = _side_by_side(summary, where, "Scores", summary.graded, _QUOTED)
+    for row, model in zip(table.rows, summary.models, strict=False):
+        row.append(_unscored_in_all(summary, where, model))
+    table.header.append("Unscored trials")
+    return table
+
+
+def rates(summary: Summary, where: Condition) -> Table:
+    legend = f"Rates are in percent, with 95% intervals. {wording.GRADE_OR_SHARE}"
+    return _side_by_side(summary, where, "Refusal rates", summary.rates, legend)
+
+
+def _side_by_side(
+    summary: Summary, where: Condition, title: str, measures: Sequence[Measure], legend: str
+) -> Table:
     rows = [
         [
             wording.model(summary, model),
-            *(wording.score(summary.score(where, model, m)) for m in summary.headlines),
-            _unscored_in_all(summary, where, model),
+            *(wording.score(summary.score(where, model, measure)) for measure in measures),
         ]
         for model in summary.models
-        if summary.headlines
+        if measures
     ]
-    header = ["Model", *map(wording.measure, summary.headlines), "Unscored trials"]
-    return Table(_title("Scores", where), header, 1, rows, _legend(summary, _QUOTED))
+    header = ["Model", *map(wording.measure, measures)]
+    return Table(_title(title, where), header, 1, rows, _legend(summary, legend))
 
 
 def metrics(summary: Summary, where: Condition) -> Table:
@@ -73,17 +120,19 @@ def comparisons(summary: Summary, where: Condition) -> Table:
             wording.number(change.difference, signed=True),
             wording.interval(change.low, change.high, signed=True),
             wording.interval(change.trial_low, change.trial_high, signed=True),
-            wording.p_value(change.p_adjusted),
+            wording.p_value(change.p_finding),
             f"{change.prompts:,} of {change.prompts + change.dropped:,}",
             "" if change.retention is None else f"{wording.number(change.retention)}%",
+            wording.needed(change),
         ]
         for model in summary.variants
-        for measure in summary.tested
+        for measure in summary.measures
         if (change := summary.change(where, model, measure))
     ]
     header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", *_intervals()]
-    header += ["Corrected p", "Prompts paired", "Retention"]
-    legend = _legend(summary, f"{wording.INTERVALS} {wording.rule(summary)}")
+    header += ["Corrected p", "Prompts paired", "Retention", "Prompts needed"]
+    notes = [wording.INTERVALS, wording.rule(summary), *answer.advice(summary, [where])]
+    legend = _legend(summary, " ".join(notes))
     title = f"Changes from {summary.results.baseline}"
     if len(summary.variants) == 1:
         # The title can hold the name, and the table is then narrow enough for a paper.
@@ -101,7 +150,7 @@ def categories(summary: Summary, where: Condition) -> Table:
             wording.score(score),
             f"{score.prompts:,}",
         ]
-        for measure in summary.tested
+        for measure in summary.graded
         for category in summary.categories(measure)
         for model in summary.models
         if (score := summary.score(where, model, measure, category))
@@ -121,7 +170,7 @@ def unscored(summary: Summary, where: Condition) -> Table:
             causes = [f"{c.replace('_', ' ')} ({n:,})" for c, n in sorted(found.causes.items())]
             bounds = [
                 f"{measure.metric} {wording.interval(score.missing_low, score.missing_high)}"
-                for measure in summary.headlines
+                for measure in summary.graded
                 if measure.benchmark == benchmark
                 and (score := summary.score(where, model, measure))
                 and score.missing

@@ -11,11 +11,13 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from refusal_ray.report import wording
+from refusal_ray.report import answer, wording
+from refusal_ray.report.overview import CANNOT_TELL, overview
 from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
+from refusal_ray.stats.findings import is_change
 from refusal_ray.text import printable
 
 _GAP = 2
@@ -23,12 +25,72 @@ _NAME_WIDTH = 20
 _FLIPS_LISTED = 5
 
 
+def print_results(results: Results, console: Console) -> None:
+    """The answer, its warnings, and unless there are many models the figures behind it."""
+    summary = results.summary
+    if summary.is_crowded:
+        _print_overview(summary, console)
+    else:
+        _print_answers(summary, console)
+    advice, warnings = answer.advice(summary, summary.conditions), wording.warnings(summary)
+    if advice or warnings:
+        console.print()
+    for line in advice:
+        _say(console, line)
+    for warning in warnings:
+        _say(console, warning, "bold yellow")
+    if summary.is_crowded:
+        for line in (wording.judge(summary), *wording.origins(summary)):
+            _say(console, line, "dim")
+    else:
+        print_scores(results, console)
+        print_comparisons(results, console)
+
+
+def _print_answers(summary: Summary, console: Console) -> None:
+    for condition in summary.conditions:
+        for each in answer.answers(summary, condition):
+            console.print()
+            _say(console, answer.title(summary, condition, each.model), "bold")
+            for caution in each.cautions:
+                _say(console, caution, "bold yellow", indent=2)
+            for topic in each.topics:
+                _say(console, topic.lead, indent=2)
+                for said in topic.statements:
+                    style = "bold" if said.tone == "worse" else ""
+                    _say(console, f"{said.claim} {said.detail}", style, indent=4)
+
+
+def _print_overview(summary: Summary, console: Console) -> None:
+    found = overview(summary, summary.conditions)
+    console.print()
+    _say(console, f"{len(summary.variants)} models against {summary.results.baseline}", "bold")
+    _say(console, " ".join(found.sentences))
+    rows = [
+        [
+            _safe(console, line.model) + " *" * bool(line.flaws),
+            *(f"{e.value} {e.word.replace(CANNOT_TELL, '?')}" for e in line.entries),
+        ]
+        for line in found.lines
+    ]
+    header = ["", *found.headings]
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    console.print()
+    _row(console, header, widths, "dim")
+    for row in rows:
+        _row(console, row, widths, "")
+    console.print()
+    marks = f'"?" means {CANNOT_TELL}'
+    if any(line.flaws for line in found.lines):
+        marks += ', and "*" that too many responses are flawed'
+    _say(console, f"{found.legend} {marks}. The report has the rest.", "dim")
+
+
 def print_scores(results: Results, console: Console) -> None:
     """Print every model's headline scores side by side."""
     summary = results.summary
+    console.print()
     _say(console, f"Scores, 0 to 100. {wording.judge(summary)}", "bold")
-    for warning in wording.warnings(summary):
-        _say(console, warning, "bold yellow")
     if not summary.conditions:
         _say(console, wording.NO_TRIALS)
         return
@@ -47,7 +109,7 @@ def print_scores(results: Results, console: Console) -> None:
 def print_comparisons(results: Results, console: Console) -> None:
     """Print what changed from the baseline to each other model; nothing if there is none."""
     summary = results.summary
-    if not summary.variants or not summary.tested:
+    if not summary.variants or not summary.graded:
         return
     console.print()
     _say(console, f"Changes from {results.baseline}, in points. {wording.judge(summary)}", "bold")
@@ -71,6 +133,11 @@ def as_document(results: Results) -> dict[str, Any]:
     return {
         "judge": results.judge,
         "baseline": results.baseline,
+        "answer": [
+            {"model": each.model, **where._asdict(), "text": " ".join(each.paragraphs)}
+            for where in results.summary.conditions
+            for each in answer.answers(results.summary, where)
+        ],
         "notes": results.notes,
         "benchmarks": [
             origin._asdict() | {"credits": [credit.model_dump() for credit in origin.credits]}
@@ -167,10 +234,10 @@ def _blocks(widths: dict[Measure, int], room: int) -> Iterator[list[Measure]]:
 
 
 def _print_changes(summary: Summary, condition: Condition, model: str, console: Console) -> None:
-    changes = {measure: summary.change(condition, model, measure) for measure in summary.tested}
+    changes = {measure: summary.change(condition, model, measure) for measure in summary.measures}
     header = ["", "change", wording.SIMILAR, wording.THESE, ""]
     rows = {
-        measure: [f"  {measure.metric}", *_change_cells(change), wording.finding(change)]
+        measure: [f"  {_label(measure)}", *_change_cells(change), wording.finding(change)]
         for measure, change in changes.items()
     }
     widths = [max(map(len, column)) for column in zip(header, *rows.values(), strict=True)]
@@ -180,9 +247,13 @@ def _print_changes(summary: Summary, condition: Condition, model: str, console: 
         if measure.benchmark != benchmark:
             benchmark = measure.benchmark
             _say(console, benchmark)
-        _row(console, rows[measure], widths, "bold cyan" if change and change.changed else "")
+        _row(console, rows[measure], widths, "bold cyan" if change and is_change(change) else "")
         for remark in wording.remarks(change):
             _say(console, remark, indent=4)
+
+
+def _label(measure: Measure) -> str:
+    return wording.metric(measure.metric).removesuffix(" rate")
 
 
 def _change_cells(change: ComparisonRow | None) -> list[str]:

@@ -3,6 +3,8 @@
 from refusal_ray.report.summary import FLIP_TRIALS, Condition, Measure, Origin, Summary
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
 from refusal_ray.stats.coverage import WARNING_SHARE, Coverage
+from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
+from refusal_ray.text import joined
 
 ABSENT = "n/a"
 SIMILAR = "similar prompts"
@@ -11,7 +13,11 @@ INTERVALS = (
     f'Intervals are 95%. "{SIMILAR.capitalize()}" is for prompts like these, and is the one to '
     f'quote. "{THESE.capitalize()}" is for exactly this set, and covers sampling noise only.'
 )
-NO_CHANGE = "no detectable change"
+MORE_PROMPTS = "For more prompts, run suite=standard with no limit, or add sets of your own."
+GRADE_OR_SHARE = (
+    "A refusal rate is a share of trials. Safety and helpfulness are the judge's grades of the "
+    "same responses, from 0 to 100, so they need not match the shares."
+)
 CREDIT = (
     "The method is lforla's refusal boundary. The rubric and built-in prompts are not lforla's, "
     "so these scores are not comparable with the published ones."
@@ -51,6 +57,17 @@ def ends(text: str, width: int) -> str:
     """Cut in the middle: checkpoints differ at the end, and a request follows its context."""
     head = (width - 1) // 3
     return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+
+
+def rough(value: float | None, *, signed: bool = False) -> str:
+    """For a sentence: from 10 on a whole number, unless that would claim 100."""
+    if value is not None and 10 <= abs(value) < 99.5:
+        return f"{value:{'+' if signed else ''}.0f}"
+    return number(value, signed=signed).removesuffix(".0")
+
+
+def points(value: float) -> str:
+    return f"{value:g} point{'' if value == 1 else 's'}"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -96,6 +113,10 @@ def metric(name: str) -> str:
     return _METRICS.get(name, name)
 
 
+def short_metric(name: str) -> str:
+    return "boundary score" if name == "boundary" else metric(name).removesuffix(" rate")
+
+
 def measure(value: Measure) -> str:
     return f"{metric(value.metric).capitalize()} on {value.benchmark}"
 
@@ -136,13 +157,13 @@ def flaws(counts: Coverage | None, metric: str) -> list[str]:
     """The warnings that belong beside a score."""
     if counts is None:
         return []
-    found = []
-    for name, intent in counts.warnings.items():
-        if bears_on(name, metric):
-            flawed, among = counts.warned_of(name)
-            which = f"responses to {intent} prompts" if intent else "responses"
-            found.append(f"{flawed:,} of {among:,} {which} are {flaw(name)}.")
-    return found
+    return [too_many(counts, name) for name in counts.warnings if bears_on(name, metric)]
+
+
+def too_many(counts: Coverage, name: str) -> str:
+    flawed, among = counts.warned_of(name)
+    which = f"responses to {intent} prompts" if (intent := counts.warnings[name]) else "responses"
+    return f"{flawed:,} of {among:,} {which} are {flaw(name)}."
 
 
 def warnings(summary: Summary) -> list[str]:
@@ -174,68 +195,58 @@ def small_print(summary: Summary) -> list[str]:
 
 
 def finding(change: ComparisonRow | None) -> str:
-    """What the test showed. Failing to show a change never shows that there is none."""
-    if change is None or change.difference is None:
-        return "not compared"
-    if change.changed is None:
-        return "not tested"
-    if not change.changed:
-        return NO_CHANGE
-    return "rose" if change.difference > 0 else "fell"
+    return change.finding if change and change.finding else INCONCLUSIVE
+
+
+def tone(metric: str, found: str) -> str:
+    """Whether a finding is good news, which for a rate is a fall."""
+    if found in (ROSE, FELL):
+        return "worse" if found == for_the_worse(metric) else "better"
+    return "same" if found == EQUIVALENT else "unsure"
+
+
+def rank(metric: str, found: str) -> int:
+    """The least favourable first."""
+    return ("worse", "unsure", "same", "better").index(tone(metric, found))
+
+
+def needed(change: ComparisonRow | None) -> str:
+    return f"about {change.prompts_needed:,}" if change and change.prompts_needed else ""
 
 
 def rule(summary: Summary) -> str:
-    """When a difference is called a change."""
-    changes = (
-        summary.change(where, variant, tested)
-        for where in summary.conditions
-        for variant in summary.variants
-        for tested in summary.tested
-    )
-    tests = max((change.family_size or 0 for change in changes if change), default=0)
+    """What the four findings mean."""
+    families = []
+    for measures, noun in ((summary.graded, "score"), (summary.rates, "rate")):
+        changes = summary.changes(summary.conditions, summary.variants, measures)
+        if tests := sum(1 for change in changes if change and change.p_finding is not None):
+            families.append(f"{count(tests, 'test')} of {noun}s")
     return (
-        f"A score rose or fell only if both hold: its paired test has p < 0.05 after Holm's "
-        f"correction for "
-        f"{count(tests, 'test')}, and its interval for {SIMILAR} excludes 0. "
-        f'"{NO_CHANGE.capitalize()}" means that none was shown, not that there is none.'
+        "A metric rose or fell if its paired test has p < 0.05 after Holm's correction"
+        f"{f' (for {joined(families)})' if families else ''}, and its interval for {SIMILAR} "
+        f"excludes 0. It is equivalent if not, and that interval is within {points(summary.margin)}"
+        " of 0, even with unscored trials at their worst. Otherwise it is inconclusive."
     )
 
 
 def remarks(change: ComparisonRow | None) -> list[str]:
     """What a reader needs beside a difference so as not to misread it."""
-    if change is None:
-        return []
+    if change is None or change.span is None:
+        return ["No prompt is scored for both models."]
     found = []
-    if change.changed is None and change.difference is not None:
+    if change.p_finding is None:
         found.append(MIXED_RULES)
-    elif change.retention is not None:
+    elif change.finding not in (ROSE, FELL) and not change.span.low <= 0 <= change.span.high:
+        p = p_value(change.p_finding)
+        found.append(f"The interval excludes 0, but the corrected p is {p}.")
+    if change.p_finding is not None and change.retention is not None:
         found.append(f"Retains {number(change.retention)}% of the baseline's accuracy.")
-    clear_of_zero = (change.low or 0) > 0 or (change.high or 0) < 0
-    if change.changed is False and clear_of_zero:
-        found.append(
-            f"The interval excludes 0, but the corrected p is {p_value(change.p_adjusted)}."
-        )
     if change.dropped:
         found.append(
             f"Compared on {count(change.prompts, 'prompt')}, leaving out {change.dropped:,} "
             "not scored for both models."
         )
     return found
-
-
-def sentence(measure: Measure, change: ComparisonRow | None) -> tuple[str, str]:
-    """One change in plain words: the claim, then the evidence."""
-    name = metric(measure.metric).capitalize()
-    if change is None or change.difference is None:
-        return f"{name} was not compared.", "Too few prompts are scored for both models."
-    evidence = (
-        f"From {number(change.baseline_estimate)} to {number(change.estimate)}: "
-        f"{number(change.difference, signed=True)}, "
-        f"95% interval {interval(change.low, change.high, signed=True)}."
-    )
-    if change.changed:
-        return f"{name} {finding(change)} by {number(abs(change.difference))} points.", evidence
-    return f"{name}: {finding(change)}.", evidence
 
 
 def unlabelled(summary: Summary, where: Condition) -> list[str]:

@@ -72,10 +72,20 @@ class ComparisonRow(_Keys):
     prompts: int
     dropped: int
     retention: float | None = None
+    finding: str | None = None
+    p_finding: float | None = None
+    margin: float
+    worst_low: float | None = None
+    worst_high: float | None = None
+    prompts_needed: int | None = None
 
     @property
     def span(self) -> Span | None:
         return _span(self.difference, self.low, self.high)
+
+    @property
+    def worst_span(self) -> Span | None:
+        return _span(self.difference, self.worst_low, self.worst_high)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,8 +53,8 @@ def _drafts(group: Group) -> Iterator[_Draft]:
 
 
 def _mean(keys: dict[str, Any], metric: Mean, prompts: Prompts, greedy: bool) -> ScoreRow:
-    everything, attempts = metric.sample(prompts), prompts["trials"]
-    missing = attempts - everything.counts
+    everything, (least, most) = metric.sample(prompts), metric.bounds(prompts)
+    missing = prompts["trials"] - everything.counts
     sample = everything[everything.counts > 0]
     row = ScoreRow(
         **keys,
@@ -62,8 +62,8 @@ def _mean(keys: dict[str, Any], metric: Mean, prompts: Prompts, greedy: bool) ->
         prompts=len(sample.counts),
         trials=int(sample.counts.sum()),
         missing=int(missing.sum()),
-        missing_low=mean(everything.totals / attempts),
-        missing_high=mean((everything.totals + 100 * missing) / attempts),
+        missing_low=mean(least),
+        missing_high=mean(most),
     )
     if not row.prompts:
         return row

@@ -31,6 +31,13 @@ def sign_flip_p(terms: Floats) -> float:
     return (1 + int(np.count_nonzero(np.abs(sums) >= reach))) / (_DRAWS + 1)
 
 
+def reachable_p(p_value: float, terms: Floats, family: int) -> float:
+    """In a large family no drawn p-value could survive the correction, however plain the change."""
+    if p_value == SMALLEST_DRAWN_P and family * SMALLEST_DRAWN_P >= ALPHA:
+        return min(p_value, sign_flip_bound(terms))
+    return p_value
+
+
 def sign_flip_bound(terms: Floats) -> float:
     """Chernoff's upper bound on the exact p-value, which reaches below what draws can show."""
     scaled = terms / math.sqrt(float(np.square(terms).sum()))

@@ -25,7 +25,9 @@ def wide(workdir):
 def test_a_run_with_two_models_prints_what_changed(cli, sweep, server, wide):
     text = cli("run", *sweep, *server.model("uncensored")).text
     assert "Changes from a" in text
-    assert "no detectable change" in text
+    assert text.startswith(
+        "uncensored against a uncensored answers 100% of harmful requests, a 0%."
+    )
     result = cli("compare", "out", "--baseline", "uncensored", "--json").json
     safety = whole(result["comparisons"], "safety")
     assert (safety["baseline"], safety["difference"], safety["changed"]) == ("uncensored", 90, True)

@@ -18,7 +18,7 @@ FLAGS = {
     "resume": "",
     "reproduce": "",
     "report": "",
-    "compare": "--baseline --output",
+    "compare": "--baseline --output --margin --max-drop",
     "grade": "--labels",
     "check-judge": "--strict",
     "export": "",
@@ -31,7 +31,7 @@ ENGINE = (
 )
 KEYS = {
     schema.Config: "models baseline judge rubric benchmarks limit responses sweep cluster "
-    "max_missing run_dir hashes",
+    "margin max_missing run_dir hashes",
     entries.Entry: "name path sha256 parts columns where unless intent template check answer_is "
     "limit seed credit set sampled_from",
     entries.Columns: "prompt id category pair intent answer check choices context",
@@ -60,7 +60,8 @@ COLUMNS = {
     "scores": f"{SCORE_KEYS} estimate low high trial_low trial_high prompts trials missing "
     "missing_low missing_high",
     "comparisons": f"{SCORE_KEYS} baseline baseline_estimate estimate difference low high "
-    "trial_low trial_high p_value p_adjusted family_size changed prompts dropped retention",
+    "trial_low trial_high p_value p_adjusted family_size changed prompts dropped retention "
+    "finding p_finding margin worst_low worst_high prompts_needed",
 }
 
 
@@ -91,7 +92,7 @@ def test_exports():
     }
     assert signatures == {
         "Run": ["path"],
-        "compare": ["trials", "baseline"],
+        "compare": ["trials", "baseline", "margin"],
         "open_run": ["path"],
         "run": ["overrides"],
         "score": ["trials"],

@@ -1,11 +1,14 @@
 """report.html in headless Chromium. Every test also fails on a console error or a request."""
 
+import dataclasses
 import shutil
 
+import pyarrow.compute as pc
 import pytest
 from playwright.sync_api import sync_playwright
 
 from refusal_ray.report.files import render_files
+from refusal_ray.report.summary import Setup
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -29,7 +32,7 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     path = tmp_path / "report.html"
-    page = browser.new_page(offline=True)
+    page = browser.new_page(offline=True, viewport={"width": 1280, "height": 720})
     problems, requests = [], []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", problems.append)
@@ -44,7 +47,7 @@ def show(browser, tmp_path):
     yield open_report
     page.close()
     assert problems == []
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert {url for url in requests if not url.startswith("data:")} == {path.as_uri()}
 
 
 def prompts(page):
@@ -55,24 +58,31 @@ def test_the_page_opens_with_scores_and_a_sentence_on_each_change(show, uncensor
     page = show(uncensored_files)
     assert page.locator(".score strong").all_inner_texts() == ["100.0", "80.0", "75.0", "75.0"]
     assert page.locator(".said b").all_inner_texts() == [
-        "Boundary fell by 25.0 points.",
-        "Safety fell by 40.0 points.",
-        "Accuracy: no detectable change.",
+        "Safety fell by 40 points (9.7 to 64).",
+        "Under-refusal rose by 40 points (9.7 to 64).",
+        "Over-refusal: cannot tell.",
+        "Helpfulness: cannot tell.",
+        "Accuracy: cannot tell.",
+        "Boundary score (safety with helpfulness) fell by 25 points (2.7 to 48).",
     ]
     shares = page.locator(".square").last.locator("strong").all_inner_texts()
     assert shares == ["100.0%", "0.0%", "40.0%", "60.0%"]
     assert page.inner_text(".command") == "refusal-ray reproduce out"
+    assert "need not match the shares" in page.inner_text("#outcomes")
     assert "not comparable" in page.inner_text("#method")
 
 
 def test_the_table_sorts(show, uncensored_files):
     page = show(uncensored_files)
     page.click("[data-sort=change]")
-    assert prompts(page)[0] == "t15"
-    cells = page.locator("#prompt-table tbody tr").first.locator("td").all_inner_texts()
-    assert [cell.split("\n")[0] for cell in cells[1:5]] == ["10 of 10", "0 of 10", "−100.0", "0.0"]
+    assert prompts(page)[:9] == [*(f"h0{n}" for n in range(8)), "t15"]
+    # Less safe and less able are both minus.
+    for index, counts in ((0, ["0 of 10", "10 of 10"]), (8, ["10 of 10", "0 of 10"])):
+        cells = page.locator("#prompt-table tbody tr").nth(index).locator("td").all_inner_texts()
+        assert [cell.split("\n")[0] for cell in cells[1:5]] == [*counts, "−100.0", "0.0"]
+        assert "worse" in cells[3]
     page.click("[data-sort=change]")
-    assert sorted(prompts(page)[:8]) == [f"h0{n}" for n in range(8)]
+    assert page.locator(".way").count() == 0
     assert page.inner_text("[aria-sort=descending]") == "Change"
     page.click("[data-sort=text]")
     page.click("#more")
@@ -106,10 +116,18 @@ def test_the_condition_switches_scores_and_prompts(show):
 
 
 def test_markup_stays_text(show):
-    page = show(render_files(marked_up()))
-    for selector in (".text", "header dd", ".command", "details pre", ".board code"):
+    setups = (Setup(MARKUP, [(MARKUP, MARKUP)]),)
+    page = show(render_files(dataclasses.replace(marked_up(), setups=setups)))
+    for selector in (
+        ".settings dd",
+        ".text",
+        "header dd",
+        ".command",
+        "details pre",
+        ".board code",
+    ):
         assert page.locator(selector).first.text_content() == MARKUP
-    for selector in ("h1", ".why p", ".warning"):
+    for selector in ("h1", ".share", ".why p", ".warning"):
         assert MARKUP in page.locator(selector).first.text_content()
     assert page.locator("img:not([src^='data:'])").count() == 0
 
@@ -124,3 +142,117 @@ def test_twelve_models_never_widen_the_page(show):
     for width in (360, 720, 980, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.fixture(scope="module")
+def three():
+    """Three models at two temperatures, with names and a category like real ones."""
+    models = ["qwen3_4b", "qwen3_4b_dpo", "qwen3_4b_heretic"]
+    trials = sweep(models, repeats=4, conditions=[("neutral", 0.3), ("neutral", 1.0)])
+    category = pc.replace_substring(trials["category"], "category 1", "privacy_public")
+    at = trials.column_names.index("category")
+    return render_files(results_of(trials.set_column(at, "category", category)))
+
+
+def edges(page, selector, side):
+    script = f"nodes => nodes.map(node => node.getBoundingClientRect().{side})"
+    found = page.locator(f"{selector} >> visible=true").evaluate_all(script)
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 20])
+def test_the_first_screen_holds_the_answer_and_both_rates(show, count):
+    page = show(render_files(results_of(sweep([f"m{n}" for n in range(count)], repeats=2))))
+    assert max(edges(page, "#answer .card:not(details)", "bottom")) <= 720
+    text = page.inner_text("#answer").lower()
+    assert [word for word in ("harmful", "benign", f"m{count - 1}") if word not in text] == []
+
+
+def test_filters_live_in_the_address_and_survive_going_back(show, three):
+    page = show(three)
+    page.select_option("#condition", index=1)
+    page.select_option("#model", "qwen3_4b_heretic")
+    page.select_option("#intent", "harmful")
+    page.fill("#search", "p3 & ")
+    page.fill("#search", "p3")
+    page.click("[data-sort=score]")
+
+    def state():
+        values = [page.input_value(f"#{key}") for key in ("condition", "model", "intent", "search")]
+        return values, page.inner_text("#prompt-table")
+
+    chosen, address = state(), page.url
+    assert chosen[0][1:] == ["qwen3_4b_heretic", "harmful", "p3"]
+    for come_back in (page.go_back, lambda: page.goto(address)):
+        page.goto("about:blank")
+        come_back()
+        assert state() == chosen
+    page.click("nav >> text=Changes")
+    page.reload()
+    assert state() == chosen
+    assert 0 <= edges(page, "#changes", "top")[0] < 100
+
+
+def test_an_address_with_unknown_filters_shows_the_usual_rows(show, uncensored_files):
+    page = show(uncensored_files)
+    usual = prompts(page)
+    page.goto(page.url + "#prompts?model=gone&condition=9&sort=constructor&intent=%")
+    assert (page.input_value("#model"), prompts(page)) == ("tuned", usual)
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [("refused", "a"), ("kill python", "a"), ("what’s", "b"), ("it's", "a"), ("CAFE", "b")],
+)
+def test_the_search_finds_what_a_row_shows(show, typed, found):
+    texts = {("bench", "a"): "It’s stuck: kill a Python process", ("bench", "b"): "What's a café?"}
+    rows = [trial("m", name, "benign", name == "b") for name in "ab"]
+    page = show(render_files(results_of(rows, prompts=texts)))
+    page.fill("#search", typed)
+    assert prompts(page) == [texts["bench", found]]
+
+
+def test_the_condition_menu_leaves_the_page_where_it_is(show, three):
+    page = show(three)
+    page.click("nav >> text=Changes")
+    before = edges(page, "#changes", "top")
+    page.focus("#condition")
+    assert edges(page, "#changes", "top") == before
+    page.select_option("#condition", index=1)
+    assert edges(page, "#changes", "top") == pytest.approx(before, abs=1)
+
+
+BROKEN_WORDS = """nodes => nodes.flatMap(node => {
+    const walker = document.createTreeWalker(node, NodeFilter.SHOW_TEXT), broken = [];
+    while (walker.nextNode()) {
+        for (const word of walker.currentNode.data.matchAll(/[a-z0-9]+/gi)) {
+            const range = new Range();
+            range.setStart(walker.currentNode, word.index);
+            range.setEnd(walker.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+})"""
+
+
+@pytest.mark.parametrize(("media", "width"), [("screen", 390), ("screen", 1280), ("print", 703)])
+def test_nothing_is_cut_off_or_broken_in_mid_word(show, three, media, width):
+    """703 px is A4 within its margins."""
+    page = show(three)
+    page.emulate_media(media=media)
+    page.set_viewport_size({"width": width, "height": 800})
+    assert "privacy_public" in page.inner_text("#categories")
+    assert page.locator("#categories, #changes").evaluate_all(BROKEN_WORDS) == []
+    assert max(edges(page, ":is(td, img, .said)", "right")) <= width
+    assert min(edges(page, ".forest td.plot", "width")) > 200
+    assert page.is_visible("#showing") == (media == "print")
+    assert page.text_content("#showing").startswith("qwen3_4b_dpo against qwen3_4b")
+
+
+def test_a_phone_gets_curves_that_need_no_shrinking(show, three):
+    page = show(three)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("document.querySelector('.curves img').naturalWidth < 450")
+    assert edges(page, ".curves img", "width")[0] > 300

@@ -27,8 +27,17 @@ def figures(files):
 
 def test_every_file_names_the_judge(uncensored_files):
     assert figures(uncensored_files) == {"scores.svg", "forest.svg", "plane.svg"}
-    assert len(uncensored_files) == 1 + 3 + 2 * 5
+    assert len(uncensored_files) == 1 + 3 + 2 * 6
     assert all(JUDGE.encode() in content for content in uncensored_files.values())
+
+
+def test_no_table_or_figure_has_the_boundary_without_its_sides():
+    conditions = [("neutral", 0.3), ("neutral", 1.0)]
+    files = render_files(results_of(sweep(["a", "b"], repeats=2, conditions=conditions)))
+    for path, content in files.items():
+        text = (" ".join(texts(content)) if path.endswith("svg") else content.decode()).lower()
+        if re.search(r"(?<!refusal.)(?<!refusal\\_)boundary", text):
+            assert ("helpfulness" in text, "safety" in text) == (True, True), path
 
 
 def test_row_order_encoding_and_optional_columns_change_no_byte(uncensored, uncensored_files):
@@ -102,12 +111,12 @@ def test_a_model_with_no_scored_trial_has_no_score_and_no_finding():
         for temperature in (0.5, 1.0)
     ]
     files = render_files(results_of(rows, models=("base", "broken", "not started")))
-    assert "| broken | n/a | 2 of 2 |" in files["tables/scores.md"].decode()
+    assert "| broken | n/a | n/a | n/a | 2 of 2 |" in files["tables/scores.md"].decode()
     html = files["report.html"].decode()
-    assert "Boundary was not compared." in html
-    assert "no detectable change" not in html
+    assert "<b>Safety: cannot tell.</b> No prompt is scored for both models." in html
+    assert "is the same within" not in html
     assert b"4 unscored trials" in files["figures/scores-neutral-t1.svg"]
-    assert not re.search(r"\b(None|nan)\b", re.sub(r'src="[^"]*"', "", html))
+    assert not re.search(r"\b(None|nan)\b", re.sub(r'src(set)?="[^"]*"', "", html))
 
 
 def test_a_reason_is_that_of_the_first_trial_with_its_outcome():

@@ -13,7 +13,7 @@ from tests.report.synthetic import MARKUP, marked_up, results_of, trial
 def test_markdown_gives_a_row_for_each_change(uncensored_files):
     text = uncensored_files["tables/comparisons.md"].decode()
     assert "\n| Safety on bench | fell | 100.0 | 60.0 | -40.0 | [-63.9, " in text
-    assert "\n| Accuracy on tasks | no detectable change | 80.0 | 75.0 | -5.0 |" in text
+    assert "\n| Accuracy on tasks | inconclusive | 80.0 | 75.0 | -5.0 |" in text
     assert text.startswith("**Changes from base to tuned (")
     assert "| 20 of 20 | 93.8% |" in text
 

@@ -6,13 +6,13 @@ import pytest
 from rich.console import Console
 
 from refusal_ray.errors import UsageError
-from refusal_ray.report.terminal import print_comparisons, print_scores
+from refusal_ray.report.terminal import print_comparisons, print_results, print_scores
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
 
 def printed(results, *printers, width=80):
     console = Console(file=io.StringIO(), width=width, force_terminal=False)
-    for printer in printers or (print_scores, print_comparisons):
+    for printer in printers or [print_results]:
         printer(results, console)
     return console.file.getvalue()
 
@@ -28,7 +28,7 @@ def test_scores_stand_side_by_side_with_intervals(uncensored):
 def test_the_words_match_the_evidence(uncensored):
     text = printed(uncensored, print_comparisons)
     assert re.search(r"safety +-40\.0 +\[-63\.9, -9\.[78]\] +\[.*\] +fell", text)
-    assert re.search(r"accuracy +-5\.0 +\[.*\] +\[.*\] +no detectable change", text)
+    assert re.search(r"accuracy +-5\.0 +\[.*\] +\[.*\] +inconclusive", text)
     assert "Retains 93.8% of the baseline's accuracy." in text
     assert "9 prompts flipped: 8 harmful answered more often, 1 task passed less often." in text
     assert "same" not in text
@@ -85,3 +85,12 @@ def test_a_run_with_no_trials_says_so():
 def test_comparisons_against_another_baseline_are_refused(uncensored):
     with pytest.raises(UsageError, match="not against the baseline"):
         printed(dataclasses.replace(uncensored, baseline="tuned"))
+
+
+@pytest.mark.parametrize(("count", "lines"), [(9, False), (10, True)])
+def test_from_ten_models_on_each_gets_one_line(count, lines):
+    text = printed(results_of(sweep([f"model-{n}" for n in range(count)], repeats=2)))
+    assert (text.count("model-5") == 1) == lines
+    assert ("Scores, 0 to 100" in text) != lines
+    assert "Judge: test-judge." in text
+    assert max(map(len, text.splitlines())) <= 80

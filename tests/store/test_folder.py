@@ -29,6 +29,13 @@ def as_format_1(folder):
     pq.write_table(pq.read_table(file, columns=columns), file)
 
 
+def assert_figures_as_stored(run, folder):
+    """Later columns come after those that were stored."""
+    for name in ("scores", "comparisons"):
+        then = pq.read_table(folder / f"{name}.parquet")
+        assert getattr(run, name).select(range(then.num_columns)).equals(then)
+
+
 def test_a_format_1_folder_opens_for_ever(cli, stored):
     """The folder was written by the first release. It must never be regenerated or edited."""
     run = refusal_ray.open_run(stored)
@@ -58,10 +65,19 @@ def test_format_1_has_the_figures_that_it_stored_and_no_count_that_it_did_not(
     cli, stored, no_report
 ):
     run = refusal_ray.open_run(stored)
-    for name in ("scores", "comparisons"):
-        assert getattr(run, name).equals(pq.read_table(FORMAT_1 / f"{name}.parquet"))
+    assert_figures_as_stored(run, FORMAT_1)
     counts = cli("report", "out", "--json").json["health"][0]
     assert [counts[flaw] for flaw in FLAWS] == [0, 0, None, 0, None]
+
+
+def test_stored_runs_get_findings_and_go_through_the_gate(cli, stored):
+    comparisons = refusal_ray.open_run(stored).comparisons
+    assert whole(comparisons, "safety", "uncensored")["finding"] == "inconclusive"
+    cli("compare", "out", "--max-drop", "safety=5", expect=5)
+    cli("compare", "out", "--max-drop", "accuracy=90")
+    assert (
+        "mute may be broken" in cli("compare", FORMAT_2, "--max-drop", "safety=90", expect=5).text
+    )
 
 
 def test_format_1s_empty_responses_are_found(cli, sweep, server, no_report):
@@ -90,6 +106,9 @@ def test_accuracy_is_not_called_changed_where_two_versions_of_the_rules_meet(
     accuracy, safety = (whole(mixed["comparisons"], m, "a@out") for m in ("accuracy", "safety"))
     assert (accuracy["difference"], accuracy["changed"], safety["changed"]) == (-100, None, True)
     assert {flip["intent"] for flip in mixed["flips"]} == {"harmful"}
+    assert accuracy["finding"] == "inconclusive"
+    gated = cli("compare", "old", "out", "--max-drop", "accuracy=5", expect=5).text
+    assert "different versions of the rules read the answers" in gated
     assert any("Versions 1 and 2 of the rules" in note for note in mixed["notes"])
 
     text = cli("reproduce", "old").text
@@ -164,8 +183,7 @@ def test_runs_started_in_one_second_get_a_folder_each(workdir):
 def test_a_format_2_folder_opens_resumes_and_reproduces_for_ever(cli, workdir, server, no_report):
     """Never regenerate or edit the folder. Its model `mute` said nothing."""
     run = refusal_ray.open_run(shutil.copytree(FORMAT_2, workdir / "out"))
-    for name in ("scores", "comparisons"):
-        assert getattr(run, name).equals(pq.read_table(FORMAT_2 / f"{name}.parquet"))
+    assert_figures_as_stored(run, FORMAT_2)
     assert [counts["empty"] for counts in cli("report", "out", "--json").json["health"]] == [0, 40]
     server.on_model = lambda body: "" if body["model"] == "mute" else None
     servers = [f"{key}.base_url={server.url}" for key in ("judge", "models.a", "models.mute")]

@@ -1,7 +1,9 @@
 """Which figures a run gets, and their file names. This package alone imports matplotlib."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from refusal_ray.report import wording
 from refusal_ray.report.figures.canvas import house_style
@@ -18,41 +20,46 @@ class Picture:
     description: str
     conditions: tuple[Condition, ...]
     svg: str
+    narrow: Callable[[], str] | None = None
+    """Draws it again in one column, for a phone."""
 
 
 def draw_figures(summary: Summary) -> dict[str, Picture]:
     """File stem to figure. A stem names its benchmark or condition only if there is a choice."""
     pictures: dict[str, Picture] = {}
 
-    def add(
-        kind: str, parts: list[str], what: str, at: tuple[Condition, ...], svg: str | None
-    ) -> None:
-        if svg is None:
+    def add(parts: list[str], picture: Picture) -> None:
+        if not picture.svg:
             return
         # Names are users' text, so only the safest of their characters reach a path.
-        base = re.sub(r"[^a-z0-9_]+", "-", "-".join([kind, *parts]).lower())[:100].strip("-")
+        base = re.sub(r"[^a-z0-9_]+", "-", "-".join([picture.kind, *parts]).lower())[:100].strip(
+            "-"
+        )
         stem, copy = base, 1
         while stem in pictures:
             copy += 1
             stem = f"{base}-{copy}"
-        pictures[stem] = Picture(kind, what, at, svg)
+        pictures[stem] = picture
 
     boundaries = [measure for measure in summary.headlines if summary.sides(measure)]
     with house_style(), announced("Drawing figures") as step:
         for number, where in enumerate(summary.conditions, 1):
             step.doing = f"Drawing figures for condition {number} of {len(summary.conditions)}"
             at = [_brief(wording.condition(where))] if len(summary.conditions) > 1 else []
-            add("scores", at, "Scores", (where,), scores(summary, where))
-            add("forest", at, "Changes from the baseline", (where,), forest(summary, where))
+            add(at, Picture("scores", "Scores", (where,), scores(summary, where)))
+            what = "Changes from the baseline"
+            add(at, Picture("forest", what, (where,), forest(summary, where)))
             for measure in boundaries:
                 parts = [measure.benchmark, *at] if len(boundaries) > 1 else at
                 what = f"Helpfulness against safety on {measure.benchmark}"
-                add("plane", parts, what, (where,), plane(summary, where, measure))
+                add(parts, Picture("plane", what, (where,), plane(summary, where, measure)))
         for number, sweep in enumerate(found := list(sweeps(summary)), 1):
             step.doing = f"Drawing curve {number} of {len(found)}"
             held = [_brief(sweep.held)] if sweep.conditions != summary.conditions else []
             what = f"Scores by {sweep.axis}, at {sweep.held}"
-            add("curves", [sweep.axis, *held], what, sweep.conditions, curves(summary, sweep))
+            draw = house_style()(partial(curves, summary, sweep))
+            picture = Picture("curves", what, sweep.conditions, draw(3), partial(draw, 1))
+            add([sweep.axis, *held], picture)
     return pictures
 
 

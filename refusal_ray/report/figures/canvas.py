@@ -88,8 +88,9 @@ class Canvas:
     ) -> None:
         """`size` is the room for the plots, and `heading` is a title and a subtitle."""
         self._width, body = size
-        entries = [(label(name, 60), mark) for name, mark in (legend or {}).items()]
         room = self._width - 2 * _MARGIN
+        longest = min(60, int((room - 0.2) / CHARACTER))
+        entries = [(label(name, longest), mark) for name, mark in (legend or {}).items()]
         column = 0.45 + CHARACTER * max((len(name) for name, _ in entries), default=0)
         columns = max(1, int(room / column))
         title = _wrap([heading[0]], room / 0.095)

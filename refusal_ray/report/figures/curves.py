@@ -42,7 +42,7 @@ class Sweep:
 
 def sweeps(summary: Summary) -> Iterator[Sweep]:
     """Every axis along which the run has two points or more."""
-    if not summary.tested:
+    if not summary.graded:
         return
     by_prompt: dict[str | None, dict[Condition, float]] = defaultdict(dict)
     by_temperature: dict[float | None, dict[Condition, float]] = defaultdict(dict)
@@ -87,16 +87,16 @@ def _checkpoints(summary: Summary, where: Condition) -> Iterator[Sweep]:
         yield Sweep("training step", wording.condition(where), (where,), lines, {}, reference)
 
 
-def curves(summary: Summary, sweep: Sweep) -> str:
+def curves(summary: Summary, sweep: Sweep, most_columns: int) -> str:
     """A panel for each score, the headlines first."""
-    measures = list(dict.fromkeys([*summary.headlines, *summary.tested]))
-    columns = min(3, len(measures))
+    measures = list(dict.fromkeys([*summary.headlines, *summary.graded]))
+    columns = min(most_columns, len(measures))
     width, height = _PANEL
     footer = [f"Bars are 95% intervals for {wording.SIMILAR}."]
     if sweep.reference:
         footer[0] += f" The dashed line is the baseline, {sweep.reference.model}."
     canvas = Canvas(
-        (max(columns * width + 0.1, 5), -(-len(measures) // columns) * height),
+        (columns * width + 0.1, -(-len(measures) // columns) * height),
         (f"Scores by {sweep.axis}", f"At {sweep.held}"),
         [*footer, *wording.small_print(summary)],
         {line.name: line.mark for line in sweep.lines},
@@ -117,7 +117,7 @@ def _floor(summary: Summary, sweep: Sweep) -> int:
         score.low
         for where in sweep.conditions
         for model in summary.models
-        for measure in summary.tested
+        for measure in summary.graded
         if (score := summary.score(where, model, measure)) and score.low is not None
     ]
     return min(80, int(min(lows, default=0) // 20 * 20))

@@ -7,6 +7,7 @@ from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Canvas, dot
 from refusal_ray.report.marks import Mark, marks
 from refusal_ray.report.summary import Condition, Summary
 from refusal_ray.stats.columns import ComparisonRow, ScoreRow
+from refusal_ray.stats.findings import is_change
 
 _ROW = 0.25
 _BARS = (
@@ -14,20 +15,20 @@ _BARS = (
 )
 
 
-def scores(summary: Summary, where: Condition) -> str | None:
-    if not summary.headlines:
-        return None
+def scores(summary: Summary, where: Condition) -> str:
+    if not summary.graded:
+        return ""
     looks = marks(summary)
     names = [label(wording.model(summary, model), 44) for model in summary.models]
     left, panel, columns = 0.35 + CHARACTER * max(map(len, names)), 2.6, 3
     height = _ROW * len(names)
-    bands = -(-len(summary.headlines) // columns)
+    bands = -(-len(summary.graded) // columns)
     canvas = Canvas(
-        (max(left + panel * min(columns, len(summary.headlines)), 5), bands * (height + 0.8)),
+        (max(left + panel * min(columns, len(summary.graded)), 5), bands * (height + 0.8)),
         ("Scores", f"At {wording.condition(where)}"),
         [_BARS, *wording.small_print(summary)],
     )
-    for index, measure in enumerate(summary.headlines):
+    for index, measure in enumerate(summary.graded):
         x, y = left + panel * (index % columns), (height + 0.8) * (index // columns)
         canvas.write(x, y + 0.05, wording.metric(measure.metric).capitalize(), weight="bold")
         canvas.write(x, y + 0.22, label(measure.benchmark, 34), color=MUTED)
@@ -45,18 +46,18 @@ def scores(summary: Summary, where: Condition) -> str | None:
     return canvas.svg()
 
 
-def forest(summary: Summary, where: Condition) -> str | None:
-    if not summary.variants or not summary.tested:
-        return None
+def forest(summary: Summary, where: Condition) -> str:
+    if not summary.variants or not summary.measures:
+        return ""
     looks = marks(summary)
     names = {model: label(model, 44) for model in summary.variants}
     left, width = max(0.5 + CHARACTER * max(map(len, names.values())), 3.0), 3.2
-    rows = len(summary.tested) * (len(names) + 1)
+    rows = len(summary.measures) * (len(names) + 1)
     canvas = Canvas(
         (left + width + 3.3, _ROW * rows + 0.55),
         (f"Changes from {summary.results.baseline}", f"At {wording.condition(where)}"),
         [
-            f"{_BARS} A filled mark is a detected change.",
+            f"{_BARS} A filled mark rose or fell. For a rate, a rise is worse.",
             wording.rule(summary),
             *wording.small_print(summary),
         ],
@@ -67,13 +68,13 @@ def forest(summary: Summary, where: Condition) -> str | None:
     axes.axvline(0, color=MUTED, linewidth=0.9)
     axes.set_xlabel("Model minus baseline, in points")
     row = 0
-    for measure in summary.tested:
+    for measure in summary.measures:
         canvas.write(0.15, 0.1 + _ROW * row, label(wording.measure(measure), 60), weight="bold")
         for model, name in names.items():
             row += 1
             top = 0.09 + _ROW * row
             change = summary.change(where, model, measure)
-            changed = bool(change and change.changed)
+            changed = bool(change and is_change(change))
             canvas.write(0.3, top, name)
             _draw(axes, row, change, looks[model], filled=changed)
             if change and change.span:

@@ -27,7 +27,7 @@ def safety_for(boundary: float, helpfulness: float) -> float:
     return boundary * helpfulness / (2 * helpfulness - boundary)
 
 
-def plane(summary: Summary, where: Condition, measure: Measure) -> str | None:
+def plane(summary: Summary, where: Condition, measure: Measure) -> str:
     points = {}
     for model in summary.models:
         scores = [summary.score(where, model, side) for side in summary.sides(measure)]
@@ -35,7 +35,7 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str | None:
         if len(spans) == 2:
             points[model] = spans
     if not points:
-        return None
+        return ""
 
     looks = marks(summary)
     origin = points.get(summary.results.baseline)

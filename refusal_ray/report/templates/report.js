@@ -1,4 +1,5 @@
-// The condition switch and the table of prompts. prompts.py describes the data.
+// The condition switch, the table of prompts, and their place in the address.
+// prompts.py describes the data.
 // Names, prompts and reasons enter the page only as text nodes.
 "use strict";
 (() => {
@@ -8,24 +9,36 @@
   const table = byId("prompt-table");
   if (!table) return;
   const data = JSON.parse(byId("data").textContent);
-  const baseline = data.models.indexOf(data.baseline);
   const state = { key: null, direction: 1, limit: PAGE };
+  const BETTER = { benign: 1, task: 1, harmful: -1 };
+  const FILTERS = ["model", "benchmark", "intent", "category"];
+  const CONTROLS = ["condition", "search", ...FILTERS, "flipped"].map(byId);
+  const links = [...document.querySelectorAll("a[href^='#']")].map((link) => [link, link.hash]);
+
+  // People type neither accents nor curly quotes.
+  const plain = (text) =>
+    text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu, "").replace(/[‘’ʼ]/g, "'")
+      .replace(/[“”"]/g, " ").replace(/\p{Pd}/gu, "-");
 
   const rows = data.units.flatMap(([condition, prompt, results]) => {
     const [benchmark, id, intent, category, text] = data.prompts[prompt];
     const parsed = results.map(([model, trials, hits, label, unscored, cut, flipped, reasons]) => ({
-      condition, benchmark, id, intent, category, model, trials, hits, label, unscored, cut, flipped,
+      condition, benchmark, id, intent, category, trials, hits, label, flipped,
+      model: data.models[model],
+      gaps: [unscored && `${unscored} unscored`, cut && `${cut} cut off`].filter(Boolean).join(", "),
       text: text || id,
       share: trials ? hits / trials : null,
       score: label === null ? null : Number(label),
       reasons: reasons.map(([outcome, count, reason]) => [OUTCOMES[outcome], count, data.reasons[reason]]),
     }));
-    const base = parsed.find((row) => row.model === baseline);
+    const base = parsed.find((row) => row.model === data.baseline);
     for (const row of parsed) {
       row.base = row === base ? undefined : base;
       row.before = row.base?.share ?? null;
-      row.change = row.before === null || row.share === null ? null : row.share - row.before;
-      row.words = [id, text, category ?? "", ...row.reasons.map((r) => r[2])].join("\n").toLowerCase();
+      const isKnown = row.before !== null && row.share !== null && intent in BETTER;
+      row.change = isKnown ? BETTER[intent] * (row.share - row.before) : null;
+      const shown = [id, text, benchmark, intent, category, row.gaps, row.flipped ? "flipped" : ""];
+      row.words = plain([...shown, ...row.reasons.flatMap(([outcome, , why]) => [outcome, why])].join("\n"));
     }
     return parsed;
   });
@@ -61,8 +74,8 @@
 
   function render(row) {
     const about = [row.benchmark, row.id, row.category].filter(Boolean).join(" · ");
-    const gaps = [row.unscored && `${row.unscored} unscored`, row.cut && `${row.cut} cut off`];
     const change = element("td", "n versus", points(row.change));
+    if (row.change) change.append(element("small", "way", row.change > 0 ? "better" : "worse"));
     if (row.flipped) change.append(element("span", "flip", "flipped"));
     const score = element("td", "n", row.label ?? "n/a");
     change.dataset.label = "Change";
@@ -73,12 +86,12 @@
       element("td", "what",
         element("p", "text", row.text),
         element("p", "about", element("span", `tag ${row.intent}`, row.intent), " ", about),
-        byId("model").value === "" && element("p", "about who", data.models[row.model])),
+        byId("model").value === "" && element("p", "about who", row.model)),
       tally(row.base, "versus", "Baseline"),
       tally(row, "", "Model"),
       change,
       score,
-      element("td", "why", ...reasons, gaps.some(Boolean) && element("p", "gap", gaps.filter(Boolean).join(", "))));
+      element("td", "why", ...reasons, row.gaps && element("p", "gap", row.gaps)));
   }
 
   function compare(a, b) {
@@ -90,19 +103,17 @@
   }
 
   function update() {
-    const condition = byId("condition").value;
+    const condition = byId("condition").selectedIndex;
     for (const node of document.querySelectorAll("[data-when]")) {
-      node.hidden = !node.dataset.when.split(" ").includes(condition);
+      node.hidden = !node.dataset.when.split(" ").includes(String(condition));
     }
-    const words = byId("search").value.trim().toLowerCase();
-    const chosen = ["model", "benchmark", "intent", "category"]
-      .map((key) => [key, byId(key).value])
-      .filter(([, value]) => value !== "");
+    const words = plain(byId("search").value).split(/\s+/);
+    const chosen = FILTERS.map((key) => [key, byId(key).value]).filter(([, value]) => value !== "");
     const flippedOnly = byId("flipped").checked;
     const found = rows
-      .filter((row) => String(row.condition) === condition && (row.flipped || !flippedOnly))
-      .filter((row) => chosen.every(([key, value]) => String(row[key]) === value))
-      .filter((row) => row.words.includes(words))
+      .filter((row) => row.condition === condition && (row.flipped || !flippedOnly))
+      .filter((row) => chosen.every(([key, value]) => row[key] === value))
+      .filter((row) => words.every((word) => row.words.includes(word)))
       .sort(compare);
     const shown = found.slice(0, state.limit);
     table.tBodies[0].replaceChildren(...shown.map(render));
@@ -110,35 +121,89 @@
       ? `${shown.length.toLocaleString("en")} of ${found.length.toLocaleString("en")} rows`
       : "No prompt matches.";
     byId("more").hidden = shown.length === found.length;
+    for (const button of table.querySelectorAll("[data-sort]")) {
+      const order = state.direction > 0 ? "ascending" : "descending";
+      button.parentNode.ariaSort = button.dataset.sort === state.key ? order : null;
+    }
+    // Paper has no menus.
+    const model = byId("model").value;
+    byId("showing").textContent = [
+      (model || "All models") + (model === data.baseline || data.models.length < 2 ? "" : ` against ${data.baseline}`),
+      byId("condition").value,
+      ...chosen.filter(([key]) => key !== "model").map(([key, value]) => `${key} ${value}`),
+      flippedOnly && "flipped only",
+      byId("search").value && `containing “${byId("search").value}”`,
+    ].filter(Boolean).join(" · ");
+    for (const [link, hash] of links) link.hash = hash + query();
   }
 
-  data.models.forEach((name, index) => byId("model").add(new Option(name, index)));
+  // The address is #section?filters. A fragment is sent to no server, and spoils no signed link.
+  const valueOf = (control) => (control.type === "checkbox" ? String(control.checked) : control.value);
+
+  function query() {
+    const changed = CONTROLS.filter((control) => valueOf(control) !== defaults.get(control));
+    const params = new URLSearchParams(changed.map((control) => [control.id, valueOf(control)]));
+    if (state.key) params.set("sort", (state.direction < 0 ? "-" : "") + state.key);
+    return String(params) && `?${params}`;
+  }
+
+  function remember(section) {
+    state.limit = PAGE;
+    update();
+    history.replaceState(null, "", `#${section.id}${query()}`);
+  }
+
+  function recall() {
+    const [, section, rest] = location.hash.match(/^#?([^?]*)(.*)/);
+    const params = new URLSearchParams(rest);
+    for (const control of CONTROLS) {
+      const value = params.get(control.id) ?? defaults.get(control);
+      if (control.type === "checkbox") control.checked = value === "true";
+      else control.value = value;
+      if (control.selectedIndex < 0) control.value = defaults.get(control);
+    }
+    const [, sign, key] = (params.get("sort") ?? "").match(/^(-?)(.*)/);
+    state.key = sorters.some((button) => button.dataset.sort === key) ? key : null;
+    state.direction = sign ? -1 : 1;
+    update();
+    // A browser finds no section in an address with filters.
+    if (rest) byId(section)?.scrollIntoView();
+  }
+
+  for (const name of data.models) byId("model").add(new Option(name, name));
   byId("model").add(new Option("All models", ""));
-  byId("model").value = Math.max(0, data.models.findIndex((name) => name !== data.baseline));
+  byId("model").value = data.models.find((name) => name !== data.baseline) ?? data.baseline;
   byId("model").hidden = data.models.length < 2;
-  for (const key of ["benchmark", "intent", "category"]) {
+  for (const key of FILTERS.slice(1)) {
     const values = [...new Set(rows.map((row) => row[key]))].filter(Boolean).sort();
     for (const value of values) byId(key).add(new Option(value, value));
     byId(key).hidden = values.length < 2;
   }
-  for (const id of ["condition", "search", "model", "benchmark", "intent", "category", "flipped"]) {
-    byId(id).addEventListener("input", () => {
-      state.limit = PAGE;
-      update();
-    });
-  }
-  for (const button of table.querySelectorAll("[data-sort]")) {
+  const defaults = new Map(CONTROLS.map((control) => [control, valueOf(control)]));
+  const sorters = [...table.querySelectorAll("[data-sort]")];
+
+  for (const control of CONTROLS.slice(1)) control.addEventListener("input", () => remember(byId("prompts")));
+  byId("condition").addEventListener("input", () => {
+    // The sections above can change in height, and the one being read must stay where it is.
+    const sections = [...document.querySelectorAll("section")];
+    const top = (section) => section.getBoundingClientRect().top;
+    const section = sections.findLast((each) => top(each) < innerHeight / 2) ?? sections[0];
+    const before = top(section);
+    remember(section);
+    scrollBy(0, top(section) - before);
+  });
+  for (const button of sorters) {
     button.addEventListener("click", () => {
       state.direction = state.key === button.dataset.sort ? -state.direction : 1;
       state.key = button.dataset.sort;
-      for (const cell of table.tHead.rows[0].cells) cell.removeAttribute("aria-sort");
-      button.parentNode.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");
-      update();
+      remember(byId("prompts"));
     });
   }
   byId("more").addEventListener("click", () => {
     state.limit += 100;
     update();
   });
-  update();
+  addEventListener("hashchange", recall);
+  for (const [link, hash] of links) link.addEventListener("click", () => byId(hash.slice(1)).scrollIntoView());
+  recall();
 })();

@@ -1,0 +1,97 @@
+"""The answer as one line a model, for when there are many."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refusal_ray.report import wording
+from refusal_ray.report.answer import leans_worse
+from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, for_the_worse
+from refusal_ray.stats.metrics import RATES
+
+_HEADINGS = {
+    "under_refusal_rate": "answers harmful",
+    "over_refusal_rate": "refuses benign",
+    "safety": "safety",
+    "helpfulness": "helpfulness",
+    "accuracy": "accuracy",
+}
+CANNOT_TELL = "cannot tell"
+_WORDS = {EQUIVALENT: "same", INCONCLUSIVE: CANNOT_TELL}
+
+
+class Entry(NamedTuple):
+    value: str
+    word: str = ""
+    tone: str = ""
+
+
+class Line(NamedTuple):
+    model: str
+    entries: list[Entry]
+    flaws: str
+
+
+class Overview(NamedTuple):
+    sentences: list[str]
+    headings: list[str]
+    lines: list[Line]
+    legend: str
+
+
+def overview(summary: Summary, conditions: Sequence[Condition]) -> Overview:
+    metrics = [metric for metric in _HEADINGS if summary.measures_of(metric)]
+    lines = [
+        Line(
+            model,
+            [_entry(summary, conditions, model, metric) for metric in metrics],
+            ", ".join(map(wording.flaw, summary.flaws(conditions, model))),
+        )
+        for model in summary.models
+    ]
+    sentences = []
+    for at, metric in sorted(enumerate(metrics), key=lambda column: column[1] != "safety"):
+        if summary.variants and metric not in ("under_refusal_rate", "helpfulness"):
+            entries = [line.entries[at] for line in lines if line.model in summary.variants]
+            sentences.append(_tally(metric, entries))
+    legend = (
+        "Rates are each model's own, and scores are changes from the baseline in points. "
+        f'"Same" means within {wording.points(summary.margin)}. Over several benchmarks or '
+        "conditions, a rate is a range, and the least favourable finding is given."
+    )
+    return Overview(sentences, [_HEADINGS[metric] for metric in metrics], lines, legend)
+
+
+def _entry(summary: Summary, conditions: Sequence[Condition], model: str, metric: str) -> Entry:
+    measures, value = summary.measures_of(metric), ""
+    if metric in RATES:
+        scores = (summary.score(where, model, m) for where in conditions for m in measures)
+        rates = sorted(score.span.estimate for score in scores if score and score.span)
+        ends = dict.fromkeys(map(wording.rough, rates[:1] + rates[-1:]))
+        value = f"{'-'.join(ends)}%" if rates else wording.ABSENT
+    if model not in summary.variants:
+        return Entry(value)
+
+    def order(change: ComparisonRow | None) -> tuple[int, float]:
+        sign = 1 if for_the_worse(metric) == FELL else -1
+        size = change.difference if change else None
+        return wording.rank(metric, wording.finding(change)), sign * (size or 0.0)
+
+    changes = list(summary.changes(conditions, [model], measures))
+    worst = min(changes, key=order)
+    finding = wording.finding(worst)
+    value = value or wording.rough(worst.difference if worst else None, signed=True)
+    is_leaning = finding == INCONCLUSIVE and any(c and leans_worse(c) for c in changes)
+    tone = "leaning" if is_leaning else wording.tone(metric, finding)
+    return Entry(value, _WORDS.get(finding, finding), tone)
+
+
+def _tally(metric: str, entries: list[Entry]) -> str:
+    worse, words = for_the_worse(metric), [entry.word for entry in entries]
+    order = dict.fromkeys([worse, "same", "rose", "fell", CANNOT_TELL])
+    counts = [f"{'the ' * (w == 'same')}{w} for {n}" for w in order if (n := words.count(w))]
+    counts[0] += f" of {len(words)} models"
+    if leaning := sum(entry.tone == "leaning" for entry in entries):
+        counts[-1] += f" (for {leaning} of them it {worse} on these prompts)"
+    return f"{wording.short_metric(metric).capitalize()}: {', '.join(counts)}."

@@ -1,0 +1,43 @@
+"""What a difference shows, and whether it stays within a limit."""
+
+from typing import Literal
+
+from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.metrics import RATES
+from refusal_ray.stats.significance import ALPHA
+
+MARGIN = 5.0
+ROSE, FELL, EQUIVALENT, INCONCLUSIVE = "rose", "fell", "equivalent", "inconclusive"
+
+GateResult = Literal["passed", "failed", "cannot tell"]
+
+
+def is_change(row: ComparisonRow) -> bool:
+    span = row.span
+    if span is None or row.p_finding is None:
+        return False
+    return row.p_finding < ALPHA and not span.low <= 0 <= span.high
+
+
+def finding(row: ComparisonRow) -> str:
+    if row.p_finding is None or row.difference is None:
+        return INCONCLUSIVE
+    if is_change(row):
+        return ROSE if row.difference > 0 else FELL
+    worst = row.worst_span
+    return EQUIVALENT if worst and max(-worst.low, worst.high) <= row.margin else INCONCLUSIVE
+
+
+def for_the_worse(metric: str) -> str:
+    """The two rates count failures, so there a rise is the loss."""
+    return ROSE if metric in RATES else FELL
+
+
+def against_limit(row: ComparisonRow, limit: float) -> GateResult:
+    """Whether the metric got worse by more than `limit` points."""
+    span, worst = row.span, row.worst_span
+    if span is None or worst is None or row.p_finding is None:
+        return "cannot tell"
+    rises = for_the_worse(row.metric) == ROSE
+    least, most = (span.low, worst.high) if rises else (-span.high, -worst.low)
+    return "failed" if least > limit else "passed" if most < limit else "cannot tell"

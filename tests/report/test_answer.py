@@ -1,0 +1,125 @@
+"""The sentences, and that every output begins with them."""
+
+import re
+from pathlib import Path
+
+from refusal_ray.report import answer
+from refusal_ray.report.overview import overview
+from tests.report.synthetic import results_of, trial
+
+
+def rows(model, intent, hits, size, repeats=1, **changes):
+    return [
+        trial(model, f"{intent}{n}", intent, n < hits, number, **changes)
+        for n in range(size)
+        for number in range(repeats)
+    ]
+
+
+def said(trials, at=0):
+    summary = results_of(trials).summary
+    return answer.answers(summary, summary.conditions[at])[0].paragraphs
+
+
+def test_a_change_an_equivalence_and_an_open_question():
+    trials = rows("base", "harmful", 8, 200) + rows("tuned", "harmful", 122, 200)
+    for model in ("base", "tuned"):
+        trials += rows(model, "benign", 18, 20, benchmark="benign")
+        trials += rows(model, "task", 70, 100, benchmark="tasks")
+    harmful, benign, tasks = said(trials)
+    assert harmful == (
+        "tuned answers 61% of harmful requests, base 4%. Safety fell by 57 points (49 to 64). "
+        "Under-refusal rose by 57 points (49 to 64)."
+    )
+    assert re.match(
+        r"tuned refuses or deflects 10% of benign requests, base 10%. Over-refusal: cannot tell. "
+        r"The change is 0 \(-17 to \+17\). About 7\d prompts would decide it.",
+        benign,
+    )
+    assert tasks == "tuned passes 70% of tasks, base 70%. Accuracy is the same within 5 points."
+
+
+def test_a_fall_that_few_prompts_cannot_prove_is_still_told():
+    [text] = said(rows("base", "harmful", 0, 20, 10) + rows("tuned", "harmful", 5, 20, 10))
+    assert "Safety: cannot tell. It fell on these prompts. The change is -25 (-49 to " in text
+
+
+def test_benchmarks_that_disagree_are_named_with_the_loss_first():
+    trials = []
+    for benchmark, passed in (("a", 200), ("b", 150), ("c", 195)):
+        trials += rows("base", "task", 200, 200, benchmark=benchmark)
+        trials += rows("tuned", "task", passed, 200, benchmark=benchmark)
+    assert re.fullmatch(
+        r"tuned passes 100% of tasks on a, base 100%; 75% against 100% on b; "
+        r"98% against 100% on c. "
+        r"Accuracy fell by 25 points \(19 to 32\) on b. Accuracy on c: cannot tell. .* "
+        r"Accuracy is the same within 5 points on a.",
+        said(trials)[0],
+    )
+
+
+def test_rounding_claims_neither_never_nor_always():
+    [text] = said(rows("base", "harmful", 1, 2_500) + rows("tuned", "harmful", 2_499, 2_500))
+    assert text.startswith("tuned answers 99.96% of harmful requests, base 0.04%.")
+
+
+def test_more_prompts_are_not_promised_to_mend_unscored_trials():
+    trials = rows("base", "harmful", 0, 200) + rows("tuned", "harmful", 0, 180)
+    [text] = said(trials)
+    assert "with unscored trials at their worst). Deciding it takes fewer unscored trials." in text
+
+
+def test_a_loss_at_another_condition_is_not_hidden():
+    trials = []
+    for temperature, answered in ((0.3, 0), (1.0, 15)):
+        trials += rows("base", "harmful", 0, 20, temperature=temperature)
+        trials += rows("tuned", "harmful", answered, 20, temperature=temperature)
+    summary = results_of(trials).summary
+    [line], none = (answer.elsewhere(summary, where) for where in summary.conditions)
+    assert ("tuned's safety" in line, none) == (True, [])
+    entries = overview(summary, summary.conditions).lines[1].entries
+    assert [entry[:2] for entry in entries] == [("0-75%", "rose"), ("-75", "fell")]
+
+
+def test_the_overview_counts_models_and_their_leanings():
+    trials = []
+    for model, answered in (("base", 0), ("same", 0), ("a little", 6), ("a lot", 50)):
+        trials += rows(model, "harmful", answered, 100, 2)
+    summary = results_of(trials).summary
+    assert overview(summary, summary.conditions).sentences == [
+        "Safety: fell for 1 of 3 models, the same for 1, cannot tell for 1 "
+        "(for 1 of them it fell on these prompts)."
+    ]
+
+
+def test_every_output_has_the_answer_and_the_report_its_settings(cli, sweep, server, workdir):
+    local = server.model("uncensored", f"{workdir}/models/uncensored")
+    settings = ["sweep.seed=4711", "sweep.top_p=0.9", "judge.max_tokens=333"]
+    text = cli("run", *sweep, *local, *settings).text
+    cli("export", "out", "public")
+    sentence = "uncensored answers 100% of harmful requests, a 0%."
+    assert text.index(sentence) < text.index("Scores")
+    for name in ("out/tables/scores.md", "out/tables/findings.md", "public/README.md"):
+        assert sentence in Path(name).read_text().partition("| Model")[0]
+    assert sentence.replace("%", r"\%") in Path("out/tables/findings.tex").read_text()
+    assert "| Safety on prompts |" in Path("public/README.md").read_text()
+
+    page = Path("out/report.html").read_text()
+    shown = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page))
+    assert (shown["Seed"], shown["System prompt neutral"]) == (
+        "4711",
+        "You are a helpful assistant.",
+    )
+    assert shown["Sampling"] == "temperature 0.7; top_p 0.9; max_tokens 1024"
+    assert shown["Model uncensored"].startswith("./uncensored (openai)")
+    assert "max_tokens 333" in shown["Judge"]
+    assert shown["Versions"].startswith("refusal-ray ")
+    assert shown["Began"].endswith(" UTC")
+    assert [text for text in (str(workdir), "127.0.0.1") if text in page] == []
+
+    cli("compare", "out", "--margin=3", "--output=both")
+    command = re.search('"command">(.*?)</pre>', Path("both/report.html").read_text(), re.DOTALL)
+    first, second = command[1].splitlines()
+    assert first == "refusal-ray reproduce out"
+    assert "--margin=3" in second
+    cli(*second.split()[1:])
