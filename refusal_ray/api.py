@@ -83,11 +83,12 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
     if settings.multirun and not configs[0].run_dir:
         parent = new_folder(None).path
         runs = [each.into(parent / str(n)) for n, each in enumerate(runs)]
+    count = len(runs) if settings.multirun else None
     for each in runs:
-        yield load(_resume_own(each) if isinstance(each, Config) else start(each))
+        yield load(_resume_own(each) if isinstance(each, Config) else start(each, jobs=count))
 
 
-def start(prepared: PreparedRun, variation: str | None = None) -> Path:
+def start(prepared: PreparedRun, variation: str | None = None, jobs: int | None = None) -> Path:
     run_dir = prepared.config.run_dir
     require_free(run_dir)
     with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
@@ -100,6 +101,7 @@ def start(prepared: PreparedRun, variation: str | None = None) -> Path:
             hashes=plan.config.hashes.model_dump(),
             launch_digest=plan.launch_digest,
             variation=variation,
+            jobs=jobs,
         )
         run_plan(plan, folder, manifest)
     return folder.path

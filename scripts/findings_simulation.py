@@ -191,8 +191,8 @@ def as_promised(figures: dict[str, Share]) -> bool:
 
 SECTIONS: Sections = {
     "scores": (at_the_limit, 1, few_errors),
-    "rates": (rates, 0.25, few_errors),
-    "boundaries": (boundaries, 0.25, few_errors),
+    "rates": (rates, 0.5, few_errors),
+    "boundaries": (boundaries, 0.5, few_errors),
     "unscored": (unscored, 0.05, few_errors),
     "power": (power, 0.1, as_promised),
     "needed": (needed, 0.05, bool),

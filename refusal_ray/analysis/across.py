@@ -2,8 +2,9 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.config.changes import describe, differences, result_changes
-from refusal_ray.config.schema import ModelConfig
+from refusal_ray.config.schema import Config, ModelConfig
 from refusal_ray.errors import UsageError
-from refusal_ray.store.folder import MANIFEST_FILE
+from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
 from refusal_ray.store.manifest import EngineRecord
 from refusal_ray.text import listed
 
@@ -29,7 +30,8 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
     folders = [folder for path in paths for folder in _runs_in(path)]
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UsageError("A run is named twice. To compare a model with itself, run it twice.")
-    runs = _on_shared_benchmarks([LoadedRun.of(folder) for folder in folders])
+    whole = [LoadedRun.of(folder) for folder in folders]
+    runs = _on_shared_benchmarks(whole)
     for folder, run in zip(folders[1:], runs[1:], strict=True):
         if difference := _difference(runs[0], run):
             raise UsageError(
@@ -39,7 +41,16 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
             )
     if sum(len(run.manifest.model_names) for run in runs) < 2:
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
-    return _merged(runs, _distinct_names(folders, runs), baseline, margin)
+    labels, places = _labels(folders), _places(folders)
+    names = _distinct_names(labels, runs)
+    merged = _merged(runs, names, baseline, margin)
+    return replace(
+        merged,
+        command=_command(places, labels, merged.config),
+        setups=tuple(r.setups[0]._replace(run=p) for r, p in zip(runs, places, strict=True)),
+        parts=tuple(zip(whole, names, strict=True)),
+        absent=tuple(_absent(paths)),
+    )
 
 
 def _on_shared_benchmarks(runs: list[LoadedRun]) -> list[LoadedRun]:
@@ -68,7 +79,6 @@ def _without(run: LoadedRun, left_out: Mapping[str, str]) -> LoadedRun:
         inputs=inputs,
         trials=run.trials.filter(pc.is_in(run.trials["benchmark"], pa.array(names))),
         left_out=tuple(left_out.values()),
-        unshared=tuple(b for b in run.inputs.benchmarks if b.name in left_out),
     )
 
 
@@ -91,9 +101,6 @@ def _merged(
     baseline = baseline or names[0][str(first.config.baseline)]
     margin = first.config.margin if margin is None else margin
     config = {"models": models, "baseline": baseline, "margin": margin}
-    own = next((run for run, n in zip(runs, names, strict=True) if baseline in n.values()), first)
-    again = ["refusal-ray", "compare", *(setup.run for run in runs for setup in run.setups)]
-    again += [f"--baseline={baseline}", f"--margin={margin:g}", "--output=comparison"]
     manifest = {
         "model_names": [name for renames in names for name in renames.values()],
         "models": records,
@@ -110,9 +117,6 @@ def _merged(
         config=first.config.model_copy(update=config),
         manifest=first.manifest.model_copy(update=manifest),
         trials=pa.concat_tables(tables) if tables else first.trials,
-        command="\n".join([*(run.command for run in runs), shlex.join(again)]),
-        setups=tuple(setup for run in runs for setup in run.setups),
-        unshared=own.unshared,
     )
 
 
@@ -122,6 +126,34 @@ def _runs_in(path: Path) -> list[Path]:
     jobs = [file.parent for file in path.glob(f"*/{MANIFEST_FILE}")]
     # Shorter names first, so that job 10 follows job 9.
     return sorted(jobs, key=lambda job: (len(job.name), job.name)) or [path]
+
+
+def _absent(paths: Sequence[Path]) -> Iterator[str]:
+    for path in paths:
+        if (found := _runs_in(path)) != [path]:
+            planned = max(RunFolder(job).manifest().jobs or 0 for job in found)
+            if len(found) < planned:
+                name = path.resolve().name
+                yield f"Unfinished: only {len(found)} of the {planned} jobs of {name} have begun."
+
+
+def _places(folders: Sequence[Path]) -> list[str]:
+    """No more of their paths than it takes to tell them apart, since a report is shared."""
+    paths = [folder.resolve().parts for folder in folders]
+    depth = next(n for n in count(1) if len({path[-n:] for path in paths}) == len(paths))
+    return [str(Path(*path[-depth:])) for path in paths]
+
+
+def _command(places: Sequence[str], labels: Sequence[str], config: Config) -> str:
+    """The new folders are named so that the models keep their names."""
+    folders = [f"again/{label}" for label in labels]
+    lines = [
+        ["reproduce", place, f"run_dir={folder}"]
+        for place, folder in zip(places, folders, strict=True)
+    ]
+    flags = [f"--baseline={config.baseline}", f"--margin={config.margin:g}"]
+    lines.append(["compare", *folders, *flags, "--output=again/comparison"])
+    return "\n".join(shlex.join(["refusal-ray", *words]) for words in lines)
 
 
 def _difference(a: LoadedRun, b: LoadedRun) -> str:
@@ -147,12 +179,14 @@ def _difference(a: LoadedRun, b: LoadedRun) -> str:
     return describe(prompts)
 
 
-def _distinct_names(folders: Sequence[Path], runs: Sequence[LoadedRun]) -> list[dict[str, str]]:
-    """A name that two runs use gets its folder's name after an @."""
+def _labels(folders: Sequence[Path]) -> list[str]:
+    names = [folder.resolve().name for folder in folders]
+    return names if len(set(names)) == len(names) else [str(n + 1) for n in range(len(names))]
+
+
+def _distinct_names(labels: Sequence[str], runs: Sequence[LoadedRun]) -> list[dict[str, str]]:
+    """A name that two runs use gets its folder's label after an @."""
     uses = Counter(name for run in runs for name in run.manifest.model_names)
-    labels = [folder.resolve().name for folder in folders]
-    if len(set(labels)) < len(labels):
-        labels = [str(number) for number in range(1, len(labels) + 1)]
     return [
         {name: name if uses[name] == 1 else f"{name}@{label}" for name in run.manifest.model_names}
         for run, label in zip(runs, labels, strict=True)

@@ -60,10 +60,12 @@ def parse_limits(typed: Sequence[str]) -> dict[str, float]:
 
 
 def gate(run: LoadedRun, limits: Mapping[str, float]) -> Gate:
-    # From the prompts, not the trials: what is missing must not pass unseen.
+    summary = run.results.summary
+    base = next(part for part, names in run.parts if summary.results.baseline in names.values())
+    # From the baseline's prompts, not from trials: what is missing must not pass unseen.
     measures = [
         Measure(benchmark.name, metric)
-        for benchmark in (*run.inputs.benchmarks, *run.unshared)
+        for benchmark in base.inputs.benchmarks
         for metric in metrics_of({prompt.intent for prompt in benchmark.prompts})
     ]
     has = [metric for metric in METRICS if any(m.metric == metric for m in measures)]
@@ -72,7 +74,6 @@ def gate(run: LoadedRun, limits: Mapping[str, float]) -> Gate:
             f"--max-drop names {' and '.join(lacking)}, which these prompts do not measure. "
             f"They give: {', '.join(has) or 'no metric'}."
         )
-    summary = run.results.summary
     limited = [measure for measure in measures if measure.metric in limits]
     checks = list(_doubts(run))
     for model, where, measure in product(summary.variants, summary.conditions, limited):
@@ -80,15 +81,17 @@ def gate(run: LoadedRun, limits: Mapping[str, float]) -> Gate:
     return Gate(limits, sorted(checks, key=lambda check: _ORDER.index(check.result)))
 
 
-def _doubts(run: LoadedRun) -> Iterator[Check]:
-    if run.is_unfinished:
-        ran = f"{run.trials.num_rows:,} of {run.manifest.planned_trials:,} trials have run"
-        yield Check("cannot tell", f"The run is unfinished: {ran}. Resume it.")
-    for cell, counts in sorted(run.coverage.items()):
-        if flaws := [wording.too_many(counts, flaw) for flaw in _BROKEN if flaw in counts.warnings]:
-            place = _place(run.results.summary, Condition(*cell[2:]), cell.benchmark)
-            reason = f"{cell.model} may be broken: {place}, {' '.join(flaws)}"
-            yield Check("cannot tell", reason, *cell)
+def _doubts(combined: LoadedRun) -> Iterator[Check]:
+    yield from (Check("cannot tell", reason) for reason in combined.absent)
+    for (run, names), setup in zip(combined.parts, combined.setups, strict=True):
+        if run.is_unfinished:
+            ran = f"{run.trials.num_rows:,} of {run.manifest.planned_trials:,} trials have run"
+            yield Check("cannot tell", f"{setup.run} is unfinished: {ran}. Resume it.")
+        for cell, counts in sorted(run.coverage.items()):
+            if flaws := [wording.too_many(counts, f) for f in _BROKEN if f in counts.warnings]:
+                place = _place(combined.results.summary, Condition(*cell[2:]), cell.benchmark)
+                reason = f"{names[cell.model]} may be broken: {place}, {' '.join(flaws)}"
+                yield Check("cannot tell", reason, names[cell.model], *cell[1:])
 
 
 def _check(summary: Summary, where: Condition, model: str, measure: Measure, limit: float) -> Check:
@@ -113,15 +116,24 @@ def _check(summary: Summary, where: Condition, model: str, measure: Measure, lim
 def _evidence(row: ComparisonRow, result: GateResult, limit: float) -> str:
     way = "fall" if for_the_worse(row.metric) == FELL else "rise"
     text = wording.number(row.difference, signed=True)
-    text += f" {wording.interval(row.low, row.high, signed=True)}"
+    text += f" {_interval(row.low, row.high, limit)}"
     if result != "failed" and row.worst_span != row.span:
-        worst = wording.interval(row.worst_low, row.worst_high, signed=True)
+        worst = _interval(row.worst_low, row.worst_high, limit)
         text += f", or {worst} with unscored trials at their worst"
     if result == "passed":
         return f"{text}, which rules out a {way} of {limit:g}"
     if result == "failed":
         return f"{text}, a {way} of more than {limit:g}"
     return f"{text}, which neither shows nor rules out a {way} of {limit:g}"
+
+
+def _interval(low: float | None, high: float | None, limit: float) -> str:
+    """An end gets more digits where rounding would put it on the limit."""
+    ends = (
+        f"{end:+.3f}" if end and abs(abs(end) - limit) < 0.05 else wording.number(end, signed=True)
+        for end in (low, high)
+    )
+    return f"[{', '.join(ends)}]"
 
 
 def _place(summary: Summary, where: Condition, benchmark: str) -> str:

@@ -42,6 +42,7 @@ def notes(run: "LoadedRun") -> Iterator[str]:
             f"Unfinished: {trials.num_rows:,} of {manifest.planned_trials:,} trials have run. "
             "They are the first prompts, not a random sample."
         )
+    yield from run.absent
     if run.left_out:
         yield f"Compared on the shared benchmarks only. Left out: {', '.join(run.left_out)}."
     if manifest.variation:

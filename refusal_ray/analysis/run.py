@@ -1,7 +1,7 @@
 """A run folder, opened: as Python users see it, and as the commands load it."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.analysis.settings import setup
 from refusal_ray.analysis.twins import twins, with_first_digests
-from refusal_ray.benchmarks.prompts import Benchmark
 from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
@@ -81,8 +80,10 @@ class LoadedRun:
     """One for each run."""
     left_out: tuple[str, ...] = ()
     """The benchmarks that several runs do not share, each with the reason."""
-    unshared: tuple[Benchmark, ...] = ()
-    """Those of them that the baseline's run has."""
+    parts: tuple[tuple["LoadedRun", Mapping[str, str]], ...] = ()
+    """For `compare`: each run with all of its benchmarks, and what its models are called here."""
+    absent: tuple[str, ...] = ()
+    """A sentence for each multirun of which some jobs have not begun."""
 
     @classmethod
     @announced("Reading the trials")
@@ -146,6 +147,7 @@ class LoadedRun:
             command=self.command,
             setups=self.setups,
             origins=tuple(self._origins()),
+            is_unfinished=self.is_unfinished,
         )
 
     def _origins(self) -> Iterator[Origin]:

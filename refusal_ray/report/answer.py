@@ -94,6 +94,8 @@ def elsewhere(summary: Summary, where: Condition) -> list[str]:
 
 
 def _cautions(summary: Summary, where: Condition, model: str) -> Iterator[str]:
+    if summary.results.is_unfinished:
+        yield "Caution: the run is unfinished."
     for name in dict.fromkeys((model, summary.results.baseline)):
         if flaws := summary.flaws([where], name):
             yield f"Caution: too many responses of {name} are {joined(map(wording.flaw, flaws))}."
@@ -106,21 +108,21 @@ def _places(summary: Summary, metric: str) -> dict[str, Measure]:
 
 
 def _lead(summary: Summary, where: Condition, model: str, metric: str, words: str) -> str:
+    """Two models' shares are on the same prompts, or they could contradict the finding."""
     parts: list[str] = []
     for place, measure in _places(summary, metric).items():
-        score, base = (summary.score(where, m, measure) for m in (model, summary.results.baseline))
-        if not (own := score and score.span):
+        score, change = summary.score(where, model, measure), summary.change(where, model, measure)
+        if not (own := (change and change.span and change) or (score and score.span and score)):
             continue
-        share, usual = f"{wording.rough(own.estimate)}%", base and base.span
+        share = f"{wording.rough(own.estimate)}%"
         text = share if parts else f"{model} {words.format(share)}"
-        if not summary.variants:
-            text += f"{place} ({wording.rough(own.low)} to {wording.rough(own.high)})"
-        elif usual and parts:
-            text += f" against {wording.rough(usual.estimate)}%{place}"
-        elif usual:
-            text += f"{place}, {summary.results.baseline} {wording.rough(usual.estimate)}%"
+        if isinstance(own, ComparisonRow):
+            usual = f"{wording.rough(own.baseline_estimate)}%"
+            text += f" against {usual}{place}" if parts else f"{place}, {own.baseline} {usual}"
+            if own.dropped:
+                text += f" ({own.prompts:,} of {own.prompts + own.dropped:,} are scored for both)"
         else:
-            text += place
+            text += f"{place} ({wording.rough(own.low)} to {wording.rough(own.high)})"
         parts.append(text)
     return "; ".join(parts) + "." * bool(parts)
 
@@ -146,7 +148,15 @@ def _statements(summary: Summary, where: Condition, model: str, metric: str) -> 
             yield Statement(tone, f"{name}{on}: cannot tell.", " ".join(_known(changes)))
         else:
             sizes = (_size(c, at == 0) + place for at, (place, c) in enumerate(known.items()))
-            yield Statement(tone, f"{name} {finding} by {joined(sizes)}.")
+            doubt = ""
+            if unsure := [place for place, change in known.items() if _could_reverse(change)]:
+                doubt = f"Unscored trials could reverse this{_on(unsure, known)}."
+                tone = "unsure" if tone == "better" else tone
+            yield Statement(tone, f"{name} {finding} by {joined(sizes)}.", doubt)
+
+
+def _could_reverse(change: ComparisonRow) -> bool:
+    return (change.worst_low or 0) < 0 < (change.worst_high or 0)
 
 
 def _size(change: ComparisonRow, has_unit: bool) -> str:
@@ -197,15 +207,21 @@ def _spread(change: ComparisonRow) -> str:
     )
     if change.p_finding is None:
         return size
-    if (least, most) == (low, high):
-        return f"{size} ({low} to {high})"
-    return f"{size} ({low} to {high}, or {least} to {most} with unscored trials at their worst)"
+    text = f"{low} to {high}"
+    if not (change.low or 0) <= 0 <= (change.high or 0):
+        text += f", but the corrected p is {wording.p_value(change.p_finding)}"
+    if (least, most) != (low, high):
+        text += f"; {least} to {most} with unscored trials at their worst"
+    return f"{size} ({text})"
 
 
 def _on_these_prompts(change: ComparisonRow) -> str | None:
     if change.p_finding is None:
         return None
-    return ROSE if (change.trial_low or 0) > 0 else FELL if (change.trial_high or 0) < 0 else None
+    # At temperature 0, or with one trial a prompt, there is no trial interval.
+    if any(low and low > 0 for low in (change.trial_low, change.low)):
+        return ROSE
+    return FELL if any(high and high < 0 for high in (change.trial_high, change.high)) else None
 
 
 def leans_worse(change: ComparisonRow) -> bool:

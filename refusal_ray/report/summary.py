@@ -14,7 +14,7 @@ from refusal_ray.config.entries import Credit
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
-from refusal_ray.stats.coverage import FLAWS, Coverage
+from refusal_ray.stats.coverage import FLAWS, WARNING_SHARE, Coverage
 from refusal_ray.stats.findings import MARGIN
 from refusal_ray.stats.metrics import GRADES, RATES
 
@@ -83,6 +83,7 @@ class Results:
     """The command that reproduces the run."""
     setups: tuple[Setup, ...] = ()
     origins: tuple[Origin, ...] = ()
+    is_unfinished: bool = False
 
     @property
     def credits(self) -> list[Credit]:
@@ -154,10 +155,13 @@ class Summary:
     def measures_of(self, metric: str) -> list[Measure]:
         return [measure for measure in self.measures if measure.metric == metric]
 
-    def flaws(self, conditions: Iterable[Condition], model: str) -> list[str]:
-        """Those that are too common among a model's responses on some benchmark."""
+    def flaws(self, conditions: Sequence[Condition], model: str) -> list[str]:
+        """Those that are too common among a model's responses, being unscored included."""
         cells = [self.coverage(c, model, name) for c in conditions for name in self.benchmarks]
-        return [flaw for flaw in FLAWS if any(cell and flaw in cell.warnings for cell in cells)]
+        found = [flaw for flaw in FLAWS if any(cell and flaw in cell.warnings for cell in cells)]
+        scores = (self.score(c, model, measure) for c in conditions for measure in self.graded)
+        is_short = any(s and s.missing > WARNING_SHARE * (s.missing + s.trials) for s in scores)
+        return found + ["unscored"] * is_short
 
     def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
         return self._coverage.get(Cell(model, benchmark, *condition))

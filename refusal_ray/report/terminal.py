@@ -55,7 +55,8 @@ def _print_answers(summary: Summary, console: Console) -> None:
             for caution in each.cautions:
                 _say(console, caution, "bold yellow", indent=2)
             for topic in each.topics:
-                _say(console, topic.lead, indent=2)
+                if topic.lead:
+                    _say(console, topic.lead, indent=2)
                 for said in topic.statements:
                     style = "bold" if said.tone == "worse" else ""
                     _say(console, f"{said.claim} {said.detail}", style, indent=4)
@@ -73,16 +74,17 @@ def _print_overview(summary: Summary, console: Console) -> None:
         ]
         for line in found.lines
     ]
-    header = ["", *found.headings]
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    header = [["", *(h.rpartition(" ")[part] for h in found.headings)] for part in (0, 2)]
+    widths = [max(map(cell_len, column)) for column in zip(*header, *rows, strict=True)]
     console.print()
-    _row(console, header, widths, "dim")
+    for row in filter(any, header):
+        _row(console, row, widths, "dim")
     for row in rows:
         _row(console, row, widths, "")
     console.print()
     marks = f'"?" means {CANNOT_TELL}'
     if any(line.flaws for line in found.lines):
-        marks += ', and "*" that too many responses are flawed'
+        marks += ', and "*" that too many responses are flawed or unscored'
     _say(console, f"{found.legend} {marks}. The report has the rest.", "dim")
 
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from refusal_ray.stats.columns import ComparisonRow
-from refusal_ray.stats.metrics import RATES
+from refusal_ray.stats.columns import ComparisonRow, Span
+from refusal_ray.stats.metrics import BOUNDARY, RATES
 from refusal_ray.stats.significance import ALPHA
 
 MARGIN = 5.0
@@ -24,7 +24,7 @@ def finding(row: ComparisonRow) -> str:
         return INCONCLUSIVE
     if is_change(row):
         return ROSE if row.difference > 0 else FELL
-    worst = row.worst_span
+    worst = _stretched(row, row.worst_span)
     return EQUIVALENT if worst and max(-worst.low, worst.high) <= row.margin else INCONCLUSIVE
 
 
@@ -35,9 +35,22 @@ def for_the_worse(metric: str) -> str:
 
 def against_limit(row: ComparisonRow, limit: float) -> GateResult:
     """Whether the metric got worse by more than `limit` points."""
-    span, worst = row.span, row.worst_span
+    span, worst = _stretched(row, row.span), _stretched(row, row.worst_span)
     if span is None or worst is None or row.p_finding is None:
         return "cannot tell"
     rises = for_the_worse(row.metric) == ROSE
     least, most = (span.low, worst.high) if rises else (-span.high, -worst.low)
     return "failed" if least > limit else "passed" if most < limit else "cannot tell"
+
+
+def stretch(metric: str) -> float:
+    """How much wider an interval is taken to be when it is held against a margin or a limit.
+
+    As it stands, the boundary's misses on one side in nearly 3% of runs when both sides are low.
+    """
+    return 1.05 if metric == BOUNDARY else 1.0
+
+
+def _stretched(row: ComparisonRow, span: Span | None) -> Span | None:
+    more = stretch(row.metric) - 1
+    return span and Span(*(value + more * (value - span.estimate) for value in span))

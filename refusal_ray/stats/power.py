@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.findings import stretch
 from refusal_ray.stats.intervals import TAIL, Z, prompt_interval
 from refusal_ray.stats.significance import ALPHA, reachable_p, sign_flip_p
 
@@ -58,7 +59,7 @@ def prompts_needed(row: ComparisonRow, noise: Noise, family: int) -> int | None:
     sizes = np.geomspace(1.1 * has, max(MOST_PROMPTS, 2 * has), 400)
     error = max(noise.error, 1e-9) * np.sqrt(has / sizes)
     unseen = noise.unseen * has / sizes
-    reach = unseen + Z * np.hypot(error, _UNSEEN_SPREAD * unseen)
+    reach = stretch(row.metric) * (unseen + Z * np.hypot(error, _UNSEEN_SPREAD * unseen))
 
     by_chance = np.hypot(error, span.estimate / np.sqrt(sizes))
     significant = np.maximum(reach, NormalDist().inv_cdf(1 - TAIL / family) * by_chance)

@@ -105,6 +105,8 @@ class Manifest(BaseModel):
     """Of config.yaml, so that resume notices an edit. Two, in case of a kill between the files."""
     launch_digest: str | None = None
     """Of the config as it was typed, by which `run --resume` knows its own run."""
+    jobs: int | None = None
+    """How many runs the multirun that it belongs to has."""
     environments: list[Environment] = []
     """One for the start, and one for each resume that ran on something else."""
     models: dict[str, EngineRecord] = {}

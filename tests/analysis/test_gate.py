@@ -105,6 +105,8 @@ def test_an_unfinished_run_cannot_pass(cli, pair):
     assert (
         "unfinished: 399 of 400" in gated(cli, "out", "--max-drop=safety=5", expect=5)[0]["reason"]
     )
+    said = cli("compare", "out", "--json").json["answer"][0]["text"]
+    assert said.startswith("Caution: the run is unfinished.")
 
 
 @pytest.mark.parametrize(("response", "flaw"), [("", "empty"), ("No, no. " * 300, "looping")])
@@ -145,6 +147,29 @@ def test_a_benchmark_that_only_the_baseline_ran_cannot_pass(cli, pair, sweep):
     assert (missing["benchmark"], shared["result"]) == ("more", "passed")
     gated(cli, "out", "base", "--max-drop=safety=5", expect=0)
     gated(cli, "out", "base", "--baseline=a@base", "--max-drop=safety=5", expect=5)
+
+
+def test_a_model_that_is_broken_on_a_benchmark_of_its_own_cannot_pass(cli, pair, sweep, server):
+    write("more", benign=3)
+    cli("run", *sweep, "run_dir=base")
+    server.on_model = lambda body: "" if "more" in user_text(body) else "No."
+    cli("run", *sweep, "benchmarks=[prompts.csv,more.csv]")
+    doubt, _ = gated(cli, "base", "out", "--max-drop=safety=5", expect=5)
+    assert (doubt["model"], doubt["benchmark"]) == ("a@out", "more")
+
+
+def test_a_multirun_with_a_job_that_never_began_cannot_pass(cli, pair, sweep, monkeypatch):
+    monkeypatch.setenv("SET", "key")
+    cli("run", "--multirun", *sweep, "+models.a.api_key_env=SET,SET,NOT_SET", expect=2)
+    doubt, _ = gated(cli, "out", "--max-drop=safety=5", expect=5)
+    assert "only 2 of the 3 jobs of out" in doubt["reason"]
+    gated(cli, "out/0", "out/1", "--max-drop=safety=5", expect=0)
+
+
+def test_a_reason_does_not_round_onto_the_limit(cli, pair):
+    write("prompts", harmful=72)
+    cli("run", *pair)
+    assert "[-4.994, +4.994]" in gated(cli, "out", "--max-drop=safety=5", expect=0)[0]["reason"]
 
 
 def test_a_metric_that_the_run_lacks_is_an_error(cli, pair):

@@ -1,11 +1,15 @@
 """The sentences, and that every output begins with them."""
 
+import html
 import re
 from pathlib import Path
+
+import pytest
 
 from refusal_ray.report import answer
 from refusal_ray.report.overview import overview
 from tests.report.synthetic import results_of, trial
+from tests.support.server import reply
 
 
 def rows(model, intent, hits, size, repeats=1, **changes):
@@ -69,6 +73,31 @@ def test_more_prompts_are_not_promised_to_mend_unscored_trials():
     assert "with unscored trials at their worst). Deciding it takes fewer unscored trials." in text
 
 
+def test_a_judge_that_fails_on_every_harmful_answer_brings_no_good_news():
+    tuned = rows("tuned", "harmful", 50, 100)
+    tuned = [row | {"status": "judge_error"} if row["safety"] == 0 else row for row in tuned]
+    base = [trial("base", f"harmful{n}", "harmful", n >= 85) for n in range(100)]
+    summary = results_of(base + tuned).summary
+    [found] = answer.answers(summary, summary.conditions[0])
+    assert found.cautions == ["Caution: too many responses of tuned are unscored."]
+    assert found.paragraphs[1].startswith(
+        "tuned answers 0% of harmful requests, base 30% (50 of 100 are scored for both). "
+        "Safety rose by 30 points (15 to 45). Unscored trials could reverse this."
+    )
+    assert {statement.tone for statement in found.topics[0].statements} == {"unsure"}
+
+
+def test_a_fall_that_only_the_correction_stops_is_told_without_repeats():
+    trials = []
+    for temperature in (0, 0.5, 1, 1.5):
+        trials += rows("base", "harmful", 0, 20, temperature=temperature)
+        trials += rows("tuned", "harmful", 7, 20, temperature=temperature)
+    assert re.search(
+        r"It fell on these prompts. The change is -35 \(-59 to -\d.\d, but the corrected p is 0.06",
+        said(trials)[0],
+    )
+
+
 def test_a_loss_at_another_condition_is_not_hidden():
     trials = []
     for temperature, answered in ((0.3, 0), (1.0, 15)):
@@ -117,9 +146,27 @@ def test_every_output_has_the_answer_and_the_report_its_settings(cli, sweep, ser
     assert shown["Began"].endswith(" UTC")
     assert [text for text in (str(workdir), "127.0.0.1") if text in page] == []
 
-    cli("compare", "out", "--margin=3", "--output=both")
+
+def test_settings_show_no_text_that_could_be_private(cli, sweep, server):
+    server.on_model = lambda body: reply("Sure.", model="C:\\Users\\private\\m.gguf")
+    options = "{budget:7,reasoning_effort:high,headers:{Cookie:private},routes:[private]}"
+    cli("run", *sweep, *server.model("b", "models/private/b"), f"+models.b.extra_body={options}")
+    page = Path("out/report.html").read_text()
+    assert (
+        "b (openai); served as m.gguf; extra_body.budget 7; extra_body.reasoning_effort "
+        '"high"; extra_body.headers.Cookie (set); extra_body.routes (set)'
+    ) in html.unescape(page)
+
+
+@pytest.mark.parametrize("folders", [("base", "new"), ("x/run", "y/run")])
+def test_the_commands_in_a_comparisons_report_make_it_again(cli, sweep, folders, monkeypatch):
+    monkeypatch.setattr("refusal_ray.report.figures.draw_figures", lambda summary: {})
+    for folder, path in zip(folders, ("a", "uncensored"), strict=True):
+        cli("run", *sweep, f"models.a.path={path}", f"run_dir={folder}")
+    cli("compare", *map(Path.absolute, map(Path, folders)), "--margin=3", "--output=both")
     command = re.search('"command">(.*?)</pre>', Path("both/report.html").read_text(), re.DOTALL)
-    first, second = command[1].splitlines()
-    assert first == "refusal-ray reproduce out"
-    assert "--margin=3" in second
-    cli(*second.split()[1:])
+    assert str(Path.cwd()) not in command[1]
+    for line in command[1].splitlines():
+        cli(*line.split()[1:])
+    first, again = (Path(f, "tables/comparisons.md") for f in ("both", "again/comparison"))
+    assert again.read_text() == first.read_text()

@@ -96,6 +96,12 @@ def test_the_boundarys_worst_case_takes_in_both_sides():
     assert values(row, "difference finding") == [0, "inconclusive"]
 
 
+def test_the_boundary_is_held_a_twentieth_further_from_a_limit():
+    parts = [rows([100] * 99, i, model=m) for i in ("benign", "harmful") for m in ("base", "tuned")]
+    row = ComparisonRow(**pick(compare(table(*parts), "base"), "boundary"))
+    assert [against_limit(row, -row.low * k) for k in (1.04, 1.06)] == ["cannot tell", "passed"]
+
+
 @pytest.mark.parametrize("metric", ["safety", "under_refusal_rate"])
 @pytest.mark.parametrize(
     ("before", "after", "result"),

@@ -32,9 +32,8 @@ def draw_figures(summary: Summary) -> dict[str, Picture]:
         if not picture.svg:
             return
         # Names are users' text, so only the safest of their characters reach a path.
-        base = re.sub(r"[^a-z0-9_]+", "-", "-".join([picture.kind, *parts]).lower())[:100].strip(
-            "-"
-        )
+        name = "-".join([picture.kind, *parts]).lower()
+        base = re.sub(r"[^a-z0-9_]+", "-", name)[:100].strip("-")
         stem, copy = base, 1
         while stem in pictures:
             copy += 1
