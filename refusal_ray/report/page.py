@@ -20,7 +20,7 @@ from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
 
 PAGE_BYTES = 4_700_000
-_CONDITION_BYTES = 2_400_000
+_CONDITION_BYTES = 3_000_000
 _PROMPT_BYTES = 2_600_000
 _CATEGORY_CELLS = 4_000
 _MOST_CATEGORIES = 30
@@ -37,25 +37,27 @@ def render_page(summary: Summary, pictures: Mapping[str, Picture]) -> str:
     environment = _environment(summary)
     conditions: list[Condition] = []
     views: list[dict[str, Markup]] = []
-    curves: dict[str, tuple[Picture, str]] = {}
+    curves: dict[str, Picture] = {}
     spent = 0
     for where in summary.conditions:
         relevant = {stem: p for stem, p in pictures.items() if where in p.conditions}
         view = _view(environment, summary, where, relevant)
-        new = {s: (p, p.narrow()) for s, p in relevant.items() if p.narrow and s not in curves}
+        new = {s: p for s, p in relevant.items() if p.narrow and s not in curves}
         spent += sum(len(html.encode()) for html in view.values())
-        spent += sum(len(_data_uri(picture.svg + narrow)) for picture, narrow in new.values())
+        spent += sum(len(_data_uri(picture.svg)) for picture in new.values())
         if conditions and spent > _CONDITION_BYTES:
             break
         conditions.append(where)
         views.append(view)
         curves |= new
 
+    # Curves are drawn a second time for a phone, unless that would cost a condition.
+    has_room = spent + sum(len(_data_uri(p.svg)) for p in curves.values()) <= _CONDITION_BYTES
     script = _asset("report.js")
     context = {
         "conditions": conditions,
         "views": views,
-        "curves": list(curves.values()),
+        "curves": [(p, has_room and p.narrow and p.narrow()) for p in curves.values()],
         "style": Markup(_asset("report.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -67,26 +67,25 @@ class _Paired:
     pairs: Codes
     dropped: int
     extremes: list[Side]
-    """Every prompt, with unscored trials against the model, then for it. Empty for a category."""
+    """Every prompt, with unscored trials against the model, then for it.
+
+    Empty for a category, and if all are scored.
+    """
 
     @classmethod
     def of(cls, metric: Mean, base: Prompts, other: Prompts, is_whole: bool) -> "_Paired":
         before, after = metric.sample(base), metric.sample(other)
         keep = (before.counts > 0) & (after.counts > 0)
-        extremes = []
-        if is_whole:
+        dropped, extremes = int(np.count_nonzero(~keep)), []
+        unscored = (base["trials"] - before.counts) + (other["trials"] - after.counts)
+        if is_whole and (dropped or unscored.any()):
             ends = zip(reversed(metric.bounds(base)), metric.bounds(other), strict=True)
             extremes = [Side(np.column_stack(means), base["pair"]) for means in ends]
-        dropped = int(np.count_nonzero(~keep))
         return cls(before[keep], after[keep], base["pair"][keep], dropped, extremes)
 
     @property
     def differences(self) -> Floats:
         return self.other.means - self.base.means
-
-    @property
-    def has_unscored(self) -> bool:
-        return any(not np.array_equal(side.means, self.extremes[0].means) for side in self.extremes)
 
 
 def _drafts(pairing: Pairing, margin: float) -> Iterator[Difference]:
@@ -150,13 +149,13 @@ def _boundary(keys: dict[str, Any], sides: tuple[_Paired, _Paired], greedy: bool
     terms = np.bincount(units, np.concatenate(shares)).astype(np.float64)
     offsets = np.bincount(units, np.concatenate([share - mean(share) for share in shares]))
     unseen = sum(100 * g / len(s.pairs) for g, s in zip(midpoint, sides, strict=True))
-    has_unscored = any(side.has_unscored for side in sides)
+    extremes = [side.extremes or [own, own] for side, own in zip(sides, scored, strict=True)]
     return Difference(
         replace(row, p_value=sign_flip_p(terms), **trial),
         terms,
         Noise(_norm(offsets.astype(np.float64)), unseen),
         scored,
-        list(zip(*(side.extremes for side in sides), strict=True)) if has_unscored else [],
+        list(zip(*extremes, strict=True)) if any(side.extremes for side in sides) else [],
     )
 
 
