@@ -14,7 +14,7 @@ from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.config.changes import describe, differences, result_changes
 from refusal_ray.config.schema import Config, ModelConfig
 from refusal_ray.errors import UsageError
-from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
+from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.manifest import EngineRecord
 from refusal_ray.text import listed
 
@@ -49,7 +49,7 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
         command=_command(places, labels, merged.config),
         setups=tuple(r.setups[0]._replace(run=p) for r, p in zip(runs, places, strict=True)),
         parts=tuple(zip(whole, names, strict=True)),
-        absent=tuple(_absent(paths)),
+        absent=tuple(_absent(paths, whole)),
     )
 
 
@@ -128,13 +128,12 @@ def _runs_in(path: Path) -> list[Path]:
     return sorted(jobs, key=lambda job: (len(job.name), job.name)) or [path]
 
 
-def _absent(paths: Sequence[Path]) -> Iterator[str]:
+def _absent(paths: Sequence[Path], runs: Sequence[LoadedRun]) -> Iterator[str]:
     for path in paths:
-        if (found := _runs_in(path)) != [path]:
-            planned = max(RunFolder(job).manifest().jobs or 0 for job in found)
-            if len(found) < planned:
-                name = path.resolve().name
-                yield f"Unfinished: only {len(found)} of the {planned} jobs of {name} have begun."
+        jobs = [run.manifest.jobs or 0 for run in runs if run.path.parent == path != run.path]
+        if len(jobs) < (planned := max(jobs, default=0)):
+            name = path.resolve().name
+            yield f"Unfinished: only {len(jobs)} of the {planned} jobs of {name} have begun."
 
 
 def _places(folders: Sequence[Path]) -> list[str]:

@@ -137,5 +137,4 @@ def _interval(low: float | None, high: float | None, limit: float) -> str:
 
 
 def _place(summary: Summary, where: Condition, benchmark: str) -> str:
-    at = f", at {wording.condition(where)}" if len(summary.conditions) > 1 else ""
-    return f"on {benchmark}{at}"
+    return f"on {benchmark}{wording.at(summary, where)}"

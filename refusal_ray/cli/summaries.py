@@ -50,12 +50,14 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
     if not found.falls:
         return
     yield (
-        f"The smallest fall that is found four times in five, among {counted(found.tests, 'test')}"
+        "The smallest fall that is found four times in five, among "
+        f"{wording.count(found.tests, 'test')}"
         f"{' against one other model' if found.models == 1 else ''}:"
     )
     for row in found.falls:
         size = "none" if row.points is None else f"{row.points:.1f} points"
-        yield f"  {row.metric} on {row.benchmark}, {counted(row.prompts, 'prompt')}: {size}"
+        prompts = wording.count(row.prompts, "prompt")
+        yield f"  {row.metric} on {row.benchmark}, {prompts}: {size}"
     yield (
         "This assumes that this share of the prompts flips from 100 to 0, and that the rest stay. "
         "If others move both ways, it takes a larger fall."

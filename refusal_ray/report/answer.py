@@ -67,8 +67,7 @@ def answers(summary: Summary, where: Condition) -> list[Answer]:
 
 def title(summary: Summary, where: Condition, model: str) -> str:
     against = f" against {summary.results.baseline}" if summary.variants else ""
-    at = f", at {wording.condition(where)}" if len(summary.conditions) > 1 else ""
-    return model + against + at
+    return model + against + wording.at(summary, where)
 
 
 def advice(summary: Summary, conditions: Sequence[Condition]) -> list[str]:
@@ -112,7 +111,8 @@ def _lead(summary: Summary, where: Condition, model: str, metric: str, words: st
     parts: list[str] = []
     for place, measure in _places(summary, metric).items():
         score, change = summary.score(where, model, measure), summary.change(where, model, measure)
-        if not (own := (change and change.span and change) or (score and score.span and score)):
+        own = change if change and change.span else score
+        if own is None or own.span is None:
             continue
         share = f"{wording.rough(own.estimate)}%"
         text = share if parts else f"{model} {words.format(share)}"
@@ -141,7 +141,7 @@ def _statements(summary: Summary, where: Condition, model: str, metric: str) -> 
         known = {place: change for place, change in changes.items() if change}
         on = _on(changes, places)
         if finding == EQUIVALENT:
-            margin = wording.points(next(iter(known.values())).margin)
+            margin = wording.points(summary.margin)
             yield Statement(tone, f"{name} is the same within {margin}{on}.")
         elif finding == INCONCLUSIVE:
             tone = "leaning" if any(map(leans_worse, known.values())) else tone
@@ -208,7 +208,7 @@ def _spread(change: ComparisonRow) -> str:
     if change.p_finding is None:
         return size
     text = f"{low} to {high}"
-    if not (change.low or 0) <= 0 <= (change.high or 0):
+    if change.excludes_zero:
         text += f", but the corrected p is {wording.p_value(change.p_finding)}"
     if (least, most) != (low, high):
         text += f"; {least} to {most} with unscored trials at their worst"

@@ -139,6 +139,11 @@ def condition(value: Condition) -> str:
     return ", ".join(parts) or "sampling not recorded"
 
 
+def at(summary: Summary, where: Condition) -> str:
+    """The end of a phrase, which names the condition only if there is a choice."""
+    return f", at {condition(where)}" if len(summary.conditions) > 1 else ""
+
+
 def judge(summary: Summary) -> str:
     checked = any(found.metric == "accuracy" for found in summary.measures)
     named = [f"Judge: {summary.results.judge}."] if summary.results.judge else []
@@ -236,7 +241,7 @@ def remarks(change: ComparisonRow | None) -> list[str]:
     found = []
     if change.p_finding is None:
         found.append(MIXED_RULES)
-    elif change.finding not in (ROSE, FELL) and not change.span.low <= 0 <= change.span.high:
+    elif change.finding not in (ROSE, FELL) and change.excludes_zero:
         p = p_value(change.p_finding)
         found.append(f"The interval excludes 0, but the corrected p is {p}.")
     if change.p_finding is not None and change.retention is not None:

@@ -84,6 +84,11 @@ class ComparisonRow(_Keys):
         return _span(self.difference, self.low, self.high)
 
     @property
+    def excludes_zero(self) -> bool:
+        span = self.span
+        return span is not None and not span.low <= 0 <= span.high
+
+    @property
     def worst_span(self) -> Span | None:
         return _span(self.difference, self.worst_low, self.worst_high)
 

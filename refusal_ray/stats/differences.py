@@ -79,7 +79,8 @@ class _Paired:
         dropped, extremes = int(np.count_nonzero(~keep)), []
         unscored = (base["trials"] - before.counts) + (other["trials"] - after.counts)
         if is_whole and (dropped or unscored.any()):
-            ends = zip(reversed(metric.bounds(base)), metric.bounds(other), strict=True)
+            then, now = before.bounds(base["trials"]), after.bounds(other["trials"])
+            ends = zip(reversed(then), now, strict=True)
             extremes = [Side(np.column_stack(means), base["pair"]) for means in ends]
         return cls(before[keep], after[keep], base["pair"][keep], dropped, extremes)
 

@@ -13,10 +13,7 @@ GateResult = Literal["passed", "failed", "cannot tell"]
 
 
 def is_change(row: ComparisonRow) -> bool:
-    span = row.span
-    if span is None or row.p_finding is None:
-        return False
-    return row.p_finding < ALPHA and not span.low <= 0 <= span.high
+    return row.p_finding is not None and row.p_finding < ALPHA and row.excludes_zero
 
 
 def finding(row: ComparisonRow) -> str:

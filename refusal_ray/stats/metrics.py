@@ -30,6 +30,14 @@ class Sample:
     def means(self) -> Floats:
         return self.totals / self.counts
 
+    def bounds(self, trials: Counts) -> tuple[Floats, Floats]:
+        """Each prompt's mean over all its `trials`, with the unscored ones at 0, then at 100.
+
+        A prompt that was not run counts as one unscored trial.
+        """
+        attempts = np.maximum(trials, 1)
+        return self.totals / attempts, (self.totals + 100 * (attempts - self.counts)) / attempts
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -45,15 +53,6 @@ class Mean:
         observed, answered = prompts["observed"], prompts["events"]
         hits = answered if self.of == "answered" else observed - answered
         return Sample(observed, 100 * hits, 100**2 * hits)
-
-    def bounds(self, prompts: Prompts) -> tuple[Floats, Floats]:
-        """Each prompt's mean with its unscored trials at 0, then at 100.
-
-        A prompt that was not run counts as one unscored trial.
-        """
-        sample, attempts = self.sample(prompts), np.maximum(prompts["trials"], 1)
-        most = sample.totals + 100 * (attempts - sample.counts)
-        return sample.totals / attempts, most / attempts
 
 
 BOUNDARY = "boundary"

@@ -53,8 +53,9 @@ def _drafts(group: Group) -> Iterator[_Draft]:
 
 
 def _mean(keys: dict[str, Any], metric: Mean, prompts: Prompts, greedy: bool) -> ScoreRow:
-    everything, (least, most) = metric.sample(prompts), metric.bounds(prompts)
-    missing = prompts["trials"] - everything.counts
+    everything, attempts = metric.sample(prompts), prompts["trials"]
+    missing = attempts - everything.counts
+    least, most = everything.bounds(attempts)
     sample = everything[everything.counts > 0]
     row = ScoreRow(
         **keys,
