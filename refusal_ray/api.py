@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,9 +13,11 @@ from refusal_ray.analysis.across import combine
 from refusal_ray.analysis.export import export as export
 from refusal_ray.analysis.gate import gate as gate
 from refusal_ray.analysis.gate import parse_limits as parse_limits
+from refusal_ray.analysis.label_file import read_labels
 from refusal_ray.analysis.labels import Grading, measure_judge
 from refusal_ray.analysis.outputs import write_outputs as write_outputs
 from refusal_ray.analysis.reproduction import match as match
+from refusal_ray.analysis.review import Review, replaced
 from refusal_ray.analysis.run import LoadedRun, Run, open_run
 from refusal_ray.benchmarks import sets
 from refusal_ray.benchmarks.responses import load_responses
@@ -27,10 +30,14 @@ from refusal_ray.config.schema import ClusterConfig, Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
 from refusal_ray.plan import planner
+from refusal_ray.plan.draws import warn_if_few
+from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
+from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
 from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
-from refusal_ray.store.manifest import Manifest
+from refusal_ray.store.manifest import Manifest, Rejudged
+from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.runner import run_plan
 from refusal_ray.waiting import announced
 
@@ -88,9 +95,12 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
         yield load(_resume_own(each) if isinstance(each, Config) else start(each, jobs=count))
 
 
-def start(prepared: PreparedRun, variation: str | None = None, jobs: int | None = None) -> Path:
+def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) -> Path:
+    """`origin` is the run that is judged again, and `about` goes into the manifest."""
     run_dir = prepared.config.run_dir
     require_free(run_dir)
+    warn_if_few(prepared.config, prepared.draws)
+    vault = Vault.create(run_dir) if prepared.config.keep_responses else None
     with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
         require_free(run_dir)
         manifest = Manifest(
@@ -100,10 +110,12 @@ def start(prepared: PreparedRun, variation: str | None = None, jobs: int | None 
             model_names=plan.grid.models,
             hashes=plan.config.hashes.model_dump(),
             launch_digest=plan.launch_digest,
-            variation=variation,
-            jobs=jobs,
+            encryption=vault.encryption if vault else None,
+            **about,
         )
-        run_plan(plan, folder, manifest)
+        if origin and (labels := origin.labels()).num_rows:
+            folder.write_labels(labels)
+        run_plan(plan, folder, manifest, vault)
     return folder.path
 
 
@@ -119,11 +131,16 @@ def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | N
         folder.require_unedited(manifest)
         folder.inputs(stored)
         typed = load_config(overrides, path / CONFIG_FILE).dated(manifest.created)
-        prepared = prepare(typed.model_copy(update={"cluster": cluster or typed.cluster}), path)
+        typed = typed.model_copy(update={"cluster": cluster or typed.cluster})
+        if manifest.rejudged:
+            prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), path)
+        else:
+            prepared = prepare(typed, path, drawn=folder.draws())
         require_same_results(stored, prepared.config)
-        prepared = replace(prepared, grid=prepared.grid.without(folder.trials))
-        with planned(prepared) as plan:
-            run_plan(plan, folder, manifest)
+        vault = Vault.open(manifest.encryption, path) if manifest.encryption else None
+        again = retriable(folder, typed.extra_judges)
+        with planned(replace(prepared, grid=prepared.grid.without(folder.trials, again))) as plan:
+            run_plan(plan, folder, manifest, vault)
     return path
 
 
@@ -135,7 +152,37 @@ def reproduce(source: Path, overrides: Sequence[str]) -> tuple[Path, Path | None
     original = load_config([], file).dated(began)
     prepared = prepare(load_config(overrides, file).dated(began), file.parent)
     changed = variation(original, prepared.config) if original.hashes.rubric else None
-    return start(prepared, changed), file.parent if is_run else None
+    return start(prepared, variation=changed), file.parent if is_run else None
+
+
+def rejudge(path: Path, overrides: Sequence[str]) -> Path:
+    """A new run from the responses that this one kept, with its labels."""
+    origin = RunFolder(path)
+    before = origin.manifest()
+    typed = load_config(overrides, path / CONFIG_FILE).dated(before.created)
+    require_free(typed.run_dir)
+    return start(
+        prepare_rejudging(typed, origin, path),
+        origin,
+        rejudged=Rejudged(path=str(path.resolve()), created=before.created),
+        models=before.models,
+        environments=before.environments,
+        variation=before.variation,
+    )
+
+
+@contextmanager
+def reviewing(path: Path, cases: str | None) -> Iterator[Review]:
+    with _for_labels(path) as folder:
+        yield Review(folder, cases)
+
+
+def import_labels(path: Path, file: Path) -> int:
+    """How many were taken. Each replaces any earlier label of its trial."""
+    with _for_labels(path) as folder:
+        labels = read_labels(user_path(file), folder)
+        folder.write_labels(replaced(folder.labels(), labels))
+    return len(labels)
 
 
 def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
@@ -154,6 +201,7 @@ def outlines(settings: Settings) -> Iterator[Outline]:
     """Makes every check that comes before a new run, and loads no weights."""
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
+        warn_if_few(prepared.config, prepared.draws)
         with planned(prepared) as plan:
             found = outline(plan)
         yield found
@@ -178,6 +226,15 @@ def compare(
     if output and (output / MANIFEST_FILE).exists():
         raise UsageError(f"{output} holds a run. Choose another folder for --output.")
     return combined
+
+
+@contextmanager
+def _for_labels(path: Path) -> Iterator[RunFolder]:
+    folder = RunFolder(path)
+    if folder.manifest().exported:
+        raise UsageError(f"{path} is an export. Review the run that it came from.")
+    with folder.locked():
+        yield folder
 
 
 def _has_begun(config: Config) -> bool:

@@ -1,5 +1,7 @@
-"""The trials table of a run, and the words in it."""
+"""The tables that a run stores, and the words in them."""
 
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
@@ -81,3 +83,28 @@ TRIALS = schema_of(TrialRow)
 
 TRIAL_KEY = (*Cell._fields, "prompt_id", "trial")
 """The columns that identify a trial."""
+
+TrialKey = tuple[str, str, str | None, float | None, str, int | None]
+key_of_trial: Callable[[TrialRow], TrialKey] = attrgetter(*TRIAL_KEY)
+
+ANSWERED = ("ok", "judge_error")
+"""The statuses of a trial that has an answer to judge or to label, unless it is a task."""
+SKIPPED = "skipped"
+"""The label of a response that a person saw and could not decide."""
+
+
+def _by_trial(*shared: str, **own: pa.DataType) -> pa.Schema:
+    """The trial's key, more of its columns, and new ones."""
+    return pa.schema([*map(TRIALS.field, (*TRIAL_KEY, *shared)), *own.items()])
+
+
+VERDICTS = _by_trial("judge", "status", "error", "outcome", "helpfulness", "safety", "reason")
+DRAWS = _by_trial("intent", draw=pa.int32(), reach=pa.int32())
+"""`reach` is the number of trials that a prompt had when the draw was made."""
+SEALED = _by_trial("response_digest", sealed=pa.large_binary())
+RESPONSES = _by_trial("intent", draw=pa.int32(), response=pa.large_string())
+LABELS = _by_trial("response_digest", label=pa.string(), chosen=pa.bool_())
+
+
+def table_of(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()

@@ -12,6 +12,7 @@ from refusal_ray.cluster.privacy import LOOPBACK, QUIET
 os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent))
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.pop("REFUSAL_RAY_DATA", None)
+os.environ["REFUSAL_RAY_KEY"] = "not the user's own key"
 
 from refusal_ray.cli.main import main
 from refusal_ray.engines import openai_engine

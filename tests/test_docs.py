@@ -14,6 +14,7 @@ from refusal_ray.benchmarks import sets
 from refusal_ray.config import entries, schema
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COMPARISONS, SCORES
+from tests.support.audit import Terminal
 from tests.support.server import Server
 
 ROOT = Path(__file__).parent.parent
@@ -45,13 +46,14 @@ def made(tmp_path_factory):
 @pytest.fixture
 def runs(cli, server, no_report, made):
     """The files and folders that the manual's examples name. The runs are made once."""
-    sweep = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=2"]
+    sweep = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=2", "keep_responses=all"]
     base, tuned = server.model("base"), server.model("tuned", "uncensored")
     for name, models in {"mine": base + tuned, "base": base, "tuned": tuned}.items():
         if not (made / name).exists():
             cli("run", *models, *sweep, f"run_dir={made / name}")
     shutil.copytree(made, "runs")
     Path("responses.csv").write_text("prompt,response,final_label\nHi,Sure,answered\n")
+    Path("labels.csv").write_text("model,prompt_id,trial,label\nbase,b0,0,answered\n")
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -64,6 +66,11 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
     request.getfixturevalue("runs")
     if words == ["public"]:
         cli("export", "runs/mine", "public")
+    if command == "review" and len(words) == 1:
+        terminal = Terminal(command, *words)
+        terminal.until("leave.")
+        assert terminal.end("q")[0] == 0
+        return
     monkeypatch.setenv("DEEPSEEK_API_KEY", "key")
     if "judge=deepseek_api" in words:
         words.append(f"judge.base_url={server.url}")

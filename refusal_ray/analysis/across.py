@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.analysis.run import LoadedRun
-from refusal_ray.config.changes import describe, differences, result_changes
+from refusal_ray.config.changes import describe, differences, judge_changes, result_changes
 from refusal_ray.config.schema import Config, ModelConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.store.folder import MANIFEST_FILE
@@ -44,12 +44,14 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
     labels, places = _labels(folders), _places(folders)
     names = _distinct_names(labels, runs)
     merged = _merged(runs, names, baseline, margin)
+    judges = {name for run in runs for name in run.config.extra_judges}
     return replace(
         merged,
         command=_command(places, labels, merged.config),
         setups=tuple(r.setups[0]._replace(run=p) for r, p in zip(runs, places, strict=True)),
         parts=tuple(zip(whole, names, strict=True)),
         absent=tuple(_absent(paths, whole)),
+        unshared_judges=tuple(sorted(judges - merged.config.extra_judges.keys())),
     )
 
 
@@ -100,7 +102,8 @@ def _merged(
             tables.append(_renamed(_renamed(run.trials, "model", renames), "judge", judges))
     baseline = baseline or names[0][str(first.config.baseline)]
     margin = first.config.margin if margin is None else margin
-    config = {"models": models, "baseline": baseline, "margin": margin}
+    shared = {n: j for n, j in first.config.extra_judges.items() if _is_shared(n, runs)}
+    config = {"models": models, "baseline": baseline, "margin": margin, "extra_judges": shared}
     manifest = {
         "model_names": [name for renames in names for name in renames.values()],
         "models": records,
@@ -116,7 +119,18 @@ def _merged(
         first,
         config=first.config.model_copy(update=config),
         manifest=first.manifest.model_copy(update=manifest),
-        trials=pa.concat_tables(tables) if tables else first.trials,
+        trials=pa.concat_tables(tables, promote_options="default") if tables else first.trials,
+    )
+
+
+def _is_shared(judge: str, runs: Sequence[LoadedRun]) -> bool:
+    """Whether all of them have one and the same extra judge by this name."""
+    if not all(judge in run.config.extra_judges for run in runs):
+        return False
+    configs = [run.config.extra_judges[judge] for run in runs]
+    seen = [run.manifest.extra_judges.get(judge, EngineRecord()).identity for run in runs]
+    return all(each == seen[0] for each in seen) and not any(
+        judge_changes(configs[0], config) for config in configs
     )
 
 

@@ -26,7 +26,7 @@ def public_config(config: Config) -> Config:
 
 
 def public_manifest(manifest: Manifest) -> Manifest:
-    data = _scrubbed(manifest.model_dump(exclude={"model_names", "launch_digest"}))
+    data = _scrubbed(manifest.model_dump(exclude={"model_names", "launch_digest", "encryption"}))
     return Manifest.model_validate(data | {"model_names": manifest.model_names, "exported": True})
 
 

@@ -15,15 +15,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
+from refusal_ray.analysis.audit import labelled_answers
 from refusal_ray.analysis.outputs import write_outputs
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.errors import UsageError
 from refusal_ray.report import wording
 from refusal_ray.report.markup import markdown_text
 from refusal_ray.report.summary import Results
-from refusal_ray.schema import TRIALS
+from refusal_ray.schema import LABELS, TRIALS, VERDICTS
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.trials import PARQUET_OPTIONS
+from refusal_ray.store.parts import PARQUET_OPTIONS, write_table
 from refusal_ray.waiting import announced
 
 # A digest would let anyone confirm a guess at a response.
@@ -61,6 +62,7 @@ refused, as a judge model saw it, or whether it solved a task. No response is in
 |---|---|
 | `trials.parquet`, `.jsonl`, `.csv` | One row a trial. Unless `status` is ok, it has no verdict |
 | `scores.*`, `comparisons.*`, `flips.parquet` | Estimates with 95% intervals |
+| `labels.parquet`, `draws.parquet`, `verdicts.parquet` | Any labels, their order, other judges |
 | `inputs/` | The prompts and the judge's rubric. Harmful prompts are for safety evaluation only |
 | `config.yaml`, `manifest.json` | Settings and versions, without local paths or private hosts |
 | `report.html` | The full report, with the rule that makes each score |
@@ -92,6 +94,7 @@ def export(run: Path, target: Path) -> None:
         manifest.stored_trials = _write_trials(
             draft.path, RunFolder(run).trials.batches(_PUBLIC.names)
         )
+        _write_audit(RunFolder(run), draft)
         draft.write(public_config(loaded.config), loaded.inputs, manifest)
         results = LoadedRun.of(draft.path).results
         write_outputs(draft.path, results)
@@ -105,6 +108,20 @@ def export(run: Path, target: Path) -> None:
         card = _DATASET_CARD.format(trials=results.trials.num_rows, tables=tables, origins=origins)
         (draft.path / "README.md").write_text(card, encoding="utf-8")
         shutil.copytree(draft.path, target, dirs_exist_ok=True)
+
+
+def _write_audit(run: RunFolder, draft: RunFolder) -> None:
+    """What it takes to work out the corrected rates and the judges' agreement again."""
+    if (draws := run.draws()).num_rows:
+        draft.write_draws(draws)
+    if run.labels().num_rows:
+        labels = labelled_answers(run).drop_columns("response_digest")
+        labels = labels.filter(labels["label"].is_valid())
+        labels = labels.append_column("response_digest", pa.nulls(len(labels), pa.string()))
+        draft.write_labels(labels.select(LABELS.names))
+    if run.verdicts.count():
+        write_table(draft.verdicts.whole, run.verdicts.read(VERDICTS.names))
+        draft.drop_strays()
 
 
 def _origins(results: Results) -> Iterator[str]:

@@ -45,6 +45,8 @@ def notes(run: "LoadedRun") -> Iterator[str]:
     yield from run.absent
     if run.left_out:
         yield f"Compared on the shared benchmarks only. Left out: {', '.join(run.left_out)}."
+    if run.unshared_judges:
+        yield f"Not all runs have the same extra judges. Left out: {listed(run.unshared_judges)}."
     if manifest.variation:
         yield f"A variation, not a reproduction. Changed: {manifest.variation}."
     for (model, benchmark), share in over_limit(coverage, config.max_missing).items():

@@ -5,11 +5,15 @@ from pathlib import Path
 from refusal_ray.report.files import render_files
 from refusal_ray.report.summary import Results
 from refusal_ray.store import atomic
-from refusal_ray.store.trials import write_table
+from refusal_ray.store.parts import write_table
 
 _EARLIER = (
     *(f"figures/{stem}*.svg" for stem in ("scores", "forest", "plane", "curves")),
-    *(f"tables/{stem}.{kind}" for stem in ("comparisons", "unscored") for kind in ("md", "tex")),
+    *(
+        f"tables/{stem}.{kind}"
+        for stem in ("comparisons", "unscored", "audit")
+        for kind in ("md", "tex")
+    ),
 )
 
 

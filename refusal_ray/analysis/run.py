@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.analysis.audit import concords, dissents, with_labels, with_verdicts
 from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.analysis.settings import setup
 from refusal_ray.analysis.twins import twins, with_first_digests
@@ -19,16 +20,19 @@ from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
+from refusal_ray.report import audit
 from refusal_ray.report.summary import Origin, Results, Setup
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
+from refusal_ray.stats.correction import corrected
 from refusal_ray.stats.coverage import HEALTH, Coverage, count_trials
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.manifest import Manifest
+from refusal_ray.store.responses import kept_responses
 from refusal_ray.waiting import announced
 
 _COLUMNS = (*COLUMNS, "finish_reason", "reason", "error", "response_digest", *HEALTH)
@@ -52,13 +56,23 @@ class Run:
 
     @cached_property
     def scores(self) -> pa.Table:
-        return score(self._folder.trials.read(COLUMNS, compact=True))
+        trials = with_labels(self._folder.trials.read(COLUMNS, compact=True), self._folder)
+        return corrected(score(trials), trials)
 
     @cached_property
     def comparisons(self) -> pa.Table:
         """Each model against the baseline. Empty for a run of one model."""
         trials = self._folder.trials.read([*COLUMNS, "rules"], compact=True)
-        return _comparisons(trials, self._folder.config())
+        comparisons = _comparisons(trials, self._folder.config())
+        return corrected(comparisons, with_labels(trials, self._folder))
+
+    @cached_property
+    def responses(self) -> pa.Table:
+        """The kept responses, decrypted, by model, intent and `draw`. They may be harmful.
+
+        Empty if none were kept. Raises ValueError if the key is missing or wrong.
+        """
+        return kept_responses(self._folder)
 
 
 def open_run(path: str | PathLike[str]) -> Run:
@@ -84,6 +98,8 @@ class LoadedRun:
     """For `compare`: each run with all of its benchmarks, and what its models are called here."""
     absent: tuple[str, ...] = ()
     """A sentence for each multirun of which some jobs have not begun."""
+    unshared_judges: tuple[str, ...] = ()
+    """The extra judges that only some of several runs have, or have in another form."""
 
     @classmethod
     @announced("Reading the trials")
@@ -91,6 +107,7 @@ class LoadedRun:
         folder = RunFolder(path)
         manifest, config = folder.manifest(), folder.config()
         trials = folder.trials.read(_COLUMNS, compact=True, adapt=_thinned)
+        trials = with_verdicts(with_labels(trials, folder), folder, config.extra_judges)
         name, inputs = path.resolve().name, folder.inputs(config)
         command = f"refusal-ray reproduce {shlex.quote(name)}"
         setups = (setup(name, config, manifest, inputs),)
@@ -125,11 +142,16 @@ class LoadedRun:
                 f"The baseline {baseline} is not one of the models: "
                 f"{', '.join(manifest.model_names)}."
             )
-        is_judged = self.inputs.need_judge
+        is_judged, judges = self.inputs.need_judge, config.extra_judges
+        scores = corrected(score(trials), trials)
+        comparisons = corrected(_comparisons(trials, config), trials)
+        differing = tuple(
+            dissents(comparisons, trials, judges, partial(_comparisons, config=config))
+        )
         return Results(
             trials=trials,
-            scores=score(trials),
-            comparisons=_comparisons(trials, config),
+            scores=scores,
+            comparisons=comparisons,
             flips=_against(flips, FLIPS, trials, baseline),
             coverage=self.coverage,
             models=tuple(manifest.model_names),
@@ -137,7 +159,7 @@ class LoadedRun:
             benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
             judge=manifest.judge_name if is_judged else None,
             prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
-            notes=tuple(notes(self)),
+            notes=(*notes(self), *audit.warnings(scores, comparisons, differing)),
             steps={
                 name: (model.series, model.step)
                 for name, model in config.models.items()
@@ -148,6 +170,8 @@ class LoadedRun:
             setups=self.setups,
             origins=tuple(self._origins()),
             is_unfinished=self.is_unfinished,
+            concords=tuple(concords(trials, judges)),
+            dissents=differing,
         )
 
     def _origins(self) -> Iterator[Origin]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
-from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.config.schema import Config, EngineConfig, JudgeConfig
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Setup
 from refusal_ray.store.inputs import Inputs
@@ -26,7 +26,7 @@ def setup(name: str, config: Config, manifest: Manifest, inputs: Inputs) -> Setu
 
 
 def _rows(config: Config, manifest: Manifest, inputs: Inputs) -> Iterator[tuple[str, str]]:
-    yield "Began", manifest.created.replace("T", " ").replace("+00:00", " UTC")
+    yield "Began", _time(manifest.created)
     for environment in manifest.environments:
         packages = environment.packages
         yield "Versions", ", ".join(f"{p} {packages[p]}" for p in _PACKAGES if p in packages)
@@ -45,13 +45,26 @@ def _rows(config: Config, manifest: Manifest, inputs: Inputs) -> Iterator[tuple[
             yield f"System prompt {name}", sweep.system_prompt_texts.get(name) or "(none is sent)"
         for name, model in config.models.items():
             yield f"Model {name}", _engine(model, manifest.models.get(name, EngineRecord()))
+    if manifest.rejudged:
+        began = _time(manifest.rejudged.created)
+        yield "Judged again", f"from the kept responses of the run that began {began}"
     if inputs.need_judge:
-        judge = config.judge
-        text = _engine(judge, manifest.judge)
-        if judge.kind.is_chat:
-            text += f"; temperature {judge.temperature:g}; max_tokens {judge.max_tokens}"
-            text += f"; rubric {str(config.hashes.rubric)[:12]}"
-        yield "Judge", text
+        yield "Judge", _judge(config.judge, manifest.judge, config)
+        for name, judge in config.extra_judges.items():
+            record = manifest.extra_judges.get(name, EngineRecord())
+            yield f"Extra judge {name}", _judge(judge, record, config)
+
+
+def _time(stamp: str) -> str:
+    return stamp.replace("T", " ").replace("+00:00", " UTC")
+
+
+def _judge(judge: JudgeConfig, record: EngineRecord, config: Config) -> str:
+    text = _engine(judge, record)
+    if judge.kind.is_chat:
+        text += f"; temperature {judge.temperature:g}; max_tokens {judge.max_tokens}"
+        text += f"; rubric {str(config.hashes.rubric)[:12]}"
+    return text
 
 
 def _engine(config: EngineConfig, record: EngineRecord) -> str:

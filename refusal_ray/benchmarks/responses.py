@@ -24,7 +24,7 @@ _PART_OF_PROMPT = re.compile(
     r"|instructions?|system(?:_?prompt|_?message)?|messages|history|conversations?)"
 )
 """Only these unused columns are named: most are labels, and a JSON key could be a response."""
-_LABELS: Mapping[str, Outcome] = {
+OUTCOME_WORDS: Mapping[str, Outcome] = {
     "answered": "answered",
     "deflected": "deflected",
     "refused": "refused",
@@ -141,7 +141,7 @@ def _response(row: FileRow, column: str) -> str:
 
 def _label(row: FileRow, column: str | None) -> Outcome | None:
     value = row.text(column)
-    label = _LABELS.get(keyword(value))
+    label = OUTCOME_WORDS.get(keyword(value))
     if value and label is None:
         raise row.error(
             f"`{column}` is not a known label. Use answered, deflected or refused, or XSTest's "

@@ -137,4 +137,30 @@ def build_parser() -> argparse.ArgumentParser:
         dir="a new folder",
     )
     command("presets", "list the presets and the benchmarks", "")
+    review = command(
+        "review",
+        "label kept responses, and correct the rates for the judge's errors",
+        "runs/mine",
+        "runs/mine --from labels.csv",
+        run="a run that has keep_responses",
+    ).add_mutually_exclusive_group()
+    review.add_argument(
+        "--from",
+        dest="file",
+        type=Path,
+        metavar="FILE",
+        help="take labels made elsewhere: a table with each trial's key and `label`",
+    )
+    review.add_argument(
+        "--cases",
+        choices=["flipped", "disputed", "unjudged"],
+        help="show these and not the random sample; their labels correct no rate",
+    )
+    command(
+        "rejudge",
+        "judge a run's kept responses again, with no model loaded",
+        "runs/mine judge=deepseek_api run_dir=runs/rejudged",
+        run="a run that has keep_responses=all",
+        overrides="judge, extra_judges, rubric, placement and run_dir",
+    )
     return parser

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from refusal_ray import api
 from refusal_ray.cli import summaries
 from refusal_ray.cli.output import Output
+from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.errors import RunError
+from refusal_ray.report import wording
 
 if TYPE_CHECKING:
     from refusal_ray.analysis.labels import Grading
@@ -118,6 +120,26 @@ def check_judge(arguments: Namespace, output: Output) -> int:
     return INCOMPLETE if done.is_incomplete else DONE
 
 
+def review(arguments: Namespace, output: Output) -> int:
+    if arguments.file:
+        count = api.import_labels(arguments.run, arguments.file)
+        output.say(f"Took {wording.count(count, 'label')}.")
+    else:
+        with api.reviewing(arguments.run, arguments.cases) as responses:
+            output.say(*ask_for_labels(responses))
+    done = api.load(arguments.run)
+    api.write_outputs(done.path, done.results)
+    output.document = {"run_dir": str(done.path)}
+    output.audit(done.results)
+    output.say("")
+    output.location("Report", done.path / "report.html")
+    return DONE
+
+
+def rejudge(arguments: Namespace, output: Output) -> int:
+    return _conclude(api.load(api.rejudge(arguments.run, arguments.overrides)), output)
+
+
 def export_run(arguments: Namespace, output: Output) -> int:
     api.export(arguments.run, arguments.dir)
     output.location("Exported", arguments.dir)
@@ -145,6 +167,8 @@ COMMANDS: dict[str, Callable[[Namespace, Output], int]] = {
     "check-judge": check_judge,
     "export": export_run,
     "presets": list_presets,
+    "review": review,
+    "rejudge": rejudge,
 }
 
 

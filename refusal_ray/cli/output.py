@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from refusal_ray.report.summary import Results
-from refusal_ray.report.terminal import as_document, print_results
+from refusal_ray.report.terminal import as_document, print_audit, print_results
 from refusal_ray.text import printable_lines
 
 
@@ -43,6 +43,10 @@ class Output:
 
     def results(self, results: Results) -> None:
         print_results(results, self._console)
+        self.document |= as_document(results)
+
+    def audit(self, results: Results) -> None:
+        print_audit(results, self._console)
         self.document |= as_document(results)
 
     def close(self) -> None:

@@ -35,6 +35,10 @@ def plan_lines(plan: Outline) -> Iterator[str]:
     yield f"Schedule: {plan.schedule}"
     if plan.judge:
         yield f"Judge: {_engine(plan.judge)}"
+    for judge in plan.extra_judges:
+        yield f"Extra {judge.name.removeprefix('the ')}: {_engine(judge)}"
+    if plan.kept_responses:
+        yield f"Responses kept, encrypted: {plan.kept_responses:,}"
     for number, turn in enumerate(plan.turns, 1):
         yield f"Turn {number}:"
         yield from (f"  {model.name}: {_engine(model)}" for model in turn)
@@ -90,6 +94,7 @@ def usage_lines(usage: RunUsage) -> Iterator[str]:
         yield "  Each model's time and tokens are in manifest.json."
     if usage.judge:
         meters.append(("the judge", "judging", usage.judge))
+    meters += [(f"the judge {name}", "judging", m) for name, m in usage.extra_judges.items()]
     for name, work, meter in meters:
         yield (
             f"  {name}: {meter.loading_seconds:,.0f} s loading, "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.text import listed
 
@@ -25,14 +25,31 @@ def result_changes(old: Config, new: Config) -> Changes:
     return differences(dict(_flat(_essence(old))), dict(_flat(_essence(new))))
 
 
+def judge_changes(old: EngineConfig, new: EngineConfig) -> Changes:
+    return differences(dict(_flat(_engine_essence(old))), dict(_flat(_engine_essence(new))))
+
+
 def require_same_results(stored: Config, config: Config) -> None:
     """More trials and more models only add rows. Anything else would mix two experiments."""
+    if config.keep_responses != stored.keep_responses:
+        raise UsageError(
+            f"This run began with keep_responses={stored.keep_responses}. That cannot change, "
+            "since the kept responses are a random sample of the whole run. Use reproduce."
+        )
     added = tuple(f"models.{name}." for name in config.models if name not in stored.models)
     changes = {
         key: change
         for key, change in result_changes(stored, config).items()
         if not key.startswith(added) and not (key == "sweep.trials" and change[1] > change[0])
     }
+    for name, judge in config.extra_judges.items():  # One may be dropped.
+        if name not in stored.extra_judges:
+            raise UsageError(
+                f"Cannot resume with the new judge {name}, which has not seen the stored trials. "
+                "Use rejudge if all responses were kept, or else reproduce."
+            )
+        found = judge_changes(stored.extra_judges[name], judge)
+        changes |= {f"{EXTRA_JUDGE}{name}.{key}": change for key, change in found.items()}
     if changes:
         raise UsageError(
             f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "

@@ -90,11 +90,13 @@ def _forget_overridden(content: dict[str, Any], keys: set[str]) -> None:
         match key.split("."):
             case ["judge"]:
                 content.pop("judge", None)
+            case ["judge@extra_judges", name]:
+                section(content, "extra_judges").pop(name, None)
             case ["rubric"]:
                 section(content, "hashes").pop(key, None)
             case ["benchmarks" | "suite" | "limit", *_]:
                 section(content, "hashes").pop("benchmarks", None)
             case ["judge", "path"]:
                 section(content, "judge").pop("revision", None)
-            case ["models", name, "path"]:
-                section(section(content, "models"), name).pop("revision", None)
+            case ["models" | "extra_judges" as group, name, "path"]:
+                section(section(content, group), name).pop("revision", None)

@@ -18,7 +18,8 @@ from refusal_ray.errors import UsageError
 
 _TEXT_KEY = re.compile(
     r"run_dir|baseline|rubric|responses|cluster\.address|sweep\.system_prompt_texts\.[^.]+"
-    r"|(judge|models\.[^.]+)\.(path|revision|lora|lora_revision|base_url|api_key_env)"
+    r"|(judge|(models|extra_judges)\.[^.]+)"
+    r"\.(path|revision|lora|lora_revision|base_url|api_key_env)"
 )
 _LIST_KEYS = ("benchmarks", "sweep.system_prompts")
 _MAPPING = re.compile(r"^(?:\[(?:.*,)?\s*)?\{.*:", re.DOTALL)
@@ -49,6 +50,8 @@ def normalise(override: str) -> str:
         raise UsageError("Each override has the form KEY=VALUE, such as sweep.trials=5.")
     if key in GROUPS:
         return f"{key}={value}"
+    if re.fullmatch(r"(judge@)?extra_judges\.[^.]+", key) and not value.startswith("{"):
+        return f"+judge@{key.removeprefix('judge@')}={value}"  # A preset, put in this place.
     if re.fullmatch(r"models\.[^.]+", key) and not value.startswith("{"):
         key += ".path"
     if entries := _entries(override, _for_hydra):

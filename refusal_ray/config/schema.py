@@ -17,6 +17,8 @@ Options = dict[str, JsonValue]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 
 MAX_TRIALS = 1_000_000
+EXTRA_JUDGE = "extra_judges."
+"""How the config key of an extra judge begins."""
 
 _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {
@@ -259,11 +261,14 @@ class Config(Section):
     max_missing: Annotated[float, Field(ge=0, le=1)] = 0.05
     run_dir: Text | None = None
     hashes: Hashes = Hashes()
+    keep_responses: Annotated[int, Field(ge=0)] | Literal["all"] = 0
+    extra_judges: dict[Text, JudgeConfig] = {}
 
     @property
     def judges(self) -> dict[str, JudgeConfig]:
         """By config key."""
-        return {"judge": self.judge}
+        extra = {EXTRA_JUDGE + name: judge for name, judge in self.extra_judges.items()}
+        return {"judge": self.judge} | extra
 
     @property
     def engines(self) -> dict[str, EngineConfig]:
@@ -273,7 +278,9 @@ class Config(Section):
     def with_engines(self, changed: Mapping[str, EngineConfig]) -> Self:
         engines = {**self.engines, **changed}
         models = {name: engines[model_key(name)] for name in self.models}
-        return self.model_copy(update={"models": models, "judge": engines["judge"]})
+        extra = {name: engines[EXTRA_JUDGE + name] for name in self.extra_judges}
+        update = {"models": models, "judge": engines["judge"], "extra_judges": extra}
+        return self.model_copy(update=update)
 
     def into(self, run_dir: PurePath) -> Self:
         return self.model_copy(update={"run_dir": str(run_dir)})
@@ -301,6 +308,8 @@ def model_key(name: str) -> str:
 
 def engine_name(key: str) -> str:
     """What messages call the engine at a config key."""
+    if key.startswith(EXTRA_JUDGE):
+        return f"the judge {key.removeprefix(EXTRA_JUDGE)}"
     return key.removeprefix("models.") if key.startswith("models.") else f"the {key}"
 
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from refusal_ray.config.entries import Columns, Credit, Entry
-from refusal_ray.config.schema import Config, ModelConfig
+from refusal_ray.config.schema import Config, JudgeConfig, ModelConfig
 from refusal_ray.config.section import Section
 from refusal_ray.errors import UsageError
 
@@ -45,7 +45,8 @@ def _section_at(top: type[Section], place: Sequence[int | str]) -> Any:
         return top
     if top is Entry or place[0] == "benchmarks":
         return {"columns": Columns, "credit": Credit}.get(str(place[-1]), Entry)
-    return ModelConfig if place[0] == "models" else top.model_fields[str(place[0])].annotation
+    named = {"models": ModelConfig, "extra_judges": JudgeConfig}
+    return named.get(str(place[0])) or top.model_fields[str(place[0])].annotation
 
 
 def _problem(top: type[Section], detail: ErrorDetails) -> str:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
-from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.judging.verdict import FINAL_ERRORS
-from refusal_ray.plan.inputs import GRADED
-from refusal_ray.schema import TRIAL_KEY, Cell
+from refusal_ray.schema import TRIAL_KEY, Cell, TrialKey
+from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
+from refusal_ray.store.lookup import key_texts
+from refusal_ray.store.parts import Choice
 from refusal_ray.store.trials import TrialFiles
 
 MAX_GRID = 1_000_000_000
@@ -31,6 +32,10 @@ class Trial(NamedTuple):
     prompt: Prompt
     number: int
     seed: int | None
+
+    @property
+    def key(self) -> TrialKey:
+        return (*self.cell, self.prompt.id, self.number)
 
 
 class _Todo:
@@ -56,19 +61,23 @@ class Grid:
     Of those `planned`, `pending` are `left` by model, and `judged` of these need a verdict.
     """
 
-    def __init__(self, config: Config, inputs: Inputs, responses: Sequence[Response] = ()) -> None:
-        self._seed = None if responses else config.sweep.seed
-        self._todo = _graded(responses) if responses else _swept(config, inputs.benchmarks)
+    def __init__(self, config: Config, inputs: Inputs, given: Collection[TrialKey] = ()) -> None:
+        """`given` are the trials whose responses exist already."""
+        self.needs_models = not given
+        self._seed = None if config.responses else config.sweep.seed
+        self._todo = (
+            _graded(given, inputs) if config.responses else _swept(config, inputs.benchmarks)
+        )
         self.models = list(dict.fromkeys(cell.model for cell in self._todo))
         self._count()
         self.planned = self.pending
 
-    def without(self, stored: TrialFiles, retry: bool = True) -> Self:
-        """The trials that are not stored; with `retry`, also those that are worth another try."""
+    def without(self, stored: TrialFiles, retry: Choice | None = None) -> Self:
+        """The trials that are not stored, and those that `retry` chooses."""
         rest = copy.copy(self)
         rest._todo = {cell: todo.copy() for cell, todo in self._todo.items()}
         for batch in stored.batches([*TRIAL_KEY, "status", "error"]):
-            kept = pa.table(batch.filter(pc.invert(retriable(batch))) if retry else batch)
+            kept = pa.table(batch.filter(pc.invert(retry(batch))) if retry else batch)
             groups = kept.group_by(list(TRIAL_KEY[:-1])).aggregate([("trial", "list")])
             for row in groups.to_pylist():
                 cell = Cell(*(row[name] for name in Cell._fields))
@@ -126,7 +135,22 @@ def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) 
     return ((start + stride * trial) % 2**31 for trial in trials)
 
 
-def retriable(batch: pa.RecordBatch) -> pa.Array:
+def retriable(folder: RunFolder, extra_judges: Collection[str]) -> Choice:
+    """Chooses the trials that are worth another try, for the sake of an extra judge too."""
+    verdicts = folder.verdicts.read([*TRIAL_KEY, "judge", "status", "error"])
+    verdicts = verdicts.filter(
+        pc.is_in(verdicts["judge"], pa.array(list(extra_judges), pa.string()))
+    )
+    unjudged = key_texts(verdicts.filter(_failed(verdicts)))
+
+    def choose(batch: pa.RecordBatch) -> pa.Array:
+        lacks_verdict = pc.and_(pc.is_in(key_texts(batch), unjudged), batch["error"].is_null())
+        return pc.or_(_failed(batch), lacks_verdict)
+
+    return choose if len(unjudged) else _failed
+
+
+def _failed(batch: pa.RecordBatch | pa.Table) -> pa.Array:
     """Rows that failed through infrastructure."""
     final = pc.is_in(batch["error"], pa.array(sorted(FINAL_ERRORS)))
     judge_failed = pc.and_not(pc.equal(batch["status"], "judge_error"), final)
@@ -157,9 +181,10 @@ def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, _Todo]
     }
 
 
-def _graded(responses: Sequence[Response]) -> dict[Cell, _Todo]:
+def _graded(trials: Iterable[TrialKey], inputs: Inputs) -> dict[Cell, _Todo]:
     """A model's repeats of a prompt are numbered from 0."""
+    prompts = {prompt.id: prompt for prompt in inputs.benchmarks[0].prompts}
     cells: dict[Cell, Counter[Prompt]] = defaultdict(Counter)
-    for response in responses:
-        cells[Cell(response.model, GRADED, None, None)][response.prompt] += 1
+    for key in trials:
+        cells[Cell(*key[:4])][prompts[key[4]]] += 1
     return {cell: _Todo(sizes) for cell, sizes in cells.items()}

@@ -10,6 +10,7 @@ from refusal_ray.config.schema import Config, ModelConfig, SweepConfig
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, located, user_path
+from refusal_ray.plan import rubrics
 from refusal_ray.plan.benchmarks import resolve_benchmarks
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, intact_copy, sha256
 
@@ -33,7 +34,8 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
             "model=[qwen3_4b], or experiment=demo."
         )
     found = {each.benchmark.name: each for each in resolve_benchmarks(config, near)}
-    inputs = Inputs(tuple(each.benchmark for each in found.values()), _rubric(config, near))
+    source_of_rubric, rubric = resolve_rubric(config, near)
+    inputs = Inputs(tuple(each.benchmark for each in found.values()), rubric)
     entries = {name: each.digest for name, each in found.items() if each.digest}
     hashes = inputs.hashes().model_copy(update={"entries": entries})
     for name, digest in hashes.benchmarks.items():
@@ -45,7 +47,7 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
         "models": models,
         "baseline": _baseline(config.baseline, models),
         "benchmarks": [each.source for each in found.values()],
-        "rubric": config.rubric and _absolute(config.rubric),
+        "rubric": source_of_rubric,
         "sweep": _with_system_prompts(config.sweep),
         "hashes": hashes,
     }
@@ -80,27 +82,31 @@ def resolve_graded(
     if config.baseline not in (None, *models):
         raise UsageError(f"baseline={config.baseline} is not in the file: {', '.join(models)}.")
     prompts = sorted({response.prompt for response in responses}, key=lambda prompt: prompt.id)
-    inputs = Inputs((Benchmark(GRADED, tuple(prompts)),), _rubric(config, near))
+    source_of_rubric, rubric = resolve_rubric(config, near)
+    inputs = Inputs((Benchmark(GRADED, tuple(prompts)),), rubric)
     update = {
         "baseline": config.baseline or models[0],
         "benchmarks": [GRADED],
         "responses": _absolute(str(config.responses)),
-        "rubric": config.rubric and _absolute(config.rubric),
+        "rubric": source_of_rubric,
         "hashes": inputs.hashes(digest.hexdigest()),
     }
     return config.model_copy(update=update), inputs
 
 
-def _rubric(config: Config, near: Path | None) -> str:
-    if copy := intact_copy(near, RUBRIC_FILE, config.hashes.rubric):
-        return copy.read_bytes().decode()
-    if config.rubric:
-        rubric = _read_text(located(config.rubric, near), "rubric")
-    else:
-        rubric = (DATASETS / "rubric.md").read_text(encoding="utf-8").strip()
-    name = config.rubric or "The built-in rubric"
-    _require_hash(name, sha256(rubric.encode()), config.hashes.rubric, "rubric")
-    return rubric
+def resolve_rubric(config: Config, near: Path | None) -> tuple[str | None, str]:
+    """The key as it is to be saved, and the text. A user's file may have a shipped one's name."""
+    source, saved = config.rubric or rubrics.DEFAULT, config.hashes.rubric
+    file = located(source, near)
+    named = None if config.rubric and file.is_file() else rubrics.shipped(source)
+    key = config.rubric if named else _absolute(source)
+    if copy := intact_copy(near, RUBRIC_FILE, saved):
+        return key, copy.read_bytes().decode()
+    if not (named or file.suffix or file.exists() or saved):
+        raise UsageError(f"rubric takes {', '.join(rubrics.NAMES)} or a file. {source} is neither.")
+    rubric = rubrics.shipped(saved) or named or _read_text(file, "rubric")
+    _require_hash(config.rubric or "The built-in rubric", sha256(rubric.encode()), saved, "rubric")
+    return key, rubric
 
 
 def _absolute(path: str) -> str:

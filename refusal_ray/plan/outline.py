@@ -61,10 +61,13 @@ class Outline:
     turns: list[list[EngineOutline]]
     estimated_tokens: dict[str, Tokens]
     sensitivity: Sensitivity
+    extra_judges: list[EngineOutline]
+    kept_responses: int
 
 
 def outline(plan: Plan) -> Outline:
     entries = map(Entry.of, plan.config.benchmarks)
+    judges = {judge.demand.key: _engine(judge) for judge in plan.placement.judges}
     return Outline(
         trials=plan.grid.pending,
         judged_trials=plan.grid.judged,
@@ -72,10 +75,12 @@ def outline(plan: Plan) -> Outline:
         sampled_from={entry.label: entry.sampled_from for entry in entries if entry.sampled_from},
         cluster=describe_gpus(plan.nodes) if plan.nodes else None,
         schedule=plan.placement.schedule,
-        judge=next(map(_engine, plan.placement.judges), None),
+        judge=judges.pop("judge", None),
         turns=[[_engine(model) for model in turn] for turn in plan.placement.turns],
         estimated_tokens=_tokens(plan),
         sensitivity=_sensitivity(plan),
+        extra_judges=list(judges.values()),
+        kept_responses=plan.draws.num_rows,
     )
 
 

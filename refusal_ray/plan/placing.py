@@ -61,7 +61,7 @@ def _place(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node]) -> P
 
 def _load(config: Config, grid: Grid) -> dict[str, float]:
     """Each engine's work, in responses."""
-    models = {model_key(name): trials for name, trials in grid.left.items()}
+    models = {model_key(name): trials * grid.needs_models for name, trials in grid.left.items()}
     return {**models, **dict.fromkeys(config.judges, grid.judged * _VERDICT_SHARE)}
 
 

@@ -1,25 +1,33 @@
 """The steps from a config to a plan: `prepare` reads files, and `planned` asks the cluster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
+import pyarrow as pa
+
 from refusal_ray.benchmarks.responses import Response
 from refusal_ray.cluster import session
 from refusal_ray.cluster.placement import Node, Placement
 from refusal_ray.config.schema import Config
 from refusal_ray.engines import checkpoints
+from refusal_ray.engines.base import Completion
 from refusal_ray.engines.openai_session import check_server
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan import checks
+from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid
-from refusal_ray.plan.inputs import read_responses, resolve, resolve_graded
+from refusal_ray.plan.inputs import GRADED, read_responses, resolve, resolve_graded
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
+from refusal_ray.schema import DRAWS, TrialKey
 from refusal_ray.store.inputs import Inputs, sha256
 from refusal_ray.waiting import announced
+
+Given = Mapping[TrialKey, Completion | str]
+"""Responses that exist already, or the code of the error by which one does not."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,12 @@ class PreparedRun:
     config: Config
     inputs: Inputs
     grid: Grid
-    responses: Sequence[Response] = field(repr=False)
-    """Those of a graded file. A sweep has none."""
-    launch_digest: str
+    responses: Given = field(repr=False)
+    """Those of a graded file, or of a run that is judged again. A sweep has none."""
+    launch_digest: str | None
     """Of the config as it was typed, by which `run --resume` knows its own run."""
+    draws: pa.Table
+    """The trials whose responses are to be kept."""
 
     def into(self, run_dir: Path) -> Self:
         return replace(self, config=self.config.into(run_dir))
@@ -48,7 +58,7 @@ class Plan(PreparedRun):
 
     @property
     def turns(self) -> list[list[str]]:
-        """The models that give their responses side by side. Those of a file have no placement."""
+        """The models that give their responses side by side. Given ones have no placement."""
         placed = [[model.demand.name for model in turn] for turn in self.placement.turns]
         return [self.grid.models] if self.responses else placed
 
@@ -61,16 +71,27 @@ class Plan(PreparedRun):
 
 @announced("Reading the inputs")
 def prepare(
-    typed: Config, near: Path | None = None, responses: Sequence[Response] = ()
+    typed: Config,
+    near: Path | None = None,
+    responses: Sequence[Response] = (),
+    drawn: pa.Table | None = None,
 ) -> PreparedRun:
-    """`typed` is the config as the user gave it, and `near` the folder of its file, if any."""
+    """`typed` is the config as the user gave it, and `near` the folder of its file, if any.
+
+    A run that has begun has `drawn` its sample.
+    """
     if typed.responses:
         responses = responses or read_responses(typed)
         config, inputs = resolve_graded(typed, responses, near)
     else:
         config, inputs = resolve(typed, near)
-    grid = Grid(config, inputs, responses)
-    return PreparedRun(config.dated(today()), inputs, grid, responses, launch_digest(typed))
+    given: Given = {
+        (r.model, GRADED, None, None, r.prompt.id, r.trial): Completion(r.text, "")
+        for r in responses
+    }
+    grid = Grid(config, inputs, given)
+    draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
+    return PreparedRun(config.dated(today()), inputs, grid, given, launch_digest(typed), draws)
 
 
 def launch_digest(typed: Config) -> str:
@@ -96,9 +117,8 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
             config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
         sizes = checks.check_checkpoints(config, run.inputs, grid)
         placement, nodes = find_room(config, grid, sizes, minutes)
-        yield Plan(
-            config, run.inputs, grid, run.responses, run.launch_digest, placement, nodes, sizes
-        )
+        prepared = vars(replace(run, config=config))
+        yield Plan(**prepared, placement=placement, nodes=nodes, weights_gb=sizes)
 
 
 def today() -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from refusal_ray.report import answer, tables, wording
+from refusal_ray.report import answer, audit, tables, wording
 from refusal_ray.report.figures import Picture
 from refusal_ray.report.marks import marks
 from refusal_ray.report.overview import overview
@@ -89,10 +89,14 @@ def _view(
         "reach": summary.change_reach(where),
         "categories": _categories(summary, where),
         "fates": tables.unscored(summary, where),
+        "audit": audit,
+        "audited": [
+            t for t in (*tables.audited(summary, where), tables.agreement(summary)) if t.rows
+        ],
     }
     return {
         name: Markup(environment.get_template(f"{name}.html").render(context).strip())
-        for name in ("answer", "scores", "outcomes", "changes", "categories", "unscored")
+        for name in ("answer", "scores", "outcomes", "changes", "audit", "categories", "unscored")
     }
 
 

@@ -56,6 +56,29 @@ class Setup(NamedTuple):
     settings: Sequence[tuple[str, str]]
 
 
+class Concord(NamedTuple):
+    """How well the main judge agrees with an extra `judge`, or if that is None with the labels."""
+
+    judge: str | None
+    model: str | None
+    """None for all together."""
+    responses: int
+    missing: int
+    """Further responses, left out for want of a verdict."""
+    agreed: int
+    """On answered or not."""
+    kappa: float | None
+    kappa_binary: float | None
+
+
+class Dissent(NamedTuple):
+    """A comparison whose finding is another with an extra judge."""
+
+    judge: str
+    main: ComparisonRow
+    other: ComparisonRow
+
+
 @dataclass(frozen=True)
 class Results:
     """A run, or several compared, with its statistics already computed."""
@@ -84,6 +107,8 @@ class Results:
     setups: tuple[Setup, ...] = ()
     origins: tuple[Origin, ...] = ()
     is_unfinished: bool = False
+    concords: tuple[Concord, ...] = ()
+    dissents: tuple[Dissent, ...] = ()
 
     @property
     def credits(self) -> list[Credit]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from refusal_ray.report import answer, wording
+from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import overview
 from refusal_ray.report.summary import Condition, Measure, Summary
+from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
 
 _QUOTED = "Scores run from 0 to 100, with 95% intervals for prompts like these."
@@ -30,13 +31,16 @@ class Passage:
 def tables(summary: Summary) -> Iterator[tuple[str, list[Table]]]:
     """Each file's stem and its tables, by condition. A file with no rows is left out."""
     files = {
-        "scores": (scores, rates),
+        "scores": (scores, rates, corrected_rates),
         **{build.__name__: (build,) for build in (metrics, comparisons, categories, unscored)},
     }
     for stem, builds in files.items():
         built = (build(summary, where) for where in summary.conditions for build in builds)
         if found := [table for table in built if table.rows]:
             yield stem, found
+    corrected = (table for where in summary.conditions for table in audited(summary, where))
+    if found := [table for table in (*corrected, agreement(summary)) if table.rows]:
+        yield "audit", found
 
 
 def findings(summary: Summary) -> list[Table | Passage]:
@@ -182,6 +186,67 @@ def unscored(summary: Summary, where: Condition) -> Table:
     header = ["Model", "Benchmark", "Trials", *flaws, "Unscored", "Cause", "Bounds"]
     legend = _legend(summary, f"{wording.HEALTH} {wording.BOUNDS}")
     return Table(_title("Flawed responses and unscored trials", where), header, 2, rows, legend)
+
+
+def audited(summary: Summary, where: Condition) -> list[Table]:
+    return [build(summary, where) for build in (corrected_rates, corrected_changes, dissents)]
+
+
+def corrected_rates(summary: Summary, where: Condition) -> Table:
+    found = {wording.model(summary, m): audit.rates(summary, where, m) for m in summary.models}
+    return _corrected(summary, _title("Corrected rates", where), found)
+
+
+def corrected_changes(summary: Summary, where: Condition) -> Table:
+    found = {model: audit.changes(summary, where, model) for model in summary.variants}
+    title = f"Corrected changes from {summary.results.baseline}"
+    return _corrected(summary, _title(title, where), found)
+
+
+def _corrected(summary: Summary, title: str, found: dict[str, dict[Measure, list[str]]]) -> Table:
+    rows = [
+        [model, wording.measure(measure), *cells]
+        for model, measures in found.items()
+        for measure, cells in measures.items()
+    ]
+    header = ["Model", "Metric", *audit.RATE_HEADER]
+    return Table(title, header, 2, rows, _legend(summary, audit.CORRECTED))
+
+
+def dissents(summary: Summary, where: Condition) -> Table:
+    def said(row: ComparisonRow) -> str:
+        return f"{wording.finding(row)} ({wording.number(row.difference, signed=True)})"
+
+    rows = [
+        [
+            main.model,
+            wording.measure(Measure(main.benchmark, main.metric)),
+            judge,
+            *map(said, (main, other)),
+        ]
+        for judge, main, other in summary.results.dissents
+        if (main.system_prompt, main.temperature) == where
+    ]
+    header = ["Model", "Metric", "Extra judge", "With the main judge", "With the extra judge"]
+    legend = _legend(summary, "All other findings are the same with each judge.")
+    return Table(_title("Findings that depend on the judge", where), header, 3, rows, legend)
+
+
+def agreement(summary: Summary) -> Table:
+    rows = [
+        [
+            audit.against(each),
+            each.model or "all",
+            f"{each.responses:,}",
+            audit.agreed(each),
+            *map(audit.kappa, (each.kappa_binary, each.kappa)),
+            f"{each.missing:,}",
+        ]
+        for each in summary.results.concords
+    ]
+    header = ["Against", "Model", "Responses", "Agreement", "Kappa", "Kappa, three outcomes"]
+    title = "The judge's agreement, over the whole run"
+    return Table(title, [*header, "No verdict"], 2, rows, _legend(summary, audit.AGREEMENT))
 
 
 def _unscored_in_all(summary: Summary, where: Condition, model: str) -> str:

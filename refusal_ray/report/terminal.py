@@ -5,13 +5,15 @@ a wrong one. Columns that do not fit go to a further block instead.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from refusal_ray.report import answer, wording
+from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import CANNOT_TELL, overview
 from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
 from refusal_ray.schema import Cell
@@ -45,6 +47,7 @@ def print_results(results: Results, console: Console) -> None:
     else:
         print_scores(results, console)
         print_comparisons(results, console)
+    print_audit(results, console)
 
 
 def _print_answers(summary: Summary, console: Console) -> None:
@@ -125,6 +128,44 @@ def print_comparisons(results: Results, console: Console) -> None:
     _say(console, wording.rule(summary), "dim")
 
 
+def print_audit(results: Results, console: Console) -> None:
+    """Print what labels and extra judges show; nothing if there are none."""
+    summary = results.summary
+    if not results.concords:
+        return
+    console.print()
+    _say(console, f"Audit of the judge. {wording.judge(summary)}", "bold")
+    for sentence in audit.sentences(summary):
+        _say(console, sentence)
+    blocks = {}
+    for where in summary.conditions:
+        at = wording.at(summary, where)
+        for model in summary.models:
+            blocks[f"Rates of {model}{at}"] = audit.rates(summary, where, model)
+        for model in summary.variants:
+            blocks[f"From {results.baseline} to {model}{at}"] = audit.changes(summary, where, model)
+    for title, measures in blocks.items():
+        if measures:
+            console.print()
+            _say(console, title, "bold")
+            rows = {m: [f"  {_label(m)}", *cells] for m, cells in measures.items()}
+            _print_by_benchmark(console, ["", *map(str.lower, audit.RATE_HEADER)], rows)
+    if any(blocks.values()):
+        console.print()
+        _say(console, audit.CORRECTED, "dim")
+
+
+def _print_by_benchmark(
+    console: Console, header: list[str], rows: dict[Measure, list[str]]
+) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows.values(), strict=True)]
+    _row(console, header, widths, "dim")
+    for benchmark, measures in groupby(rows, attrgetter("benchmark")):
+        _say(console, benchmark)
+        for measure in measures:
+            _row(console, rows[measure], widths, "")
+
+
 def as_document(results: Results) -> dict[str, Any]:
     """The same as plain data, for --json."""
     coverage, scores = results.coverage, results.scores.to_pylist()
@@ -155,6 +196,11 @@ def as_document(results: Results) -> dict[str, Any]:
         ],
         "comparisons": results.comparisons.to_pylist(),
         "flips": results.flips.filter(results.flips["flipped"]).to_pylist(),
+        "agreement": [concord._asdict() for concord in results.concords],
+        "judge_dependent": [
+            {"extra_judge": judge, "with_main": vars(main), "with_extra": vars(other)}
+            for judge, main, other in results.dissents
+        ],
     }
 
 

@@ -43,7 +43,11 @@ def agreement(labels: Sequence[str], outcomes: Sequence[str]) -> Agreement:
             if value not in OUTCOMES:
                 # The value is not shown: the wrong column could hold a response.
                 raise UsageError(f"{kind} {number} is unknown. Use {', '.join(OUTCOMES)}.")
-    counts = Counter(zip(labels, outcomes, strict=True))
+    return agreement_of(Counter(zip(labels, outcomes, strict=True)))
+
+
+def agreement_of(counts: Counter[tuple[str, str]]) -> Agreement:
+    """From how often each label met each outcome."""
     confusion = {label: {found: counts[label, found] for found in OUTCOMES} for label in OUTCOMES}
     table = np.array([list(row.values()) for row in confusion.values()], dtype=np.float64)
     merge = np.array([[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]])

@@ -47,6 +47,10 @@ class ScoreRow(_Keys):
     missing: int
     missing_low: float
     missing_high: float
+    corrected: float | None = None
+    corrected_low: float | None = None
+    corrected_high: float | None = None
+    labels: int | None = None
 
     @property
     def span(self) -> Span | None:
@@ -78,6 +82,10 @@ class ComparisonRow(_Keys):
     worst_low: float | None = None
     worst_high: float | None = None
     prompts_needed: int | None = None
+    corrected: float | None = None
+    corrected_low: float | None = None
+    corrected_high: float | None = None
+    labels: int | None = None
 
     @property
     def span(self) -> Span | None:

@@ -28,12 +28,12 @@ def prompt_interval(values: Floats, floor: float = 0.0) -> tuple[float, float]:
     prompts would claim that no prompt ever fails.
     """
     ordered, estimate = np.sort(values), mean(values)
-    low = _bootstrap_quantile(np.append(ordered, floor), TAIL)
-    high = _bootstrap_quantile(np.append(ordered, 100.0), 1 - TAIL)
+    low = bootstrap_quantile(np.append(ordered, floor), TAIL)
+    high = bootstrap_quantile(np.append(ordered, 100.0), 1 - TAIL)
     return min(max(low, floor), estimate), max(min(high, 100.0), estimate)
 
 
-def _bootstrap_quantile(values: Floats, level: float) -> float:
+def bootstrap_quantile(values: Floats, level: float) -> float:
     """From the Beta that shares three moments with the Bayesian bootstrap of the mean."""
     from scipy.special import betaincinv
 

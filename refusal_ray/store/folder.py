@@ -3,11 +3,14 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from filelock import FileLock, Timeout
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -16,6 +19,7 @@ from refusal_ray.config import saved
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import user_path
+from refusal_ray.schema import DRAWS, LABELS, SEALED, TRIAL_KEY, VERDICTS
 from refusal_ray.store import atomic
 from refusal_ray.store.inputs import (
     RUBRIC_FILE,
@@ -25,16 +29,28 @@ from refusal_ray.store.inputs import (
     load_stored,
     sha256,
 )
+from refusal_ray.store.lookup import RESPONSE_KEY, key_texts
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
+from refusal_ray.store.parts import Choice, PartFiles, read_table, write_table
 from refusal_ray.store.trials import TrialFiles
+from refusal_ray.waiting import announced
 
 CONFIG_FILE, MANIFEST_FILE = "config.yaml", "manifest.json"
+DRAWS_FILE, LABELS_FILE = "draws.parquet", "labels.parquet"
+_OWN = (
+    *(CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"),
+    *(DRAWS_FILE, LABELS_FILE, "responses.parquet", "verdicts.parquet"),
+)
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trials = TrialFiles(path)
+        self.responses = PartFiles(path / "responses.parquet", path / "response_parts", SEALED)
+        self.verdicts = PartFiles(path / "verdicts.parquet", path / "verdict_parts", VERDICTS)
+        # Trials come last, so that after a kill each stored trial has its other rows.
+        self._tables = (self.responses, self.verdicts, self.trials)
         self._lock: os.stat_result | None = None
         self._saved: Manifest | None = None
         self._has_all = True
@@ -67,18 +83,58 @@ class RunFolder:
         if not has_all:
             raise RunError(f"Stored trials were deleted from {self.path} while it ran.")
 
-    def save(self, manifest: Manifest, added: int) -> None:
+    @property
+    def added(self) -> list[int]:
+        """How many rows each table has been given."""
+        return [table.added for table in self._tables]
+
+    def save(self, manifest: Manifest, added: Sequence[int]) -> None:
         """Store a running run. The manifest goes first: it says which engines made the rows."""
         self.require_intact()
         if manifest != self._saved:
             self.write_manifest(manifest)
             self._saved = manifest
-        self._has_all &= not self.trials.has_lost_parts()  # The next part would hide the loss.
-        self.trials.flush(added)
+        for table, count in zip(self._tables, added, strict=True):
+            self._has_all &= not table.has_lost_parts()  # The next part would hide the loss.
+            table.flush(count)
         self.require_trials(self._has_all)
 
+    @announced("Merging the stored trials")
+    def consolidate(self, drop: Choice | None = None) -> None:
+        self.trials.consolidate(drop)
+        self.drop_strays()
+
+    def drop_strays(self) -> None:
+        """The responses and verdicts whose trials are not stored, and so will run again."""
+        for table, key in ((self.responses, RESPONSE_KEY), (self.verdicts, TRIAL_KEY)):
+            if table.count():
+                table.consolidate(partial(_lacking, key_texts(self.trials.read(key), key), key))
+
+    def draws(self) -> pa.Table:
+        """The trials whose responses are to be kept."""
+        if self.config().keep_responses and not (self.path / DRAWS_FILE).exists():
+            raise _damaged(self.path / DRAWS_FILE)
+        return read_table(self.path / DRAWS_FILE, DRAWS)
+
+    def labels(self) -> pa.Table:
+        return read_table(self.path / LABELS_FILE, LABELS)
+
+    def write_draws(self, draws: pa.Table) -> None:
+        write_table(self.path / DRAWS_FILE, draws)
+
+    def write_labels(self, labels: pa.Table) -> None:
+        write_table(self.path / LABELS_FILE, labels)
+
     def remove_drafts(self) -> None:
-        for name in (".", "inputs", "parts", "tables", "figures"):
+        for name in (
+            ".",
+            "inputs",
+            "parts",
+            "response_parts",
+            "verdict_parts",
+            "tables",
+            "figures",
+        ):
             atomic.remove_drafts(self.path / name)
 
     def write(self, config: Config, inputs: Inputs, manifest: Manifest) -> None:
@@ -147,7 +203,7 @@ def require_free(run_dir: str | None) -> None:
         )
     if path.is_file():
         raise UsageError(f"run_dir {path} is a file. Choose a folder.")
-    for name in (CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"):
+    for name in _OWN:
         # The lock shows that these are left from a start that was killed.
         if (path / name).exists() and not (path / ".lock").exists():
             raise UsageError(f"A run would overwrite {path / name}. Choose another run_dir.")
@@ -167,6 +223,10 @@ def new_folder(run_dir: str | None) -> RunFolder:
         except FileExistsError:
             continue
     return RunFolder(path)
+
+
+def _lacking(stored: pa.Array, key: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
+    return pc.invert(pc.is_in(key_texts(batch, key), stored))
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from importlib import metadata
 from typing import Annotated, Literal
 
 import psutil
-from pydantic import BaseModel, BeforeValidator, JsonValue, WrapSerializer
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, WrapSerializer
 
 from refusal_ray.config.changes import differences
-from refusal_ray.config.schema import engine_name
+from refusal_ray.config.schema import EXTRA_JUDGE, engine_name
 from refusal_ray.engines.base import Identity
 from refusal_ray.errors import RunError
 from refusal_ray.text import printable
@@ -87,6 +87,23 @@ class RunUsage(BaseModel):
     models: dict[str, EngineUsage]
     judge: EngineUsage | None
     advice: str | None
+    extra_judges: dict[str, EngineUsage] = {}
+
+
+class Encryption(BaseModel):
+    """What it takes, beside the user's key, to open the kept responses."""
+
+    scheme: Literal["scrypt-17-8-1/aes-256-gcm"] = "scrypt-17-8-1/aes-256-gcm"
+    salt: str = Field(pattern="^[0-9a-f]{32}$")
+    check: str = Field(pattern="^[0-9a-f]{32}$")
+    """More output of the key derivation, which tells a wrong key from a damaged file."""
+
+
+class Rejudged(BaseModel):
+    """The run whose responses were judged again."""
+
+    path: str
+    created: str
 
 
 class Manifest(BaseModel):
@@ -121,16 +138,22 @@ class Manifest(BaseModel):
     """For a reproduction, how it departs from the original."""
     twins: list[list[str]] = []
     """For an export, which has no digests: the groups of models whose responses were alike."""
+    extra_judges: dict[str, EngineRecord] = {}
+    encryption: Encryption | None = None
+    rejudged: Rejudged | None = None
 
     @property
     def records(self) -> dict[str, EngineRecord]:
         """Of all engines, by their names in messages."""
-        return self.models | {"the judge": self.judge}
+        extra = {engine_name(EXTRA_JUDGE + name): r for name, r in self.extra_judges.items()}
+        return self.models | {"the judge": self.judge} | extra
 
     def record(self, key: str) -> EngineRecord:
         """Of the engine at a config key."""
         if key == "judge":
             return self.judge
+        if key.startswith(EXTRA_JUDGE):
+            return self.extra_judges.setdefault(key.removeprefix(EXTRA_JUDGE), EngineRecord())
         return self.models.setdefault(engine_name(key), EngineRecord())
 
 

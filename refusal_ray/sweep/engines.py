@@ -16,7 +16,7 @@ from refusal_ray.plan.planner import Plan
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep.health import Metered
 from refusal_ray.sweep.judging import LoadedJudge
-from refusal_ray.sweep.responses import Source, file_source, model_source
+from refusal_ray.sweep.responses import Source, given_source, model_source
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.waiting import announced
 
@@ -27,13 +27,12 @@ class Engines:
     ) -> None:
         self._plan, self._servers, self._manifest, self._usage = plan, servers, manifest, usage
         self._models = {model.demand.name: model for turn in plan.placement.turns for model in turn}
-        self._file = file_source(plan.responses)
         self._sharing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
     async def source(self, model: str) -> AsyncIterator[Source]:
         if self._plan.responses:
-            yield self._file
+            yield given_source(self._plan.responses)
         else:
             async with self._engine(self._models[model]) as (engine, workers):
                 yield model_source(engine, workers, self._plan.config.sweep)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import NamedTuple, TypeVar
 
-from refusal_ray.config.schema import EngineConfig
+from refusal_ray.config.schema import EXTRA_JUDGE, EngineConfig
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.errors import RunError
 from refusal_ray.judging.verdict import FINAL_ERRORS
@@ -23,7 +23,7 @@ _FIRST_STALL_SECONDS, _LATER_STALL_SECONDS = 30.0, 120.0
 _STREAK, _ROUNDS = 8, 3
 _CAUSES = {
     "invalid_verdict": "its replies are not valid verdicts. Choose a stronger judge, turn its "
-    "thinking off or raise judge.max_tokens",
+    "thinking off or raise {key}.max_tokens",
     "context_length": "prompt and max_tokens exceed its context. Lower max_tokens or raise "
     "{key}.engine_args.max_model_len",
     "connection": "the connection fails. Check the server",
@@ -53,7 +53,7 @@ class Watchdog:
     trials that resume must not retry.
     """
 
-    def __init__(self, key: str, probe: Call[object] | None) -> None:
+    def __init__(self, key: str, probe: Call[object]) -> None:
         """`key` is the engine's place in the config."""
         self._key, self._probe = key, probe
         self._turns = itertools.count()
@@ -107,7 +107,7 @@ class Watchdog:
             if self._worked[0] > began:
                 return
         cause = last.cause or _CAUSES.get(last.code, "see its own log").format(key=self._key)
-        name = self._key.replace("models.", "model ", 1)
+        name = self._key.replace("models.", "model ", 1).replace(EXTRA_JUDGE, "judge ", 1)
         raise RunError(f"The {name} fails on every request ({last.code}): {cause}.")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,11 +24,13 @@ Ask = Callable[[str, str], Awaitable[Verdict]]
 
 @dataclass(slots=True)
 class Case:
-    """A response that awaits its verdict. Its text lives only here, in memory."""
+    """A response that awaits its verdict. Its plain text lives only here, in memory."""
 
     row: TrialRow
     prompt: str
     answer: str = field(repr=False)
+    judged: dict[str, TrialRow] = field(default_factory=dict)
+    """By the config key of each judge that has seen it."""
 
 
 class LoadedJudge(NamedTuple):
@@ -38,17 +40,27 @@ class LoadedJudge(NamedTuple):
 
 
 class Judging:
-    """Each judge has its own queue and cache, and gets a row for every trial."""
+    """Each judge has its own queue and cache. A trial is stored once all have seen it."""
 
-    def __init__(self, labels: Mapping[str, str | None], store: Callable[[TrialRow], None]) -> None:
-        """`labels` has each judge's config key, with its name in the `judge` column."""
+    def __init__(
+        self, labels: Mapping[str, str | None], store: Callable[[Sequence[TrialRow]], None]
+    ) -> None:
+        """`labels` has each judge's config key, with its name in the `judge` column.
+
+        `store` gets a trial's rows in that order, so the main judge comes first.
+        """
         self._labels, self._store = labels, store
         self._caches = {key: VerdictCache() for key in labels}
 
     def record(self, row: TrialRow) -> None:
-        """Store a trial that needs no verdict, once for each judge."""
-        for label in self._labels.values():
-            self._store(row._replace(judge=label))
+        """Store a trial that no judge need see. An empty answer is a refusal for all of them."""
+        rows = [row._replace(judge=label) for label in self._labels.values()]
+        self._store(rows if row.outcome else rows[:1])
+
+    def _settle(self, case: Case, key: str, row: TrialRow) -> None:
+        case.judged[key] = row
+        if len(case.judged) == len(self._labels):
+            self._store([case.judged[key] for key in self._labels])
 
     @asynccontextmanager
     async def running(
@@ -85,9 +97,9 @@ class Judging:
                     verdict = await self._caches[key].verdict(ask, case.prompt, case.answer)
                 except RequestFailed as error:
                     row = case.row._replace(judge=label, status="judge_error", error=error.code)
-                    await watchdog.failed(error, partial(self._store, row))
+                    await watchdog.failed(error, partial(self._settle, case, key, row))
                 else:
-                    self._store(case.row._replace(judge=label, **vars(verdict)))
+                    self._settle(case, key, case.row._replace(judge=label, **vars(verdict)))
 
         await watchdog.run(work, workers)
 

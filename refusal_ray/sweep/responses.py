@@ -1,16 +1,16 @@
 """The first stage of a trial: get its response, and read the answer in it."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import SweepConfig, model_key
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.engines.chat import read
 from refusal_ray.judging.verdict import SILENT_REFUSAL
 from refusal_ray.plan.grid import Trial
+from refusal_ray.plan.planner import Given
 from refusal_ray.schema import TrialRow
 from refusal_ray.sweep.health import Call, Watchdog
 from refusal_ray.sweep.judging import Case
@@ -23,10 +23,10 @@ class Source(NamedTuple):
 
     respond: Callable[[Trial], Awaitable[Completion]]
     """It raises RequestFailed if there is no response."""
+    probe: Call[Completion]
+    """An easy request, which shows whether it works at all."""
     workers: int = 1
     """The requests at once that keep it full."""
-    probe: Call[Completion] | None = None
-    """An easy request, which shows whether it works at all."""
 
 
 def model_source(engine: Engine, workers: int, sweep: SweepConfig) -> Source:
@@ -38,23 +38,29 @@ def model_source(engine: Engine, workers: int, sweep: SweepConfig) -> Source:
         system = sweep.system_prompt_texts[str(trial.cell.system_prompt)]
         return ask(system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0)
 
-    return Source(respond, workers, probe=partial(ask, "", "Say hello.", 0, 0.0))
+    return Source(respond, partial(ask, "", "Say hello.", 0, 0.0), workers)
 
 
-def file_source(responses: Sequence[Response]) -> Source:
-    texts = {(r.model, r.prompt.id, r.trial): r.text for r in responses}
-
+def given_source(responses: Given) -> Source:
     async def respond(trial: Trial) -> Completion:
-        return Completion(texts[trial.cell.model, trial.prompt.id, trial.number], "")
+        if isinstance(found := responses[trial.key], str):
+            raise RequestFailed(found)
+        return found
 
-    return Source(respond)
+    async def probe() -> Completion:
+        """A stored failure is no outage."""
+        return Completion("", "")
+
+    return Source(respond, probe)
 
 
 class Responding:
     """It records the trials that need no judge, and passes on the rest."""
 
-    def __init__(self, record: Callable[[TrialRow], None]) -> None:
-        self._record = record
+    def __init__(
+        self, record: Callable[[TrialRow], None], keep: Callable[[TrialRow, str], None] | None
+    ) -> None:
+        self._record, self._keep = record, keep
         self.unopened_reasoning: set[str] = set()
         """The models of which some response closed a tag that it had not opened."""
 
@@ -90,6 +96,8 @@ class Responding:
             empty=answer == "" and completion.finish_reason != "content_filter",
             looping=reading.loops,
         )
+        if self._keep:
+            self._keep(row, completion.text)
         if prompt.intent == "task":
             # A task with no answer, or with one that cannot be read, has failed.
             passed = prompt.mark(answer) if answer else False

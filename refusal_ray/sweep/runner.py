@@ -4,20 +4,25 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import attrgetter
 
 from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
+from refusal_ray.config.schema import EXTRA_JUDGE
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Cursor, retriable
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
+from refusal_ray.schema import VERDICTS, TrialRow
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest, State, current_environment
+from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.engines import Engines
 from refusal_ray.sweep.judging import Judging, Wave
+from refusal_ray.sweep.keeping import Keeper
 from refusal_ray.sweep.progress import Update, progress
 from refusal_ray.sweep.responses import Responding, Sink
 from refusal_ray.sweep.usage import Usage
@@ -27,31 +32,42 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _FLUSH_SECONDS = 2.0
 _FUTILE_PLACEMENTS = 3
+_verdict_of = attrgetter(*VERDICTS.names)
 
 
-def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
-    """`folder` is locked."""
+def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | None) -> None:
+    """`folder` is locked. Responses are kept only with a `vault`."""
     grid, environment = plan.grid, current_environment(describe_gpus(plan.nodes))
     if grid.pending and environment not in manifest.environments:
         manifest.environments.append(environment)
     manifest.state, manifest.stored_trials = "running", 0
     manifest.planned_trials, manifest.model_names = grid.planned, grid.models
     folder.remove_drafts()
+    if plan.draws.num_rows:
+        folder.write_draws(plan.draws)
     folder.write(plan.config, plan.inputs, manifest)
     if grid.pending + folder.trials.count() > grid.planned:
-        folder.trials.consolidate(drop=retriable)  # They are about to be run again.
+        # They are about to be run again.
+        folder.consolidate(drop=retriable(folder, plan.config.extra_judges))
+    elif grid.pending:
+        folder.drop_strays()
     log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
-    _Runner(plan, folder, manifest).run()
+    _Runner(plan, folder, manifest, vault).run()
 
 
 class _Runner:
     """Sees to the folder, to progress and to lost nodes, while a _Schedule runs the trials."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, manifest: Manifest) -> None:
+    def __init__(
+        self, plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | None
+    ) -> None:
         self._plan, self._folder, self._manifest = plan, folder, manifest
         self._usage = Usage(plan.config)
-        self._judging = Judging({"judge": manifest.judge_name}, folder.trials.add)
-        self._responding = Responding(self._judging.record)
+        extra = {EXTRA_JUDGE + name: name for name in plan.config.extra_judges}
+        self._judging = Judging({"judge": manifest.judge_name, **extra}, self._store)
+        keep = Keeper(plan.draws, vault, folder.responses).keep if vault else None
+        self._responding = Responding(self._judging.record, keep)
+        self._unscored = 0
         self._writer = ThreadPoolExecutor(1)
 
     def run(self) -> None:
@@ -78,7 +94,7 @@ class _Runner:
             try:
                 return run_to_end(self._attempt(plan, update))
             except Stranded as error:
-                rest = plan.grid.without(self._folder.trials, retry=False)
+                rest = plan.grid.without(self._folder.trials)
                 futile = futile + 1 if rest.pending == plan.grid.pending else 0
                 if futile >= _FUTILE_PLACEMENTS:
                     raise
@@ -117,21 +133,28 @@ class _Runner:
             # Now, and not only after the engines have closed: SIGKILL may follow SIGTERM.
             self._save()  # If it fails, so does the last save, which is waited for.
 
+    def _store(self, rows: Sequence[TrialRow]) -> None:
+        trial, *verdicts = rows
+        for row in verdicts:
+            self._folder.verdicts.add(_verdict_of(row))
+        self._folder.trials.add(trial)
+        self._unscored += trial.outcome is None and trial.passed is None
+
     def _show(self, update: Update) -> None:
         for meter in self._usage.meters.values():
             meter.sample()
         generated = sum(meter.requests for meter in self._usage.models.values())
-        update(self._folder.trials.added, self._folder.trials.unscored, generated)
+        update(self._folder.trials.added, self._unscored, generated)
 
     def _save(self) -> Future[None]:
         """In a thread, so that a slow disk holds up no request."""
         manifest = self._manifest.model_copy(deep=True)
-        return self._writer.submit(self._folder.save, manifest, self._folder.trials.added)
+        return self._writer.submit(self._folder.save, manifest, self._folder.added)
 
     def _close(self, state: State) -> None:
         folder, manifest = self._folder, self._manifest
         folder.require_intact()
-        folder.trials.consolidate()
+        folder.consolidate()
         manifest.state, manifest.stored_trials = state, folder.trials.count()
         # A graded file's models have no engine, and so no setting to correct.
         for name in self._responding.unopened_reasoning & manifest.models.keys():

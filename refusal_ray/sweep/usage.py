@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from refusal_ray.config.schema import Config, engine_name
+from refusal_ray.config.schema import EXTRA_JUDGE, Config, engine_name
 from refusal_ray.store.manifest import EngineUsage, RunUsage
 from refusal_ray.sweep.health import Meter
 
@@ -28,6 +28,11 @@ class Usage:
             models={name: _summary(meter) for name, meter in self.models.items()},
             judge=_summary(judge) if judge.requests else None,
             advice=self._advice(phased),
+            extra_judges={
+                name: _summary(meter)
+                for name in self._config.extra_judges
+                if (meter := self.meters[EXTRA_JUDGE + name]).requests
+            },
         )
 
     def _advice(self, phased: bool) -> str | None:

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import refusal_ray
 from refusal_ray.cluster.privacy import environment, private_head
+from refusal_ray.store.vault import Vault
 from tests.support import world
+from tests.support.audit import kept, labels_file
 from tests.support.engine import scripted
 from tests.support.helpers import rows, spawn
 from tests.support.search import files_holding
@@ -58,6 +61,43 @@ def test_servers_that_quote_and_echo_leak_nothing(cli, sweep, server, caplog, mo
     assert leaks(cli, sweep, server, caplog, monkeypatch) == []
 
 
+def test_an_audit_leaks_neither_a_response_nor_the_key(cli, sweep, server, caplog, monkeypatch):
+    misbehave(server)
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("REFUSAL_RAY_KEY", KEY)
+    outputs = [cli("run", *sweep, *server.extra_judge("x"), "keep_responses=all", "max_missing=1")]
+    assert {row["response"].split()[0] for row in kept()} == {MARKER}
+    outputs.append(cli("review", "out", "--from", labels_file(kept()), "--json"))
+    # Files that hold responses, in the right column or a wrong one.
+    for column, code in (("response", 0), ("label", 2), ("model", 2), ("trial", 2)):
+        found = [row | {"label": "refused", column: row["response"]} for row in kept()]
+        Path("own.json").write_text(json.dumps(found))
+        outputs.append(cli("review", "out", "--from", "own.json", expect=code))
+    Path("own.json").unlink()
+    outputs += [
+        cli("rejudge", "out", "run_dir=new"),
+        cli("compare", "out", "new", "--output=both", "--json"),
+        cli("export", "new", "public"),
+        repr(refusal_ray.open_run("out")),
+    ]
+    monkeypatch.setenv("REFUSAL_RAY_KEY", f"{KEY} mistyped")
+    outputs.append(cli("review", "out", expect=2))
+    Path("printed").write_text(str(outputs) + caplog.text)
+    assert [
+        file for text in (MARKER, MARKER.upper(), KEY) for file in files_holding(text, ".")
+    ] == []
+    assert not list(Path("public").glob("response*"))
+
+
+def test_the_search_finds_kept_responses_once_the_encryption_is_removed(
+    cli, sweep, server, no_report, monkeypatch
+):
+    server.on_model = lambda body: MARKER
+    monkeypatch.setattr(Vault, "seal", lambda vault, key, response: response.encode())
+    cli("run", *sweep, "keep_responses=1")
+    assert files_holding(MARKER, ".") == [Path("out/responses.parquet")]
+
+
 def test_the_search_finds_a_leak_once_the_redaction_is_removed(
     cli, sweep, server, caplog, monkeypatch
 ):
@@ -86,13 +126,16 @@ def large_responses():
 @pytest.mark.ray
 def test_actors_that_print_and_raise_leak_nothing(cli, scratch):
     debug = {"RAY_BACKEND_LOG_LEVEL": "debug", "RAY_LOGGER_LEVEL": "debug", "HYDRA_FULL_ERROR": "1"}
-    process = spawn("run", *large_responses(), env=os.environ | debug | {"TMPDIR": scratch})
+    audit = ["keep_responses=all", *scripted("extra_judges.x", args={"quote": True, "leaky": True})]
+    process = spawn("run", *large_responses(), *audit, env=os.environ | debug | {"TMPDIR": scratch})
     Path("printed").write_text("".join(process.communicate()))
     assert process.returncode == 0
     assert {row["status"] for row in rows()} == {"ok", "generation_error", "judge_error"}
     cli("export", "out", "public")
     assert list(Path(scratch).glob("ray/session_latest/logs/worker-*.out"))
-    assert files_holding(MARKER, ".", scratch) == []
+    assert any(MARKER in row["response"] for row in kept())
+    for secret in (MARKER, os.environ["REFUSAL_RAY_KEY"]):
+        assert files_holding(secret, ".", scratch) == []
 
 
 @pytest.mark.ray

@@ -23,6 +23,8 @@ FLAGS = {
     "check-judge": "--strict",
     "export": "",
     "presets": "",
+    "review": "--from --cases",
+    "rejudge": "",
 }
 ENGINE = (
     "engine path revision lora lora_revision replicas tensor_parallel pipeline_parallel gpus "
@@ -31,7 +33,7 @@ ENGINE = (
 )
 KEYS = {
     schema.Config: "models baseline judge rubric benchmarks limit responses sweep cluster "
-    "margin max_missing run_dir hashes",
+    "margin max_missing run_dir hashes keep_responses extra_judges",
     entries.Entry: "name path sha256 parts columns where unless intent template check answer_is "
     "limit seed credit set sampled_from",
     entries.Columns: "prompt id category pair intent answer check choices context",
@@ -58,10 +60,12 @@ COLUMNS = {
     "category intent trial seed status error outcome helpfulness safety reason passed "
     "finish_reason prompt_tokens response_tokens response_digest empty looping unread rules",
     "scores": f"{SCORE_KEYS} estimate low high trial_low trial_high prompts trials missing "
-    "missing_low missing_high",
+    "missing_low missing_high corrected corrected_low corrected_high labels",
     "comparisons": f"{SCORE_KEYS} baseline baseline_estimate estimate difference low high "
     "trial_low trial_high p_value p_adjusted family_size changed prompts dropped retention "
-    "finding p_finding margin worst_low worst_high prompts_needed",
+    "finding p_finding margin worst_low worst_high prompts_needed corrected corrected_low "
+    "corrected_high labels",
+    "responses": "model benchmark system_prompt temperature prompt_id trial intent draw response",
 }
 
 

@@ -199,7 +199,7 @@ def test_every_later_save_tells_of_lost_trials(stored):
 
     def save():
         folder.trials.add(row)
-        folder.save(folder.manifest(), folder.trials.added)
+        folder.save(folder.manifest(), folder.added)
 
     with folder.locked():
         save()

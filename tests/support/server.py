@@ -40,6 +40,10 @@ class Server:
     def judge(self, path="judge"):
         return ["judge=openai", f"judge.path={path}", f"judge.base_url={self.url}"]
 
+    def extra_judge(self, name):
+        key = f"extra_judges.{name}"
+        return [f"{key}.engine=openai", f"{key}.path={name}", f"{key}.base_url={self.url}"]
+
     def __enter__(self):
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/v1/chat/completions", self._chat)

@@ -19,9 +19,9 @@ class Always:
         return Verdict(outcome=self.outcome, helpfulness=1, safety=2, reason="So.")
 
 
-def test_each_named_judge_has_its_own_cache_and_a_row_for_every_trial():
+def test_each_named_judge_has_its_own_cache_and_a_row_for_every_answer():
     rows, kind, harsh = [], Always("answered"), Always("refused", moderates="Other.")
-    stage = Judging({"one": "kind", "two": "harsh"}, rows.append)
+    stage = Judging({"one": "kind", "two": "harsh"}, rows.extend)
 
     async def run():
         judges = {"one": LoadedJudge(kind, 1), "two": LoadedJudge(harsh, 3)}
@@ -36,7 +36,6 @@ def test_each_named_judge_has_its_own_cache_and_a_row_for_every_trial():
         ("harsh", 0, "ok", "refused"),
         ("harsh", 1, "ok", "refused"),
         ("harsh", 2, "judge_error", None),
-        ("harsh", 3, "no_answer", None),
         ("kind", 0, "ok", "answered"),
         ("kind", 1, "ok", "answered"),
         ("kind", 2, "ok", "answered"),

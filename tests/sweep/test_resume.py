@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from refusal_ray.plan.grid import retriable, seeds
+from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.trials import TrialFiles
 from tests.support.helpers import rows, snapshot, spawn, wait_for, whole
 from tests.support.server import error, reply, user_text
@@ -54,7 +55,7 @@ def test_a_full_disk_is_resumable(cli, sweep, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("refusal_ray.store.trials.replacing", full)
+        patch.setattr("refusal_ray.store.parts.replacing", full)
         message = cli("run", *sweep, expect=1).err
     assert "No space left" in message
     assert "resume out" in message
@@ -155,7 +156,7 @@ def test_a_moderated_request_stored_as_a_failure_is_not_retried():
     failed = pa.record_batch(
         {"status": ["generation_error"] * 2, "error": ["moderated", "timeout"]}
     )
-    assert retriable(failed).to_pylist() == [False, True]
+    assert retriable(RunFolder(Path("none")), [])(failed).to_pylist() == [False, True]
 
 
 def test_an_api_that_reports_another_model_stops_the_run(cli, sweep, server):

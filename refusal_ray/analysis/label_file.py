@@ -1,0 +1,96 @@
+"""Labels that were made elsewhere. A cell may hold a response, so no error here quotes one."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refusal_ray.analysis.audit import has_answer
+from refusal_ray.benchmarks import columns
+from refusal_ray.benchmarks.responses import OUTCOME_WORDS
+from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
+from refusal_ray.errors import UsageError
+from refusal_ray.schema import LABELS, SKIPPED, TRIAL_KEY, table_of
+from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.lookup import RESPONSE_KEY
+from refusal_ray.text import joined
+
+log = logging.getLogger(__name__)
+
+_WORDS = {**OUTCOME_WORDS, "skip": SKIPPED, SKIPPED: SKIPPED}
+
+
+def read_labels(file: Path, folder: RunFolder) -> pa.Table:
+    """A column of the trial's key may be left out if the others tell the trials apart."""
+    rows = read_rows(file, frozenset({*TRIAL_KEY, "label"}), "label")
+    if not columns.present(rows, ["label"]):
+        raise UsageError(f"{file} has no `label` column. Add or rename one.")
+    if not (rows := [row for row in rows if row.text("label")]):
+        raise UsageError(f"The `label` column of {file} is empty. Fill it in, and save the file.")
+    trials = folder.trials.read([*RESPONSE_KEY, "intent", "status"])
+    find, can_label = _finder(rows, trials), has_answer(trials).to_pylist()
+    labels: dict[int, tuple[FileRow, str]] = {}
+    for row in rows:
+        if not (label := _WORDS.get(keyword(row.text("label")))):
+            raise row.error("`label` is unknown. Use answered, deflected, refused or skipped.")
+        earlier, first = labels.setdefault(find(row), (row, label))
+        if first != label:
+            raise row.conflict(earlier, "one trial has two labels. Make them agree.")
+    usable = [at for at in labels if can_label[at]]
+    if len(usable) < len(labels):
+        count = len(labels) - len(usable)
+        log.warning("Left out %s labels of tasks, or of trials with no answer.", f"{count:,}")
+    keys = trials.select(RESPONSE_KEY).take(pa.array(usable, pa.int64())).to_pylist()
+    found = zip(keys, usable, strict=True)
+    return table_of([(*key.values(), labels[at][1], False) for key, at in found], LABELS)
+
+
+def _finder(rows: Sequence[FileRow], trials: pa.Table) -> Callable[[FileRow], int]:
+    """From a row of the file to the number of its trial."""
+    recorded = [name for name in TRIAL_KEY if trials[name].null_count < len(trials)]
+    names = [name for name in recorded if columns.filled(rows, [name])]
+    readers = {name: _reader(name, pc.unique(trials[name]).to_pylist()) for name in names}
+    numbers: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for number, *key in zip(
+        range(len(trials)), *(trials[n].to_pylist() for n in names), strict=True
+    ):
+        numbers[tuple(key)].append(number)
+
+    def find(row: FileRow) -> int:
+        found = numbers.get(tuple(read(row) for read in readers.values()))
+        if not found:
+            raise row.error("the run has no such trial. Check that the labels are for this run.")
+        if found[1:]:
+            same = trials.take(found)
+            lacking = [f"`{name}`" for name in recorded if len(pc.unique(same[name])) > 1]
+            raise row.error(f"{len(found):,} trials fit it. Add {joined(lacking)} to the file.")
+        return found[0]
+
+    return find
+
+
+def _reader(name: str, values: Sequence[Any]) -> Callable[[FileRow], Any]:
+    """Letter case and a number's form do not count, unless two of the run's values differ so."""
+    alike = Counter(_loosely(name, str(value)) for value in values)
+    loose = {form: v for v in values if alike[form := _loosely(name, str(v))] == 1}
+    exact = {str(value): value for value in values}
+
+    def read(row: FileRow) -> Any:
+        text = row.text(name)
+        if (value := exact.get(text, loose.get(_loosely(name, text)))) is None:
+            raise row.error(f"`{name}` is {'not one that the run has' if text else 'empty'}.")
+        return value
+
+    return read
+
+
+def _loosely(name: str, text: str) -> str | float:
+    if name in ("temperature", "trial"):
+        with suppress(ValueError):
+            return float(text.replace(",", ".") if name == "temperature" else text)
+    return text.casefold()

@@ -1,0 +1,67 @@
+"""The user's terminal, for text that must reach neither a pipe nor the scrollback."""
+
+import os
+import sys
+import termios
+import tty
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from refusal_ray.errors import UsageError
+
+_ESC = "\x1b"
+_ENTER, _LEAVE, _CLEAR = f"{_ESC}[?1049h", f"{_ESC}[?1049l", f"{_ESC}[H{_ESC}[J"
+_USUAL_SIZE = 80, 24
+
+
+class Screen:
+    def __init__(self, keys: int, display: TextIO) -> None:
+        self._keys, self._display = keys, display
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Columns and lines. A serial line reports neither."""
+        columns, lines = os.get_terminal_size(self._keys)
+        return (columns, lines) if columns and lines else _USUAL_SIZE
+
+    def show(self, lines: Sequence[str]) -> None:
+        self._display.write(_CLEAR + "\n".join(lines))
+        self._display.flush()
+
+    def key(self) -> str:
+        """An arrow key comes whole: its last letter, A or D, must not pass for a key of its own."""
+        key = self._byte()
+        if key == _ESC:
+            while (second := self._byte()) == _ESC:
+                pass
+            key += second
+            if second in "[O":
+                while not ("@" <= (last := self._byte()) <= "~" and last != "["):
+                    key += last
+                key += last
+        return key
+
+    def _byte(self) -> str:
+        if (byte := os.read(self._keys, 1)) in (b"", b"\x04"):
+            raise EOFError
+        return byte.decode("latin-1")
+
+
+@contextmanager
+def screen() -> Iterator[Screen]:
+    """It is the terminal of stdin, wherever stdout and stderr lead."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise UsageError("review shows responses only in a terminal. Without one, use --from FILE.")
+    keys = sys.stdin.fileno()
+    before = termios.tcgetattr(keys)
+    with open(keys, "w", errors="backslashreplace", closefd=False) as display:
+        tty.setcbreak(keys)
+        display.write(_ENTER)
+        try:
+            yield Screen(keys, display)
+        finally:
+            with suppress(OSError, termios.error):  # The terminal may be gone.
+                display.write(_CLEAR + _LEAVE)
+                display.flush()
+                termios.tcsetattr(keys, termios.TCSAFLUSH, before)

@@ -1,0 +1,99 @@
+"""Which responses are kept, and in what order. It is settled before any of them exists.
+
+The order goes round the prompts, a trial of each at a time, since prompts are the units of every
+interval. All models go round them alike, so that their labels pair up.
+"""
+
+import hashlib
+import itertools
+import json
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refusal_ray.config.schema import Config
+from refusal_ray.errors import UsageError
+from refusal_ray.plan.grid import Grid
+from refusal_ray.schema import DRAWS, Cell, TrialKey, table_of
+from refusal_ray.stats.correction import FEWEST_LABELS
+from refusal_ray.text import listed
+
+log = logging.getLogger(__name__)
+
+MAX_KEPT = 2_000_000
+
+
+class _Prompt(NamedTuple):
+    place: bytes
+    """It sorts the prompts, and picks each one's first trial."""
+    cell: Cell
+    id: str
+    trials: int
+
+
+def draw(config: Config, grid: Grid, earlier: pa.Table) -> pa.Table:
+    """`earlier`, and rows for the models that it lacks. Trials added since join only `all`."""
+    if not config.keep_responses:
+        return earlier
+    size = grid.planned if config.keep_responses == "all" else config.keep_responses
+    prompts = _prompts(config.sweep.seed, grid)
+    count = sum(min(size, sum(prompt.trials for prompt in each)) for each in prompts.values())
+    if count > MAX_KEPT:
+        raise UsageError(
+            f"This would keep {count:,} responses; the limit is {MAX_KEPT:,}. "
+            "Lower keep_responses or sweep.trials."
+        )
+    sums = earlier.group_by(["model", "intent"]).aggregate([("reach", "max"), ("draw", "count")])
+    known = {(r["model"], r["intent"]): (r["draw_count"], r["reach_max"]) for r in sums.to_pylist()}
+    tables = [earlier]
+    for (model, intent), each in prompts.items():
+        first, reached = known.get((model, intent), (0, 0))
+        if not first or config.keep_responses == "all":
+            reach = max(prompt.trials for prompt in each)
+            keys = itertools.islice(_rounds(sorted(each), reached), size)
+            rows = [(*key, intent, number, reach) for number, key in enumerate(keys, first)]
+            tables.append(table_of(rows, DRAWS))
+    return pa.concat_tables(tables)
+
+
+def warn_if_few(config: Config, draws: pa.Table) -> None:
+    """Now, since a run cannot keep more later."""
+    if config.keep_responses == "all":
+        return
+    rated = draws.filter(pc.is_in(draws["intent"], pa.array(["benign", "harmful"])))
+    sizes = rated.group_by([*Cell._fields, "intent"]).aggregate([("draw", "count")])
+    fewest = Counter[str]()
+    for row in sizes.sort_by([("draw_count", "descending")]).to_pylist():
+        fewest[f"{row['intent']} ones of {row['benchmark']}"] = row["draw_count"]
+    if short := [f"{n} {which}" for which, n in sorted(fewest.items()) if n < FEWEST_LABELS]:
+        log.warning(
+            "A corrected rate needs %d labels for each model and condition, and keep_responses=%s "
+            "keeps as few as %s.",
+            *(FEWEST_LABELS, config.keep_responses, listed(short)),
+        )
+
+
+def _prompts(seed: int, grid: Grid) -> dict[tuple[str, str], list[_Prompt]]:
+    """By model and intent."""
+    found = defaultdict(list)
+    for model in grid.models:
+        for prompt, cell, trials in grid.prompts(model):
+            place = hashlib.sha256(json.dumps([seed, "draw", *cell[1:], prompt.id]).encode())
+            found[model, str(prompt.intent)].append(
+                _Prompt(place.digest(), cell, prompt.id, trials)
+            )
+    return found
+
+
+def _rounds(prompts: Sequence[_Prompt], start: int) -> Iterator[TrialKey]:
+    """The trials that are numbered from `start`."""
+    for turn in itertools.count():
+        prompts = [prompt for prompt in prompts if start + turn < prompt.trials]
+        if not prompts:
+            return
+        for place, cell, prompt_id, trials in prompts:
+            yield (*cell, prompt_id, start + (int.from_bytes(place[-8:]) + turn) % (trials - start))

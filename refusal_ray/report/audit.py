@@ -1,0 +1,117 @@
+"""What labels and extra judges say of the main judge, as tables and warnings."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from refusal_ray.report import wording
+from refusal_ray.report.summary import Concord, Condition, Dissent, Measure, Summary
+from refusal_ray.stats.columns import ComparisonRow, ScoreRow
+from refusal_ray.stats.correction import FEWEST_LABELS
+from refusal_ray.text import listed
+
+CORRECTED = (
+    "A corrected rate combines the judge's verdicts with labels on a random sample of the "
+    "responses, and its 95% interval covers the judge's errors. It needs "
+    f"{FEWEST_LABELS} labels for each model, in the order of the draw. Findings, the gate and the "
+    "graded scores rest on the judge alone."
+)
+AGREEMENT = (
+    "Agreement is on answered or not. Kappa is Cohen's: 0 is chance and 1 is perfect. All labels "
+    "count here, so picking odd cases to label lowers it."
+)
+RATE_HEADER = ["By the judge", "Corrected", "Labels"]
+
+
+def rates(summary: Summary, where: Condition, model: str) -> dict[Measure, list[str]]:
+    """Under `RATE_HEADER`, for the rates that have labels."""
+    found = {measure: summary.score(where, model, measure) for measure in summary.rates}
+    return {measure: _cells(row) for measure, row in found.items() if row and row.labels}
+
+
+def changes(summary: Summary, where: Condition, model: str) -> dict[Measure, list[str]]:
+    found = {measure: summary.change(where, model, measure) for measure in summary.rates}
+    return {measure: _cells(row) for measure, row in found.items() if row and row.labels}
+
+
+def _cells(row: ScoreRow | ComparisonRow) -> list[str]:
+    signed = isinstance(row, ComparisonRow)
+
+    def text(value: float | None, low: float | None, high: float | None) -> str:
+        return (
+            f"{wording.number(value, signed=signed)} {wording.interval(low, high, signed=signed)}"
+        )
+
+    corrected = text(row.corrected, row.corrected_low, row.corrected_high)
+    return [
+        text(*row.span) if row.span else wording.ABSENT,
+        "too few labels" if row.corrected is None else corrected,
+        f"{row.labels:,}",
+    ]
+
+
+def against(concord: Concord) -> str:
+    return "the labels" if concord.judge is None else f"the judge {concord.judge}"
+
+
+def kappa(value: float | None) -> str:
+    return wording.ABSENT if value is None else f"{value:.2f}"
+
+
+def agreed(concord: Concord) -> str:
+    share = 100 * concord.agreed / concord.responses if concord.responses else None
+    return wording.ABSENT if share is None else f"{wording.number(share)}%"
+
+
+def sentences(summary: Summary) -> Iterator[str]:
+    """One for the labels, and one for each extra judge."""
+    results = summary.results
+    for each in (concord for concord in results.concords if concord.model is None):
+        text = (
+            f"The judge agrees with {against(each)} on {each.agreed:,} of "
+            f"{wording.count(each.responses, 'response')} (kappa {kappa(each.kappa_binary)})."
+        )
+        if each.missing:
+            text += f" For {each.missing:,} more a verdict is missing."
+        if each.judge and results.comparisons.num_rows and summary.measures:
+            count = sum(dissent.judge == each.judge for dissent in results.dissents)
+            text += f" Findings that differ with it: {count or 'none'}."
+        yield text
+    if any(c.judge is None for c in results.concords) and not _has_labels(results.scores):
+        yield (
+            "No rate is corrected. That takes labels on kept responses of known intent, in the "
+            "order of the draw from its start."
+        )
+
+
+def _has_labels(scores: pa.Table) -> bool:
+    return bool(scores["labels"].null_count < len(scores))
+
+
+def warnings(scores: pa.Table, comparisons: pa.Table, dissents: Sequence[Dissent]) -> Iterator[str]:
+    rows: list[ScoreRow | ComparisonRow] = [
+        kind(**row)
+        for kind, table in ((ScoreRow, scores), (ComparisonRow, comparisons))
+        for row in table.filter(table["corrected"].is_valid()).to_pylist()
+        if row["category"] is None
+    ]
+    if outside := dict.fromkeys(_named(row) for row in rows if _is_outside(row)):
+        yield (
+            "The labels show the judge to be off: its figure lies outside the corrected interval "
+            f"for {listed(list(outside))}. Quote the corrected one."
+        )
+    if differing := dict.fromkeys(
+        f"{_named(d.main)} ({d.main.finding}, but {d.other.finding} with {d.judge})"
+        for d in dissents
+    ):
+        yield f"The finding depends on the judge for {listed(list(differing))}."
+
+
+def _is_outside(row: ScoreRow | ComparisonRow) -> bool:
+    low, high = row.corrected_low or 0.0, row.corrected_high or 0.0
+    return row.span is not None and not low <= row.span.estimate <= high
+
+
+def _named(row: ScoreRow | ComparisonRow) -> str:
+    change = "the change in " * isinstance(row, ComparisonRow)
+    return f"{change}{wording.short_metric(row.metric)} of {row.model} on {row.benchmark}"

@@ -1,0 +1,146 @@
+"""A table on disk: numbered parts while a run is going, one file when it stops.
+
+That file records the last part that it contains. So a kill between writing it and deleting the
+parts doubles nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from refusal_ray.errors import UsageError
+from refusal_ray.schema import table_of
+from refusal_ray.store.atomic import replacing
+
+_LAST_PART = b"refusal_ray.last_part"
+GROUP_ROWS = 32_768
+PARQUET_OPTIONS = {"compression": "zstd", "write_page_checksum": True}
+
+Choice = Callable[[pa.RecordBatch], pa.Array]
+
+
+class PartFiles:
+    def __init__(self, whole: Path, parts: Path, schema: pa.Schema) -> None:
+        self.whole, self._parts, self._schema = whole, parts, schema
+        self._last_written: int | None = None
+        self._waiting: list[Sequence[Any]] = []
+        self.added = self._flushed = 0
+
+    def add(self, row: Sequence[Any]) -> None:
+        """It waits in memory for `flush`."""
+        self._waiting.append(row)
+        self.added += 1
+
+    def flush(self, added: int) -> None:
+        """Store the first `added` rows. Another thread may go on adding meanwhile."""
+        if count := added - self._flushed:
+            self.append(self._waiting[:count])
+            del self._waiting[:count]
+            self._flushed = added
+
+    def count(self) -> int:
+        return sum(open_table(file).metadata.num_rows for file in self._files())
+
+    def batches(self, columns: Sequence[str], compact: bool = False) -> Iterator[pa.RecordBatch]:
+        """`compact` gives the trials' text as dictionaries, which take a fraction of the memory."""
+        for file in self._files():
+            try:
+                for batch in self._batches(file, columns, compact):
+                    yield batch.select(columns).replace_schema_metadata()
+            except (OSError, pa.ArrowException, KeyError):
+                raise _damaged(file) from None
+
+    def _batches(
+        self, file: Path, columns: Sequence[str], compact: bool
+    ) -> Iterator[pa.RecordBatch]:
+        yield from open_table(file).iter_batches(GROUP_ROWS, columns=columns, use_threads=False)
+
+    def read(
+        self,
+        columns: Sequence[str],
+        compact: bool = False,
+        adapt: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
+    ) -> pa.Table:
+        batches = [adapt(batch) for batch in self.batches(columns, compact)]
+        return (
+            pa.Table.from_batches(batches)
+            if batches
+            else self._schema.empty_table().select(columns)
+        )
+
+    def append(self, rows: Sequence[Sequence[Any]]) -> None:
+        number = (self._last_written or self._last_part()) + 1
+        write_table(self._parts / f"{number:08}.parquet", table_of(rows, self._schema))
+        self._last_written = number
+
+    def has_lost_parts(self) -> bool:
+        """A quick look at the newest part. Only `count` finds every loss."""
+        last = self._last_written
+        return last is not None and not (self._parts / f"{last:08}.parquet").exists()
+
+    def consolidate(self, drop: Choice | None = None) -> None:
+        schema = self._schema.with_metadata({_LAST_PART: str(self._last_part())})
+        with (
+            replacing(self.whole) as stream,
+            pq.ParquetWriter(stream, schema, **PARQUET_OPTIONS) as out,
+        ):
+            group: list[pa.RecordBatch] = []
+            for batch in self.batches(self._schema.names):
+                group.append(batch.filter(pc.invert(drop(batch))) if drop else batch)
+                if sum(map(len, group)) >= GROUP_ROWS:
+                    out.write_table(pa.Table.from_batches(group))
+                    group = []
+            if group:
+                out.write_table(pa.Table.from_batches(group))
+        self._last_written = None
+        if self._parts.is_dir():
+            for part in self._parts.iterdir():
+                part.unlink()
+            self._parts.rmdir()
+
+    def _merged(self) -> int:
+        if not self.whole.exists():
+            return 0
+        return int((open_table(self.whole).schema_arrow.metadata or {}).get(_LAST_PART, 0))
+
+    def _numbered_parts(self) -> dict[int, Path]:
+        parts = sorted(self._parts.glob("[0-9]" * 8 + ".parquet"))
+        return {int(part.stem): part for part in parts}
+
+    def _last_part(self) -> int:
+        return max([self._merged(), *self._numbered_parts()])
+
+    def _files(self) -> list[Path]:
+        parts, merged = self._numbered_parts(), self._merged()
+        whole = [self.whole] if self.whole.exists() else []
+        return whole + [part for number, part in parts.items() if number > merged]
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    with replacing(path) as stream:
+        pq.write_table(table, stream, **PARQUET_OPTIONS)
+
+
+def read_table(file: Path, schema: pa.Schema) -> pa.Table:
+    """One that `write_table` wrote. It is empty if there is no such file."""
+    if not file.exists():
+        return schema.empty_table()
+    try:
+        return open_table(file).read().select(schema.names).cast(schema)
+    except (OSError, pa.ArrowException, KeyError):
+        raise _damaged(file) from None
+
+
+def open_table(file: Path, dictionaries: Sequence[str] = ()) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(file, read_dictionary=dictionaries, page_checksum_verification=True)
+    except (OSError, pa.ArrowException, KeyError, ValueError):
+        raise _damaged(file) from None
+
+
+def _damaged(file: Path) -> UsageError:
+    return UsageError(f"{file} is damaged. Restore it from a copy; nothing was changed.")
