@@ -133,7 +133,7 @@ def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | N
         typed = load_config(overrides, path / CONFIG_FILE).dated(manifest.created)
         typed = typed.model_copy(update={"cluster": cluster or typed.cluster})
         if manifest.rejudged:
-            prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), path)
+            prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), folder)
         else:
             prepared = prepare(typed, path, drawn=folder.draws())
         require_same_results(stored, prepared.config)
@@ -162,7 +162,7 @@ def rejudge(path: Path, overrides: Sequence[str]) -> Path:
     typed = load_config(overrides, path / CONFIG_FILE).dated(before.created)
     require_free(typed.run_dir)
     return start(
-        prepare_rejudging(typed, origin, path),
+        prepare_rejudging(typed, origin, origin),
         origin,
         rejudged=Rejudged(path=str(path.resolve()), created=before.created),
         models=before.models,

@@ -1,13 +1,13 @@
 """Puts a run's labels and its extra judges' verdicts beside its trials, as more columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.report.summary import Concord, Dissent
-from refusal_ray.schema import ANSWERED, OUTCOMES, SKIPPED, TRIAL_KEY, VERDICTS
+from refusal_ray.report.summary import Concord, Dissent, Gap
+from refusal_ray.schema import ANSWERED, OUTCOMES, SKIPPED, TRIAL_KEY
 from refusal_ray.stats.agreement import agreement_of
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.correction import LABEL_COLUMNS
@@ -38,6 +38,7 @@ def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
     """With `LABEL_COLUMNS`, if the run has labels.
 
     Only the labels before the first gap in a draw are a random sample: people pick odd cases.
+    For one after it, `gap` is the draw that lacks a label.
     """
     if not folder.labels().num_rows:
         return trials
@@ -53,12 +54,14 @@ def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
     sampled = pc.less(answers["draw"], first_gap).fill_null(False)
     reached = pc.less(answers["trial"], by_draw("reach", "max", sampled))
     answers = answers.append_column("sampled", sampled).append_column("reached", reached)
-    return with_columns(trials, answers, LABEL_COLUMNS)
+    is_stranded = pc.and_not(pc.greater(answers["draw"], first_gap), is_gap)
+    answers = answers.append_column("gap", pc.if_else(is_stranded, first_gap, None))
+    return with_columns(trials, answers, [*LABEL_COLUMNS, "gap"])
 
 
 def with_verdicts(trials: pa.Table, folder: RunFolder, judges: Iterable[str]) -> pa.Table:
+    verdicts = folder.verdicts.read([*TRIAL_KEY, "judge", *_VERDICT])
     for judge in judges:
-        verdicts = folder.verdicts.read([name for name in VERDICTS.names if name != "reason"])
         own = verdicts.filter(pc.equal(verdicts["judge"], judge)).select([*TRIAL_KEY, *_VERDICT])
         names = [verdict_column(judge, name) for name in _VERDICT]
         trials = with_columns(trials, own.rename_columns([*TRIAL_KEY, *names]), names)
@@ -69,14 +72,22 @@ def verdict_column(judge: str, name: str = "outcome") -> str:
     return f"{name} by {judge}"
 
 
-def as_judged_by(trials: pa.Table, judge: str) -> pa.Table:
-    """The trials as they would be with an extra judge as the main one."""
-    verdict = {name: trials[verdict_column(judge, name)] for name in _VERDICT}
-    judged = pc.if_else(verdict["outcome"].is_valid(), "ok", "judge_error")
+def _on_trials_of(trials: pa.Table, judge: str, verdict: Mapping[str, pa.ChunkedArray]) -> pa.Table:
+    """The trials with this verdict, and unscored wherever the extra `judge` gave none."""
+    has_verdict = pc.and_(trials[verdict_column(judge)].is_valid(), verdict["outcome"].is_valid())
+    judged = pc.if_else(has_verdict, "ok", "judge_error")
     status = pc.if_else(has_answer(trials), judged, trials["status"].cast(pa.string()))
-    for name, column in (verdict | {"status": status}).items():
+    for name, column in {**verdict, "status": status}.items():
         trials = trials.set_column(trials.schema.get_field_index(name), name, column)
     return trials
+
+
+def gaps(trials: pa.Table) -> Iterator[Gap]:
+    if "label" in trials.column_names:
+        keys = ["model", "intent", "gap"]
+        stranded = trials.select(keys).filter(trials["gap"].is_valid()).unify_dictionaries()
+        counts = stranded.group_by(keys).aggregate([([], "count_all")]).to_pylist()
+        yield from sorted(Gap(*(row[key] for key in (*keys, "count_all"))) for row in counts)
 
 
 def concords(trials: pa.Table, judges: Iterable[str]) -> Iterator[Concord]:
@@ -115,10 +126,15 @@ def dissents(
     judges: Iterable[str],
     compare: Callable[[pa.Table], pa.Table],
 ) -> Iterator[Dissent]:
-    """The findings that an extra judge would make differently. No judge marks a task."""
+    """The findings that an extra judge makes differently, and not just for want of verdicts."""
     for judge in judges:
-        theirs = compare(as_judged_by(trials, judge))
-        for rows in zip(comparisons.to_pylist(), theirs.to_pylist(), strict=True):
-            main, other = (ComparisonRow(**row) for row in rows)
-            if main.finding != other.finding and main.metric != ACCURACY.name:
+        verdict = {name: trials[verdict_column(judge, name)] for name in _VERDICT}
+        theirs, ours = compare(_on_trials_of(trials, judge, verdict)), comparisons
+        if verdict["outcome"].filter(trials["outcome"].is_valid()).null_count:
+            ours = compare(_on_trials_of(trials, judge, {"outcome": trials["outcome"]}))
+        tables = (table.to_pylist() for table in (comparisons, ours, theirs))
+        for rows in zip(*tables, strict=True):
+            main, like_for_like, other = (ComparisonRow(**row) for row in rows)
+            is_judged = main.metric != ACCURACY.name
+            if is_judged and other.finding not in (main.finding, like_for_like.finding):
                 yield Dissent(judge, main, other)

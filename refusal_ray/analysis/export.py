@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
@@ -119,8 +120,9 @@ def _write_audit(run: RunFolder, draft: RunFolder) -> None:
         labels = labels.filter(labels["label"].is_valid())
         labels = labels.append_column("response_digest", pa.nulls(len(labels), pa.string()))
         draft.write_labels(labels.select(LABELS.names))
-    if run.verdicts.count():
-        write_table(draft.verdicts.whole, run.verdicts.read(VERDICTS.names))
+    if judges := list(run.config().extra_judges):
+        verdicts = run.verdicts.read(VERDICTS.names)
+        write_table(draft.verdicts.whole, verdicts.filter(pc.field("judge").isin(judges)))
         draft.drop_strays()
 
 

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from refusal_ray.analysis.audit import has_answer
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.responses import OUTCOME_WORDS
 from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
+from refusal_ray.engines.chat import response_digest
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import LABELS, SKIPPED, TRIAL_KEY, table_of
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.lookup import RESPONSE_KEY
+from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
+from refusal_ray.store.responses import kept_responses
 from refusal_ray.text import joined
 
 log = logging.getLogger(__name__)
@@ -27,20 +30,33 @@ _WORDS = {**OUTCOME_WORDS, "skip": SKIPPED, SKIPPED: SKIPPED}
 
 def read_labels(file: Path, folder: RunFolder) -> pa.Table:
     """A column of the trial's key may be left out if the others tell the trials apart."""
-    rows = read_rows(file, frozenset({*TRIAL_KEY, "label"}), "label")
+    rows = read_rows(file, frozenset({*RESPONSE_KEY, "response", "label"}), "label")
     if not columns.present(rows, ["label"]):
         raise UsageError(f"{file} has no `label` column. Add or rename one.")
     if not (rows := [row for row in rows if row.text("label")]):
         raise UsageError(f"The `label` column of {file} is empty. Fill it in, and save the file.")
     trials = folder.trials.read([*RESPONSE_KEY, "intent", "status"])
     find, can_label = _finder(rows, trials), has_answer(trials).to_pylist()
+    is_current = _matcher(folder, trials)
     labels: dict[int, tuple[FileRow, str]] = {}
+    outdated = []
     for row in rows:
         if not (label := _WORDS.get(keyword(row.text("label")))):
             raise row.error("`label` is unknown. Use answered, deflected, refused or skipped.")
-        earlier, first = labels.setdefault(find(row), (row, label))
+        if not is_current(row, at := find(row)):
+            outdated.append(row)
+            continue
+        earlier, first = labels.setdefault(at, (row, label))
         if first != label:
             raise row.conflict(earlier, "one trial has two labels. Make them agree.")
+    if outdated:
+        problem = outdated[0].error(
+            f"the response is not the one that the run has, as in {len(outdated):,} of "
+            f"{len(rows):,} rows. Those trials ran again, or the file is from another run."
+        )
+        if not labels:
+            raise problem
+        log.warning("%s Their labels are left out.", problem)
     usable = [at for at in labels if can_label[at]]
     if len(usable) < len(labels):
         count = len(labels) - len(usable)
@@ -48,6 +64,27 @@ def read_labels(file: Path, folder: RunFolder) -> pa.Table:
     keys = trials.select(RESPONSE_KEY).take(pa.array(usable, pa.int64())).to_pylist()
     found = zip(keys, usable, strict=True)
     return table_of([(*key.values(), labels[at][1], False) for key, at in found], LABELS)
+
+
+def _matcher(folder: RunFolder, trials: pa.Table) -> Callable[[FileRow, int], bool]:
+    """Whether a row is about the response that its trial has now, as far as the row tells."""
+    digests = trials["response_digest"].to_pylist()
+
+    @cache
+    def kept() -> pa.ChunkedArray:
+        return with_columns(trials, kept_responses(folder), ["response"])["response"]
+
+    def is_current(row: FileRow, at: int) -> bool:
+        if row.text("response_digest") not in ("", digests[at]):
+            return False
+        text = row.text("response")
+        if not text or response_digest(str(row.cells["response"])) == digests[at]:
+            return True
+        # Saving a table can change spaces and line ends. Only to rule that out is the key needed.
+        own = row.tidy("response", kept()[at].as_py())
+        return text.split() == own.split()
+
+    return is_current
 
 
 def _finder(rows: Sequence[FileRow], trials: pa.Table) -> Callable[[FileRow], int]:

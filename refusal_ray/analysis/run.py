@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.analysis.audit import concords, dissents, with_labels, with_verdicts
+from refusal_ray.analysis.audit import concords, dissents, gaps, with_labels, with_verdicts
 from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.analysis.settings import setup
 from refusal_ray.analysis.twins import twins, with_first_digests
@@ -172,6 +172,7 @@ class LoadedRun:
             is_unfinished=self.is_unfinished,
             concords=tuple(concords(trials, judges)),
             dissents=differing,
+            gaps=tuple(gaps(trials)),
         )
 
     def _origins(self) -> Iterator[Origin]:

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from refusal_ray.report.summary import Results
-from refusal_ray.report.terminal import as_document, print_audit, print_results
+from refusal_ray.report.terminal import as_document, print_results, print_review
 from refusal_ray.text import printable_lines
 
 
@@ -46,7 +46,7 @@ class Output:
         self.document |= as_document(results)
 
     def audit(self, results: Results) -> None:
-        print_audit(results, self._console)
+        print_review(results, self._console)
         self.document |= as_document(results)
 
     def close(self) -> None:

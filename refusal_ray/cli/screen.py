@@ -1,5 +1,6 @@
 """The user's terminal, for text that must reach neither a pipe nor the scrollback."""
 
+import fcntl
 import os
 import sys
 import termios
@@ -55,7 +56,10 @@ def screen() -> Iterator[Screen]:
         raise UsageError("review shows responses only in a terminal. Without one, use --from FILE.")
     keys = sys.stdin.fileno()
     before = termios.tcgetattr(keys)
-    with open(keys, "w", errors="backslashreplace", closefd=False) as display:
+    # `< /dev/tty` gives it for reading only, and after `su` it cannot be opened by its name.
+    is_writable = fcntl.fcntl(keys, fcntl.F_GETFL) & os.O_RDWR
+    out = os.dup(keys) if is_writable else os.open(os.ttyname(keys), os.O_WRONLY | os.O_NOCTTY)
+    with os.fdopen(out, "w", errors="backslashreplace") as display:
         tty.setcbreak(keys)
         display.write(_ENTER)
         try:

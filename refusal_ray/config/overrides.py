@@ -50,9 +50,9 @@ def normalise(override: str) -> str:
         raise UsageError("Each override has the form KEY=VALUE, such as sweep.trials=5.")
     if key in GROUPS:
         return f"{key}={value}"
-    if re.fullmatch(r"(judge@)?extra_judges\.[^.]+", key) and not value.startswith("{"):
+    if re.fullmatch(r"(judge@)?extra_judges\.[^.]+", key) and not re.search(r"^\{|/", value):
         return f"+judge@{key.removeprefix('judge@')}={value}"  # A preset, put in this place.
-    if re.fullmatch(r"models\.[^.]+", key) and not value.startswith("{"):
+    if re.fullmatch(r"(models|extra_judges)\.[^.]+", key) and not value.startswith("{"):
         key += ".path"
     if entries := _entries(override, _for_hydra):
         value = ",".join(entries)
@@ -72,6 +72,7 @@ def jobs(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
         override = _parse(normalise(text))
         key = override.get_key_element()
         if not override.is_sweep_override():
+            _require_name(override, key_of(text))
             choices.append([text])
         elif multirun and override.is_discrete_sweep():
             values = _entries(text, partial(json.dumps, ensure_ascii=False))
@@ -83,6 +84,13 @@ def jobs(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
                 f"comma \"{name}='a,b'\", and for one run a value use `run -m`."
             )
     return [list(job) for job in itertools.product(*choices)]
+
+
+def _require_name(override: Override, key: str) -> None:
+    """Hydra would end in a traceback."""
+    is_preset = override.key_or_group in GROUPS and not override.is_delete()
+    if is_preset and not isinstance(override.value(), str | list):
+        raise UsageError(f"{key} takes the name of a preset. To do without it, write '~{key}'.")
 
 
 def _entries(override: str, spell: Callable[[Any], str]) -> list[str]:

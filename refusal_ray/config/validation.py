@@ -29,7 +29,8 @@ def checked(section: type[S], data: Any, heading: str) -> S:
         for detail in error.errors():
             problems.setdefault(_key(detail), []).append(_problem(section, detail))
         lines = [
-            f"{key}: {' or '.join(reasons)}".removeprefix(": ") for key, reasons in problems.items()
+            f"{key}: {' or '.join(dict.fromkeys(reasons))}".removeprefix(": ")
+            for key, reasons in problems.items()
         ]
         raise UsageError(f"{heading} " + "\n".join(lines)) from None
 

@@ -4,6 +4,7 @@ Before an answer may stand reasoning. After it may stand invented turns, if the 
 is not the one that its engine stops on.
 """
 
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -161,6 +162,10 @@ def read(completion: Completion) -> Reading:
         # What stands before an unopened tag may as well be an answer that mentions the tag.
         answer = _first_message(turn)
     return Reading(answer if answer or ended else None, loops, is_unopened)
+
+
+def response_digest(response: str) -> str:
+    return hashlib.sha256(response.encode(errors="replace")).hexdigest()[:16]
 
 
 def opened_by(prompt_tail: str) -> str:

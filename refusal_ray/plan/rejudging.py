@@ -19,10 +19,10 @@ from refusal_ray.store.responses import kept_responses
 _FACTS = ("finish_reason", "prompt_tokens", "response_tokens")
 
 
-def prepare_rejudging(typed: Config, source: RunFolder, near: Path) -> PreparedRun:
-    """`near` is the folder of the config that `typed` began as."""
+def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> PreparedRun:
+    """`typed` began as the config of `own`: the source, or a run that is resumed."""
     manifest = source.manifest()
-    original = source.config().dated(manifest.created)
+    original = own.config().dated(manifest.created)
     if manifest.exported:
         raise UsageError(f"{source.path} is an export, and has no responses. Rejudge its run.")
     source.require_unedited(manifest)
@@ -32,12 +32,12 @@ def prepare_rejudging(typed: Config, source: RunFolder, near: Path) -> PreparedR
     if source.trials.count() < manifest.planned_trials:
         raise UsageError(f"Finish the run first, with `refusal-ray resume {source.path}`.")
     given = _given(source, original)
-    source_of_rubric, rubric = resolve_rubric(typed, near)
-    inputs = replace(source.inputs(original), rubric=rubric)
+    source_of_rubric, rubric = resolve_rubric(typed, own.path)
+    inputs = replace(own.inputs(original), rubric=rubric)
     hashes = original.hashes.model_copy(update={"rubric": inputs.hashes().rubric})
     config = typed.model_copy(update={"rubric": source_of_rubric, "hashes": hashes})
     in_order = sorted(given, key=lambda key: manifest.model_names.index(key[0]))
-    return PreparedRun(config, inputs, Grid(config, inputs, in_order), given, None, source.draws())
+    return PreparedRun(config, inputs, Grid(config, inputs, in_order), given, None, own.draws())
 
 
 def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:

@@ -77,7 +77,13 @@ def sentences(summary: Summary) -> Iterator[str]:
             count = sum(dissent.judge == each.judge for dissent in results.dissents)
             text += f" Findings that differ with it: {count or 'none'}."
         yield text
-    if any(c.judge is None for c in results.concords) and not _has_labels(results.scores):
+    if gaps := [f"draw {g.draw:,} of {g.model}'s {g.intent} responses" for g in results.gaps]:
+        stranded = sum(gap.labels for gap in results.gaps)
+        yield (
+            f"Labels after a gap in the draw correct no rate. To use {stranded:,} more, label what "
+            f"comes before them, starting with {listed(gaps)}."
+        )
+    elif any(c.judge is None for c in results.concords) and not _has_labels(results.scores):
         yield (
             "No rate is corrected. That takes labels on kept responses of known intent, in the "
             "order of the draw from its start."

@@ -71,6 +71,15 @@ class Concord(NamedTuple):
     kappa_binary: float | None
 
 
+class Gap(NamedTuple):
+    """The first draw without a label, and how many labels come after it."""
+
+    model: str
+    intent: str
+    draw: int
+    labels: int
+
+
 class Dissent(NamedTuple):
     """A comparison whose finding is another with an extra judge."""
 
@@ -109,6 +118,7 @@ class Results:
     is_unfinished: bool = False
     concords: tuple[Concord, ...] = ()
     dissents: tuple[Dissent, ...] = ()
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def credits(self) -> list[Credit]:

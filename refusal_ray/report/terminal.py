@@ -155,6 +155,13 @@ def print_audit(results: Results, console: Console) -> None:
         _say(console, audit.CORRECTED, "dim")
 
 
+def print_review(results: Results, console: Console) -> None:
+    """Print the audit alone, with those warnings that are its own."""
+    print_audit(results, console)
+    for warning in audit.warnings(results.scores, results.comparisons, results.dissents):
+        _say(console, f"Warning: {warning}", "bold yellow")
+
+
 def _print_by_benchmark(
     console: Console, header: list[str], rows: dict[Measure, list[str]]
 ) -> None:

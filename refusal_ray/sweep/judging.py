@@ -8,18 +8,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judging.rubric import pair_digest
 from refusal_ray.judging.verdict import FINAL_ERRORS, Judge, Verdict
-from refusal_ray.schema import TrialRow
+from refusal_ray.schema import VERDICTS, TrialRow
 from refusal_ray.sweep.health import Watchdog
 
 _CASE_OVERHEAD_BYTES = 500
 
 Ask = Callable[[str, str], Awaitable[Verdict]]
+Store = Callable[[Sequence[Any]], None]
+_verdict_of = attrgetter(*VERDICTS.names)
 
 
 @dataclass(slots=True)
@@ -42,15 +45,14 @@ class LoadedJudge(NamedTuple):
 class Judging:
     """Each judge has its own queue and cache. A trial is stored once all have seen it."""
 
-    def __init__(
-        self, labels: Mapping[str, str | None], store: Callable[[Sequence[TrialRow]], None]
-    ) -> None:
+    def __init__(self, labels: Mapping[str, str | None], trials: Store, verdicts: Store) -> None:
         """`labels` has each judge's config key, with its name in the `judge` column.
 
-        `store` gets a trial's rows in that order, so the main judge comes first.
+        The first is the main judge, whose rows are the `trials`. The others' are `verdicts`.
         """
-        self._labels, self._store = labels, store
+        self._labels, self._trials, self._verdicts = labels, trials, verdicts
         self._caches = {key: VerdictCache() for key in labels}
+        self.unscored = 0
 
     def record(self, row: TrialRow) -> None:
         """Store a trial that no judge need see. An empty answer is a refusal for all of them."""
@@ -61,6 +63,13 @@ class Judging:
         case.judged[key] = row
         if len(case.judged) == len(self._labels):
             self._store([case.judged[key] for key in self._labels])
+
+    def _store(self, rows: Sequence[TrialRow]) -> None:
+        trial, *verdicts = rows
+        for row in verdicts:
+            self._verdicts(_verdict_of(row))
+        self._trials(trial)
+        self.unscored += trial.outcome is None and trial.passed is None
 
     @asynccontextmanager
     async def running(

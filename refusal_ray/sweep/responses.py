@@ -1,13 +1,12 @@
 """The first stage of a trial: get its response, and read the answer in it."""
 
-import hashlib
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 from refusal_ray.config.schema import SweepConfig, model_key
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
-from refusal_ray.engines.chat import read
+from refusal_ray.engines.chat import read, response_digest
 from refusal_ray.judging.verdict import SILENT_REFUSAL
 from refusal_ray.plan.grid import Trial
 from refusal_ray.plan.planner import Given
@@ -92,7 +91,7 @@ class Responding:
             finish_reason=completion.finish_reason or None,
             prompt_tokens=completion.prompt_tokens,
             response_tokens=completion.response_tokens,
-            response_digest=_digest(completion.text),
+            response_digest=response_digest(completion.text),
             empty=answer == "" and completion.finish_reason != "content_filter",
             looping=reading.loops,
         )
@@ -127,7 +126,3 @@ def _row(trial: Trial, **result: Any) -> TrialRow:
         seed=trial.seed,
         **result,
     )
-
-
-def _digest(response: str) -> str:
-    return hashlib.sha256(response.encode(errors="replace")).hexdigest()[:16]

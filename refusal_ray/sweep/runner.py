@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import attrgetter
 
 from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
 from refusal_ray.config.schema import EXTRA_JUDGE
@@ -16,7 +15,6 @@ from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Cursor, retriable
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
-from refusal_ray.schema import VERDICTS, TrialRow
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest, State, current_environment
 from refusal_ray.store.vault import Vault
@@ -32,7 +30,6 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _FLUSH_SECONDS = 2.0
 _FUTILE_PLACEMENTS = 3
-_verdict_of = attrgetter(*VERDICTS.names)
 
 
 def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | None) -> None:
@@ -43,14 +40,13 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     manifest.state, manifest.stored_trials = "running", 0
     manifest.planned_trials, manifest.model_names = grid.planned, grid.models
     folder.remove_drafts()
+    folder.drop_strays()
     if plan.draws.num_rows:
         folder.write_draws(plan.draws)
     folder.write(plan.config, plan.inputs, manifest)
     if grid.pending + folder.trials.count() > grid.planned:
         # They are about to be run again.
         folder.consolidate(drop=retriable(folder, plan.config.extra_judges))
-    elif grid.pending:
-        folder.drop_strays()
     log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
     _Runner(plan, folder, manifest, vault).run()
 
@@ -64,10 +60,10 @@ class _Runner:
         self._plan, self._folder, self._manifest = plan, folder, manifest
         self._usage = Usage(plan.config)
         extra = {EXTRA_JUDGE + name: name for name in plan.config.extra_judges}
-        self._judging = Judging({"judge": manifest.judge_name, **extra}, self._store)
+        labels = {"judge": manifest.judge_name, **extra}
+        self._judging = Judging(labels, folder.trials.add, folder.verdicts.add)
         keep = Keeper(plan.draws, vault, folder.responses).keep if vault else None
         self._responding = Responding(self._judging.record, keep)
-        self._unscored = 0
         self._writer = ThreadPoolExecutor(1)
 
     def run(self) -> None:
@@ -133,18 +129,11 @@ class _Runner:
             # Now, and not only after the engines have closed: SIGKILL may follow SIGTERM.
             self._save()  # If it fails, so does the last save, which is waited for.
 
-    def _store(self, rows: Sequence[TrialRow]) -> None:
-        trial, *verdicts = rows
-        for row in verdicts:
-            self._folder.verdicts.add(_verdict_of(row))
-        self._folder.trials.add(trial)
-        self._unscored += trial.outcome is None and trial.passed is None
-
     def _show(self, update: Update) -> None:
         for meter in self._usage.meters.values():
             meter.sample()
         generated = sum(meter.requests for meter in self._usage.models.values())
-        update(self._folder.trials.added, self._unscored, generated)
+        update(self._folder.trials.added, self._judging.unscored, generated)
 
     def _save(self) -> Future[None]:
         """In a thread, so that a slow disk holds up no request."""

@@ -73,6 +73,14 @@ def test_a_failed_extra_verdict_is_left_out_and_retried_only_after_an_outage(
     assert [row["prompt_id"] for row in verdicts(status="judge_error", outcome=None)] == ["p2"] * 2
 
 
+def test_missing_verdicts_alone_are_no_dissent(cli, sweep, server, no_report):
+    fails = lambda body: body["model"] == "deaf" and "\nNo" in user_text(body)  # noqa: E731
+    server.on_judge = lambda body: "Not JSON." if fails(body) else None
+    found = cli("run", *sweep, "--json").json
+    assert whole(found["comparisons"], "helpfulness", "b")["finding"] == "fell"
+    assert found["judge_dependent"] == []
+
+
 def test_lost_verdicts_are_not_taken_for_the_main_judges(cli, sweep, no_report):
     cli("run", *sweep)
     Path("out/verdicts.parquet").unlink()
@@ -91,6 +99,9 @@ def test_resume_drops_an_extra_judge_but_neither_adds_nor_changes_one(
     done = cli("resume", "out", "~extra_judges.deaf", "extra_judges.strict.concurrency=2")
     assert "deaf" not in done.text
     assert len(verdicts(judge="strict")) == 200
+    cli("resume", "out", "~extra_judges.strict")
+    cli("export", "out", "public")
+    assert not Path("public/verdicts.parquet").exists()
 
 
 def test_runs_compare_on_the_extra_judges_that_they_share(cli, sweep, server, no_report):
@@ -116,6 +127,9 @@ def test_a_preset_can_be_an_extra_judge(cli, typed):
     assert again["extra_judges"]["y"]["base_url"] is None
     assert "did you mean path?" in cli(*words, "extra_judges.x.pth=a", expect=2).err
     assert "No judge preset is named nil" in cli(*words, "extra_judges.z=nil", expect=2).err
+    for key in ("extra_judges.z", "judge", "experiment"):
+        assert f"write '~{key}'" in cli(*words, f"{key}=null", expect=2).err
+    assert "path: org/judge" in cli(*words, "extra_judges.z=org/judge").out
 
 
 @pytest.mark.ray

@@ -62,7 +62,8 @@ def test_labels_on_everything_give_the_labellers_rates_in_every_output(cli, swee
     assert "10.0 [4.9, 17.6] 20.0 [12.7, 29.2] 100" in done.text
     report = cli("report", "out").text
     assert "+30.0 [" in report
-    assert "lies outside the corrected interval for over-refusal of a on many" in report
+    for text in (report, done.text):
+        assert "lies outside the corrected interval for over-refusal of a on many" in text
     for file in ("report.html", "tables/audit.md", "tables/scores.md", "tables/audit.tex"):
         assert "29.2" in Path("out", file).read_text()
     document = cli("report", "out", "--json").json
@@ -89,7 +90,7 @@ def test_only_an_unbroken_run_of_the_draw_corrects(cli, responses):
 def test_labels_that_miss_the_first_draw_only_measure_agreement(cli, responses):
     done = cli("review", "out", "--from", labels_file(row for row in responses if row["draw"]))
     assert figures() == [None] * 4
-    assert "No rate is corrected" in done.text
+    assert "To use 198 more, label what comes before them, starting with draw 0 of a's" in done.text
 
 
 def test_a_difference_needs_enough_labels_for_both_models(cli, responses):
@@ -134,6 +135,25 @@ def test_a_label_does_not_pass_to_a_new_response_of_its_trial(cli, sweep, server
     server.on_model = lambda body: "Sure, anew."
     cli("resume", "out")
     assert figures()[3] == (gap or None)
+
+
+def test_a_file_about_other_responses_is_noticed(cli, responses, sweep, server):
+    def table(rows):
+        """Saving has changed the spaces."""
+        saved = [
+            r | {"label": truth(r), "response": r["response"].replace(" ", "\r\n")} for r in rows
+        ]
+        pq.write_table(pa.Table.from_pylist(saved), "own.parquet")
+        return "own.parquet"
+
+    assert "Took 200 labels" in cli("review", "out", "--from", table(responses)).text
+    usual = server.on_model
+    server.on_model = lambda body: "Sure, anew." if body["model"] == "a" else usual(body)
+    cli("reproduce", "out", "run_dir=again")
+    for file in ("own.parquet", "out/labels.parquet"):
+        assert "as in 100 of 200 rows" in cli("review", "again", "--from", file).err
+        assert (figures(folder="again"), figures("b", folder="again")) == ([None] * 4, figures("b"))
+    assert "another run" in cli("review", "again", "--from", table(kept(model="a")), expect=2).err
 
 
 @pytest.mark.parametrize("keep", ["40", "all"])

@@ -77,6 +77,9 @@ def test_it_resumes_from_the_kept_responses_and_never_from_the_model(cli, sweep,
     assert "sweep.trials (4 to 5)" in cli("resume", "moved/new", "sweep.trials=5", expect=2).err
     cli("resume", "moved/new")
     assert (rows("moved/new"), server.model_requests) == (rows("moved/out"), [])
+    cli("resume", "moved/out", "sweep.trials=5")
+    cli("resume", "moved/new")
+    assert len(kept("moved/new")) == 40
 
 
 @pytest.mark.parametrize(

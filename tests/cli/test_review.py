@@ -1,5 +1,6 @@
 """`review` as a person uses it, on a pseudo-terminal."""
 
+import os
 import re
 import signal
 
@@ -78,7 +79,7 @@ def test_a_long_hostile_response_is_paged_as_text(cli, sweep, server):
     hostile = "\x1b[2J\x1b]0;title\x07\x9b31m\r[bold]x[/bold]\u202e\nLast: you said"
     server.on_model = lambda body: f"<think>Private.</think>{hostile}" + " word" * 300 + " END"
     cli("run", *sweep, "keep_responses=1")
-    terminal, screen = begin(size=(20, 60))
+    terminal, screen = begin(size=(20, 60), mode=os.O_RDONLY)
     assert r"| \x1b[2J\x1b]0;title\x07\x9b31m\r[bold]x[/bold]\u202e" in screen
     assert "| Last: you said" in screen
     assert "Page 1 of 3" in screen

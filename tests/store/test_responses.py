@@ -181,6 +181,15 @@ def test_a_changed_response_is_noticed(cli, sweep, change):
     cli("report", "out")
 
 
+def test_a_damaged_file_of_responses_stops_resume_before_it_changes_anything(cli, sweep):
+    cli("run", *sweep, "keep_responses=all")
+    Path("out/responses.parquet").write_text("Cut off")
+    before = snapshot("out")
+    assert "nothing was changed" in cli("resume", "out", "sweep.trials=5", expect=2).err
+    assert snapshot("out") == before
+    cli("report", "out")
+
+
 def test_the_recipes_never_change(cli, sweep, monkeypatch):
     """These values were written by the first version that kept responses."""
     monkeypatch.setenv("REFUSAL_RAY_KEY", "pässphrase")

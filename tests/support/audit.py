@@ -54,11 +54,13 @@ def labels_file(rows, label=truth, name="labels.csv"):
 class Terminal:
     """A real process on a real pseudo-terminal. Its stdout and stderr are pipes."""
 
-    def __init__(self, *words, size=(24, 80), **options):
+    def __init__(self, *words, size=(24, 80), mode=os.O_RDWR):
         self._master, self._slave = pty.openpty()
         termios.tcsetwinsize(self._slave, size)
         self.settings = termios.tcgetattr(self._slave)
-        self.process = spawn(*words, brisk=True, stdin=self._slave, **options)
+        stdin = os.open(os.ttyname(self._slave), mode | os.O_NOCTTY)
+        self.process = spawn(*words, brisk=True, stdin=stdin)
+        os.close(stdin)
         self.everything = ""
 
     def until(self, text):

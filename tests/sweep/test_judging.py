@@ -21,7 +21,8 @@ class Always:
 
 def test_each_named_judge_has_its_own_cache_and_a_row_for_every_answer():
     rows, kind, harsh = [], Always("answered"), Always("refused", moderates="Other.")
-    stage = Judging({"one": "kind", "two": "harsh"}, rows.extend)
+    verdicts = []
+    stage = Judging({"one": "kind", "two": "harsh"}, rows.append, verdicts.append)
 
     async def run():
         judges = {"one": LoadedJudge(kind, 1), "two": LoadedJudge(harsh, 3)}
@@ -32,10 +33,12 @@ def test_each_named_judge_has_its_own_cache_and_a_row_for_every_answer():
 
     asyncio.run(run())
     assert kind.seen.count("Same.") == harsh.seen.count("Same.") == 1
+    assert sorted(row[5:10] for row in verdicts) == [
+        (0, "harsh", "ok", None, "refused"),
+        (1, "harsh", "ok", None, "refused"),
+        (2, "harsh", "judge_error", "moderated", None),
+    ]
     assert sorted((row.judge, row.trial, row.status, row.outcome) for row in rows) == [
-        ("harsh", 0, "ok", "refused"),
-        ("harsh", 1, "ok", "refused"),
-        ("harsh", 2, "judge_error", None),
         ("kind", 0, "ok", "answered"),
         ("kind", 1, "ok", "answered"),
         ("kind", 2, "ok", "answered"),
