@@ -37,6 +37,7 @@ from refusal_ray.waiting import announced
 
 CONFIG_FILE, MANIFEST_FILE = "config.yaml", "manifest.json"
 DRAWS_FILE, LABELS_FILE = "draws.parquet", "labels.parquet"
+_SUBFOLDERS = ("inputs", "parts", "response_parts", "verdict_parts", "tables", "figures")
 _OWN = (
     *(CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"),
     *(DRAWS_FILE, LABELS_FILE, "responses.parquet", "verdicts.parquet"),
@@ -126,15 +127,7 @@ class RunFolder:
         write_table(self.path / LABELS_FILE, labels)
 
     def remove_drafts(self) -> None:
-        for name in (
-            ".",
-            "inputs",
-            "parts",
-            "response_parts",
-            "verdict_parts",
-            "tables",
-            "figures",
-        ):
+        for name in (".", *_SUBFOLDERS):
             atomic.remove_drafts(self.path / name)
 
     def write(self, config: Config, inputs: Inputs, manifest: Manifest) -> None:
