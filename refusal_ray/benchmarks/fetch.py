@@ -67,7 +67,7 @@ class _Bar(tqdm):  # type: ignore[type-arg]
     def update(self, n: float | None = 1) -> bool | None:
         self._bytes += int(n or 0)
         check_size(self.source, max(self._bytes, int(self.total or 0)))
-        return super().update(n)
+        return super().update(n or 0)
 
     def reset(self, total: float | None = None) -> None:
         self._bytes = 0
