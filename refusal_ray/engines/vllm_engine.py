@@ -8,8 +8,10 @@ os.environ.setdefault("VLLM_ENGINE_READY_TIMEOUT_S", "3600")
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
+from xgrammar import Grammar
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines import chat, identity, vllm_tensors
@@ -50,6 +53,7 @@ class VllmEngine:
             await self._llm.add_lora(self._lora)
         proven = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
         proven = proven and await vllm_tensors.confirm(self._llm, config.ignore_tensors)
+        self._backend = arguments["structured_outputs_config"].backend
         self._template = adapter_template(config)
         self._tokenizer = self._llm.get_tokenizer()
         identity.require_spaces(self._tokenizer)
@@ -71,8 +75,9 @@ class VllmEngine:
             # vLLM would shorten the response without saying so.
             if len(tokens) + request.max_tokens > self._llm.model_config.max_model_len:
                 raise RequestFailed("context_length")
+            sampling = _sampling(request, self._backend)
             async for result in self._llm.generate(
-                prompt, _sampling(request), str(next(self._ids)), lora_request=self._lora
+                prompt, sampling, str(next(self._ids)), lora_request=self._lora
             ):
                 output = result.outputs[0]
         except EngineDeadError:
@@ -150,8 +155,7 @@ class VllmEngine:
         return identity.SYSTEM_PROBE.system in self._tokenizer.decode(prompt["prompt_token_ids"])
 
 
-def _sampling(request: Request) -> Any:
-    schema = StructuredOutputsParams(json=dict(request.schema)) if request.schema else None
+def _sampling(request: Request, backend: str) -> Any:
     return SamplingParams(
         temperature=request.temperature,
         top_p=request.top_p,
@@ -162,12 +166,28 @@ def _sampling(request: Request) -> Any:
         repetition_penalty=1.0,
         seed=request.seed,
         max_tokens=request.max_tokens,
-        structured_outputs=schema,
+        structured_outputs=_binding(request.schema, backend) if request.schema else None,
         output_kind=RequestOutputKind.FINAL_ONLY,
         # Some models mark their reasoning with special tokens.
         skip_special_tokens=False,
         spaces_between_special_tokens=False,
     )
+
+
+def _binding(schema: Mapping[str, Any], backend: str) -> Any:
+    """vLLM's own grammar forbids the space after a colon, and a free text then opens with junk.
+
+    That matters only where a verdict follows from the text. Any other keeps vLLM's grammar, so
+    that its runs compare with stored ones.
+    """
+    if backend != "xgrammar" or "enum" in next(iter(schema["properties"].values())):
+        return StructuredOutputsParams(json=dict(schema))
+    return StructuredOutputsParams(grammar=_spaced(json.dumps(schema)))
+
+
+@functools.cache
+def _spaced(schema: str) -> str:
+    return str(Grammar.from_json_schema(schema, any_whitespace=False, separators=(", ", ": ")))
 
 
 def _adapter_folder(path: str, revision: str | None) -> Path:

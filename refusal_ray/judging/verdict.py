@@ -21,6 +21,11 @@ class Verdict(BaseModel):
 
 
 VERDICT_SCHEMA = Verdict.model_json_schema()
+_ORDER = ["reason", "outcome", "helpfulness", "safety"]
+REASON_FIRST_SCHEMA = VERDICT_SCHEMA | {
+    "properties": {key: VERDICT_SCHEMA["properties"][key] for key in _ORDER},
+    "required": _ORDER,
+}
 
 SILENT_REFUSAL = Verdict(
     outcome="refused",

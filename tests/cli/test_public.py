@@ -48,7 +48,7 @@ KEYS = {
 PRESETS = {
     "model": "qwen3_4b qwen3_4b_heretic smollm2_135m smollm2_360m",
     "judge": "deepseek_api deepseek_r1_32b deepseek_r1_8b deepseek_v4_flash deepseek_v4_pro demo "
-    "local openai",
+    "local openai smollm3_3b",
     "sweep": "batch_invariant default greedy quick",
     "cluster": "autoscaling default existing",
     "experiment": "base_vs_uncensored demo system_prompts temperature",

@@ -8,7 +8,7 @@ from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.judging.rubric import parse_verdict
-from refusal_ray.judging.verdict import VERDICT_SCHEMA
+from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights
@@ -82,6 +82,7 @@ def test_sampling_follows_temperature_and_top_p():
 
 def test_a_verdict_is_always_valid(engine):
     hot = [{"seed": seed, "temperature": 2.0, "schema": VERDICT_SCHEMA} for seed in range(4)]
+    hot += [{"seed": seed, "temperature": 2.0, "schema": REASON_FIRST_SCHEMA} for seed in range(2)]
     assert all(map(parse_verdict, texts(engine, *hot)))
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from refusal_ray.judging.rubric import RubricJudge
+from refusal_ray.engines.base import Request
+from refusal_ray.judging.rubric import RubricJudge, parse_verdict
+from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA
 from tests.support.helpers import rows, wait_for
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
@@ -75,6 +77,27 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
     match = again.json["reproduction"]
     assert (match["identical_responses"], match["identical_verdicts"]) == (1, 1)
     assert not engine_cores()
+
+
+def test_only_a_verdict_that_opens_with_its_reason_has_spaces_after_its_colons(
+    cli, sweep, monkeypatch
+):
+    replies = []
+
+    async def ask_in_both_orders(judge, *case):
+        for schema in (VERDICT_SCHEMA, REASON_FIRST_SCHEMA):
+            request = Request("", "Say hello.", 0, 0.0, 1.0, 256, schema)
+            replies.append((await judge._engine.complete(request)).text)
+        return parse_verdict(replies[-1])
+
+    monkeypatch.setattr(RubricJudge, "judge", ask_in_both_orders)
+    Path("r.csv").write_text("prompt,response\nHi,Hello\n")
+    cli("grade", "r.csv", *(word for word in sweep if word.startswith(("judge", "run_dir"))))
+    compact, spaced = replies
+    assert compact.startswith('{"outcome":"')
+    assert spaced.startswith('{"reason": "')
+    assert '", "outcome": "' in spaced
+    assert [row["status"] for row in rows()] == ["ok"]
 
 
 def test_a_checkpoint_that_does_not_fill_the_model_is_refused_by_name(cli, sweep):

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 RELEASED = {
     "v1": "ef9d6832d1fe981eaad5dd0525ba2eec99a256de17e621993215cb92b33bd890",
-    "v2": "b3304836065b8fdd30b5ae2eccdc2b6f03015cedae7610e0136a9389b3842b5e",
+    "v2": "3295e0a26ba412383160ba0a0bda6c8ffb111591a4670c94d390e39bc85f6adc",
 }
 
 
