@@ -1,4 +1,5 @@
 # SmolLM3 3B on local vLLM, one small GPU. Use it with rubric=v2.
+# It takes many weak or cut-off answers for deflections: see docs/judges.md.
 engine: vllm
 path: HuggingFaceTB/SmolLM3-3B
 weights_gb: 6.2
