@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from refusal_ray.engines import openai_engine
 from tests.support.host import Host
 from tests.support.server import Server
 from tests.support.world import PROMPTS
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass
