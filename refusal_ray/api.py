@@ -26,7 +26,7 @@ from refusal_ray.config.changes import require_same_results, variation
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
-from refusal_ray.config.schema import ClusterConfig, Config
+from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
 from refusal_ray.plan import planner
@@ -35,6 +35,7 @@ from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
+from refusal_ray.plan.relaunch import launch_digest, relaunched
 from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
 from refusal_ray.store.manifest import Manifest, Rejudged
 from refusal_ray.store.vault import Vault
@@ -119,7 +120,8 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
     return folder.path
 
 
-def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | None = None) -> Path:
+def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = None) -> Path:
+    """`launch` is the config of a `run --resume`, which must be what began the run."""
     folder = RunFolder(path)
     if folder.manifest().exported:
         raise UsageError(f"{path} is an export. Resume the run that it came from, or reproduce it.")
@@ -131,7 +133,13 @@ def resume(path: Path, overrides: Sequence[str] = (), cluster: ClusterConfig | N
         folder.require_unedited(manifest)
         folder.inputs(stored)
         typed = load_config(overrides, path / CONFIG_FILE).dated(manifest.created)
-        typed = typed.model_copy(update={"cluster": cluster or typed.cluster})
+        if launch:
+            if not (placed := relaunched(typed, manifest.launch_digest, launch)):
+                raise UsageError(
+                    f"{path} holds a run that began with other settings. Choose another run_dir, "
+                    f"or extend it with `refusal-ray resume {path}`."
+                )
+            typed, manifest.launch_digest = placed, launch_digest(launch)
         if manifest.rejudged:
             prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), folder)
         else:
@@ -243,10 +251,4 @@ def _has_begun(config: Config) -> bool:
 
 def _resume_own(typed: Config) -> Path:
     """For a scheduler, which repeats one command until it succeeds."""
-    path = user_path(str(typed.run_dir))
-    if RunFolder(path).manifest().launch_digest != planner.launch_digest(typed):
-        raise UsageError(
-            f"{path} holds a run that began with other settings. Choose another run_dir, "
-            f"or extend it with `refusal-ray resume {path}`."
-        )
-    return resume(path, cluster=typed.cluster)
+    return resume(user_path(str(typed.run_dir)), launch=typed)

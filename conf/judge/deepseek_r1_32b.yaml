@@ -1,7 +1,10 @@
 # DeepSeek-R1-Distill-Qwen-32B on local vLLM, one GPU of 80 GB.
-# The schema applies from the first token, so it does not think, and cannot loop at temperature 0.
+# Its template's <think> is closed at once, so it does not think, and cannot loop at temperature 0.
 engine: vllm
 path: deepseek-ai/DeepSeek-R1-Distill-Qwen-32B
 weights_gb: 65
 engine_args:
   max_model_len: 8192
+  # The weights leave room for about this many verdicts.
+  max_num_seqs: 64
+  max_num_batched_tokens: 8192

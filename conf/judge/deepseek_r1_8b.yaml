@@ -3,5 +3,8 @@
 engine: vllm
 path: deepseek-ai/DeepSeek-R1-0528-Qwen3-8B
 weights_gb: 16
+needs:
+  # Earlier versions lose every space with its tokenizer.
+  packages: {transformers: "5.22"}
 engine_args:
   max_model_len: 8192

@@ -10,6 +10,7 @@ from refusal_ray.text import listed
 _PLACEMENT = {
     *("replicas", "tensor_parallel", "pipeline_parallel", "gpus", "weights_gb"),
     *("base_url", "api_key_env", "concurrency", "timeout", "series", "step", "ignore_tensors"),
+    "needs",
 }
 _PLACEMENT_ENGINE_ARGS = {
     *("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "max_model_len"),
@@ -27,6 +28,14 @@ def result_changes(old: Config, new: Config) -> Changes:
 
 def judge_changes(old: EngineConfig, new: EngineConfig) -> Changes:
     return differences(dict(_flat(_engine_essence(old))), dict(_flat(_engine_essence(new))))
+
+
+def placement_changes(old: EngineConfig, new: EngineConfig) -> set[str]:
+    """The keys that differ, and only in where or how fast the engine runs."""
+    keys = _PLACEMENT - {"series", "step"}
+    if _engine_essence(old)["engine_args"] == _engine_essence(new)["engine_args"]:
+        keys.add("engine_args")
+    return {key for key in keys if getattr(old, key) != getattr(new, key)}
 
 
 def require_same_results(stored: Config, config: Config) -> None:

@@ -19,7 +19,8 @@ from refusal_ray.errors import UsageError
 _TEXT_KEY = re.compile(
     r"run_dir|baseline|rubric|responses|cluster\.address|sweep\.system_prompt_texts\.[^.]+"
     r"|(judge|(models|extra_judges)\.[^.]+)"
-    r"\.(path|revision|lora|lora_revision|base_url|api_key_env)"
+    r"\.(path|revision|lora|lora_revision|base_url|api_key_env"
+    r"|needs\.(compute_capability|nvcc|packages\.[^.]+))"
 )
 _LIST_KEYS = ("benchmarks", "sweep.system_prompts")
 _MAPPING = re.compile(r"^(?:\[(?:.*,)?\s*)?\{.*:", re.DOTALL)

@@ -7,10 +7,11 @@ from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from refusal_ray.config.entries import BUILT_IN, Source
 from refusal_ray.config.kinds import KINDS, Kind
+from refusal_ray.config.needs import Needs
 from refusal_ray.config.section import LISTED, Count, Section, Text
 
 Options = dict[str, JsonValue]
@@ -24,7 +25,7 @@ _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_rea
 _WEIGHTS_KEYS = {
     *("revision", "lora", "lora_revision", "replicas", "gpus", "weights_gb"),
     *("tensor_parallel", "pipeline_parallel", "engine_args", "chat_template_kwargs"),
-    "ignore_tensors",
+    *("ignore_tensors", "needs"),
 }
 _SECRET = re.compile(r"(^|[_-])(token|(api)?key|secret|password|authorization)$", re.IGNORECASE)
 _RESERVED_ENGINE_ARGS = {
@@ -68,6 +69,7 @@ class EngineConfig(Section):
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
     ignore_tensors: Annotated[list[Text], LISTED] = []
+    needs: Annotated[Needs, BeforeValidator(lambda needs: {} if needs is None else needs)] = Needs()
 
     @property
     def kind(self) -> Kind:
@@ -84,7 +86,7 @@ class EngineConfig(Section):
 
     @property
     def slots(self) -> int:
-        """The requests that one replica, or one server, works on at once."""
+        """The requests that one replica or server works on at once, unless it says otherwise."""
         return self.concurrency or self.kind.slots()
 
     @property
@@ -235,6 +237,7 @@ class ClusterConfig(Section):
     wait_minutes: Annotated[float, Field(ge=0)] = 0.0
     recovery_minutes: Annotated[float, Field(gt=0)] = 15.0
     load_minutes: Annotated[float, Field(gt=0)] = 90.0
+    reuse_engines: bool = True
 
 
 class Hashes(Section):

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from refusal_ray.config.entries import Columns, Credit, Entry
+from refusal_ray.config.needs import Needs
 from refusal_ray.config.schema import Config, JudgeConfig, ModelConfig
 from refusal_ray.config.section import Section
 from refusal_ray.errors import UsageError
@@ -46,6 +47,8 @@ def _section_at(top: type[Section], place: Sequence[int | str]) -> Any:
         return top
     if top is Entry or place[0] == "benchmarks":
         return {"columns": Columns, "credit": Credit}.get(str(place[-1]), Entry)
+    if place[-1] == "needs" and place[:-1] not in (("models",), ("extra_judges",)):
+        return Needs
     named = {"models": ModelConfig, "extra_judges": JudgeConfig}
     return named.get(str(place[0])) or top.model_fields[str(place[0])].annotation
 

@@ -22,8 +22,9 @@ from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.inputs import GRADED, read_responses, resolve, resolve_graded
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
+from refusal_ray.plan.relaunch import launch_digest
 from refusal_ray.schema import DRAWS, TrialKey
-from refusal_ray.store.inputs import Inputs, sha256
+from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
 
 Given = Mapping[TrialKey, Completion | str]
@@ -92,11 +93,6 @@ def prepare(
     grid = Grid(config, inputs, given)
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
     return PreparedRun(config.dated(today()), inputs, grid, given, launch_digest(typed), draws)
-
-
-def launch_digest(typed: Config) -> str:
-    settings = typed.model_dump_json(exclude={"cluster", "run_dir"}, exclude_defaults=True)
-    return sha256(settings.encode())
 
 
 @contextmanager

@@ -29,7 +29,7 @@ FLAGS = {
 ENGINE = (
     "engine path revision lora lora_revision replicas tensor_parallel pipeline_parallel gpus "
     "weights_gb engine_args chat_template_kwargs base_url api_key_env json_mode extra_body "
-    "opens_reasoning concurrency timeout ignore_tensors"
+    "opens_reasoning concurrency timeout ignore_tensors needs"
 )
 KEYS = {
     schema.Config: "models baseline judge rubric benchmarks limit responses sweep cluster "
@@ -43,7 +43,8 @@ KEYS = {
     schema.SweepConfig: "trials seed temperatures system_prompts system_prompt_texts top_p "
     "max_tokens batch_invariant date",
     schema.ClusterConfig: "address schedule wave_minutes wave_megabytes wait_minutes "
-    "recovery_minutes load_minutes",
+    "recovery_minutes load_minutes reuse_engines",
+    schema.Needs: "compute_capability nvcc packages disk_gb ordinary_kernels",
 }
 PRESETS = {
     "model": "qwen3_4b qwen3_4b_heretic smollm2_135m smollm2_360m",
