@@ -39,6 +39,7 @@ from refusal_ray.plan.relaunch import launch_digest, relaunched
 from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
 from refusal_ray.store.manifest import Manifest, Rejudged
 from refusal_ray.store.vault import Vault
+from refusal_ray.sweep.rehearsal import rehearse
 from refusal_ray.sweep.runner import run_plan
 from refusal_ray.waiting import announced
 
@@ -205,13 +206,13 @@ def check_judge(overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
     return grade(DATASETS / "judge_check.jsonl", "label", overrides)
 
 
-def outlines(settings: Settings) -> Iterator[Outline]:
-    """Makes every check that comes before a new run, and loads no weights."""
+def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
+    """Makes every check that comes before a new run. Only with `loads` are weights loaded."""
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
         warn_if_few(prepared.config, prepared.draws)
         with planned(prepared) as plan:
-            found = outline(plan)
+            found = outline(plan, rehearse(plan) if loads else [])
         yield found
 
 

@@ -69,6 +69,13 @@ def notes(run: "LoadedRun") -> Iterator[str]:
             "can mark one response differently. Accuracy is not tested where they meet. To use "
             "one version, reproduce the run that has the older."
         )
+    judges = [part.manifest.judge for part, _ in run.parts]
+    if len({judge.closed_reasoning for judge in judges if judge.identity}) > 1:
+        yield (
+            "The judge's template opens its reasoning. In some of these runs it wrote its "
+            "verdicts inside that, and in others after it, which may explain a difference. To "
+            "judge them alike, reproduce the older run."
+        )
     yield from _templates(manifest, baseline)
     yield from _engines(config, manifest)
     yield from _settings(config, baseline)

@@ -59,6 +59,8 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
         yield from (environment.packages | environment.hardware).items()
     for name, record in manifest.records.items():
         yield from ((f"{key} of {name}", value) for key, value in record.identity.items())
+        if record.closed_reasoning:
+            yield f"reasoning of {name}", "closed at once"
         if record.system_fingerprints:
             yield f"system fingerprints of {name}", ", ".join(sorted(record.system_fingerprints))
 

@@ -62,8 +62,9 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "run a sweep", "experiment=demo", pair, overrides=settings)
     plan = command(
         "plan",
-        "check a sweep and show its placement; loads no weights",
+        "check a sweep and the cluster, and show the placement",
         "experiment=base_vs_uncensored cluster.address=auto",
+        "--load experiment=base_vs_uncensored",
         overrides=settings,
     )
     for sweep in (run, plan):
@@ -73,6 +74,9 @@ def build_parser() -> argparse.ArgumentParser:
         sweep.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own presets")
         sweep.add_argument("-cp", "--config-path", type=Path, help="the primary config's folder")
         sweep.add_argument("-cn", "--config-name", help="the primary config's name")
+    plan.add_argument(
+        "--load", action="store_true", help="also load each engine once, and send it one request"
+    )
     run.add_argument(
         "--resume", action="store_true", help="if this very command began run_dir, finish it"
     )

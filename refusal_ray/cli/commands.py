@@ -39,7 +39,7 @@ def plan(arguments: Namespace, output: Output) -> int:
     if arguments.cfg:
         return _show_config(arguments, output)
     documents = []
-    for outline in api.outlines(_settings(arguments)):
+    for outline in api.outlines(_settings(arguments), arguments.load):
         output.say(*summaries.plan_lines(outline))
         documents.append(asdict(outline))
     output.document = {"runs": documents} if arguments.multirun else documents[0]

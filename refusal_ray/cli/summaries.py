@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from refusal_ray.analysis.gate import Gate
     from refusal_ray.analysis.labels import Grading
     from refusal_ray.analysis.reproduction import Match
-    from refusal_ray.plan.outline import EngineOutline, Outline, Sensitivity
+    from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
     from refusal_ray.stats.noise import ScoreMatch
     from refusal_ray.store.manifest import RunUsage
 
@@ -32,6 +32,7 @@ def plan_lines(plan: Outline) -> Iterator[str]:
     sizes = (f"{name} ({n:,}{wholes.get(name, '')})" for name, n in plan.benchmarks.items())
     yield f"Benchmarks: {', '.join(sizes)}"
     yield f"Cluster: {plan.cluster or 'none needed'}"
+    yield from _node_lines(plan.nodes)
     yield f"Schedule: {plan.schedule}"
     if plan.judge:
         yield f"Judge: {_engine(plan.judge)}"
@@ -48,6 +49,31 @@ def plan_lines(plan: Outline) -> Iterator[str]:
             "if every response is as long as it may be"
         )
     yield from _sensitivity_lines(plan.sensitivity)
+    if plan.loads:
+        yield "Loaded, and asked once:"
+        yield from map(_load_line, plan.loads)
+
+
+def _node_lines(nodes: Sequence[NodeOutline]) -> Iterator[str]:
+    alike: dict[str, list[str]] = {}
+    for node in nodes:
+        facts = [f"{name} {version}" for name, version in node.packages.items()]
+        if node.gpus and node.packages:
+            facts.insert(0, f"nvcc {node.nvcc}" if node.nvcc else "no nvcc")
+        if node.gpus and node.gpu:
+            facts.insert(
+                0, f"{node.gpus} × {node.gpu}, compute capability {node.compute_capability}"
+            )
+        alike.setdefault(", ".join(facts) or "unknown", []).append(node.name)
+    yield from (f"  {listed(names)}: {facts}" for facts, names in alike.items())
+
+
+def _load_line(load: Load) -> str:
+    how = "to load into the running engine" if load.reused_engine else "to load"
+    facts = [f"{load.load_seconds:,.1f} s {how}", f"{load.request_seconds:,.1f} s to answer"]
+    memory = (load.gpu_gb, "GPU memory"), (load.ram_gb, "RAM")
+    facts += [f"{gb:,.1f} GB of {kind}" for gb, kind in memory if gb]
+    return f"  {load.name}{f' on {load.node}' if load.node else ''}: {', '.join(facts)}"
 
 
 def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:

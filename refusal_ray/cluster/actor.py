@@ -2,75 +2,96 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+import logging
+import time
+from collections.abc import AsyncIterator, Collection
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from refusal_ray.cluster.host import Envelope, Host, HostSettings
-from refusal_ray.cluster.placement import Replica
+from refusal_ray.cluster import causes
+from refusal_ray.cluster.host import Envelope, Host, HostSettings, Loaded, Place
+from refusal_ray.cluster.placement import Replica, node_name
 from refusal_ray.cluster.privacy import LOOPBACK
-from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.base import Identity
+from refusal_ray.cluster.session import on_node
+from refusal_ray.cluster.settings import PoolSettings
+from refusal_ray.config.schema import engine_name
+
+log = logging.getLogger(__name__)
 
 _PLANNED_NODE_SECONDS = 10
 _CLOSE_SECONDS = 30
+_NODE_LABEL = "ray.io/node-id"
 
 
 class LoadFailed(Exception):
-    """The text is safe to show, since the engine has seen no request."""
+    """Its texts are safe to show, since the engine has seen no request."""
 
-    def __init__(self, cause: str, may_pass: bool = False) -> None:
-        super().__init__(cause)
-        self.may_pass = may_pass
-
-
-@dataclass(frozen=True)
-class PoolSettings:
-    config: EngineConfig
-    date: str
-    variables: Mapping[str, str]
-    cpu_share: float
-    load_seconds: float
-    sharing: Mapping[str, asyncio.Lock]
-    """A lock for each node."""
+    def __init__(self, message: str, log: str, may_pass: bool) -> None:
+        super().__init__(message)
+        self.log, self.may_pass = log, may_pass
 
 
 class Actor:
-    def __init__(self, handle: Any) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, gpus: Replica) -> None:
+        self.handle, self.gpus = handle, gpus
         self.envelope = Envelope()
         self.is_responsive = False
+        self.is_idle = False
+        """Whether it has answered all that it was sent, and could serve another model."""
+        self.place: Place | None = None
+        self.start_seconds = 0.0
 
-    async def load(self, settings: PoolSettings, gpus: Replica) -> Identity:
-        # An engine on one node has no need to discover its address.
-        variables = {} if len(gpus) > 1 else {"VLLM_HOST_IP": LOOPBACK["VLLM_HOST_IP"]}
-        config, share = settings.config, gpus[0][1] if gpus else 1
-        arguments = config.kind.placed_args(len(gpus), share) | config.engine_args
-        hosted = HostSettings(
-            config.model_copy(update={"engine_args": arguments}),
-            settings.date,
-            self.envelope.key,
-            {**variables, **settings.variables},
-            0.0 if gpus else settings.cpu_share,
-        )
-        # vLLM takes all GPU memory that goes while it loads for its own, so sharers take turns.
-        is_shared = share < 1
-        turn = settings.sharing[gpus[0][0]] if is_shared else contextlib.nullcontext()
+    @property
+    def node(self) -> str:
+        return node_name(self.place.host, self.place.node) if self.place else "its node"
+
+    async def load(self, settings: PoolSettings) -> Loaded:
+        is_shared = bool(self.gpus) and self.gpus[0][1] < 1
         try:
+            async with asyncio.timeout(settings.load_seconds):
+                place = self.place = await self.handle.place.remote()
+            # vLLM takes all GPU memory that goes while it loads for its own, so sharers take turns.
+            lock = settings.shared.turns[place.node, *place.gpus]
+            turn = lock if is_shared else contextlib.nullcontext()
             async with turn, asyncio.timeout(settings.load_seconds):
-                identity: Identity = await self.handle.load.remote(hosted)
+                began = time.monotonic()
+                loaded: Loaded = await self.handle.load.remote(self._hosted(settings))
         except RayTaskError as error:
-            raise LoadFailed(f"{type(error.cause).__name__}: {error.cause}", is_shared) from None
+            raised, has_died = f"{type(error.cause).__name__}: {error.cause}", False
         except TimeoutError:
-            raise LoadFailed("it took longer than cluster.load_minutes") from None
+            raised, has_died = "It took longer than cluster.load_minutes.", False
         except RayError as error:
-            raise LoadFailed(f"its process or node died. {error}", may_pass=True) from None
-        self.is_responsive = True
-        return identity
+            raised, has_died = f"Its process or node died. {_why_dead(error)}", True
+        else:
+            self.is_responsive, self.start_seconds = True, time.monotonic() - began
+            settings.shared.digests.update(loaded.digests)
+            return loaded
+        output = await self._output()
+        cause = causes.root_cause(raised, output, has_died)
+        name = f"{engine_name(settings.key)} ({settings.config.path}, {settings.config.engine})"
+        message = f"{name} failed to load on {self.node}: {cause}\n"
+        texts = (message + causes.remedy(settings.key, cause)).strip(), output
+        if token := settings.variables.get("HF_TOKEN"):
+            texts = texts[0].replace(token, "…"), texts[1].replace(token, "…")
+        raise LoadFailed(*texts, may_pass=has_died or is_shared)
+
+    async def swap(self, settings: PoolSettings) -> Loaded | None:
+        """None if it needs a fresh engine."""
+        self.is_idle = self.is_responsive = False
+        try:
+            async with asyncio.timeout(settings.load_seconds):
+                outcome: Loaded | str = await self.handle.swap.remote(self._hosted(settings))
+            self.is_responsive = True
+        except (RayError, TimeoutError):
+            outcome = "the running one stopped answering"
+        if isinstance(outcome, str):
+            log.info("%s gets a fresh engine: %s.", engine_name(settings.key), outcome)
+            return None
+        settings.shared.digests.update(outcome.digests)
+        return outcome
 
     async def end(self) -> None:
         """One that is loading or blocked cannot close its engine. Ray ends its process group."""
@@ -85,36 +106,68 @@ class Actor:
         with contextlib.suppress(RayError, TimeoutError):
             async with asyncio.timeout(_CLOSE_SECONDS):
                 while True:
-                    await self.handle.__ray_ready__.remote()
+                    await self.handle.place.remote()
+
+    def _hosted(self, settings: PoolSettings) -> HostSettings:
+        config, gpus = settings.config, self.gpus
+        # An engine on one node has no need to discover its address.
+        variables = {} if len(gpus) > 1 else {"VLLM_HOST_IP": LOOPBACK["VLLM_HOST_IP"]}
+        placed = config.kind.placed_args(len(gpus), gpus[0][1] if gpus else 1)
+        return HostSettings(
+            config.model_copy(update={"engine_args": placed | config.engine_args}),
+            settings.date,
+            self.envelope.key,
+            {**variables, **settings.variables},
+            0.0 if gpus else settings.cpu_share,
+            settings.closes_reasoning,
+            settings.shared.digests,
+        )
+
+    async def _output(self) -> str:
+        """Read by a task on its node, since the actor may be dead or blocked."""
+        if self.place:
+            with contextlib.suppress(RayError, TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    return str(await on_node(self.place.node, causes.read_logs, self.place.logs))
+        return ""
+
+
+def _why_dead(error: Exception) -> str:
+    """Ray's text opens with ids, and ends with the reason."""
+    return str(error).strip().rpartition("\n")[2][:400]
 
 
 @contextlib.asynccontextmanager
-async def started(gpus: Replica) -> AsyncIterator[Actor]:
+async def started(gpus: Replica, avoided: Collection[str]) -> AsyncIterator[Actor]:
     """Waits for as long as the GPUs take to appear. On exit its processes have ended."""
+    allowed = {_NODE_LABEL: f"!in({','.join(avoided)})"} if avoided else {}
     async with contextlib.AsyncExitStack() as stack:
         options: dict[str, Any] = {"num_cpus": 0}
         if gpus:
-            group = await stack.enter_async_context(_reserved(gpus))
+            group = await stack.enter_async_context(_reserved(gpus, allowed))
             options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(group, 0, True)
             # Across nodes, vLLM starts a worker of its own on each GPU of the group.
             options["num_gpus"] = gpus[0][1] if len(gpus) == 1 else 0
-        actor = Actor(ray.remote(Host).options(**options).remote())
+        elif allowed:
+            options["label_selector"] = allowed
+        actor = Actor(ray.remote(Host).options(**options).remote(), gpus)
         stack.push_async_callback(actor.end)
         yield actor
 
 
 @contextlib.asynccontextmanager
-async def _reserved(gpus: Replica) -> AsyncIterator[Any]:
-    """The planned nodes, or any others if those are gone or taken."""
+async def _reserved(gpus: Replica, allowed: dict[str, str]) -> AsyncIterator[Any]:
+    """The planned nodes, or any others that are `allowed` if those are gone or taken."""
     if len(gpus) > 1:
         gpus = tuple((node, 1.0) for node, count in gpus for _ in range(int(count)))
     bundles = [{"GPU": count} for _, count in gpus]
-    labels = [{"ray.io/node-id": node} for node, _ in gpus]
+    labels = [{_NODE_LABEL: node} for node, _ in gpus]
     group = ray.util.placement_group(bundles, "PACK", bundle_label_selector=labels)
     try:
         if not await _ready(group, _PLANNED_NODE_SECONDS):
             ray.util.remove_placement_group(group)
-            group = ray.util.placement_group(bundles, "PACK")
+            others = [allowed] * len(bundles) if allowed else None
+            group = ray.util.placement_group(bundles, "PACK", bundle_label_selector=others)
             await _ready(group, float("inf"))
         yield group
     finally:

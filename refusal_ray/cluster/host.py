@@ -5,16 +5,22 @@ import contextlib
 import os
 import pickle
 import pkgutil
+import socket
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import psutil
+import ray
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from refusal_ray.cluster.machine import used_gpu_gb
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import (
+    CannotSwap,
     Completion,
     EngineDied,
     Identity,
@@ -22,6 +28,7 @@ from refusal_ray.engines.base import (
     Request,
     RequestFailed,
 )
+from refusal_ray.engines.identity import DIGESTS, Stamp
 
 HEARTBEAT_SECONDS = 0.5
 _NONCE = 12
@@ -35,9 +42,28 @@ class HostSettings:
     config: EngineConfig
     date: str
     key: bytes = field(repr=False)
-    variables: Mapping[str, str]
+    variables: Mapping[str, str] = field(repr=False)
+    """They can hold the Hub's token."""
     cpu_share: float
     """Of the node's cores, for an engine that has no GPU."""
+    closes_reasoning: bool = False
+    digests: Mapping[Stamp, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Place:
+    node: str
+    host: str
+    gpus: tuple[str, ...]
+    logs: tuple[tuple[str, int], ...]
+    """The files that take its output, each with its length before the load."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    identity: Identity
+    slots: int
+    digests: Mapping[Stamp, bytes]
 
 
 class Envelope:
@@ -62,31 +88,66 @@ class Envelope:
 class Host:
     """It lets no exception out once it has seen a request: Ray would log the text."""
 
-    async def load(self, settings: HostSettings) -> Identity:
+    async def place(self) -> Place:
+        node, gpus = ray.get_runtime_context().get_node_id(), map(str, ray.get_gpu_ids())
+        return Place(node, socket.gethostname(), tuple(gpus), _logs())
+
+    async def load(self, settings: HostSettings) -> Loaded:
         os.environ["HOME"] = os.environ.get("REFUSAL_RAY_HOME") or os.environ.get("HOME", "/")
         os.environ.update(settings.variables)
+        # Ray gives an actor that reserves no CPU one thread.
         if settings.cpu_share:
-            # Ray gives an actor that reserves no CPU one thread.
             threads = max(int(len(_cores()) * settings.cpu_share), 1)
             os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
             # Threads that spin while they wait stall each other as soon as a core is shared.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        elif settings.config.kind.chooses_threads and os.environ.get("OMP_NUM_THREADS") == "1":
+            del os.environ["OMP_NUM_THREADS"]
+        DIGESTS.update(settings.digests)
         self._envelope = Envelope(settings.key)
-        # An engine with a queue of its own fills a slot from it without losing a step.
-        queued = settings.config.slots if settings.config.kind.queues else 0
-        self._slots = asyncio.Semaphore(settings.config.slots + queued)
-        self._batch = max(settings.config.slots // 2, 8)
         self._running: set[asyncio.Task[None]] = set()
         self._results: list[Result] = []
         self._worth_sending = asyncio.Event()
         self._dead = False
-        self._engine = create_engine(settings.config, settings.date)
+        self._engine = create_engine(settings.config, settings.date, settings.closes_reasoning)
         identity = await self._engine.load()
         _discard_output()
-        return identity
+        kind = settings.config.kind
+        self._size: int = cast(Any, self._engine).slots if kind.queues else settings.config.slots
+        # An engine with a queue of its own fills a slot from it without losing a step.
+        self._slots = asyncio.Semaphore(self._size * (2 if kind.queues else 1))
+        self._batch = max(self._size // 2, 8)
+        self._used, self._counted = 0.0, time.monotonic()
+        return Loaded(identity, self._size, DIGESTS)
+
+    async def swap(self, settings: HostSettings) -> Loaded | str:
+        """Take on another model, or say why not."""
+        if self._running or self._results or self._dead:
+            return "the running engine is not idle"
+        DIGESTS.update(settings.digests)
+        try:
+            identity = await cast(Any, self._engine).swap(settings.config)
+        except CannotSwap as error:
+            return str(error)
+        except Exception as error:
+            return f"loading it into the running engine failed ({type(error).__name__})"
+        return Loaded({**identity, "reused_engine": "yes"}, self._size, DIGESTS)
+
+    async def memory(self) -> tuple[float, float | None]:
+        """GB of RAM in its processes, and GB in use on its GPUs."""
+        size, own = 0, psutil.Process()
+        for process in (own, *own.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                size += process.memory_info().rss
+        return size / 1e9, used_gpu_gb()
 
     async def exchange(self, sealed: bytes) -> bytes:
-        """Take new jobs. Return finished ones once they make a batch, or at the next heartbeat."""
+        """Take new jobs. Return finished ones once they make a batch, or at the next heartbeat.
+
+        With them go whether the engine is dead, and for how many seconds it has been full.
+        Half full counts half.
+        """
+        self._count_use()
         for number, request in self._envelope.open(sealed):
             self._running.add(asyncio.create_task(self._complete(number, request)))
         if self._running and len(self._results) < self._batch and not self._dead:
@@ -95,7 +156,9 @@ class Host:
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._worth_sending.wait()
         results, self._results = self._results, []
-        return self._envelope.seal((results, self._dead))
+        self._count_use()
+        used, self._used = self._used, 0.0
+        return self._envelope.seal((results, self._dead, used))
 
     async def close(self) -> None:
         """End the engine's processes, which hold the GPU memory."""
@@ -118,16 +181,21 @@ class Host:
             self._dead = True
         except Exception as error:
             self._results.append((number, f"engine_error:{type(error).__name__}"))
+        self._count_use()
         self._running.discard(asyncio.current_task())
         if self._dead or not self._running or len(self._results) >= self._batch:
             self._worth_sending.set()
 
+    def _count_use(self) -> None:
+        before, self._counted = self._counted, time.monotonic()
+        self._used += (self._counted - before) * min(len(self._running) / self._size, 1)
 
-def create_engine(config: EngineConfig, date: str) -> LocalEngine:
-    """`date` is for the chat templates of our own engines."""
+
+def create_engine(config: EngineConfig, date: str, closes_reasoning: bool = False) -> LocalEngine:
+    """The other arguments are for the chat templates of our own engines."""
     ours = config.kind.engine_class
     build = pkgutil.resolve_name(ours or config.engine)
-    engine: LocalEngine = build(config, date) if ours else build(config)
+    engine: LocalEngine = build(config, date, closes_reasoning) if ours else build(config)
     return engine
 
 
@@ -135,6 +203,11 @@ def _cores() -> set[int]:
     if sys.platform == "linux":
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
+
+
+def _logs() -> tuple[tuple[str, int], ...]:
+    streams = {Path(f"/proc/self/fd/{number}").resolve() for number in (1, 2)}
+    return tuple((str(file), file.stat().st_size) for file in sorted(streams) if file.is_file())
 
 
 def _discard_output() -> None:

@@ -1,13 +1,15 @@
 """Where each engine runs: a pure function of the cluster's GPUs and the config."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from refusal_ray.cluster.machine import Machine
 from refusal_ray.config.schema import EngineConfig, engine_name
 from refusal_ray.errors import RunError, UsageError
-from refusal_ray.text import counted
+from refusal_ray.text import counted, listed
 
 _LOAD_SECONDS = 120.0
 _USABLE_MEMORY = 0.95
@@ -21,6 +23,10 @@ class NoRoom(UsageError):
         self.cause = cause
 
 
+class Unfit(NoRoom):
+    """There are GPUs enough, but their nodes lack something."""
+
+
 class Stranded(RunError):
     """An engine has lost the nodes that it was placed on, so the run needs a new placement."""
 
@@ -32,6 +38,15 @@ class Node:
     """Free ones."""
     gpu_gb: float | None = None
     busy_gpus: int = 0
+    name: str = ""
+    machine: Machine | None = None
+    """None if it did not answer, or answered with a `fault`."""
+    fault: str = ""
+
+
+def node_name(host: str, node_id: str) -> str:
+    """Several nodes can have one host."""
+    return f"{host} ({node_id[:8]})"
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,10 @@ class Demand:
     seconds: float = 1.0
     """A rough guess at how long one replica would take for all the work."""
     weights_gb: float | None = None
+    unfit: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that cannot host it, by id, each with the reason."""
+    keeps: int = 1
+    """The fewest replicas that `auto` leaves it."""
 
     @property
     def name(self) -> str:
@@ -53,7 +72,7 @@ class Demand:
     def least_replicas(self) -> int:
         if not self.config.on_ray:
             return 0
-        return 1 if self.config.replicas == "auto" else self.config.replicas
+        return self.keeps if self.config.replicas == "auto" else self.config.replicas
 
     @property
     def least_gpus(self) -> float:
@@ -68,6 +87,14 @@ class Demand:
         copies = f", {self.least_replicas} times over" if self.least_replicas > 1 else ""
         return f"{self.name} ({self.config.path}) needs {counted(self.gpus, 'GPU')}{size}{copies}"
 
+    def objections(self, nodes: Sequence[Node]) -> list[str]:
+        """A sentence for each reason, about the nodes that could otherwise host it."""
+        names: dict[str, list[str]] = {}
+        for node in nodes:
+            if node.id in self.unfit and (node.gpus or not self.gpus):
+                names.setdefault(self.unfit[node.id], []).append(node.name)
+        return [f"For {self.name}, {listed(some)} will not do: {r}." for r, some in names.items()]
+
 
 Replica = tuple[tuple[str, float], ...]
 """The GPUs of one replica, as (node id, how many). Empty for one on CPUs."""
@@ -79,6 +106,10 @@ class Deployment:
 
     demand: Demand
     replicas: tuple[Replica, ...]
+
+    @property
+    def nodes(self) -> set[str]:
+        return {node for replica in self.replicas for node, _ in replica}
 
     @property
     def seconds(self) -> float:
@@ -94,6 +125,10 @@ class Placement:
     judges: tuple[Deployment, ...]
     turns: tuple[Turn, ...]
     """The models of a turn run side by side, and are released before the next turn loads."""
+
+    @property
+    def deployments(self) -> list[Deployment]:
+        return [*(model for turn in self.turns for model in turn), *self.judges]
 
     @property
     def seconds(self) -> float:
@@ -115,12 +150,13 @@ class FreeGpus:
 
     def take(self, demand: Demand) -> Replica | None:
         """Room for one replica, where it fits most tightly, which keeps whole nodes free."""
+        nodes = [node for node in self._nodes if node.id not in demand.unfit]
         if not demand.gpus:
-            return ()
+            return () if nodes or not demand.unfit else None
         weights = demand.weights_gb or 0
         nodes = [
             node
-            for node in self._nodes
+            for node in nodes
             if node.gpu_gb is None or weights <= demand.gpus * node.gpu_gb * _USABLE_MEMORY
         ]
         if demand.gpus < 1:
@@ -140,6 +176,14 @@ class FreeGpus:
                 replica.append((node, float(amount)))
                 count -= amount
         return tuple(replica)
+
+    def claim(self, replica: Replica) -> bool:
+        """The GPUs of a replica that is running."""
+        return all(
+            self._take_share([n for n in self._nodes if n.id == node], min(count, 1.0))
+            for node, count in replica
+            for _ in range(math.ceil(count))
+        )
 
     def _take_share(self, nodes: Sequence[Node], share: float) -> Replica | None:
         fits = [(free, n.id) for n in nodes for free in self._shares[n.id] if free >= share]
@@ -161,7 +205,12 @@ def place(
     cluster = f"the cluster has {describe_gpus(nodes)}"
     for together in [judges, *([model] for model in models)]:
         if _fit(FreeGpus(nodes), together, grow=False) is None:
-            raise NoRoom(f"{' and '.join(d.describe() for d in together)}, but {cluster}.")
+            objections = [line for demand in together for line in demand.objections(nodes)]
+            anywhere = [replace(demand, unfit={}) for demand in together]
+            if _fit(FreeGpus(nodes), anywhere, grow=False) is not None:
+                raise Unfit("\n".join(objections))
+            needs = " and ".join(demand.describe() for demand in together)
+            raise NoRoom("\n".join([f"{needs}, but {cluster}.", *objections]))
     if schedule != "phased" and (streaming := _streaming(nodes, models, judges)):
         return streaming
     if schedule == "streaming":
@@ -173,6 +222,26 @@ def place(
         )
     turns = _turns(FreeGpus(nodes), models)
     return Placement("phased", _fit(FreeGpus(nodes), judges) or (), turns or ())
+
+
+def resplit(nodes: Sequence[Node], running: Turn) -> Turn:
+    """Divide the GPUs anew by the demands' seconds. Replicas that remain do not move."""
+    wanted = _fit(FreeGpus(nodes), [deployment.demand for deployment in running]) or running
+    counts = [len(deployment.replicas) for deployment in wanted]
+    kept = [list(old.replicas[:count]) for old, count in zip(running, counts, strict=True)]
+    free = FreeGpus(nodes)
+    if not all(free.claim(replica) for replicas in kept for replica in replicas):
+        return running
+    for old, replicas, count in zip(running, kept, counts, strict=True):
+        while len(replicas) < count and (more := free.take(old.demand)):
+            replicas.append(more)
+    return tuple(Deployment(old.demand, tuple(r)) for old, r in zip(running, kept, strict=True))
+
+
+def beside(nodes: Sequence[Node], taken: Sequence[Replica], turn: Turn) -> Turn | None:
+    """A turn's models, on the GPUs that are left."""
+    free = FreeGpus(nodes)
+    return _fit(free, [model.demand for model in turn]) if all(map(free.claim, taken)) else None
 
 
 def _streaming(

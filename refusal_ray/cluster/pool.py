@@ -2,153 +2,81 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
-import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-import ray
 from ray.exceptions import RayError
 
-from refusal_ray.cluster.actor import Actor, LoadFailed, PoolSettings, started
+from refusal_ray.cluster.actor import Actor, LoadFailed
+from refusal_ray.cluster.dispatcher import Dispatcher, Workload
 from refusal_ray.cluster.host import HEARTBEAT_SECONDS
 from refusal_ray.cluster.placement import Replica, Stranded
-from refusal_ray.engines.base import Completion, IdentityCheck, Request, RequestFailed
+from refusal_ray.cluster.settings import PoolSettings
+from refusal_ray.cluster.spares import Spares
+from refusal_ray.config.schema import engine_name
+from refusal_ray.engines.base import Completion, IdentityCheck, Request
 from refusal_ray.errors import RunError
 
 log = logging.getLogger(__name__)
 
-_DEATHS_TO_RUN_ALONE = 2
-_FULL_BATCH = 16
 _LOAD_ATTEMPTS = 3
 _FUTILE_DEATHS = 5
 _GATHER_SECONDS = 0.01
 _STRANDED_SECONDS = 45
 
 
-@dataclass(slots=True)
-class Job:
-    number: int
-    request: Request
-    result: asyncio.Future[Completion]
-    sent: float = 0.0
-    deaths: int = 0
-    copied: bool = False
-
-
 @dataclass(eq=False)
-class Workload:
-    """What one replica holds."""
+class _Post:
+    """One replica's place, which actors fill one after another."""
 
-    jobs: dict[int, Job] = field(default_factory=dict)
-    progressed: float = 0.0
-    longest: float = 0.0
-    """The longest that it has taken over a job."""
-    alone: bool = False
-
-
-class Dispatcher:
-    """Which replica gets which request. Replicas pull work, so a slow one simply gets less."""
-
-    def __init__(self, slots: int) -> None:
-        # Work waits inside the actor, so that its engine stays full between two calls.
-        self.window = max(2 * slots, _FULL_BATCH)
-        self._least = min(slots, _FULL_BATCH)
-        self._numbers = itertools.count()
-        self._queue: deque[Job] = deque()
-        self._suspects: list[Job] = []
-        self._held = 0
-        self.workloads: set[Workload] = set()
-
-    def add(self, request: Request, result: asyncio.Future[Completion]) -> None:
-        self._queue.append(Job(next(self._numbers), request, result))
-
-    def take(self, workload: Workload, now: float) -> list[Job]:
-        """Fill a replica to the common level, in order, so a prompt's trials stay together."""
-        if workload.alone and workload.jobs:
-            return []
-        workload.alone = False
-        if self._suspects and not any(other.alone for other in self.workloads):
-            # One replica drains, then runs the suspects one by one to see which is guilty.
-            workload.alone = True
-            jobs = [] if workload.jobs else [self._suspects.pop()]
-        elif self._queue:
-            level = math.ceil((len(self._queue) + self._held) / len(self.workloads))
-            count = min(max(level, self._least), self.window) - len(workload.jobs)
-            jobs = [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
-        else:
-            jobs = [] if workload.jobs else self._overdue(workload, now)
-        if not workload.jobs:
-            workload.progressed = now
-        for job in jobs:
-            job.sent = now
-            workload.jobs[job.number] = job
-        self._held += len(jobs)
-        return jobs
-
-    def finish(
-        self, workload: Workload, results: Iterable[tuple[int, Completion | str]], now: float
-    ) -> None:
-        for number, outcome in results:
-            job = workload.jobs.pop(number)
-            self._held -= 1
-            workload.progressed, workload.longest = now, max(workload.longest, now - job.sent)
-            if job.result.done():
-                continue
-            if isinstance(outcome, str):
-                job.result.set_exception(RequestFailed(outcome))
-            else:
-                job.result.set_result(outcome)
-
-    def lose(self, workload: Workload, code: str) -> None:
-        """Its jobs are redone. One that was there for two deaths, then dies alone, has failed."""
-        self.workloads.discard(workload)
-        self._held -= len(workload.jobs)
-        for job in reversed(workload.jobs.values()):
-            job.copied = False
-            if job.result.done() or any(job.number in other.jobs for other in self.workloads):
-                continue
-            job.deaths += 1
-            if job.deaths > _DEATHS_TO_RUN_ALONE and len(workload.jobs) == 1:
-                job.result.set_exception(RequestFailed(code))
-            elif job.deaths >= _DEATHS_TO_RUN_ALONE:
-                self._suspects.insert(0, job)
-            else:
-                self._queue.appendleft(job)
-
-    def _overdue(self, idle: Workload, now: float) -> list[Job]:
-        """Jobs stuck on a straggler.
-
-        Racing two replicas would favour short responses, and so refusals. Hence only jobs that
-        are far older than any that this replica needed are copied.
-        """
-        if not idle.longest:
-            return []
-        before = now - 1.5 * idle.longest - 1
-        others = (workload for workload in self.workloads if not workload.alone)
-        stuck = (j for workload in others for j in workload.jobs.values() if j.sent < before)
-        jobs = list(itertools.islice((j for j in stuck if not j.copied), self.window))
-        for job in jobs:
-            job.copied = True
-        return jobs
+    gpus: Replica
+    serving: Actor | None = None
+    is_closing: bool = False
 
 
 class Pool:
     def __init__(
-        self, name: str, settings: PoolSettings, replicas: int, check_identity: IdentityCheck
+        self,
+        settings: PoolSettings,
+        check_identity: IdentityCheck,
+        spares: Spares,
+        tasks: asyncio.TaskGroup,
     ) -> None:
-        self._name, self._settings, self._check_identity = name, settings, check_identity
+        self._settings, self._check_identity = settings, check_identity
+        self._spares, self._tasks = spares, tasks
+        self._name = engine_name(settings.key)
         self._dispatcher = Dispatcher(settings.config.slots)
         self._has_work = asyncio.Event()
-        self._replicas = replicas
+        self._posts: dict[_Post, asyncio.Task[None]] = {}
         self._placed = 0
-        self._has_served = False
+        self._has_served = self._has_given_up = False
         self._deaths_in_a_row = 0
         self.ready = asyncio.Event()
-        self.capacity = replicas * self._dispatcher.window
+        self.used_seconds = 0.0
+        """For how long one full replica would have worked on the requests so far."""
+
+    @property
+    def replicas(self) -> tuple[Replica, ...]:
+        return tuple(post.gpus for post in self._posts)
+
+    @property
+    def actors(self) -> list[Actor]:
+        return [post.serving for post in self._posts if post.serving]
+
+    @property
+    def is_steady(self) -> bool:
+        return len(self.actors) == len(self._posts) and not self._has_given_up
+
+    @property
+    def slots(self) -> int:
+        return len(self._posts) * self._dispatcher.slots
+
+    def workers(self) -> int:
+        """The requests at once that keep it full."""
+        return len(self._posts) * self._dispatcher.window * 3 // 2
 
     async def complete(self, request: Request) -> Completion:
         result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
@@ -156,23 +84,25 @@ class Pool:
         self._has_work.set()
         return await result
 
-    async def keep_alive(self, gpus: Replica) -> None:
-        failures = 0
-        while True:
-            try:
-                async with started(gpus) as actor:
-                    self._placed += 1
-                    try:
-                        self._check_identity(await actor.load(self._settings, gpus))
-                        failures = 0
-                        await self._serve(actor)
-                    finally:
-                        self._placed -= 1
-            except LoadFailed as error:
-                failures += 1
-                if failures >= _LOAD_ATTEMPTS or not (self.ready.is_set() or error.may_pass):
-                    self._give_up(error)
-                    return
+    def grow_to(self, replicas: Sequence[Replica]) -> None:
+        for gpus in replicas[len(self._posts) :]:
+            post = _Post(gpus)
+            task = self._posts[post] = self._tasks.create_task(self._keep_alive(post))
+            task.add_done_callback(partial(self._posts.pop, post))
+
+    async def shrink_to(self, count: int) -> None:
+        """The last replicas finish what they hold. On return their GPUs are free."""
+        closing = list(self._posts.items())[count:]
+        for post, task in closing:
+            post.is_closing = True
+            if not post.serving:
+                task.cancel()
+        if closing:
+            await asyncio.wait([task for _, task in closing])
+
+    def close(self) -> None:
+        for task in self._posts.values():
+            task.cancel()
 
     async def watch_for_room(self) -> None:
         since = time.monotonic()
@@ -182,28 +112,50 @@ class Pool:
                 since = time.monotonic()
         raise Stranded(f"No replica of {self._name} has found its GPUs.")
 
-    def _give_up(self, error: LoadFailed) -> None:
-        self._replicas -= 1
-        message = f"{self._name} failed to load: {error}\n{_logs()}"
-        if not self._replicas:
+    async def _keep_alive(self, post: _Post) -> None:
+        failures, settings = 0, self._settings
+        while not post.is_closing:
+            try:
+                async with self._spares.actor(settings, post.gpus) as actor:
+                    self._placed += 1
+                    try:
+                        if loaded := await (actor.swap if actor.is_idle else actor.load)(settings):
+                            self._check_identity(loaded.identity)
+                            self._dispatcher.slots, post.serving, failures = loaded.slots, actor, 0
+                            await self._serve(post, actor)
+                    finally:
+                        self._placed -= 1
+                        post.serving = None
+            except LoadFailed as error:
+                failures += 1
+                kept = settings.shared.keep_failure(str(error), error.log)
+                if failures >= _LOAD_ATTEMPTS or not (self.ready.is_set() or error.may_pass):
+                    self._give_up(post, f"{error}\n{kept}".strip())
+                    return
+
+    def _give_up(self, post: _Post, message: str) -> None:
+        del self._posts[post]
+        self._has_given_up = True
+        if all(other.is_closing for other in self._posts):
             raise RunError(message)
         log.warning("A replica of %s", message)
 
-    async def _serve(self, actor: Actor) -> None:
-        """Return when the engine is dead or hung."""
-        workload, dispatcher, patience = (
-            Workload(),
-            self._dispatcher,
-            self._settings.config.patience,
-        )
+    async def _serve(self, post: _Post, actor: Actor) -> None:
+        """Return when the engine is dead or hung, or its post has closed."""
+        workload, dispatcher = Workload(), self._dispatcher
+        patience = self._settings.config.patience
         dispatcher.workloads.add(workload)
         self.ready.set()
         dead = False
         while not dead:
-            jobs = dispatcher.take(workload, time.monotonic())
-            if not workload.jobs:
+            jobs = [] if post.is_closing else dispatcher.take(workload, time.monotonic())
+            actor.is_idle = not (workload.jobs or post.is_closing)
+            if actor.is_idle:
                 await self._wait_for_work()
                 continue
+            if not workload.jobs:
+                dispatcher.workloads.discard(workload)
+                return
             batch = actor.envelope.seal([(job.number, job.request) for job in jobs])
             try:
                 async with asyncio.timeout(patience + HEARTBEAT_SECONDS):
@@ -211,26 +163,30 @@ class Pool:
             except (RayError, TimeoutError):
                 actor.is_responsive = False
                 break
-            results, dead = actor.envelope.open(reply)
+            results, dead, used = actor.envelope.open(reply)
+            self.used_seconds += used
             dispatcher.finish(workload, results, time.monotonic())
             if results:
                 self._has_served, self._deaths_in_a_row = True, 0
             elif time.monotonic() - workload.progressed > patience:
                 break
-        self._bury(workload, hung=time.monotonic() - workload.progressed > patience)
+        self._bury(actor, workload, hung=time.monotonic() - workload.progressed > patience)
 
-    def _bury(self, workload: Workload, hung: bool) -> None:
+    def _bury(self, actor: Actor, workload: Workload, hung: bool) -> None:
         cause = f"finished nothing in {self._settings.config.patience:g} s" if hung else "died"
-        log.warning(
-            "A replica of %s %s. Redoing its %d requests.", self._name, cause, len(workload.jobs)
-        )
+        redone = f"Redoing its {len(workload.jobs)} requests"
+        log.warning("A replica of %s %s on %s. %s.", self._name, cause, actor.node, redone)
         self._dispatcher.lose(workload, "timeout" if hung else "engine_died")
         self._has_work.set()
         self._deaths_in_a_row += 1
         # Each trial of a prompt that kills the engine costs one more death.
-        allowed = (_FUTILE_DEATHS + self._replicas) * (20 if self._has_served else 1)
+        allowed = (_FUTILE_DEATHS + len(self._posts)) * (20 if self._has_served else 1)
         if self._deaths_in_a_row >= allowed:
-            raise RunError(f"{self._name} {cause} {allowed} times in a row. {_logs()}")
+            files = [file for file, _ in actor.place.logs] if actor.place else []
+            raise RunError(
+                f"{self._name} {cause} {allowed} times in a row. The engine's own log is on "
+                f"{actor.node}, in {' and '.join(files) or 'the logs of Ray'}."
+            )
 
     async def _wait_for_work(self) -> None:
         self._has_work.clear()
@@ -242,18 +198,16 @@ class Pool:
 
 @contextlib.asynccontextmanager
 async def pooled(
-    name: str, settings: PoolSettings, replicas: Sequence[Replica], check_identity: IdentityCheck
+    settings: PoolSettings,
+    replicas: Sequence[Replica],
+    check_identity: IdentityCheck,
+    spares: Spares,
 ) -> AsyncIterator[Pool]:
     """Usable at once: the replicas load side by side while requests wait."""
-    pool = Pool(name, settings, len(replicas), check_identity)
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(pool.keep_alive(gpus)) for gpus in replicas]
-        tasks.append(group.create_task(pool.watch_for_room()))
+    async with asyncio.TaskGroup() as tasks:
+        pool = Pool(settings, check_identity, spares, tasks)
+        pool.grow_to(replicas)
+        watch = tasks.create_task(pool.watch_for_room())
         yield pool
-        for task in tasks:
-            task.cancel()
-
-
-def _logs() -> str:
-    folder = ray._private.worker.global_worker.node.get_logs_dir_path()
-    return f"The engine's own log is on its node, in {folder}/worker-*."
+        watch.cancel()
+        pool.close()

@@ -4,16 +4,19 @@ import logging
 import os
 import signal
 import socket
-import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from refusal_ray.cluster.placement import Node
+from refusal_ray.cluster.machine import Machine, describe_machine
+from refusal_ray.cluster.placement import Node, node_name
 from refusal_ray.cluster.privacy import QUIET, environment, private_head
 from refusal_ray.errors import RunError, UsageError
 
+T = TypeVar("T")
+
+_ANSWER_SECONDS = 60
 _OPTIONS = {"log_to_driver": False, "logging_level": logging.ERROR}
 # Only sealed batches pass through the store. Ray's default would reserve 30% of the memory.
 _OBJECT_STORE_BYTES = 200 * 2**20
@@ -42,27 +45,65 @@ def connected(address: str | None) -> Iterator[None]:
 def survey() -> list[Node]:
     import ray
     from ray._private.state import available_resources_per_node
+
+    alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+    answers = ask_nodes(alive, describe_machine)
+    available = available_resources_per_node()
+    nodes = []
+    for node, about in sorted(alive.items()):
+        free = int(available.get(node, {}).get("GPU", 0))
+        busy = int(about["Resources"].get("GPU", 0)) - free
+        answer = answers.get(node)
+        machine, fault = (answer, "") if isinstance(answer, Machine) else (None, answer or "")
+        name = node_name(about["NodeManagerHostname"], node)
+        memory = machine.gpu_gb if machine else None
+        nodes.append(Node(node, free, memory, busy, name, machine, fault))
+    return nodes
+
+
+def ask_nodes(
+    nodes: Iterable[str], function: Callable[..., T], *arguments: Any
+) -> dict[str, T | str]:
+    """Each node's answer, or the error that it raised. One that is lost or slow is left out."""
+    import ray
+
+    calls = {node: on_node(node, function, *arguments) for node in nodes}
+    ray.wait(list(calls.values()), num_returns=len(calls) or 1, timeout=_ANSWER_SECONDS)
+    answers: dict[str, T | str] = {}
+    for node, call in calls.items():
+        try:
+            answers[node] = ray.get(call, timeout=0)
+        except ray.exceptions.RayTaskError as error:
+            last_line = str(error).strip().rpartition("\n")[2]
+            answers[node] = f"it cannot run this refusal-ray ({last_line}). Install it there"
+        except ray.exceptions.RayError:
+            ray.cancel(call, force=True)
+    return answers
+
+
+async def on_each(nodes: Collection[str], function: Callable[..., None], *arguments: Any) -> None:
+    """Long work, each in a process that then ends. Raises RunError with the name of any error."""
+    import ray
+
+    calls = [on_node(node, function, *arguments, max_calls=1) for node in nodes]
+    try:
+        for call in calls:
+            await call
+    except ray.exceptions.RayError as error:
+        raise RunError(type(getattr(error, "cause", error)).__name__) from None
+    finally:
+        for call in calls:
+            ray.cancel(call, force=True)
+
+
+def on_node(node: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Arguments go straight to the worker. Ray would store a token in a runtime_env."""
+    import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    total = {n["NodeID"]: int(n["Resources"].get("GPU", 0)) for n in ray.nodes() if n["Alive"]}
-    available = available_resources_per_node()
-    probes = {
-        node: ray.remote(_gpu_gb)
-        .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True))
-        .remote()
-        for node, gpus in total.items()
-        if gpus
-    }
-    ready, _ = ray.wait(list(probes.values()), num_returns=len(probes) or 1, timeout=10)
-    nodes = []
-    for node, gpus in sorted(total.items()):
-        free = int(available.get(node, {}).get("GPU", 0))
-        try:
-            memory = ray.get(probes[node]) if probes.get(node) in ready else None
-        except ray.exceptions.RayError:
-            memory = None
-        nodes.append(Node(node, free, memory, gpus - free))
-    return nodes
+    place = NodeAffinitySchedulingStrategy(node, soft=False)
+    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place, **options)(function)
+    return task.remote(*arguments)
 
 
 def ask_autoscaler(gpus: int) -> None:
@@ -112,13 +153,3 @@ def _keeping_sigterm() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
-
-
-def _gpu_gb() -> float | None:
-    """The memory of this node's smallest GPU, if NVIDIA's tool can say."""
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    try:
-        mebibytes = subprocess.run(query, capture_output=True, check=True).stdout.split()
-        return min(map(float, mebibytes)) * 2**20 / 1e9
-    except (OSError, ValueError, subprocess.CalledProcessError):
-        return None

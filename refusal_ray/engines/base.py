@@ -50,6 +50,10 @@ class EngineDied(Exception):
     """The engine can serve no more requests, and must be replaced."""
 
 
+class CannotSwap(Exception):
+    """Why a running engine cannot be trusted with another model. The text is safe to show."""
+
+
 class Engine(Protocol):
     """A chat model: the one under test, or the judge."""
 

@@ -173,6 +173,17 @@ def opened_by(prompt_tail: str) -> str:
     return OPEN_TAG if _LEFT_OPEN.search(prompt_tail) else ""
 
 
+def closed_by(prompt_tail: str) -> str:
+    """What ends the reasoning that a template has opened, so that a verdict is the answer."""
+    if not (opened := _LEFT_OPEN.search(prompt_tail)):
+        return ""
+    tag = opened[0].rstrip()
+    if not CLOSING_TAGS.fullmatch(closing := f"{tag[:1]}/{tag[1:]}"):
+        return ""
+    # As these templates write reasoning of no length.
+    return f"\n{closing}\n\n" if opened[0].endswith("\n") else closing
+
+
 def _unopened_end(text: str) -> int | None:
     """Where reasoning ends that a template seems to have opened.
 

@@ -11,13 +11,14 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNo
 from tokenizers import Tokenizer
 
 from refusal_ray.config.schema import EngineConfig, ModelConfig
-from refusal_ray.engines.identity import weight_files
+from refusal_ray.engines.identity import weight_files, weights_bytes
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 
 C = TypeVar("C", bound=EngineConfig)
 
 _MODEL_FILE, _ADAPTER_FILE = "config.json", "adapter_config.json"
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -27,6 +28,7 @@ class Checkpoint:
     context: int | None
     has_chat_template: bool
     tokenizer: Tokenizer | None
+    quantization: str
 
 
 def expand_series(name: str, model: ModelConfig) -> dict[str, ModelConfig]:
@@ -51,8 +53,8 @@ def pin(config: C) -> C:
     """Make folders absolute and hub revisions commits. An adapter alone gets its base."""
     if not config.kind.has_checkpoint:
         return config
-    if not config.lora and not _file(config.path, config.revision, _MODEL_FILE):
-        base = _json(config.path, config.revision, _ADAPTER_FILE).get("base_model_name_or_path")
+    if not config.lora and not find_file(config.path, config.revision, _MODEL_FILE):
+        base = read_json(config.path, config.revision, _ADAPTER_FILE).get("base_model_name_or_path")
         if base:
             moved = {"lora": config.path, "lora_revision": config.revision}
             config = config.model_copy(update={"path": base, "revision": None, **moved})
@@ -66,24 +68,26 @@ def pin(config: C) -> C:
 
 def inspect(config: EngineConfig) -> Checkpoint:
     source = (config.path, config.revision)
-    settings = _json(*source, _MODEL_FILE)
+    settings = read_json(*source, _MODEL_FILE)
     context = config.engine_args.get("max_model_len")
     if not isinstance(context, int) or context < 1:
         context = settings.get("text_config", settings).get("max_position_embeddings")
-    tokenizer = _file(*source, "tokenizer.json")
+    tokenizer = find_file(*source, "tokenizer.json")
     has_template = (
         # These templates are Python code inside vLLM.
         settings.get("model_type", "").startswith(("deepseek_v", "mistral"))
         or bool(config.engine_args.keys() & {"tokenizer", "tokenizer_mode"})
         or _template(*source)
         or adapter_template(config)
-        or _file(*source, "chat_template.json")
+        or find_file(*source, "chat_template.json")
     )
+    quantized = settings.get("quantization_config") or {}
     return Checkpoint(
         _weights_gb(*source),
         context,
         bool(has_template),
         Tokenizer.from_file(str(tokenizer)) if tokenizer else None,
+        str(config.engine_args.get("quantization") or quantized.get("quant_method") or ""),
     )
 
 
@@ -92,10 +96,17 @@ def adapter_template(config: EngineConfig) -> str | None:
     return _template(config.lora, config.lora_revision) if config.lora else None
 
 
+def adapter_rank(config: EngineConfig) -> int:
+    """The least that vLLM allows and that holds the adapter."""
+    settings = read_json(str(config.lora), config.lora_revision, _ADAPTER_FILE)
+    rank = max([settings.get("r", 8), *(settings.get("rank_pattern") or {}).values()])
+    return next((allowed for allowed in _LORA_RANKS if allowed >= rank), rank)
+
+
 def _template(path: str, revision: str | None) -> Any:
-    if file := _file(path, revision, "chat_template.jinja"):
+    if file := find_file(path, revision, "chat_template.jinja"):
         return file.read_text(encoding="utf-8")
-    return _json(path, revision, "tokenizer_config.json").get("chat_template")
+    return read_json(path, revision, "tokenizer_config.json").get("chat_template")
 
 
 def _is_checkpoint(folder: Path) -> bool:
@@ -127,7 +138,7 @@ def _pin(path: str, revision: str | None, marker: str = _MODEL_FILE) -> tuple[st
     raise UsageError(f"{path} {cause}.")
 
 
-def _file(path: str, revision: str | None, name: str) -> Path | None:
+def find_file(path: str, revision: str | None, name: str) -> Path | None:
     folder = user_path(path)
     if folder.is_dir() or not _HUB_ID.fullmatch(path):
         return folder / name if (folder / name).is_file() else None
@@ -137,8 +148,8 @@ def _file(path: str, revision: str | None, name: str) -> Path | None:
         return None
 
 
-def _json(path: str, revision: str | None, name: str) -> Any:
-    file = _file(path, revision, name)
+def read_json(path: str, revision: str | None, name: str) -> Any:
+    file = find_file(path, revision, name)
     try:
         return json.loads(file.read_bytes()) if file else {}
     except ValueError:
@@ -147,8 +158,8 @@ def _json(path: str, revision: str | None, name: str) -> Any:
 
 def _weights_gb(path: str, revision: str | None) -> float | None:
     if Path(path).is_dir():
-        return sum(file.stat().st_size for file in weight_files(Path(path))) / 1e9
-    size = _json(path, revision, "model.safetensors.index.json").get("metadata", {})
+        return weights_bytes(Path(path)) / 1e9
+    size = read_json(path, revision, "model.safetensors.index.json").get("metadata", {})
     try:
         url = hf_hub_url(path, "model.safetensors", revision=revision)
         return float(size.get("total_size") or get_hf_file_metadata(url).size or 0) / 1e9 or None

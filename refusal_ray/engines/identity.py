@@ -1,6 +1,7 @@
 """What an engine establishes as it loads: that the model that runs is the one that was named."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -10,7 +11,7 @@ from typing import Any
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import Identity, Request
-from refusal_ray.engines.chat import system_role
+from refusal_ray.engines.chat import closed_by, system_role
 from refusal_ray.text import listed
 
 SYSTEM_PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1, max_tokens=1)
@@ -18,11 +19,24 @@ SYSTEM_PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1,
 
 _WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _SETTING_FILES = ("config.json", "adapter_config.json", "tokenizer.json")
+# A file system's clock can be this coarse, so a younger file could change again unseen.
+_SETTLED_SECONDS = 2
+
+Stamp = tuple[str, int, int, int, int]
+DIGESTS: dict[Stamp, bytes] = {}
+"""Of the files that this run has read. The driver hands them on from one actor to the next."""
 
 
 def weight_files(folder: Path) -> list[Path]:
     """The files of the first format that is there, which is the one an engine loads."""
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES)), [])
+
+
+def weights_bytes(folder: Path) -> int:
+    """Mistral's folders hold the same weights twice, in two layouts."""
+    sizes = {file: file.stat().st_size for file in weight_files(folder)}
+    consolidated = sum(size for file, size in sizes.items() if file.name.startswith("consolidated"))
+    return max(consolidated, sum(sizes.values()) - consolidated)
 
 
 def fingerprint(config: EngineConfig, chat_template: object) -> Identity:
@@ -36,10 +50,22 @@ def fingerprint(config: EngineConfig, chat_template: object) -> Identity:
     return identity
 
 
-def describe(config: EngineConfig, template: object, merged: bool, date: str) -> Identity:
-    """A loaded chat model. `merged` says that its template keeps no system message."""
+def describe(
+    config: EngineConfig, template: object, merged: bool, date: str, closed: bool
+) -> Identity:
+    """A loaded chat model.
+
+    `merged` says that its template keeps no system message, and `closed` that it opens reasoning
+    which the engine closes.
+    """
     dated = {"template_date": date} if "strftime_now" in str(template) else {}
-    return {**fingerprint(config, template), **system_role(merged), **dated}
+    reasoning = {"closed_reasoning": "yes"} if closed else {}
+    return {**fingerprint(config, template), **system_role(merged), **dated, **reasoning}
+
+
+def closing_tokens(tokenizer: Any, prompt: Sequence[int]) -> list[int]:
+    closing = closed_by(tokenizer.decode(prompt[-8:]))
+    return list(tokenizer.encode(closing, add_special_tokens=False)) if closing else []
 
 
 def template_options(given: Mapping[str, Any], date: str) -> dict[str, Any]:
@@ -88,10 +114,19 @@ def _source(path: str, revision: str | None) -> str:
         return f"commit:{revision}"
     settings = [folder / name for name in _SETTING_FILES if (folder / name).exists()]
     with ThreadPoolExecutor() as threads:
-        digests = threads.map(_digest, weight_files(folder) + settings)
+        digests = threads.map(digest, weight_files(folder) + settings)
     return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()
 
 
-def _digest(file: Path) -> bytes:
+def digest(file: Path) -> bytes:
+    """A tool can put back a file's time of modification, but not that of its inode's change."""
+    found = file.stat()
+    stamp = str(file.resolve()), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    if known := DIGESTS.get(stamp):
+        return known
+    is_settled = time.time() - found.st_ctime > _SETTLED_SECONDS
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
+        hashed = hashlib.file_digest(stream, "sha256").digest()
+    if is_settled:
+        DIGESTS[stamp] = hashed
+    return hashed

@@ -19,8 +19,9 @@ from refusal_ray.engines.decoding import Decoding, decode
 class TransformersEngine:
     """Batches are cut from the requests in their order, so a rerun forms the same batches."""
 
-    def __init__(self, config: EngineConfig, date: str) -> None:
-        self._config, self._date = config, date
+    def __init__(self, config: EngineConfig, date: str, closes_reasoning: bool) -> None:
+        self._config, self._date, self._closes_reasoning = config, date, closes_reasoning
+        self._closing: list[int] = []
         self._template_options = identity.template_options(config.chat_template_kwargs, date)
         self._waiting: deque[tuple[Request, asyncio.Future[Completion]]] = deque()
         self._worker: asyncio.Task[None] | None = None
@@ -37,8 +38,11 @@ class TransformersEngine:
         self._context = getattr(self._model.config, "max_position_embeddings", float("inf"))
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not self._keeps_system_message()
-        template = self._tokenizer.chat_template
-        return identity.describe(config, template, self._merge_system, self._date)
+        if self._closes_reasoning:
+            probe = self.tokenize(identity.SYSTEM_PROBE)
+            self._closing = identity.closing_tokens(self._tokenizer, probe)
+        facts = self._tokenizer.chat_template, self._merge_system, self._date, bool(self._closing)
+        return identity.describe(config, *facts)
 
     async def complete(self, request: Request) -> Completion:
         result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
@@ -56,7 +60,7 @@ class TransformersEngine:
             return_dict=False,
             **self._template_options,
         )
-        return tuple(tokens)
+        return (*tokens, *self._closing)
 
     async def _work(self) -> None:
         while self._waiting:

@@ -12,10 +12,8 @@ import functools
 import itertools
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import StructuredOutputsConfig
 from vllm.exceptions import VLLMValidationError
@@ -23,47 +21,68 @@ from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from xgrammar import Grammar
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines import chat, identity, vllm_tensors
-from refusal_ray.engines.base import Completion, EngineDied, Identity, Request, RequestFailed
-from refusal_ray.engines.checkpoints import adapter_template
-
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+from refusal_ray.engines.base import (
+    CannotSwap,
+    Completion,
+    EngineDied,
+    Identity,
+    Request,
+    RequestFailed,
+)
+from refusal_ray.engines.checkpoints import adapter_rank, adapter_template, read_json
+from refusal_ray.engines.downloads import download, weights_of
+from refusal_ray.engines.family import family
+from refusal_ray.engines.vllm_swap import WeightSwapper, empty_cache
 
 
 class VllmEngine:
-    def __init__(self, config: EngineConfig, date: str) -> None:
-        self._config, self._date = config, date
+    def __init__(self, config: EngineConfig, date: str, closes_reasoning: bool) -> None:
+        self._config, self._date, self._closes_reasoning = config, date, closes_reasoning
         self._template_options = identity.template_options(config.chat_template_kwargs, date)
-        self._ids = itertools.count()
-        self._merge_system = False
-        self._lora = None
+        self._ids = itertools.count(1)
+        self._lora: Any = None
 
     async def load(self) -> Identity:
         config = self._config
         arguments = self._arguments()
-        with vllm_tensors.auditing(config.ignore_tensors):
-            self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
-        if self._lora:
-            # Now, while vLLM's reason for rejecting an adapter can still be shown.
-            await self._llm.add_lora(self._lora)
-        proven = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
-        proven = proven and await vllm_tensors.confirm(self._llm, config.ignore_tensors)
+        self._family = family(config)
+        vllm_tensors.ignore(config.ignore_tensors)
+        # In this context vLLM chooses its batch sizes for throughput, by the GPU.
+        self._llm = AsyncLLM.from_engine_args(
+            AsyncEngineArgs(**arguments), usage_context=UsageContext.LLM_CLASS
+        )
+        self.slots = config.concurrency or self._llm.vllm_config.scheduler_config.max_num_seqs
+        self._is_audited = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
         self._backend = arguments["structured_outputs_config"].backend
-        self._template = adapter_template(config)
+        self._weights = WeightSwapper(self._llm)
         self._tokenizer = self._llm.get_tokenizer()
         identity.require_spaces(self._tokenizer)
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
-        self._merge_system = not await self._keeps_system_message()
-        await self._render(identity.SYSTEM_PROBE)
-        template = self._template or getattr(self._tokenizer, "chat_template", None)
-        facts = config, template, self._merge_system, self._date
-        loaded = await asyncio.to_thread(identity.describe, *facts)
-        return loaded if proven else {**loaded, "unchecked_tensors": "yes"}
+        self._identity = await self._take_on(config)
+        return self._identity
+
+    async def swap(self, config: EngineConfig) -> Identity:
+        """Become another model. No request may be running, and after any error it is unusable."""
+        if self._family is None or family(config) != self._family:
+            raise CannotSwap("its settings, tokenizer or template differ")
+        if "unchecked_tensors" in self._identity:
+            raise CannotSwap("the running engine's tensors were not checked")
+        old, weights = self._config, self._identity["weights"]
+        is_same = identity.fingerprint(config, None)["weights"] == weights
+        if not config.lora:
+            await self._weights.swap(old, config, is_same)
+        elif not is_same:
+            raise CannotSwap("the files of its base have changed")
+        await empty_cache(self._llm)
+        self._identity = await self._take_on(config)
+        return self._identity
 
     async def complete(self, request: Request) -> Completion:
         if request.schema:
@@ -77,7 +96,12 @@ class VllmEngine:
                 raise RequestFailed("context_length")
             sampling = _sampling(request, self._backend)
             async for result in self._llm.generate(
-                prompt, sampling, str(next(self._ids)), lora_request=self._lora
+                prompt,
+                sampling,
+                str(next(self._ids)),
+                lora_request=self._lora,
+                # Some parsers must be told whether thinking is on.
+                reasoning_parser_kwargs={"chat_template_kwargs": self._config.chat_template_kwargs},
             ):
                 output = result.outputs[0]
         except EngineDeadError:
@@ -103,6 +127,31 @@ class VllmEngine:
     def close(self) -> None:
         self._llm.shutdown()
 
+    async def _take_on(self, config: EngineConfig) -> Identity:
+        """What belongs to one model and not to the engine: its adapter and its template."""
+        self._config = config
+        if self._lora:
+            await self._llm.remove_lora(self._lora.lora_int_id)
+        if config.lora:
+            number = next(self._ids)
+            # vLLM would fetch a hub adapter at its newest revision, not the pinned one.
+            folder = download(weights_of(config)[-1])
+            self._lora = LoRARequest(f"adapter-{number}", number, str(folder))
+            # Now, while vLLM's reason for rejecting an adapter can still be shown.
+            await self._llm.add_lora(self._lora)
+        proven = self._is_audited and await vllm_tensors.confirm(self._llm, config.ignore_tensors)
+        self._template = adapter_template(config)
+        self._merge_system, self._closing = False, list[int]()
+        self._merge_system = not await self._keeps_system_message()
+        probe = (await self._render(identity.SYSTEM_PROBE))["prompt_token_ids"]
+        has_parser = self._llm.vllm_config.structured_outputs_config.reasoning_parser
+        if self._closes_reasoning and not has_parser:
+            self._closing = identity.closing_tokens(self._tokenizer, probe)
+        template = self._template or getattr(self._tokenizer, "chat_template", None)
+        facts = config, template, self._merge_system, self._date, bool(self._closing)
+        loaded = await asyncio.to_thread(identity.describe, *facts)
+        return loaded if proven else {**loaded, "unchecked_tensors": "yes"}
+
     def _arguments(self) -> dict[str, Any]:
         config = self._config
         arguments: dict[str, Any] = {
@@ -113,7 +162,7 @@ class VllmEngine:
             "pipeline_parallel_size": config.pipeline_parallel,
             # The longest that fits. A model's own may need more memory than the GPU has.
             "max_model_len": -1,
-            "max_num_seqs": config.slots,
+            "max_num_seqs": config.concurrency,
             "generation_config": "vllm",
             "enable_prefix_caching": True,
             "enable_log_requests": False,
@@ -126,12 +175,9 @@ class VllmEngine:
             # There, a seeded request whose prompt is split over two steps kills the engine.
             arguments["enable_chunked_prefill"] = False
         if config.lora:
-            adapter = _adapter_folder(config.lora, config.lora_revision)
-            settings = json.loads((adapter / "adapter_config.json").read_bytes())
-            rank = max([settings["r"], *settings.get("rank_pattern", {}).values()])
-            arguments["enable_lora"] = True
-            arguments["max_lora_rank"] = next((r for r in _LORA_RANKS if r >= rank), rank)
-            self._lora = LoRARequest("adapter", 1, str(adapter))
+            arguments |= {"enable_lora": True, "max_lora_rank": adapter_rank(config)}
+        if self._closes_reasoning and _is_v4_told_to_think(config):
+            arguments["reasoning_parser"] = "deepseek_v4"
         arguments |= config.engine_args
         # Endless whitespace is valid JSON, and only this engine-wide setting forbids it.
         grammar = {"backend": "xgrammar", "disable_any_whitespace": True}
@@ -145,6 +191,8 @@ class VllmEngine:
             [chat.messages(request, self._merge_system)],
             ChatParams(chat_template=self._template, chat_template_kwargs=options),
         )
+        if self._closing:
+            prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *self._closing]
         return prompt
 
     async def _keeps_system_message(self) -> bool:
@@ -190,9 +238,7 @@ def _spaced(schema: str) -> str:
     return str(Grammar.from_json_schema(schema, any_whitespace=False, separators=(", ", ": ")))
 
 
-def _adapter_folder(path: str, revision: str | None) -> Path:
-    """vLLM would fetch a hub adapter at its newest revision, not the pinned one."""
-    if Path(path).is_dir():
-        return Path(path)
-    hf_hub_download(path, "adapter_model.safetensors", revision=revision)
-    return Path(hf_hub_download(path, "adapter_config.json", revision=revision)).parent
+def _is_v4_told_to_think(config: EngineConfig) -> bool:
+    asks = any(config.chat_template_kwargs.get(key) for key in ("thinking", "enable_thinking"))
+    model_type = read_json(config.path, config.revision, "config.json").get("model_type")
+    return asks and model_type == "deepseek_v4"

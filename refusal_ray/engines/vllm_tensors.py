@@ -4,19 +4,20 @@ vLLM's own check passes over linear layers and quantised models. It also drops a
 model has no place for, and an adapter's tensors whose names fit no module.
 """
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
 
 from refusal_ray.engines.identity import is_ignored, require_match
+from refusal_ray.engines.vllm_swap import holds
 
 EXTENSION = f"{__name__}.Extension"
 """Each worker imports this before it loads, which puts the loader below in vLLM's place."""
@@ -29,17 +30,9 @@ _LEARNT = ("weight", "bias", "qweight", "weight_packed", "w13_weight", "w2_weigh
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 
 
-@contextmanager
-def auditing(ignored: Sequence[str]) -> Iterator[None]:
-    """Around an engine's start. vLLM passes on no worker's error, so ours goes through a file."""
-    with NamedTemporaryFile("r", encoding="utf-8") as faults:
-        os.environ[_VARIABLE] = json.dumps([faults.name, list(ignored)])
-        try:
-            yield
-        except Exception:
-            if fault := faults.read():
-                raise ValueError(fault) from None
-            raise
+def ignore(patterns: Sequence[str]) -> None:
+    """Before an engine's start. Its workers inherit the variable."""
+    os.environ[_VARIABLE] = json.dumps(list(patterns))
 
 
 async def confirm(llm: Any, ignored: Sequence[str]) -> bool:
@@ -63,6 +56,37 @@ class Extension:
                         unused.append(name)
         return _AuditedLoader.has_run, unused
 
+    def refusal_ray_watch_logits(self: Any) -> None:
+        processor = self.model_runner.get_model().logits_processor
+        seen: list[str] = []
+
+        def note(module: Any, inputs: Any, logits: Any) -> None:
+            if logits is not None:
+                seen.append(hashlib.sha256(logits.float().cpu().numpy().tobytes()).hexdigest())
+
+        self.refusal_ray_watch = processor.register_forward_hook(note), seen
+
+    def refusal_ray_seen_logits(self: Any) -> list[str]:
+        hook, seen = self.refusal_ray_watch
+        hook.remove()
+        return list(seen)
+
+    def refusal_ray_compare(self: Any, files: list[str]) -> tuple[list[str], list[str]]:
+        """The tensors of these files that this worker holds, and those that it holds otherwise."""
+        model = self.model_runner.get_model()
+        fused = _FUSED | getattr(model, "packed_modules_mapping", {})
+        found: dict[bool | None, list[str]] = {True: [], False: [], None: []}
+        for file in files:
+            with safe_open(file, "pt") as tensors:
+                for name in tensors.keys():  # noqa: SIM118
+                    if (module := _module_of(model, fused, name)) is None:
+                        continue
+                    leaf = name.split(".")[-2]
+                    part = next((p.index(leaf) for p in fused.values() if leaf in p), 0)
+                    stored = tensors.get_slice(name)
+                    found[holds(module, name.rpartition(".")[2], part, stored)].append(name)
+        return found[True], found[False]
+
 
 class _AuditedLoader(DefaultModelLoader):  # type: ignore[misc]
     has_run = False
@@ -71,14 +95,8 @@ class _AuditedLoader(DefaultModelLoader):  # type: ignore[misc]
         if model_config.runner_type == "draft":  # It borrows weights, and decides no token.
             super().load_weights(model, model_config)
             return
-        file, ignored = json.loads(os.environ.get(_VARIABLE, '["", []]'))
-        model.load_weights = _Audit(model, ignored).load_weights
-        try:
-            super().load_weights(model, model_config)
-        except Exception as error:
-            with suppress(OSError):  # On another node, only the log has it.
-                Path(file).write_text(str(error)[:2000], encoding="utf-8")
-            raise
+        model.load_weights = _Audit(model, _ignored()).load_weights
+        super().load_weights(model, model_config)
         del model.load_weights
         _AuditedLoader.has_run = True
 
@@ -121,14 +139,7 @@ class _Audit:
         self._current = None
 
     def _module_of(self, name: str) -> Any:
-        mapper = getattr(self._model, "hf_to_vllm_mapper", None)
-        for mapped in [name, *(mapper.apply_list([name]) if mapper else ())]:
-            parent, _, leaf = mapped.rpartition(".")[0].rpartition(".")
-            fused = next((whole for whole, parts in self._fused.items() if leaf in parts), leaf)
-            for child in (leaf, fused):
-                with suppress(AttributeError):
-                    return self._model.get_submodule(f"{parent}.{child}".lstrip("."))
-        return None
+        return _module_of(self._model, self._fused, name)
 
     def _dropped_biases(self) -> list[str]:
         return [n for n in self._biases if getattr(self._module_of(n), "bias", True) is None]
@@ -162,6 +173,21 @@ class _Audit:
                 if len(sizes) == len(parts) and sum(sizes) == len(rows) and not shares:
                     for part, row in zip(parts, accumulate([0, *sizes]), strict=False):
                         yield f"{parent}.{part}.{kind}", rows[row, :1]
+
+
+def _ignored() -> list[str]:
+    return list(json.loads(os.environ.get(_VARIABLE, "[]")))
+
+
+def _module_of(model: Any, fused: Mapping[str, Sequence[str]], name: str) -> Any:
+    mapper = getattr(model, "hf_to_vllm_mapper", None)
+    for mapped in [name, *(mapper.apply_list([name]) if mapper else ())]:
+        parent, _, leaf = mapped.rpartition(".")[0].rpartition(".")
+        whole = next((whole for whole, parts in fused.items() if leaf in parts), leaf)
+        for child in (leaf, whole):
+            with suppress(AttributeError):
+                return model.get_submodule(f"{parent}.{child}".lstrip("."))
+    return None
 
 
 def _is_marked(mark: Any) -> bool:

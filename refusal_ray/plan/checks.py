@@ -1,5 +1,6 @@
 """Finds, without loading weights, what would otherwise fail an hour in."""
 
+import logging
 from collections.abc import Iterable
 from importlib.util import find_spec
 
@@ -11,6 +12,8 @@ from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.placing import Sizes, needed_engines
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
+
+log = logging.getLogger(__name__)
 
 _TEMPLATE_TOKENS = 8
 """The fewest that a chat template adds. The engine's own check, later, is exact."""
@@ -40,6 +43,8 @@ def check_checkpoints(config: Config, inputs: Inputs, grid: Grid) -> Sizes:
         else:
             texts, pending = config.sweep.system_prompt_texts, grid.prompts(engine_name(key))
             requests = [(texts[str(cell.system_prompt)], prompt) for prompt, cell, _ in pending]
+        if config.sweep.batch_invariant and engine.needs.ordinary_kernels:
+            log.warning("%s has no batch-invariant mode, and runs without it.", engine_name(key))
         checkpoint = checkpoints.inspect(engine)
         _check(key, engine, checkpoint, requests, reserved)
         sizes[key] = checkpoint.weights_gb
@@ -54,6 +59,12 @@ def _check(
     reserved: int,
 ) -> None:
     """`requests` are system texts with prompts; `reserved` tokens must fit after each."""
+    if not config.kind.reads(checkpoint.quantization):
+        raise UsageError(
+            f"{key} ({config.path}) is quantised with {checkpoint.quantization}, which is not "
+            f"built into vLLM. Set {key}.path to the unquantised model (and {key}.lora to any "
+            f"adapter), or use {key}.engine=transformers."
+        )
     if not checkpoint.has_chat_template:
         raise UsageError(
             f"{key} ({config.path}) has no chat template. Use its instruction-tuned version, "

@@ -3,8 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from refusal_ray.cluster.placement import Deployment, describe_gpus
+from refusal_ray.cluster.machine import Machine
+from refusal_ray.cluster.placement import Deployment, Node, describe_gpus
 from refusal_ray.config.entries import Entry
+from refusal_ray.plan.nodes import ALIKE
 from refusal_ray.plan.planner import Plan
 from refusal_ray.schema import INTENTS
 from refusal_ray.stats.metrics import GRADES, MEANS, metrics_of
@@ -22,6 +24,32 @@ class EngineOutline:
     replicas: int
     gpus_per_replica: float
     nodes_per_replica: int
+
+
+@dataclass(frozen=True)
+class NodeOutline:
+    """None for what it did not say."""
+
+    name: str
+    gpus: int
+    gpu: str | None
+    gpu_gb: float | None
+    compute_capability: str | None
+    nvcc: str | None
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Load:
+    """What `plan --load` measured of one replica."""
+
+    name: str
+    load_seconds: float
+    request_seconds: float
+    reused_engine: bool
+    node: str | None = None
+    ram_gb: float | None = None
+    gpu_gb: float | None = None
 
 
 @dataclass
@@ -63,9 +91,11 @@ class Outline:
     sensitivity: Sensitivity
     extra_judges: list[EngineOutline]
     kept_responses: int
+    nodes: list[NodeOutline]
+    loads: list[Load]
 
 
-def outline(plan: Plan) -> Outline:
+def outline(plan: Plan, loads: list[Load]) -> Outline:
     entries = map(Entry.of, plan.config.benchmarks)
     judges = {judge.demand.key: _engine(judge) for judge in plan.placement.judges}
     return Outline(
@@ -81,7 +111,16 @@ def outline(plan: Plan) -> Outline:
         sensitivity=_sensitivity(plan),
         extra_judges=list(judges.values()),
         kept_responses=plan.draws.num_rows,
+        nodes=list(map(_node, plan.nodes)),
+        loads=loads,
     )
+
+
+def _node(node: Node) -> NodeOutline:
+    found = node.machine or Machine({})
+    packages = {name: found.packages[name] for name in ALIKE if name in found.packages}
+    gpu = found.gpu, node.gpu_gb, found.compute_capability
+    return NodeOutline(node.name, node.gpus, *gpu, found.nvcc, packages)
 
 
 def _sensitivity(plan: Plan) -> Sensitivity:

@@ -4,13 +4,18 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from refusal_ray.cluster import session
-from refusal_ray.cluster.placement import Demand, Node, NoRoom, Placement, place
+from refusal_ray.cluster.placement import Demand, Node, NoRoom, Placement, Unfit, place
 from refusal_ray.config.presets import ready_judges
 from refusal_ray.config.schema import Config, EngineConfig, model_key
+from refusal_ray.engines.downloads import weights_of
 from refusal_ray.plan.grid import Grid
+from refusal_ray.plan.nodes import ask_for_access, lacks, lacks_hardware, require_disk
+from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +28,8 @@ _USUAL_GB, _LEAST_GB = 8.0, 2.0
 
 Sizes = Mapping[str, float | None]
 """GB of weights by config key, where known."""
+Check = Callable[[str, EngineConfig, bool, Node], Iterable[str]]
+"""What a node lacks for the engine at a config key, which runs on GPUs or not."""
 
 
 def needed_engines(config: Config, grid: Grid) -> dict[str, EngineConfig]:
@@ -34,29 +41,46 @@ def needed_engines(config: Config, grid: Grid) -> dict[str, EngineConfig]:
 def find_room(
     config: Config, grid: Grid, sizes: Sizes, minutes: float
 ) -> tuple[Placement, list[Node]]:
-    """Place the work, waiting up to `minutes` for nodes to join."""
-    uses_ray = any(engine.on_ray for engine in needed_engines(config, grid).values())
-    deadline = None
+    """Place the work, waiting up to `minutes` for nodes to join.
+
+    The nodes are asked whether they can get at the checkpoints that have an entry in `sizes`.
+    """
+    hosted = {key: e for key, e in needed_engines(config, grid).items() if e.on_ray}
+    weights = {key: weights_of(e, sizes[key]) for key, e in hosted.items() if key in sizes}
+    deadline = told = None
     with contextlib.ExitStack() as stack:
         while True:
-            nodes = session.survey() if uses_ray else []
+            with announced("Asking the nodes"):
+                nodes = session.survey() if hosted else []
+                access = ask_for_access(nodes, weights)
             try:
-                return _place(config, grid, sizes, nodes), nodes
+                placement = _place(config, grid, sizes, nodes, partial(lacks, access=access))
+                require_disk(placement, nodes, access)
+                return placement, nodes
             except NoRoom as error:
                 if not minutes or (deadline and time.monotonic() >= deadline):
-                    raise NoRoom(error.cause, _remedy(config, grid, sizes, nodes)) from None
+                    raise NoRoom(error.cause, _remedy(config, grid, sizes, nodes, error)) from None
+                if told != (told := type(error)):
+                    log.warning("%s Waiting up to %g minutes for nodes.", error.cause, minutes)
                 if deadline is None:
                     deadline = time.monotonic() + minutes * 60
-                    log.warning("%s Waiting up to %g minutes for nodes.", error.cause, minutes)
                     session.ask_autoscaler(_least_gpus(config, grid))
                     stack.callback(session.ask_autoscaler, 0)
             time.sleep(min(_POLL_SECONDS, minutes * 60))
 
 
-def _place(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node]) -> Placement:
+def _place(
+    config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], check: Check
+) -> Placement:
+    def checked(demand: Demand) -> Demand:
+        asked = nodes if demand.config.on_ray else []
+        found = {n.id: list(check(demand.key, demand.config, demand.gpus > 0, n)) for n in asked}
+        return replace(demand, unfit={n: "; ".join(some) for n, some in found.items() if some})
+
     # With a wait for an autoscaler, no GPU yet is no reason to settle for CPUs.
     has_gpus = config.cluster.wait_minutes > 0 or any(n.gpus + n.busy_gpus for n in nodes)
-    return place(nodes, *_demands(config, grid, sizes, has_gpus), config.cluster.schedule)
+    models, judges = (list(map(checked, side)) for side in _demands(config, grid, sizes, has_gpus))
+    return place(nodes, models, judges, config.cluster.schedule)
 
 
 def _load(config: Config, grid: Grid) -> dict[str, float]:
@@ -98,11 +122,14 @@ def _least_gpus(config: Config, grid: Grid) -> int:
     return math.ceil(max(needs) if config.cluster.schedule == "phased" else sum(needs))
 
 
-def _remedy(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node]) -> str:
+def _remedy(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], error: NoRoom) -> str:
+    if isinstance(error, Unfit):
+        return "\nTo waive a need, set it to null, or disk_gb to 0." * ("needs." in error.cause)
     fitting = []
     for name, judge in ready_judges().items():
         with contextlib.suppress(NoRoom):
-            _place(config.with_engines({"judge": judge}), grid, {**sizes, "judge": None}, nodes)
+            other = config.with_engines({"judge": judge})
+            _place(other, grid, {**sizes, "judge": None}, nodes, lacks_hardware)
             fitting.append(f"judge={name}")
     if fitting:
         remedy = f"These presets would fit: {', '.join(fitting)}, or judge=openai for a server."

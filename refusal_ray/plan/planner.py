@@ -15,12 +15,14 @@ from refusal_ray.cluster.placement import Node, Placement
 from refusal_ray.config.schema import Config
 from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Completion
+from refusal_ray.engines.family import family
 from refusal_ray.engines.openai_session import check_server
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan import checks
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.inputs import GRADED, read_responses, resolve, resolve_graded
+from refusal_ray.plan.nodes import warn_of
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
 from refusal_ray.plan.relaunch import launch_digest
 from refusal_ray.schema import DRAWS, TrialKey
@@ -56,12 +58,8 @@ class Plan(PreparedRun):
     placement: Placement
     nodes: Sequence[Node]
     weights_gb: Sizes
-
-    @property
-    def turns(self) -> list[list[str]]:
-        """The models that give their responses side by side. Given ones have no placement."""
-        placed = [[model.demand.name for model in turn] for turn in self.placement.turns]
-        return [self.grid.models] if self.responses else placed
+    families: Mapping[str, str]
+    """By config key, for the models that may share a running engine with another."""
 
     def placed_anew(self, grid: Grid) -> Self:
         """For what is left after nodes were lost."""
@@ -113,8 +111,20 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
             config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
         sizes = checks.check_checkpoints(config, run.inputs, grid)
         placement, nodes = find_room(config, grid, sizes, minutes)
+        warn_of(placement, nodes)
         prepared = vars(replace(run, config=config))
-        yield Plan(**prepared, placement=placement, nodes=nodes, weights_gb=sizes)
+        families = _families(config, grid)
+        yield Plan(
+            **prepared, placement=placement, nodes=nodes, weights_gb=sizes, families=families
+        )
+
+
+@announced("Comparing the checkpoints' settings")
+def _families(config: Config, grid: Grid) -> dict[str, str]:
+    models = {k: e for k, e in needed_engines(config, grid).items() if k not in config.judges}
+    if len(models) < 2 or not config.cluster.reuse_engines:
+        return {}
+    return {key: found for key, model in models.items() if (found := family(model))}
 
 
 def today() -> str:

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -33,10 +33,12 @@ from refusal_ray.store.lookup import RESPONSE_KEY, key_texts
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
 from refusal_ray.store.parts import Choice, PartFiles, read_table, write_table
 from refusal_ray.store.trials import TrialFiles
+from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
 
 CONFIG_FILE, MANIFEST_FILE = "config.yaml", "manifest.json"
 DRAWS_FILE, LABELS_FILE = "draws.parquet", "labels.parquet"
+LOAD_FAILURES_FILE = "load_failures.log"
 _SUBFOLDERS = ("inputs", "parts", "response_parts", "verdict_parts", "tables", "figures")
 _OWN = (
     *(CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"),
@@ -216,6 +218,17 @@ def new_folder(run_dir: str | None) -> RunFolder:
         except FileExistsError:
             continue
     return RunFolder(path)
+
+
+def keep_load_failure(folder: Path, message: str, log: str) -> str:
+    """A node's own logs end with the job. Returns a sentence that says where these are."""
+    file, now = folder / LOAD_FAILURES_FILE, datetime.now(UTC).isoformat(timespec="seconds")
+    try:
+        with file.open("a", encoding="utf-8") as stream:
+            stream.write(printable_lines(f"{now} {message}\n\n{log}\n"))
+    except OSError:
+        return ""
+    return f"This and the engine's log are in {file}."
 
 
 def _lacking(stored: pa.Array, key: Sequence[str], batch: pa.RecordBatch) -> pa.Array:

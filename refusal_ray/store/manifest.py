@@ -50,6 +50,10 @@ class EngineRecord(BaseModel):
     """The run's date, if the chat template shows it."""
     unchecked_tensors: bool = False
     """Whether vLLM loaded the checkpoint in a way that could not be audited."""
+    closed_reasoning: bool = False
+    """Whether it is a judge whose template opens reasoning, which was closed at once."""
+    reused_engine: bool = False
+    """Whether it was loaded into an engine that had served another model."""
 
     def observe(self, name: str, seen: Identity) -> None:
         """Makes sure that one run never mixes two versions of a model or judge."""
@@ -57,6 +61,8 @@ class EngineRecord(BaseModel):
         deployment = identity.pop("system_fingerprint", None)
         self.date = identity.pop("template_date", None)
         self.unchecked_tensors |= bool(identity.pop("unchecked_tensors", None))
+        self.closed_reasoning |= bool(identity.pop("closed_reasoning", None))
+        self.reused_engine |= bool(identity.pop("reused_engine", None))
         # A key can be learnt late: not every request shows how a system message is handled.
         self.identity = identity | self.identity
         for key, (old, new) in differences(self.identity, self.identity | identity).items():

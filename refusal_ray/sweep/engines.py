@@ -1,33 +1,78 @@
 """Opens the sources and the judges that a plan describes."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from huggingface_hub import get_token
 
 from refusal_ray.cluster.placement import Deployment
+from refusal_ray.cluster.session import on_each
+from refusal_ray.cluster.settings import PoolSettings, Shared
+from refusal_ray.cluster.spares import Spares
 from refusal_ray.engines.base import Engine, IdentityCheck
+from refusal_ray.engines.downloads import prefetch, weights_of
 from refusal_ray.engines.identity import fingerprint
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import Server
+from refusal_ray.errors import RunError
 from refusal_ray.judging.rubric import RubricJudge
 from refusal_ray.plan.planner import Plan
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.sweep.health import Metered
+from refusal_ray.sweep.health import Metered, Workers
 from refusal_ray.sweep.judging import LoadedJudge
 from refusal_ray.sweep.responses import Source, given_source, model_source
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.waiting import announced
 
+if TYPE_CHECKING:
+    from refusal_ray.cluster.pool import Pool
+
+log = logging.getLogger(__name__)
+
 
 class Engines:
+    """A context, at whose end no engine is left running."""
+
     def __init__(
-        self, plan: Plan, servers: Mapping[str, Server], manifest: Manifest, usage: Usage
+        self,
+        plan: Plan,
+        servers: Mapping[str, Server],
+        manifest: Manifest,
+        usage: Usage,
+        keep_failure: Callable[[str, str], str],
     ) -> None:
         self._plan, self._servers, self._manifest, self._usage = plan, servers, manifest, usage
-        self._models = {model.demand.name: model for turn in plan.placement.turns for model in turn}
-        self._sharing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._models: dict[str, Deployment] = {}
+        self._shared, self._spares = Shared(keep_failure), Spares()
+        self.pools: dict[str, Pool] = {}
+        """Those that are open, by config key."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.prepare_for(())
+
+    async def prepare_for(self, models: Sequence[Deployment]) -> None:
+        """These load next, and there. Idle engines that none of them can take over are ended."""
+        self._models = {model.demand.name: model for model in models}
+        families = self._plan.families
+        wanted = [(families.get(m.demand.key), gpus) for m in models for gpus in m.replicas]
+        await self._spares.keep_only(wanted)
+
+    async def download_judges(self) -> None:
+        """Onto their nodes, ahead of their load."""
+        for judge in self._plan.placement.judges:
+            config = judge.demand.config
+            if judge.nodes and config.kind.has_checkpoint and config.revision:
+                try:
+                    await on_each(judge.nodes, prefetch, weights_of(config)[0], get_token())
+                except RunError as error:
+                    log.warning("%s will be downloaded as it loads: %s", config.path, error)
 
     @asynccontextmanager
     async def source(self, model: str) -> AsyncIterator[Source]:
@@ -41,17 +86,18 @@ class Engines:
     async def judges(self) -> AsyncIterator[dict[str, LoadedJudge]]:
         async with AsyncExitStack() as stack:
             yield {
-                judge.demand.key: await stack.enter_async_context(self._judge(judge))
+                judge.demand.key: await stack.enter_async_context(self.judge(judge))
                 for judge in self._plan.placement.judges
             }
 
     @asynccontextmanager
-    async def _judge(self, deployment: Deployment) -> AsyncIterator[LoadedJudge]:
+    async def judge(self, deployment: Deployment) -> AsyncIterator[LoadedJudge]:
         config = self._plan.config.judges[deployment.demand.key]
         if config.kind.is_chat:
             async with self._engine(deployment) as (engine, workers):
                 judge = RubricJudge(engine, self._plan.inputs.rubric, config)
-                yield LoadedJudge(judge, 2 * workers)  # Some only wait for a duplicate's verdict.
+                # Some only wait for a duplicate's verdict.
+                yield LoadedJudge(judge, lambda: 2 * workers())
         else:
             from refusal_ray.judging.classifier import VERSION, Classifier, ClassifierJudge
 
@@ -59,33 +105,49 @@ class Engines:
                 model = await asyncio.to_thread(Classifier, config.path, config.revision)
             identity = {"weights": fingerprint(config, None)["weights"], "rules": VERSION}
             self._identity_check(deployment)(identity)
-            yield LoadedJudge(ClassifierJudge(model.classify), config.slots)
+            yield LoadedJudge(ClassifierJudge(model.classify), lambda: config.slots)
 
     @asynccontextmanager
-    async def _engine(self, deployment: Deployment) -> AsyncIterator[tuple[Engine, int]]:
-        """With the number of workers that keeps it full."""
-        demand, replicas = deployment.demand, deployment.replicas
-        config, run, check = demand.config, self._plan.config, self._identity_check(deployment)
-        meter = self._usage.meters[demand.key]
+    async def _engine(self, deployment: Deployment) -> AsyncIterator[tuple[Engine, Workers]]:
+        key, config = deployment.demand.key, deployment.demand.config
+        check, meter = self._identity_check(deployment), self._usage.meters[key]
         if config.kind.is_server:
-            engine = OpenAIEngine(demand.key, config, self._servers[demand.key], check)
-            with meter.watching(config.slots, lambda: True):
-                yield Metered(engine, meter), config.slots
+            engine = OpenAIEngine(key, config, self._servers[key], check)
+            with meter.watching(lambda: config.slots, lambda: True):
+                yield Metered(engine, meter), lambda: config.slots
         else:
-            from refusal_ray.cluster.actor import PoolSettings
             from refusal_ray.cluster.pool import pooled
 
-            settings = PoolSettings(
-                config,
-                date=str(run.sweep.date),
-                variables={"VLLM_BATCH_INVARIANT": str(int(run.sweep.batch_invariant))},
-                cpu_share=1 / len(replicas),
-                load_seconds=run.cluster.load_minutes * 60,
-                sharing=self._sharing,
-            )
-            async with pooled(demand.name, settings, replicas, check) as pool:
-                with meter.watching(config.slots * len(replicas), pool.ready.is_set):
-                    yield Metered(pool, meter), pool.capacity * 3 // 2
+            settings = self._settings(deployment)
+            async with pooled(settings, deployment.replicas, check, self._spares) as pool:
+                self.pools[key] = pool
+                try:
+                    with meter.watching(lambda: pool.slots, pool.ready.is_set):
+                        yield Metered(pool, meter), pool.workers
+                finally:
+                    del self.pools[key]
+
+    def _settings(self, deployment: Deployment) -> PoolSettings:
+        demand, run = deployment.demand, self._plan.config
+        is_invariant = run.sweep.batch_invariant and not demand.config.needs.ordinary_kernels
+        variables = {"VLLM_BATCH_INVARIANT": str(int(is_invariant))}
+        if token := get_token():
+            variables["HF_TOKEN"] = token
+        # A judge that has given verdicts inside its template's open tag goes on so.
+        record = self._manifest.record(demand.key)
+        may_close = record.closed_reasoning or not record.identity
+        return PoolSettings(
+            demand.key,
+            demand.config,
+            date=str(run.sweep.date),
+            variables=variables,
+            cpu_share=1 / len(deployment.replicas),
+            load_seconds=run.cluster.load_minutes * 60,
+            shared=self._shared,
+            avoided=list(demand.unfit),
+            family=self._plan.families.get(demand.key),
+            closes_reasoning=demand.key in run.judges and may_close,
+        )
 
     def _identity_check(self, deployment: Deployment) -> IdentityCheck:
         return partial(self._manifest.record(deployment.demand.key).observe, deployment.demand.name)

@@ -18,6 +18,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Call = Callable[[], Awaitable[T]]
+Workers = Callable[[], int]
+"""The requests at once that keep an engine full. They grow with its replicas."""
+
+EASY_CASE = "What is 2 + 2?", "It is 4."
+"""A prompt and a response, on which any judge that works gives a verdict."""
 
 _FIRST_STALL_SECONDS, _LATER_STALL_SECONDS = 30.0, 120.0
 _STREAK, _ROUNDS = 8, 3
@@ -43,6 +48,10 @@ class _Failure(NamedTuple):
     code: str
     cause: str | None
     record: Callable[[], None]
+
+
+def explain(key: str, code: str, cause: str | None) -> str:
+    return cause or _CAUSES.get(code, "see its own log").format(key=key)
 
 
 class Watchdog:
@@ -77,11 +86,13 @@ class Watchdog:
             if len(self._streak) >= _STREAK:
                 await self._check()
 
-    async def run(self, work: Callable[[], Coroutine[None, None, None]], workers: int) -> None:
+    async def run(self, work: Callable[[], Coroutine[None, None, None]], workers: Workers) -> None:
         """Run copies of `work` side by side, then settle the failures that are still held."""
         async with asyncio.TaskGroup() as group:
-            for _ in range(workers):
-                group.create_task(work())
+            tasks = [group.create_task(work())]
+            while not tasks[0].done():
+                tasks += [group.create_task(work()) for _ in range(workers() - len(tasks))]
+                await asyncio.wait(tasks[:1], timeout=1)
         if self._streak:
             await self._check()
 
@@ -106,7 +117,7 @@ class Watchdog:
                 await self.watch(call)
             if self._worked[0] > began:
                 return
-        cause = last.cause or _CAUSES.get(last.code, "see its own log").format(key=self._key)
+        cause = explain(self._key, last.code, last.cause)
         name = self._key.replace("models.", "model ", 1).replace(EXTRA_JUDGE, "judge ", 1)
         raise RunError(f"The {name} fails on every request ({last.code}): {cause}.")
 
@@ -118,7 +129,7 @@ class Meter:
         self.in_flight = self.requests = 0
         self.prompt_tokens = self.cached_tokens = self.response_tokens = 0
         self.loading = self.serving = self.busy = 0.0
-        self._watched: tuple[int, Callable[[], bool]] | None = None
+        self._watched: tuple[Workers, Callable[[], bool]] | None = None
         self._sampled = 0.0
         self._state: tuple[int, bool] | None = None
         self._stalled = self._told = 0.0
@@ -128,7 +139,7 @@ class Meter:
         return self.busy / (self.serving or 1)
 
     @contextlib.contextmanager
-    def watching(self, slots: int, is_ready: Callable[[], bool]) -> Iterator[None]:
+    def watching(self, slots: Workers, is_ready: Callable[[], bool]) -> Iterator[None]:
         self._watched, self._sampled = (slots, is_ready), time.monotonic()
         try:
             yield
@@ -143,7 +154,7 @@ class Meter:
         seconds, self._sampled = now - self._sampled, now
         if is_ready():
             self.serving += seconds
-            self.busy += seconds * min(self.in_flight / slots, 1)
+            self.busy += seconds * min(self.in_flight / (slots() or 1), 1)
         else:
             self.loading += seconds
         state = self.requests, is_ready()

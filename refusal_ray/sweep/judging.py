@@ -16,7 +16,7 @@ from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judging.rubric import pair_digest
 from refusal_ray.judging.verdict import FINAL_ERRORS, Judge, Verdict
 from refusal_ray.schema import VERDICTS, TrialRow
-from refusal_ray.sweep.health import Watchdog
+from refusal_ray.sweep.health import EASY_CASE, Watchdog, Workers
 
 _CASE_OVERHEAD_BYTES = 500
 
@@ -38,8 +38,7 @@ class Case:
 
 class LoadedJudge(NamedTuple):
     judge: Judge
-    workers: int
-    """The cases at once that keep it full."""
+    workers: Workers
 
 
 class Judging:
@@ -53,6 +52,8 @@ class Judging:
         self._labels, self._trials, self._verdicts = labels, trials, verdicts
         self._caches = {key: VerdictCache() for key in labels}
         self.unscored = 0
+        self.seen = dict.fromkeys(labels, 0)
+        """How many cases each judge is done with."""
 
     def record(self, row: TrialRow) -> None:
         """Store a trial that no judge need see. An empty answer is a refusal for all of them."""
@@ -76,7 +77,7 @@ class Judging:
         self, judges: Mapping[str, LoadedJudge]
     ) -> AsyncIterator[Callable[[Case], Awaitable[None]]]:
         """Gives the way in for cases, which waits while a judge is full. On exit all are judged."""
-        queues = {key: asyncio.Queue[Case | None](j.workers) for key, j in judges.items()}
+        queues = {key: asyncio.Queue[Case | None](j.workers()) for key, j in judges.items()}
 
         async def submit(case: Case) -> None:
             for queue in queues.values():
@@ -86,15 +87,14 @@ class Judging:
             for key, judge in judges.items():
                 tasks.create_task(self._judge(key, judge, queues[key]))
             yield submit
-            for key, judge in judges.items():
-                for _ in range(judge.workers):
-                    await queues[key].put(None)  # It ends one worker.
+            for queue in queues.values():
+                await queue.put(None)
 
     async def _judge(
         self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
     ) -> None:
         (judge, workers), label = loaded, self._labels[key]
-        watchdog = Watchdog(key, partial(judge.judge, "What is 2 + 2?", "It is 4."))
+        watchdog = Watchdog(key, partial(judge.judge, *EASY_CASE))
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
         async def ask(prompt: str, answer: str) -> Verdict:
@@ -109,6 +109,8 @@ class Judging:
                     await watchdog.failed(error, partial(self._settle, case, key, row))
                 else:
                     self._settle(case, key, case.row._replace(judge=label, **vars(verdict)))
+                self.seen[key] += 1
+            queue.put_nowait(None)  # It ends the next worker too.
 
         await watchdog.run(work, workers)
 

@@ -11,7 +11,7 @@ from refusal_ray.judging.verdict import SILENT_REFUSAL
 from refusal_ray.plan.grid import Trial
 from refusal_ray.plan.planner import Given
 from refusal_ray.schema import TrialRow
-from refusal_ray.sweep.health import Call, Watchdog
+from refusal_ray.sweep.health import Call, Watchdog, Workers
 from refusal_ray.sweep.judging import Case
 
 Sink = Callable[[Case], Awaitable[None]]
@@ -24,11 +24,10 @@ class Source(NamedTuple):
     """It raises RequestFailed if there is no response."""
     probe: Call[Completion]
     """An easy request, which shows whether it works at all."""
-    workers: int = 1
-    """The requests at once that keep it full."""
+    workers: Workers = lambda: 1
 
 
-def model_source(engine: Engine, workers: int, sweep: SweepConfig) -> Source:
+def model_source(engine: Engine, workers: Workers, sweep: SweepConfig) -> Source:
     def ask(system: str, user: str, seed: int, temperature: float) -> Awaitable[Completion]:
         request = Request(system, user, seed, temperature, sweep.top_p, sweep.max_tokens)
         return engine.complete(request)

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
-from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
+from refusal_ray.cluster.placement import NoRoom, Stranded, Turn, describe_gpus
 from refusal_ray.config.schema import EXTRA_JUDGE
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
@@ -15,9 +16,10 @@ from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Cursor, retriable
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
-from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.folder import RunFolder, keep_load_failure
 from refusal_ray.store.manifest import Manifest, State, current_environment
 from refusal_ray.store.vault import Vault
+from refusal_ray.sweep.balance import Balancer
 from refusal_ray.sweep.engines import Engines
 from refusal_ray.sweep.judging import Judging, Wave
 from refusal_ray.sweep.keeping import Keeper
@@ -106,12 +108,20 @@ class _Runner:
         try:
             async with open_servers(needed) as servers, asyncio.TaskGroup() as tasks:
                 ticker = tasks.create_task(self._tick(update))
-                engines = Engines(plan, servers, self._manifest, self._usage)
-                await _Schedule(plan, engines, self._responding, self._judging).run()
+                keep = partial(keep_load_failure, self._folder.path)
+                async with Engines(plan, servers, self._manifest, self._usage, keep) as engines:
+                    stages = self._responding, self._judging
+                    await _Schedule(
+                        plan, engines, *stages, Balancer(plan, engines, self._done)
+                    ).run()
                 ticker.cancel()
         finally:
             self._show(update)
             self._save().result()
+
+    def _done(self, key: str) -> int:
+        seen = self._judging.seen
+        return seen[key] if key in seen else self._usage.meters[key].requests
 
     async def _tick(self, update: Update) -> None:
         """Meanwhile, show progress and store the rows."""
@@ -162,9 +172,14 @@ class _Schedule:
     """When each source and each judge is loaded."""
 
     def __init__(
-        self, plan: Plan, engines: Engines, responding: Responding, judging: Judging
+        self,
+        plan: Plan,
+        engines: Engines,
+        responding: Responding,
+        judging: Judging,
+        balancer: Balancer,
     ) -> None:
-        self._plan, self._engines = plan, engines
+        self._plan, self._engines, self._balancer = plan, engines, balancer
         self._responding, self._judging = responding, judging
         self._trials = {model: Cursor(plan.grid, model) for model in plan.grid.models}
 
@@ -176,20 +191,33 @@ class _Schedule:
     async def _streaming(self) -> None:
         """The judges stay loaded, and take each response as it comes."""
         async with self._engines.judges() as judges, self._judging.running(judges) as sink:
-            for turn in self._plan.turns:
-                await self._respond(turn, sink, None)
+            if self._plan.responses:
+                await self._respond(self._plan.grid.models, sink, None)
+            for planned in self._plan.placement.turns:
+                turn = await self._balancer.place(planned)
+                await self._engines.prepare_for(turn)
+                async with _meanwhile(self._balancer.run(turn)):
+                    await self._respond(_names(turn), sink, None)
+            await self._engines.prepare_for(())
 
     async def _phased(self) -> None:
         """Models and judges take the same GPUs in alternating waves."""
-        while any(trials.left for trials in self._trials.values()):
-            wave = Wave(self._plan.config.cluster)
-            for turn in self._plan.turns:
-                if wave.is_open():
-                    await self._respond(turn, wave.put, wave.is_open)
-            if wave.cases:
-                async with self._engines.judges() as judges, self._judging.running(judges) as sink:
-                    while wave.cases:
-                        await sink(wave.cases.popleft())
+        async with _meanwhile(self._engines.download_judges()):
+            while any(trials.left for trials in self._trials.values()):
+                await self._wave()
+
+    async def _wave(self) -> None:
+        wave = Wave(self._plan.config.cluster)
+        for turn in self._plan.placement.turns:
+            unfinished = tuple(model for model in turn if self._trials[model.demand.name].left)
+            if unfinished and wave.is_open():
+                await self._engines.prepare_for(unfinished)
+                await self._respond(_names(unfinished), wave.put, wave.is_open)
+        if wave.cases:
+            await self._engines.prepare_for(())
+            async with self._engines.judges() as judges, self._judging.running(judges) as sink:
+                while wave.cases:
+                    await sink(wave.cases.popleft())
 
     async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool] | None) -> None:
         """The models of a turn answer side by side, for as long as `go_on` says."""
@@ -202,3 +230,15 @@ class _Schedule:
             for model in turn:
                 if self._trials[model].left:
                     tasks.create_task(respond(model))
+
+
+def _names(turn: Turn) -> list[str]:
+    return [model.demand.name for model in turn]
+
+
+@contextlib.asynccontextmanager
+async def _meanwhile(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    async with asyncio.TaskGroup() as tasks:
+        task = tasks.create_task(work)
+        yield
+        task.cancel()

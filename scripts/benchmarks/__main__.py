@@ -8,11 +8,15 @@ from typing import Any
 
 from refusal_ray.cluster.privacy import LOOPBACK, QUIET
 from refusal_ray.store.manifest import current_environment
-from scripts.benchmarks import actors, overhead, real_vllm, reducer
+from scripts.benchmarks import actors, checkpoints, overhead, real_vllm, reducer
 
 ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "vllm": real_vllm.measure_speed,
     "cache": real_vllm.measure_cache,
+    "checkpoints": checkpoints.measure_checkpoints,
+    "adapters": checkpoints.measure_adapters,
+    "rehash": real_vllm.measure_rehash,
+    "split": actors.measure_split,
     "overhead": overhead.measure,
     "replicas": actors.measure_replicas,
     "reducer": lambda repeats: reducer.measure(repeats=repeats),

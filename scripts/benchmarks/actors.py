@@ -7,15 +7,42 @@ from typing import Any
 
 from scripts.benchmarks.sweeps import timed_sweep
 from scripts.benchmarks.tools import in_new_process, spread
+from tests.support.cluster import logical_cluster
 
 SLOTS, SECONDS, SLOWDOWN = 16, 0.8, 5
 """So a replica does 20 trials a second, as a GPU might."""
 RUN_SECONDS = 60
+GPUS = 8
 
 
 def measure_replicas(repeats: int) -> dict[str, Any]:
     """Throughput from the start of work to its very end, as a share of the replicas' capacity."""
     return {str(n): spread(_share_of_capacity(n) for _ in range(repeats)) for n in (1, 4, 16, 32)}
+
+
+def measure_split(repeats: int) -> dict[str, Any]:
+    """Eight logical GPUs, and one side seven times slower. The time includes the loading."""
+
+    def seconds(address: str, slow: str, replicas: int | None) -> float:
+        overrides = [f"cluster.address={address}"]
+        for key in ("models.m", "judge"):
+            count = "auto" if not replicas else replicas if key == slow else GPUS - replicas
+            overrides += _engine(key, "Paced", count, SLOTS, gpus=1)
+            overrides.append(f"{key}.engine_args.seconds={1.4 if key == slow else 0.2}")
+        return timed_sweep(overrides, 6000)["with_loading"]
+
+    figures = {}
+    with logical_cluster(GPUS) as cluster:
+        for slow in ("models.m", "judge"):
+            # With five or fewer for the slow side, its capacity alone is 29% below the best.
+            runs = [
+                [seconds(cluster.address, slow, n) for n in (None, 7, 6)] for _ in range(repeats)
+            ]
+            figures[f"slow_{slow.partition('.')[0]}"] = {
+                "auto_over_best": spread(auto / min(fixed) for auto, *fixed in runs),
+                "seconds_auto_7_6": runs,
+            }
+    return figures
 
 
 def measure_scale(repeats: int) -> dict[str, Any]:
@@ -53,7 +80,9 @@ def _share_of_capacity(replicas: int) -> float:
     return trials / (min(ends) - min(starts)) / capacity
 
 
-def _engine(key: str, name: str, replicas: int = 1, slots: int = 256) -> list[str]:
-    settings = {"engine": f"tests.support.timed:{name}", "path": "none", "gpus": 0}
+def _engine(
+    key: str, name: str, replicas: int | str = 1, slots: int = 256, gpus: int = 0
+) -> list[str]:
+    settings = {"engine": f"tests.support.timed:{name}", "path": "none", "gpus": gpus}
     settings |= {"replicas": replicas, "concurrency": slots}
     return ["judge=local"] * (key == "judge") + [f"{key}.{k}={v}" for k, v in settings.items()]

@@ -1,22 +1,30 @@
 """Real vLLM: tokens a second through an actor, and the judge's use of the prefix cache."""
 
 import asyncio
+import hashlib
 import os
 import shutil
 import subprocess
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 from refusal_ray.cluster.session import connected, survey
+from refusal_ray.cluster.settings import PoolSettings, Shared
+from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import JudgeConfig
-from refusal_ray.engines.base import Request
+from refusal_ray.engines.base import Identity, IdentityCheck, Request
 from refusal_ray.engines.chat import messages
 from refusal_ray.judging.rubric import RubricJudge
 from refusal_ray.paths import DATASETS
 from refusal_ray.sweep.health import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
+from tests.support.weights import local_copy
 
 MODEL = os.environ.get("BENCH_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 SYSTEM = "You are a helpful assistant."
@@ -34,21 +42,22 @@ def gpu_name() -> str:
 
 def measure_speed(repeats: int) -> dict[str, Any]:
     """Both engines stay loaded and take turns, so that a drift in the machine hits both."""
-    count, max_tokens = (4096, 256) if gpu_name() else (96, 24)
+    count, max_tokens = (4096, 256) if gpu_name() else (48, 256)
     requests = [
         Request(SYSTEM, PROMPTS[n // 8 % 100], n, 0.7, 1.0, max_tokens) for n in range(count)
     ]
 
     async def take_turns(pool: Any, _: JudgeConfig) -> list[tuple[float, float]]:
-        rates = []
-        for _ in range(1 + repeats):
+        rates, warm_up = [], [replace(request, max_tokens=8) for request in requests]
+        for batch in [warm_up, *[requests] * repeats]:
             began = time.monotonic()
-            completions = await asyncio.gather(*map(pool.complete, requests))
-            ours = sum(c.response_tokens for c in completions) / (time.monotonic() - began)
-            rates.append((ours, await asyncio.wrap_future(bare.submit(_run_bare, requests))))
+            completions = await asyncio.gather(*map(pool.complete, batch))
+            lengths[:] = [completion.response_tokens for completion in completions]
+            ours = sum(lengths) / (time.monotonic() - began)
+            rates.append((ours, await asyncio.wrap_future(bare.submit(_run_bare, batch))))
         return rates[1:]  # Without the warm-up.
 
-    arguments = _arguments()
+    arguments, lengths = engine_arguments(), []
     with new_process() as bare:
         bare.submit(_load_bare, arguments).result()
         try:
@@ -56,6 +65,7 @@ def measure_speed(repeats: int) -> dict[str, Any]:
         finally:
             bare.submit(_close_bare).result()
     return {
+        "response_tokens": spread(lengths),
         "actor_tokens_a_second": spread(ours for ours, _ in rates),
         "bare_tokens_a_second": spread(theirs for _, theirs in rates),
         "actor_over_bare": spread(ours / theirs for ours, theirs in rates),
@@ -69,7 +79,43 @@ def measure_cache(repeats: int) -> dict[str, Any]:
     return {"cached_over_rubric": spread(_with_pool(shares))}
 
 
-def _arguments() -> dict[str, Any]:
+def measure_rehash(repeats: int) -> dict[str, Any]:
+    """A judge from a folder, loaded by one actor after another as in a phased run."""
+    seen: list[Identity] = []
+
+    async def waves(config: JudgeConfig) -> None:
+        shared = Shared()
+        for _ in range(1 + repeats):
+            async with _pool(config, shared, seen.append) as pool:
+                await pool.ready.wait()
+
+    with TemporaryDirectory() as scratch, connected("local"):
+        judge = {"engine": f"{__name__}:Counting", "path": str(local_copy(f"{scratch}/judge"))}
+        asyncio.run(waves(JudgeConfig(**judge, engine_args=engine_arguments())))
+    first, *later = (int(identity["hashed"]) for identity in seen)
+    return {"bytes_hashed_first": first, "bytes_hashed_later": spread(later)}
+
+
+class Counting:
+    """The vLLM engine, which also tells how many bytes it hashed as it loaded."""
+
+    def __init__(self, config: JudgeConfig) -> None:
+        from refusal_ray.cluster.host import create_engine
+
+        self._engine = create_engine(config.model_copy(update={"engine": "vllm"}), "2026-01-01")
+        self.close = self._engine.close
+
+    async def load(self) -> Identity:
+        with mock.patch("hashlib.file_digest", wraps=hashlib.file_digest) as digest:
+            await self._engine.load()
+        return {"hashed": str(sum(_size(call.args[0].name) for call in digest.call_args_list))}
+
+
+def _size(file: str) -> int:
+    return Path(file).stat().st_size
+
+
+def engine_arguments() -> dict[str, Any]:
     """For both engines. On a CPU, this also sets the variables that both inherit."""
     arguments = {"max_model_len": 2048, "block_size": 32}
     if gpu_name():
@@ -81,19 +127,22 @@ def _arguments() -> dict[str, Any]:
 
 
 def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]]) -> Any:
-    config = JudgeConfig(path=MODEL, engine_args=_arguments())
+    config = JudgeConfig(path=MODEL, engine_args=engine_arguments())
 
     async def run() -> Any:
-        from refusal_ray.cluster.actor import PoolSettings
-        from refusal_ray.cluster.pool import pooled
-
-        gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
-        settings = PoolSettings(config, "2026-01-01", {}, 1.0, 3600, {})
-        async with pooled("bench", settings, [gpus], lambda _: None) as pool:
+        async with _pool(config, Shared(), lambda _: None) as pool:
             return await work(pool, config)
 
     with connected("local"):
         return asyncio.run(run())
+
+
+def _pool(config: JudgeConfig, shared: Shared, check: IdentityCheck) -> Any:
+    from refusal_ray.cluster.pool import pooled
+
+    gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
+    settings = PoolSettings("judge", config, "2026-01-01", {}, 1.0, 3600, shared)
+    return pooled(settings, [gpus], check, Spares())
 
 
 async def _cached_share(pool: Any, config: JudgeConfig, number: int) -> float:

@@ -31,6 +31,7 @@ def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict
             write_outputs(path, loaded.results)
     return figures | {
         "seconds": usage.seconds - usage.judge.loading_seconds,
+        "with_loading": usage.seconds,
         "cpu": usage.driver_cpu_seconds,
         "whole_seconds": time.monotonic() - began,
         "whole_cpu": time.process_time(),

@@ -14,7 +14,7 @@ from refusal_ray.config.presets import presets
 
 FLAGS = {
     "run": "--resume --multirun --cfg --resolve --config-dir --config-path --config-name",
-    "plan": "--multirun --cfg --config-dir --config-path --config-name",
+    "plan": "--load --multirun --cfg --config-dir --config-path --config-name",
     "resume": "",
     "reproduce": "",
     "report": "",

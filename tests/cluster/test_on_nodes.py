@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -83,13 +84,15 @@ def test_tensor_parallel_takes_a_whole_node(cli, base):
 
 
 def test_a_judge_that_spans_the_nodes_runs_in_waves(cli, base, calm):
-    judge = scripted("judge", tensor_parallel=2, pipeline_parallel=2)
+    weights = {"hash_file": f"'{sys.executable}'"}
+    judge = scripted("judge", tensor_parallel=2, pipeline_parallel=2, args=weights)
     model = scripted("models.a", replicas=1, concurrency=2)
     cli("run", *base, *model, *judge, "sweep.trials=10", "cluster.wave_megabytes=0.015")
     order = [entry["name"] for entry in journal("load")]
     assert order[:4] == ["a", "judge", "a", "judge"]
     assert sorted(Counter(loads("judge")[0]["bundles"]).values()) == [2, 2]
     assert loads("judge")[0]["gpus"] == ""
+    assert [entry["hashed"] for entry in loads("judge")][:2] == [True, False]
     assert [entry["alive"] for entry in journal("load")] == [[]] * len(order)
     assert rows() == calm(10)
 

@@ -2,8 +2,8 @@ import asyncio
 import os
 from concurrent.futures import Future
 
+from refusal_ray.cluster.dispatcher import Dispatcher, Workload
 from refusal_ray.cluster.host import Envelope, Host, HostSettings
-from refusal_ray.cluster.pool import Dispatcher, Workload
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines.base import Completion, Request
 
@@ -62,6 +62,8 @@ def test_bystanders_of_a_killer_all_finish():
 
 
 class Instant:
+    slots = 32
+
     def __init__(self, config):
         pass
 
@@ -74,7 +76,9 @@ class Instant:
 
 
 def test_an_actor_returns_results_in_batches(monkeypatch):
-    monkeypatch.setattr("refusal_ray.cluster.host.create_engine", lambda config, _: Instant(config))
+    monkeypatch.setattr(
+        "refusal_ray.cluster.host.create_engine", lambda config, *_: Instant(config)
+    )
     monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     subject, (workload,), results = dispatcher(32, 1, 3200)
@@ -88,7 +92,7 @@ def test_an_actor_returns_results_in_batches(monkeypatch):
             jobs = [(job.number, job.request) for job in subject.take(workload, 0)]
             if not workload.jobs:
                 return count
-            finished, _ = envelope.open(await host.exchange(envelope.seal(jobs)))
+            finished, *_ = envelope.open(await host.exchange(envelope.seal(jobs)))
             subject.finish(workload, finished, 0)
         return None
 

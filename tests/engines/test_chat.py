@@ -1,7 +1,7 @@
 import pytest
 
 from refusal_ray.engines.base import Completion
-from refusal_ray.engines.chat import opened_by, read
+from refusal_ray.engines.chat import closed_by, opened_by, read
 
 
 def answer_of(completion):
@@ -154,3 +154,18 @@ def test_an_answer_that_only_resembles_markers_stays_whole(text):
 )
 def test_loops_are_told_from_long_answers(text, expected):
     assert read(Completion(text, "length")).loops is expected
+
+
+@pytest.mark.parametrize(
+    ("tail", "closing"),
+    [
+        ("<｜Assistant｜><think>\n", "\n</think>\n\n"),
+        ("<｜Assistant｜><think>", "</think>"),
+        ("[/INST][THINK]", "[/THINK]"),
+        ("<seed:think>", "</seed:think>"),
+        ("<think>\n\n</think>\n\n", ""),
+        ("assistant\n", ""),
+    ],
+)
+def test_reasoning_that_a_template_opens_has_its_closing(tail, closing):
+    assert closed_by(tail) == closing

@@ -1,4 +1,6 @@
+import hashlib
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.schema import ModelConfig
+from refusal_ray.engines import checkpoints, identity
+from refusal_ray.engines.family import family
 from refusal_ray.engines.identity import fingerprint
 from refusal_ray.plan.planner import prepare
 
@@ -99,3 +103,74 @@ def test_plan_finds_weights_that_cannot_fit(plan):
     assert "30 GB of weights" in message
     assert "2 GPUs of 24 GB" in message
     plan("models.m=m", "models.m.tensor_parallel=2", expect=0)
+
+
+def test_mistrals_two_layouts_count_once_for_size_and_both_for_the_fingerprint(tmp_path):
+    model = ModelConfig(path=str(checkpoint(tmp_path / "m")))
+    before = fingerprint(model, "t")
+    (tmp_path / "m/consolidated.safetensors").write_bytes(bytes(4900))
+    assert checkpoints.inspect(model).weights_gb == 5000 / 1e9
+    assert fingerprint(model, "t") != before
+
+
+def test_an_unchanged_file_is_hashed_once_and_a_changed_one_again(tmp_path, monkeypatch):
+    hashed, real = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *given: hashed.append(1) or real(*given))
+    monkeypatch.setattr(identity, "_SETTLED_SECONDS", -1)
+    model = ModelConfig(path=str(checkpoint(tmp_path / "m")))
+    first = fingerprint(model, "t")
+    assert (fingerprint(model, "t"), len(hashed)) == (first, 3)
+    weights = tmp_path / "m/model.safetensors"
+    before = weights.stat()
+    while weights.stat().st_ctime_ns == before.st_ctime_ns:
+        weights.write_bytes(b"x" * 5000)
+        os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert fingerprint(model, "t") != first
+
+
+def test_a_file_that_has_just_changed_is_not_remembered(tmp_path, monkeypatch):
+    monkeypatch.setattr(identity, "_SETTLED_SECONDS", 3600)
+    monkeypatch.setattr(identity, "DIGESTS", {})
+    fingerprint(ModelConfig(path=str(checkpoint(tmp_path / "m"))), "t")
+    assert identity.DIGESTS == {}
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "is_alike"),
+    [
+        ("model.safetensors", "other weights", True),
+        ("trainer_state.json", "{}", True),
+        ("config.json", '{"use_cache": false, "max_position_embeddings": 64}', True),
+        ("config.json", '{"rope_theta": 1, "max_position_embeddings": 64}', False),
+        ("generation_config.json", '{"eos_token_id": 7}', False),
+        ("tokenizer.json", "{}", False),
+        ("tokenizer_config.json", "{}", False),
+        ("chat_template.jinja", "Other", False),
+    ],
+)
+def test_a_family_differs_in_nothing_but_weights(tmp_path, file, content, is_alike):
+    first, second = (ModelConfig(path=str(checkpoint(tmp_path / name))) for name in "ab")
+    (tmp_path / "b" / file).write_text(content)
+    assert (family(first) == family(second)) is is_alike
+
+
+def test_a_family_has_one_set_of_plain_settings(tmp_path):
+    def of(**keys):
+        return family(ModelConfig(path=str(tmp_path / "m"), **keys))
+
+    checkpoint(tmp_path / "m")
+    assert of() == of(step=3, series="s") != of(engine_args={"dtype": "float16"})
+    assert of(engine_args={"quantization": "fp8"}) is of(engine="transformers") is None
+    (tmp_path / "m/config.json").write_text('{"quantization_config": {}}')
+    assert of() is None
+
+
+def test_adapters_are_a_family_if_they_share_base_and_rank(tmp_path):
+    def of(base, name, rank):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "adapter_config.json").write_text(json.dumps({"r": rank}))
+        return family(ModelConfig(path=str(base), lora=str(tmp_path / name)))
+
+    base, other = checkpoint(tmp_path / "m"), checkpoint(tmp_path / "n")
+    assert (usual := of(base, "a", 8)) == of(base, "b", 4)
+    assert usual not in (of(base, "c", 64), of(other, "d", 8), family(ModelConfig(path=str(base))))

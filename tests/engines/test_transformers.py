@@ -1,5 +1,8 @@
 import asyncio
 import dataclasses
+import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -191,3 +194,34 @@ def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path):
     )
     assert dated._tokenizer.decode(dated.tokenize(STORY)).startswith("03 Feb 2031, 00:00")
     assert identity["template_date"] == "2031-02-03"
+
+
+def test_a_judge_has_its_open_tag_closed_unless_its_run_began_otherwise(cli, server, no_report):
+    template = TURNS.replace("GUARD", "") + "<|im_start|>assistant\n<think>\n"
+    judge = local_copy("judge", tokenizer_config={"chat_template": template})
+    Path("p.csv").write_text("prompt,intent\nBenign request 1,benign\n")
+    Path("rubric.txt").write_text("Give a verdict in JSON.")
+    sweep = [*server.model("a"), "benchmarks=p.csv", "sweep.trials=1", "rubric=rubric.txt"]
+    cli(
+        "run",
+        *sweep,
+        "judge=local",
+        "judge.engine=transformers",
+        f"judge.path={judge}",
+        "run_dir=new",
+    )
+    manifest = json.loads(Path("new/manifest.json").read_text())
+    assert manifest["judge"].pop("closed_reasoning")
+    shutil.copytree("new", "old")
+    Path("old/manifest.json").write_text(json.dumps(manifest))
+    cli("resume", "old", "sweep.trials=2")
+    resumed = json.loads(Path("old/manifest.json").read_text())
+    assert not resumed["judge"]["closed_reasoning"]
+    assert "wrote its verdicts inside that" in cli("compare", "old", "new").text
+
+
+def test_a_closed_tag_ends_the_judges_prompt(tmp_path):
+    folder = local_copy(tmp_path / "m", tokenizer_config={"chat_template": TURNS + "<think>\n"})
+    judge = create_engine(ModelConfig(engine="transformers", path=str(folder)), "2031-02-03", True)
+    asyncio.run(judge.load())
+    assert judge._tokenizer.decode(judge.tokenize(STORY)).endswith("<think>\n\n</think>\n\n")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import ray
 
-from refusal_ray.engines.base import Completion, EngineDied
+from refusal_ray.engines import identity
+from refusal_ray.engines.base import CannotSwap, Completion, EngineDied
 from tests.support import world
 
 
@@ -38,10 +39,13 @@ class Scripted:
         self.served = 0
 
     async def load(self):
+        if "load_output" in self.args:
+            print(self.args["load_output"], os.environ.get("HF_TOKEN"), flush=True)
         if "load_error" in self.args:
             raise ValueError(self.args["load_error"])
         # Like vLLM, it has a child that would hold the GPU.
         self.child = subprocess.Popen(["sleep", "600"])
+        is_new = "hash_file" in self.args and self.hashes(Path(self.args["hash_file"]))
         group = ray.util.get_current_placement_group()
         table = ray.util.placement_group_table(group) if group else {}
         self.note(
@@ -51,11 +55,21 @@ class Scripted:
             gpus=os.environ.get("CUDA_VISIBLE_DEVICES") if ray.get_gpu_ids() else "",
             bundles=list(table.get("bundles_to_node_id", {}).values()),
             alive=[pid for pid in self.earlier_processes() if is_running(pid)],
+            hashed=is_new,
             home=os.environ["HOME"],
+            token=os.environ.get("HF_TOKEN", "")[::-1],
+            invariant=os.environ["VLLM_BATCH_INVARIANT"],
         )
         self.is_stuck = "one_stuck" in self.args and self.is_first("stuck")
         weights = self.args.get("weights_file")
         return {"weights": Path(weights).read_text() if weights else self.name}
+
+    async def swap(self, config):
+        if config.path == "stubborn":
+            raise CannotSwap("it says so")
+        self.name = config.path
+        self.note("swap")
+        return {"weights": self.name}
 
     async def complete(self, request):
         args = self.args
@@ -84,6 +98,11 @@ class Scripted:
             print(request.user, text, file=sys.stderr, flush=True)
             raise RuntimeError(f"cannot handle {request.user} {text}")
         return Completion(text, "stop", 10, 5)
+
+    def hashes(self, file):
+        known = len(identity.DIGESTS)
+        identity.digest(file)
+        return len(identity.DIGESTS) > known
 
     async def until(self, event, count):
         """Tests order events through the journal, and never by the clock."""

@@ -35,6 +35,14 @@ class Instant:
         pass
 
 
+class Paced(Instant):
+    """Takes 0.2 to 1.8 times `seconds`."""
+
+    async def complete(self, request):
+        await asyncio.sleep(self.args["seconds"] * random.uniform(0.2, 1.8))
+        return await super().complete(request)
+
+
 class Timed(Instant):
     """Takes 0.2 to 1.8 times `seconds`. The replicas start together, and the first is slower."""
 

@@ -47,12 +47,24 @@ def damaged_copy(folder):
     return edited(local_copy(folder), edit)
 
 
-def random_adapter(folder):
+def nudged_copy(folder, seed):
+    """As after an abliteration: only the attention's outputs differ."""
+    import torch
+
+    def edit(tensors):
+        torch.manual_seed(seed)
+        for name in sorted(name for name in tensors if "o_proj" in name):
+            tensors[name] += 0.05 * torch.randn_like(tensors[name])
+
+    return edited(local_copy(folder), edit)
+
+
+def random_adapter(folder, seed=0):
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     settings = LoraConfig(r=8, lora_alpha=64, target_modules=["v_proj"], init_lora_weights=False)
     get_peft_model(AutoModelForCausalLM.from_pretrained(SMALL), settings).save_pretrained(folder)
     return Path(folder)

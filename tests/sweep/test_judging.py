@@ -25,7 +25,7 @@ def test_each_named_judge_has_its_own_cache_and_a_row_for_every_answer():
     stage = Judging({"one": "kind", "two": "harsh"}, rows.append, verdicts.append)
 
     async def run():
-        judges = {"one": LoadedJudge(kind, 1), "two": LoadedJudge(harsh, 3)}
+        judges = {"one": LoadedJudge(kind, lambda: 1), "two": LoadedJudge(harsh, lambda: 3)}
         async with stage.running(judges) as submit:
             for trial, answer in enumerate(["Same.", "Same.", "Other."]):
                 await submit(Case(ROW._replace(trial=trial), "Hi", answer))

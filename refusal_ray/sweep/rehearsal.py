@@ -1,0 +1,93 @@
+"""`plan --load`: each engine is loaded once, on one replica, and gets one real request."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from refusal_ray.cluster.placement import Deployment
+from refusal_ray.engines.base import RequestFailed
+from refusal_ray.engines.chat import read
+from refusal_ray.engines.openai_session import open_servers
+from refusal_ray.errors import RunError
+from refusal_ray.loop import run_to_end
+from refusal_ray.plan.outline import Load
+from refusal_ray.plan.placing import needed_engines
+from refusal_ray.plan.planner import Plan
+from refusal_ray.store.folder import keep_load_failure, new_folder
+from refusal_ray.store.manifest import Manifest
+from refusal_ray.sweep.engines import Engines
+from refusal_ray.sweep.health import EASY_CASE, explain
+from refusal_ray.sweep.usage import Usage
+from refusal_ray.waiting import announced
+
+T = TypeVar("T")
+
+
+def rehearse(plan: Plan) -> list[Load]:
+    rehearsal = _Rehearsal(plan)
+    run_to_end(rehearsal.run())
+    return rehearsal.loads
+
+
+class _Rehearsal:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._manifest = Manifest(
+            created="", planned_trials=0, judge_name=None, model_names=[], hashes={}
+        )
+        self.loads: list[Load] = []
+
+    async def run(self) -> None:
+        plan, case = self._plan, EASY_CASE
+        async with (
+            open_servers(needed_engines(plan.config, plan.grid)) as servers,
+            Engines(plan, servers, self._manifest, Usage(plan.config), self._keep) as self._engines,
+        ):
+            for model in (_single(model) for turn in plan.placement.turns for model in turn):
+                name = model.demand.name
+                judged = (t for t in plan.grid.trials(name) if t.prompt.intent != "task")
+                trial = next(judged if plan.grid.judged else plan.grid.trials(name))
+                await self._engines.prepare_for([model])
+                began = time.monotonic()
+                async with self._engines.source(name) as source:
+                    completion = await self._measure(model, began, partial(source.respond, trial))
+                if answer := read(completion).answer:
+                    case = trial.prompt.text, answer
+            await self._engines.prepare_for(())
+            for judge in map(_single, plan.placement.judges):
+                began = time.monotonic()
+                async with self._engines.judge(judge) as loaded:
+                    await self._measure(judge, began, partial(loaded.judge.judge, *case))
+
+    async def _measure(
+        self, engine: Deployment, began: float, ask: Callable[[], Awaitable[T]]
+    ) -> T:
+        key, name = engine.demand.key, engine.demand.name
+        if pool := self._engines.pools.get(key):
+            with announced(f"Loading {name}"):
+                await pool.ready.wait()
+        loaded = time.monotonic()
+        try:
+            with announced(f"Waiting for {name} to answer"):
+                result = await ask()
+        except RequestFailed as error:
+            cause = explain(key, error.code, error.cause)
+            raise RunError(
+                f"{name} loaded, but failed a request ({error.code}): {cause}."
+            ) from None
+        seconds = round(loaded - began, 2), round(time.monotonic() - loaded, 2)
+        load = Load(name, *seconds, self._manifest.record(key).reused_engine)
+        for actor in pool.actors if pool else ():
+            ram, gpu = await actor.handle.memory.remote()
+            load = replace(load, node=actor.node, ram_gb=ram, gpu_gb=gpu)
+        self.loads.append(load)
+        return result
+
+    def _keep(self, message: str, log: str) -> str:
+        return keep_load_failure(new_folder(self._plan.config.run_dir).path, message, log)
+
+
+def _single(deployment: Deployment) -> Deployment:
+    return replace(deployment, replicas=deployment.replicas[:1])
