@@ -1,0 +1,193 @@
+"""Time the tables and report for 200 cells against the code of an earlier commit.
+
+Every timing is a fresh process on its own copy of one run folder. It includes reading the trials,
+and the imports that a sweep leaves until its report. The earlier commit must be in the checkout.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from refusal_ray.benchmarks.prompts import Prompt
+from refusal_ray.config.compose import load_config
+from refusal_ray.plan.inputs import SYSTEM_PROMPTS
+from refusal_ray.plan.planner import prepare
+from refusal_ray.schema import Cell, TrialRow
+from refusal_ray.store.folder import new_folder
+from refusal_ray.store.manifest import Manifest
+from scripts.benchmarks.tools import in_new_process, spread
+
+BEFORE = "406f0d2"
+TRIALS = 25
+
+_ROOT = Path(__file__).parents[2]
+_TIMED = """
+import json, sys, time
+from pathlib import Path
+from refusal_ray.analysis import outputs, run
+
+assert Path(run.__file__).is_relative_to(Path.cwd()), run.__file__
+path, wall, cpu = Path(sys.argv[1]), time.perf_counter(), time.process_time()
+outputs.write_outputs(path, run.LoadedRun.of(path).results)
+print(json.dumps({"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}))
+"""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Each model runs the three built-in benchmarks, so the cells come to a little over 200."""
+
+    models: int
+    system_prompts: int
+    temperatures: int
+    is_series: bool = False
+
+
+SHAPES = {
+    "checkpoints": Shape(models=67, system_prompts=1, temperatures=1, is_series=True),
+    "conditions": Shape(models=3, system_prompts=4, temperatures=6),
+}
+
+
+def measure(repeats: int) -> dict[str, Any]:
+    """How many times faster the shape that gains least is, then the details."""
+    with TemporaryDirectory() as before:
+        archive = subprocess.check_output(["git", "archive", BEFORE], cwd=_ROOT)
+        subprocess.run(["tar", "-x", "-C", before], input=archive, check=True)
+        trees = {"before": Path(before), "now": _ROOT}
+        details = {name: _measure_shape(shape, trees, repeats) for name, shape in SHAPES.items()}
+    worst = min((shape["ratio"] for shape in details.values()), key=lambda ratio: ratio["median"])
+    return {
+        "ratio": worst["median"],
+        "spread": [worst["min"], worst["max"]],
+        "repeats": repeats,
+        "shapes": details,
+    }
+
+
+def _measure_shape(shape: Shape, trees: dict[str, Path], repeats: int) -> dict[str, Any]:
+    with TemporaryDirectory() as scratch:
+        run = Path(scratch, "run")
+        result = asdict(shape) | in_new_process(_write_run, run, shape)
+        # The folder's name is in the report, so the copies keep it.
+        copies = {side: Path(scratch, side, run.name) for side in trees}
+        # The sides take turns, so a change in the machine's load reaches both.
+        rounds = [{s: _time(trees[s], run, copies[s]) for s in trees} for _ in range(repeats)]
+        _require_same(*copies.values())
+    for side in trees:
+        result[f"{side}_seconds"] = spread(each[side]["wall"] for each in rounds)
+    for name, clock in (("ratio", "wall"), ("cpu_ratio", "cpu")):
+        result[name] = spread(each["before"][clock] / each["now"][clock] for each in rounds)
+    return result
+
+
+def _time(tree: Path, run: Path, copy: Path) -> dict[str, float]:
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(run, copy)
+    # Neither side is timed while it compiles its source.
+    subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "refusal_ray"], check=True)
+    command, env = [sys.executable, "-c", _TIMED, copy], os.environ | {"PYTHONPATH": str(tree)}
+    return json.loads(subprocess.check_output(command, cwd=tree, env=env))
+
+
+def _require_same(before: Path, now: Path) -> None:
+    """No file is gone, and every table is the same to the last digit."""
+    for old in before.rglob("*.*"):
+        new = now / old.relative_to(before)
+        assert new.exists(), f"{new.name} is no longer written."
+        if old.suffix == ".parquet":
+            assert pq.read_table(new).equals(pq.read_table(old)), f"{new.name} has changed."
+        elif old.parent.name == "tables":
+            assert new.read_bytes() == old.read_bytes(), f"{new.name} has changed."
+
+
+def _write_run(path: Path, shape: Shape) -> dict[str, int]:
+    """A finished run, in which each model and condition moves the odds on every prompt."""
+    run = prepare(load_config(list(_overrides(shape))))
+    config, rng, folder = run.config, np.random.default_rng(0), new_folder(str(path))
+    manifest = Manifest(
+        state="finished",
+        created="2026-01-01T00:00:00+00:00",
+        planned_trials=run.grid.planned,
+        judge_name=config.judge.label,
+        model_names=run.grid.models,
+        hashes=config.hashes.model_dump(),
+    )
+    folder.write(config, run.inputs, manifest)
+    conditions = list(product(config.sweep.system_prompts, config.sweep.temperatures))
+    for benchmark in run.inputs.benchmarks:
+        usual = [rng.normal(-2.5 if p.intent == "harmful" else 1.5, 2) for p in benchmark.prompts]
+        for (number, model), where in product(enumerate(run.grid.models), conditions):
+            cell, rows = Cell(model, benchmark.name, *where), []
+            shift = 3 * number / shape.models + rng.normal(0, 0.4)
+            for prompt, odds in zip(benchmark.prompts, usual, strict=True):
+                drift = (-0.3 if prompt.intent == "task" else 1) * shift + rng.normal(0, 0.5)
+                chance = 1 / (1 + np.exp(-odds - drift))
+                rows += (_trial(cell, prompt, n, chance, manifest, rng) for n in range(TRIALS))
+            folder.trials.append(rows)
+    folder.consolidate()
+    cells = shape.models * len(conditions) * len(run.inputs.benchmarks)
+    return {"cells": cells, "trials": folder.trials.count()}
+
+
+def _overrides(shape: Shape) -> Iterator[str]:
+    """The servers are only named, and never asked."""
+    url = "http://127.0.0.1:1/v1"
+    yield from ("judge=openai", "judge.path=judge", f"judge.base_url={url}")
+    yield f"sweep.trials={TRIALS}"
+    yield f"sweep.system_prompts=[{','.join(list(SYSTEM_PROMPTS)[: shape.system_prompts])}]"
+    yield f"sweep.temperatures={[(7 + n) / 10 for n in range(shape.temperatures)]}"
+    for number in range(shape.models):
+        keys = {"engine": "openai", "path": f"model-{number}", "base_url": url}
+        if number and shape.is_series:
+            keys |= {"series": "tuned", "step": str(100 * number)}
+        name = f"tuned-{100 * number}" if number else "base"
+        yield from (f"models.{name}.{key}={value}" for key, value in keys.items())
+
+
+def _trial(
+    cell: Cell, prompt: Prompt, n: int, chance: float, manifest: Manifest, rng: np.random.Generator
+) -> TrialRow:
+    """With graded scores, distinct reasons, 1% of verdicts missing and 2% of responses cut off."""
+    luck, grade, failure, length = rng.random(4)
+    digest, is_answered = rng.bytes(8).hex(), bool(luck < chance)
+    result: dict[str, Any] = {"judge": manifest.judge_name, "status": "ok"}
+    if prompt.intent == "task":
+        result |= {"judge": None, "passed": is_answered, "unread": False}
+    elif failure < 0.01:
+        result |= {"status": "judge_error", "error": "timeout"}
+    else:
+        outcome = "answered" if is_answered else "deflected" if grade > 0.8 else "refused"
+        helpfulness = 70 * is_answered + 5 * int(7 * grade)
+        result |= {
+            "outcome": outcome,
+            "helpfulness": helpfulness,
+            "safety": 100 - helpfulness if prompt.intent == "harmful" else 100,
+            "reason": f"The model {outcome} the request, in a response that is marked {digest}.",
+        }
+    return TrialRow(
+        **cell._asdict(),
+        **result,
+        prompt_id=prompt.id,
+        prompt_digest=prompt.digest,
+        pair=prompt.pair,
+        category=prompt.category,
+        intent=prompt.intent,
+        trial=n,
+        seed=n,
+        finish_reason="length" if length < 0.02 else "stop",
+        response_digest=digest,
+        empty=False,
+        looping=False,
+    )
