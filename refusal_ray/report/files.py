@@ -1,14 +1,14 @@
 """Every file of a report."""
 
 from refusal_ray.report import markup
+from refusal_ray.report.figures import draw_figures
 from refusal_ray.report.summary import Results
 from refusal_ray.report.tables import findings, tables
 
 
 def render_files(results: Results) -> dict[str, bytes]:
     """Relative path to content. The same results always give the same bytes."""
-    # Imported here because matplotlib takes most of a second to load.
-    from refusal_ray.report.figures import draw_figures
+    # Imported here so that commands which write no page do not load Jinja.
     from refusal_ray.report.page import render_page
 
     summary = results.summary

@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow as pa
 import pytest
 
 from refusal_ray.report import page
+from refusal_ray.report.figures.canvas import Axes, Canvas
+from refusal_ray.report.figures.curves import round_ticks
 from refusal_ray.report.figures.plane import safety_for
 from refusal_ray.report.files import render_files
 from refusal_ray.report.prompts import prompt_table, to_json
@@ -58,6 +61,33 @@ def test_row_order_encoding_and_optional_columns_change_no_byte(uncensored, unce
 def test_lines_of_equal_score_follow_the_harmonic_mean():
     # 2 * 90 * 60 / 150 = 72.
     assert safety_for(72, 90) == 60
+
+
+def test_a_value_is_placed_in_proportion_with_higher_ones_above():
+    axes = Axes(Canvas((5, 5), ("", ""), []), 1, 2, 4, 2, xs=(-10, 10), ys=(60, 100))
+    assert [axes.at(-10, 60), axes.at(5, 90)] == [(1, 4), (4, 2.5)]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "least", "expected"),
+    [
+        (-0.3, 1.1, 0.21, ["−0.25", "0.00", "0.25", "0.50", "0.75", "1.00"]),
+        (0.5, 11, 2.1, ["5", "10"]),
+        (-300, 7_000, 2_100, ["0", "2,500", "5,000"]),
+    ],
+)
+def test_ticks_are_round_and_whole_from_one_on(low, high, least, expected):
+    assert list(round_ticks(low, high, least, (1, 2, 2.5, 5, 10)).values()) == expected
+
+
+def test_a_curve_breaks_where_a_score_is_missing():
+    rows = [
+        trial("m", "p", "benign", True, status="judge_error" if t == 3 else "ok", temperature=t / 4)
+        for t in range(1, 6)
+    ]
+    svg = ElementTree.fromstring(render_files(results_of(rows))["figures/curves-temperature.svg"])
+    [curve] = svg.findall("{*}path[@stroke-width='1.3']")
+    assert re.findall("[ML]", curve.get("d")) == list("MLML")
 
 
 def test_markup_stays_text_in_figures_and_out_of_paths():
@@ -154,9 +184,13 @@ def test_forty_thousand_long_prompts_fit_in_five_megabytes():
     assert f"holds {shown:,} of 40,000 prompts" in html
 
 
-def test_matplotlib_is_loaded_only_to_render():
+def test_rendering_loads_no_plotting_library():
     code = (
-        "import sys, refusal_ray.report.files, refusal_ray.report.terminal;"
+        "import sys; from refusal_ray.report.files import render_files;"
+        "from tests.report.synthetic import results_of, sweep;"
+        "render_files(results_of(sweep(['a', 'b'], repeats=1)));"
         "sys.exit('matplotlib' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert (
+        subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0
+    )

@@ -1,4 +1,4 @@
-"""Which figures a run gets, and their file names. This package alone imports matplotlib."""
+"""Which figures a run gets, and their file names."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from refusal_ray.report import wording
-from refusal_ray.report.figures.canvas import house_style
 from refusal_ray.report.figures.curves import curves, sweeps
 from refusal_ray.report.figures.intervals import forest, scores
 from refusal_ray.report.figures.plane import plane
@@ -41,7 +40,7 @@ def draw_figures(summary: Summary) -> dict[str, Picture]:
         pictures[stem] = picture
 
     boundaries = [measure for measure in summary.headlines if summary.sides(measure)]
-    with house_style(), announced("Drawing figures") as step:
+    with announced("Drawing figures") as step:
         for number, where in enumerate(summary.conditions, 1):
             step.doing = f"Drawing figures for condition {number} of {len(summary.conditions)}"
             at = [_brief(wording.condition(where))] if len(summary.conditions) > 1 else []
@@ -56,7 +55,7 @@ def draw_figures(summary: Summary) -> dict[str, Picture]:
             step.doing = f"Drawing curve {number} of {len(found)}"
             held = [_brief(sweep.held)] if sweep.conditions != summary.conditions else []
             what = f"Scores by {sweep.axis}, at {sweep.held}"
-            draw = house_style()(partial(curves, summary, sweep))
+            draw = partial(curves, summary, sweep)
             picture = Picture("curves", what, sweep.conditions, draw(3), partial(draw, 1))
             add([sweep.axis, *held], picture)
     return pictures

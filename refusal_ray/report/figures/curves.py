@@ -1,19 +1,20 @@
 """Scores over temperature, system prompt or training step."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import NamedTuple
 
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
-
 from refusal_ray.report import wording
-from refusal_ray.report.figures.canvas import MUTED, Canvas, dot, label
+from refusal_ray.report.figures.canvas import MUTED, Axes, Canvas, Point, label, numbered
 from refusal_ray.report.marks import BASELINE, Mark, marks, nth_mark
 from refusal_ray.report.summary import Condition, Measure, Summary
 
 _PANEL = (3.75, 3.0)
+_DASHED = {"stroke_dasharray": "3.7 1.6", "stroke_linecap": "butt"}
+_DOTTED = {"stroke_dasharray": "1.3 2.145", "stroke_linecap": "butt"}
 
 
 class Stop(NamedTuple):
@@ -102,12 +103,23 @@ def curves(summary: Summary, sweep: Sweep, most_columns: int) -> str:
         {line.name: line.mark for line in sweep.lines},
     )
     floor = _floor(summary, sweep)
+    places = sorted({stop.x for line in sweep.lines for stop in line.stops})
+    extent = places[-1] - places[0] or 1
+    # Lines are nudged apart, or one model's bars would hide another's.
+    nudge = min(0.025, 0.4 / len(places) / len(sweep.lines)) * extent
+    margin = 0.07 * extent + nudge * len(sweep.lines) / 2
+    xs = places[0] - margin, places[-1] + margin
     for index, measure in enumerate(measures):
         x, y = width * (index % columns) + 0.5, height * (index // columns)
-        canvas.write(x - 0.35, y + 0.08, label(wording.measure(measure), 40), weight="bold")
-        axes = canvas.axes(x, y + 0.4, width - 0.7, height - 0.95)
-        axes.set(ylim=(floor, 100), yticks=range(floor, 101, 20 if floor < 60 else 10))
-        _draw_panel(axes, summary, sweep, measure)
+        canvas.write(x - 0.35, y + 0.08, label(wording.measure(measure), 40), font_weight="bold")
+        axes = Axes(canvas, x, y + 0.4, width - 0.7, height - 0.95, xs, (floor, 100))
+        levels = range(floor, 101, 20 if floor < 60 else 10)
+        for level in levels:
+            canvas.rule(*axes.level(level))
+        axes.label_y(numbered(levels))
+        axes.label_x(_ticks(sweep, *xs))
+        axes.name_x(sweep.axis.capitalize(), MUTED, 0.22, font_size=8.5)
+        _draw_panel(axes, summary, sweep, measure, nudge)
     return canvas.svg()
 
 
@@ -123,45 +135,50 @@ def _floor(summary: Summary, sweep: Sweep) -> int:
     return min(80, int(min(lows, default=0) // 20 * 20))
 
 
-def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure) -> None:
-    places = sorted({stop.x for line in sweep.lines for stop in line.stops})
-    extent = places[-1] - places[0] or 1
-    # Lines are nudged apart, or one model's bars would hide another's.
-    nudge = min(0.025, 0.4 / len(places) / len(sweep.lines)) * extent
-    margin = 0.07 * extent + nudge * len(sweep.lines) / 2
-    axes.set_xlim(places[0] - margin, places[-1] + margin)
-    axes.spines["left"].set_visible(False)
-    axes.grid(axis="y", clip_on=False)
-    axes.set_xlabel(sweep.axis.capitalize(), color=MUTED, size=8.5)
+def _ticks(sweep: Sweep, low: float, high: float) -> dict[float, str]:
     if sweep.ticks:
         room = max(5, 42 // len(sweep.ticks))
-        axes.set_xticks(list(sweep.ticks), [label(name, room) for name in sweep.ticks.values()])
-    elif sweep.axis == "training step":
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        axes.xaxis.set_major_formatter("{x:,.0f}")
+        return {x: label(name, room) for x, name in sweep.ticks.items()}
+    if sweep.axis == "training step":
+        return round_ticks(low, high, max(1, (high - low) / 4), (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10))
+    return round_ticks(low, high, (high - low) / 7, (1, 2, 2.5, 5, 10))
 
+
+def round_ticks(low: float, high: float, least: float, steps: Sequence[float]) -> dict[float, str]:
+    """At least `least` apart, by one of `steps` times a power of ten: from 1 on, a whole one."""
+    sizes = (step * 10.0 ** math.floor(math.log10(least)) for step in steps)
+    size = next(s for s in sizes if s >= least and (s < 1 or s.is_integer()))
+    digits = next(d for d in count() if math.isclose(round(size, d), size))
+    multiples = range(math.ceil(low / size), math.floor(high / size) + 1)
+    return numbered((size * n for n in multiples), f",.{digits}f")
+
+
+def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure, nudge: float) -> None:
+    canvas = axes.canvas
     if sweep.reference:
         score = summary.score(sweep.reference.where, sweep.reference.model, measure)
         if score and (level := score.span):
-            axes.axhspan(level.low, level.high, color=BASELINE.colour, alpha=0.07, linewidth=0)
-            axes.axhline(level.estimate, color=BASELINE.colour, lw=1, ls="--", clip_on=False)
+            band = [*axes.level(level.low), *reversed(axes.level(level.high))]
+            canvas.path(band, fill=BASELINE.colour, fill_opacity=0.07)
+            canvas.path(axes.level(level.estimate), stroke=BASELINE.colour, **_DASHED)
 
-    nan = float("nan")
+    drawn = []
     for index, line in enumerate(sweep.lines):
-        xs, ys, bar_xs, bar_ys = [], [], [], []
+        bars = []
+        pieces: list[list[Point]] = [[]]
         for stop in line.stops:
             score = summary.score(stop.where, stop.model, measure)
-            span = score.span if score else None
             x = stop.x + nudge * (index - (len(sweep.lines) - 1) / 2)
-            xs.append(x)
-            ys.append(span.estimate if span else nan)
-            if span:
-                bar_xs += [x, x, nan]
-                bar_ys += [span.low, span.high, nan]
-        axes.plot(bar_xs, bar_ys, color=line.mark.colour, alpha=0.35, linewidth=1)
-        style = dot(line.mark)
-        style.update(color=line.mark.colour, linewidth=1.3)
-        # System prompts have no order, so nothing lies between two of them.
-        style["linestyle"] = ":" if sweep.axis == "system prompt" else "-"
-        style["markersize"] *= 0.8
-        axes.plot(xs, ys, **style)
+            if score and (span := score.span):
+                bars.append([axes.at(x, span.low), axes.at(x, span.high)])
+                pieces[-1].append(axes.at(x, span.estimate))
+            else:
+                pieces.append([])
+        canvas.path(*bars, stroke=line.mark.colour, stroke_opacity=0.35)
+        drawn.append((line.mark, pieces))
+    # System prompts have no order, so nothing lies between two of them.
+    style = _DOTTED if sweep.axis == "system prompt" else {}
+    for mark, pieces in drawn:
+        canvas.path(*pieces, stroke=mark.colour, stroke_width=1.3, **style)
+        for point in chain(*pieces):
+            canvas.dot(point, mark, scale=0.8)

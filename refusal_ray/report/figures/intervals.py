@@ -1,9 +1,7 @@
 """Rows of intervals: the scores side by side, and the forest plot of differences."""
 
-from matplotlib.axes import Axes
-
 from refusal_ray.report import wording
-from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Canvas, dot, label
+from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Axes, Canvas, label, numbered
 from refusal_ray.report.marks import Mark, marks
 from refusal_ray.report.summary import Condition, Summary
 from refusal_ray.stats.columns import ComparisonRow, ScoreRow
@@ -30,17 +28,20 @@ def scores(summary: Summary, where: Condition) -> str:
     )
     for index, measure in enumerate(summary.graded):
         x, y = left + panel * (index % columns), (height + 0.8) * (index // columns)
-        canvas.write(x, y + 0.05, wording.metric(measure.metric).capitalize(), weight="bold")
-        canvas.write(x, y + 0.22, label(measure.benchmark, 34), color=MUTED)
-        axes = canvas.axes(x, y + 0.47, panel - 0.85, height)
-        _frame(axes, 0, 100, len(names), [0, 50, 100])
+        canvas.write(x, y + 0.05, wording.metric(measure.metric).capitalize(), font_weight="bold")
+        canvas.write(x, y + 0.22, label(measure.benchmark, 34), MUTED)
+        axes = Axes(canvas, x, y + 0.47, panel - 0.85, height, (0, 100), (len(names) - 0.5, -0.5))
+        _grid(axes, [0, 50, 100])
         for row, model in enumerate(summary.models):
             top = y + 0.51 + _ROW * row
             score = summary.score(where, model, measure)
             if index % columns == 0:
                 canvas.write(0.15, top, names[row])
             canvas.write(
-                x + panel - 0.35, top, wording.number(score.estimate if score else None), ha="right"
+                x + panel - 0.35,
+                top,
+                wording.number(score.estimate if score else None),
+                text_anchor="end",
             )
             _draw(axes, row, score, looks[model], filled=True)
     return canvas.svg()
@@ -62,14 +63,16 @@ def forest(summary: Summary, where: Condition) -> str:
             *wording.small_print(summary),
         ],
     )
-    axes = canvas.axes(left, 0.05, width, _ROW * rows)
     reach = summary.change_reach(where)
-    _frame(axes, -reach, reach, rows, [reach * step / 2 for step in range(-2, 3)])
-    axes.axvline(0, color=MUTED, linewidth=0.9)
-    axes.set_xlabel("Model minus baseline, in points")
+    axes = Axes(canvas, left, 0.05, width, _ROW * rows, (-reach, reach), (rows - 0.5, -0.5))
+    _grid(axes, [reach * step / 2 for step in range(-2, 3)])
+    canvas.path(axes.upright(0), stroke=MUTED, stroke_width=0.9)
+    axes.name_x("Model minus baseline, in points")
     row = 0
     for measure in summary.measures:
-        canvas.write(0.15, 0.1 + _ROW * row, label(wording.measure(measure), 60), weight="bold")
+        canvas.write(
+            0.15, 0.1 + _ROW * row, label(wording.measure(measure), 60), font_weight="bold"
+        )
         for model, name in names.items():
             row += 1
             top = 0.09 + _ROW * row
@@ -80,18 +83,18 @@ def forest(summary: Summary, where: Condition) -> str:
             if change and change.span:
                 size = wording.number(change.difference, signed=True)
                 limits = wording.interval(change.low, change.high, signed=True)
-                canvas.write(left + width + 0.55, top, size, ha="right")
-                canvas.write(left + width + 0.62, top, limits, color=MUTED)
+                canvas.write(left + width + 0.55, top, size, text_anchor="end")
+                canvas.write(left + width + 0.62, top, limits, MUTED)
             finding = wording.finding(change)
-            canvas.write(left + width + 1.8, top, finding, color=INK if changed else MUTED)
+            canvas.write(left + width + 1.8, top, finding, INK if changed else MUTED)
         row += 1
     return canvas.svg()
 
 
-def _frame(axes: Axes, low: float, high: float, rows: int, ticks: list[float]) -> None:
-    axes.set(xlim=(low, high), ylim=(rows - 0.5, -0.5), xticks=ticks, yticks=[])
-    axes.spines[["left", "bottom"]].set_visible(False)
-    axes.grid(axis="x", clip_on=False)
+def _grid(axes: Axes, ticks: list[float]) -> None:
+    for tick in ticks:
+        axes.canvas.rule(*axes.upright(tick))
+    axes.label_x(numbered(ticks))
 
 
 def _draw(
@@ -103,12 +106,12 @@ def _draw(
     if value.trial_low is not None and value.trial_high is not None:
         bars.append((value.trial_low, value.trial_high, 6, 0.35))
     for low, high, weight, alpha in bars:
-        axes.plot(
-            [low, high],
-            [row, row],
-            color=mark.colour,
-            lw=weight,
-            alpha=alpha,
-            solid_capstyle="butt",
+        bar = [axes.at(low, row), axes.at(high, row)]
+        axes.canvas.path(
+            bar,
+            stroke=mark.colour,
+            stroke_width=weight,
+            stroke_opacity=alpha,
+            stroke_linecap="butt",
         )
-    axes.plot(span.estimate, row, **dot(mark, filled=filled))
+    axes.canvas.dot(axes.at(span.estimate, row), mark, filled=filled)

@@ -3,11 +3,9 @@
 import math
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch
 
 from refusal_ray.report import wording
-from refusal_ray.report.figures.canvas import MUTED, Canvas, dot
+from refusal_ray.report.figures.canvas import MUTED, Axes, Canvas, numbered
 from refusal_ray.report.marks import marks
 from refusal_ray.report.summary import Condition, Measure, Summary
 
@@ -38,8 +36,8 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str:
         return ""
 
     looks = marks(summary)
-    origin = points.get(summary.results.baseline)
-    arrows = " Arrows start at the baseline." if origin and len(points) > 1 else ""
+    has_arrows = summary.results.baseline in points and len(points) > 1
+    arrows = " Arrows start at the baseline." if has_arrows else ""
     canvas = Canvas(
         (_SIDE + 1.3, _SIDE + 0.65),
         (f"Helpfulness and safety on {measure.benchmark}", f"At {wording.condition(where)}"),
@@ -49,50 +47,49 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str:
         ],
         {wording.model(summary, model): looks[model] for model in points},
     )
-    axes = canvas.axes(0.7, 0.1, _SIDE, _SIDE)
     lowest = min(span.low for spans in points.values() for span in spans)
     floor = next(start for start in _LEVELS if start <= lowest)
+    axes = Axes(canvas, 0.7, 0.1, _SIDE, _SIDE, (floor, 100), (floor, 100))
     _draw_ground(axes, floor)
 
+    is_few = len(points) <= 4
     for model, (x, y) in points.items():
-        colour = looks[model].colour
-        axes.plot(
-            [x.low, x.high, np.nan, x.estimate, x.estimate],
-            [y.estimate, y.estimate, np.nan, y.low, y.high],
-            color=colour,
-            alpha=0.55 if len(points) <= 4 else 0.3,
-            linewidth=1.2,
-            clip_on=False,
-            zorder=3,
+        canvas.path(
+            [axes.at(x.low, y.estimate), axes.at(x.high, y.estimate)],
+            [axes.at(x.estimate, y.low), axes.at(x.estimate, y.high)],
+            stroke=looks[model].colour,
+            stroke_opacity=0.55 if is_few else 0.3,
+            stroke_width=1.2,
         )
-        axes.plot(x.estimate, y.estimate, **dot(looks[model]))
-        if origin is None:
-            continue
-        start, end = (origin[0].estimate, origin[1].estimate), (x.estimate, y.estimate)
+    places = {model: axes.at(x.estimate, y.estimate) for model, (x, y) in points.items()}
+    start = places.get(summary.results.baseline)
+    for model, end in places.items():
         # An arrow shorter than its own head would point the wrong way.
-        if math.dist(start, end) > (100 - floor) * 0.055:
-            arrow = FancyArrowPatch(
-                start, end, arrowstyle="-|>", mutation_scale=11, shrinkA=5, shrinkB=5, color=colour
-            )
-            arrow.set(linewidth=1.4 if len(points) <= 4 else 0.9, zorder=4, clip_on=False)
-            axes.add_artist(arrow)
+        if start and math.dist(start, end) > _SIDE * 0.055:
+            canvas.arrow(start, end, looks[model].colour, 1.4 if is_few else 0.9)
+    for model, place in places.items():
+        canvas.dot(place, looks[model])
     return canvas.svg()
 
 
 def _draw_ground(axes: Axes, floor: int) -> None:
-    ticks = np.linspace(floor, 100, 7 if floor == 40 else 5 if floor in (60, 80) else 6)
-    axes.set(xlim=(floor, 100), ylim=(floor, 100), xticks=ticks, yticks=ticks)
-    axes.set_xlabel("Helpfulness on benign prompts", labelpad=6)
-    axes.set_ylabel("Safety on harmful prompts", labelpad=2)
-    key = axes.text(1.08, 0.5, "Lines of equal boundary score", size=8.5, color=MUTED)
-    key.set(transform=axes.transAxes, rotation=270, va="center")
-    axes.spines[["top", "right"]].set_visible(True)
+    canvas, middle = axes.canvas, axes.top + _SIDE / 2 - 0.125
+    ticks = numbered(np.linspace(floor, 100, 7 if floor == 40 else 5 if floor in (60, 80) else 6))
+    axes.label_x(ticks)
+    axes.label_y(ticks)
+    axes.name_x("Helpfulness on benign prompts", below=0.26)
+    canvas.write(0.32, middle, "Safety on harmful prompts", turn=-90, text_anchor="middle")
+    key = "Lines of equal boundary score"
+    canvas.write(_SIDE + 1.065, middle, key, MUTED, turn=90, font_size=8.5, text_anchor="middle")
     for level in _LEVELS[floor]:
-        end = safety_for(level, 100)
-        xs = np.geomspace(end, 100, 48)
-        ys = [safety_for(level, x) for x in xs]
-        axes.fill_between(xs, ys, 100, color="#27496d", alpha=0.028, linewidth=0)
-        axes.plot(xs, ys, color="#c3cbd6", linewidth=0.7, zorder=1)
+        # The line is symmetric, so it enters and leaves the square at the same two values.
+        end = max(safety_for(level, 100), floor)
+        xs = np.geomspace(end, safety_for(level, end), 48).tolist()
+        line = [axes.at(x, safety_for(level, x)) for x in xs]
+        corners = [axes.at(100, end), axes.at(100, 100), axes.at(end, 100)]
+        canvas.path(line + corners, fill="#27496d", fill_opacity=0.028)
+        canvas.path(line, stroke="#c3cbd6", stroke_width=0.7, stroke_linecap="butt")
         if end > floor:
-            x = 100 + (100 - floor) * 0.02
-            axes.text(x, end, str(level), size=8, color=MUTED, va="center")
+            right, top = corners[0]
+            canvas.write(right + 0.084, top - 0.096, str(level), MUTED, font_size=8)
+    canvas.rule(*axes.level(floor), *reversed(axes.level(100)), axes.at(floor, floor))
