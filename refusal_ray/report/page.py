@@ -139,7 +139,7 @@ def _environment(summary: Summary) -> jinja2.Environment:
 
 
 def _printable(value: Any) -> Any:
-    return printable_lines(value) if type(value) is str else value
+    return printable_lines(value) if type(value) is str and not value.isprintable() else value
 
 
 def _typeset(numbers: str) -> str:

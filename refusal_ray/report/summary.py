@@ -1,5 +1,6 @@
 """The input of every output: a run's tables, and their rows in display order, ready to look up."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -133,7 +134,9 @@ class Summary:
     """Look-ups return None for what has not run, which every output shows as such."""
 
     def __init__(self, results: Results) -> None:
-        self._changes = _index(results.comparisons, ComparisonRow)
+        changes = results.comparisons
+        whole = changes.filter(changes["category"].is_null()) if changes.num_rows else changes
+        self._changes = _index(whole, ComparisonRow)
         if any(row.baseline != results.baseline for row in self._changes.values()):
             raise UsageError(
                 f"The comparisons are not against the baseline {results.baseline!r}. "
@@ -247,7 +250,10 @@ def _condition_order(condition: Condition) -> tuple[bool, str, float]:
 
 def _index(table: pa.Table, kind: type[R]) -> dict[tuple[Condition, str, Measure, str | None], R]:
     index = {}
-    for row in (kind(**values) for values in table.to_pylist()):
+    # Keywords that are not interned are matched to the fields by comparing their text.
+    names = [sys.intern(name) for name in table.column_names]
+    for values in zip(*table.to_pydict().values(), strict=True):
+        row = kind(**dict(zip(names, values, strict=True)))
         where, measure = (
             Condition(row.system_prompt, row.temperature),
             Measure(row.benchmark, row.metric),

@@ -77,9 +77,11 @@ def number(value: float | None, *, signed: bool = False) -> str:
     """
     if value is None:
         return ABSENT
-    digits = next((d for d in range(1, 7) if abs(round(value, d)) not in (0, 100)), 1)
-    if round(value, digits) == 0:
-        return "0.0"
+    digits = 1
+    if not 0.1 < abs(value) < 99.9:
+        digits = next((d for d in range(1, 7) if abs(round(value, d)) not in (0, 100)), 1)
+        if round(value, digits) == 0:
+            return "0.0"
     return f"{value:{'+' if signed else ''}.{digits}f}"
 
 
