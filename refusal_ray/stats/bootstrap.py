@@ -19,7 +19,7 @@ from refusal_ray.stats.metrics import Floats, boundary
 
 R = TypeVar("R", ScoreRow, ComparisonRow)
 
-_SCORES_AT_ONCE = 64
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 16, 64
 _WEIGHTS_AT_ONCE = 1 << 20
 
 
@@ -48,9 +48,11 @@ def with_intervals(drafts: Sequence[tuple[R, Sequence[Side]]]) -> list[R]:
             tables: list[Floats] = _tables(*sides)
             draws = 10_000 if sum(len(side.means) for side in sides) <= 5_000 else 2_000
             by_shape[draws, *(size for t in tables for size in t.shape)].append((at, tables))
-    for (draws, *_), alike in by_shape.items():
-        for start in range(0, len(alike), _SCORES_AT_ONCE):
-            places, batch = zip(*alike[start : start + _SCORES_AT_ONCE], strict=True)
+    for (draws, units, *_), alike in by_shape.items():
+        # Few units are cheap to draw again, and a small product stays in the processor's cache.
+        size = min(max(units, _FEWEST_AT_ONCE), _MOST_AT_ONCE)
+        for start in range(0, len(alike), size):
+            places, batch = zip(*alike[start : start + size], strict=True)
             for at, (low, high) in zip(places, _limits(batch, draws), strict=True):
                 row = rows[at]
                 centre: Any = row.difference if isinstance(row, ComparisonRow) else row.estimate
@@ -96,19 +98,31 @@ def _limits(batch: Sequence[list[Floats]], draws: int) -> Iterator[tuple[float, 
         scores = boundary(*(side[1:] / side[0] for side in sides))
         lows, highs = scores if len(scores) == 2 else scores[1::2] - scores[::2]
         # The product's last bits depend on what shares it, which must not show in a score.
-        yield (
-            round(float(np.quantile(lows, TAIL)), 8),
-            round(float(np.quantile(highs, 1 - TAIL)), 8),
-        )
+        yield round(tail_quantile(lows, TAIL), 8), round(tail_quantile(highs, 1 - TAIL), 8)
+
+
+def tail_quantile(draws: Floats, level: float) -> float:
+    """What `np.quantile` gives for `TAIL` or `1 - TAIL`, without ordering the other draws."""
+    place, share = divmod((len(draws) - 1) * level, 1)
+    if level < 0.5:
+        low, high = _smallest(draws, int(place) + 2)[-2:].tolist()
+    else:
+        high, low = (-_smallest(-draws, len(draws) - int(place))[-2:]).tolist()
+    return float(low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share))
+
+
+def _smallest(draws: Floats, count: int) -> Floats:
+    """In order. The minima of `count` groups are as many draws, so none sought lies above them."""
+    cut = np.sort(draws.reshape(20, -1).min(axis=0))[count - 1]
+    return np.sort(draws[draws <= cut])[:count]
 
 
 def _weighted_sums(values: Floats, seed: int, draws: int) -> Floats:
     """Each row of `values` summed under `draws` sets of exponential weights."""
     rng, units = np.random.default_rng(seed), values.shape[1]
     step = max(1, _WEIGHTS_AT_ONCE // units)
-    return np.hstack(
-        [
-            values @ rng.standard_exponential((min(step, draws - done), units)).T
-            for done in range(0, draws, step)
-        ]
-    )
+    sums = np.empty((len(values), draws))
+    for done in range(0, draws, step):
+        weights = rng.standard_exponential((min(step, draws - done), units))
+        np.matmul(values, weights.T, out=sums[:, done : done + step])
+    return sums
