@@ -1,12 +1,18 @@
 """Which prompts a model treats differently from the baseline."""
 
+from itertools import accumulate, pairwise
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from refusal_ray.stats.columns import FLIPS
+from refusal_ray.stats.metrics import Counts
 from refusal_ray.stats.pairing import Pairing, pairings
 from refusal_ray.stats.significance import ALPHA, fisher
 from refusal_ray.stats.tallies import TASK
+
+_COUNTS = ("baseline_count", "baseline_trials", "count", "trials")
 
 
 def flips(trials: pa.Table, baseline: str) -> pa.Table:
@@ -19,36 +25,50 @@ def flips(trials: pa.Table, baseline: str) -> pa.Table:
 
     Raises UsageError as `compare` does.
     """
-    tables = [_flips(pairing) for pairing in pairings(trials, baseline)]
-    return pa.concat_tables([FLIPS.empty_table(), *tables]).combine_chunks()
+    found = [(_counts(pairing), pairing.group.greedy) for pairing in pairings(trials, baseline)]
+    if not found:
+        return FLIPS.empty_table()
+    rows = pa.concat_tables(table for table, _ in found).combine_chunks()
+    counts = np.array([rows[name].to_numpy() for name in _COUNTS])
+    edges = pairwise([0, *accumulate(len(table) for table, _ in found)])
+    families = [
+        slice(start, end)
+        for (start, end), (_, greedy) in zip(edges, found, strict=True)
+        if not greedy and (counts[1, start:end] + counts[3, start:end] > 2).any()
+    ]
+    for name, column in _tests(counts, families).items():
+        rows = rows.append_column(name, column)
+    return rows.select(FLIPS.names).cast(FLIPS)
 
 
-def _flips(pairing: Pairing) -> pa.Table:
-    from scipy.stats import false_discovery_control
-
+def _counts(pairing: Pairing) -> pa.Table:
     keep = (pairing.base["observed"] > 0) & (pairing.other["observed"] > 0)
     if pairing.mixed_rules:
         keep &= pairing.other["intent"] != TASK
     base, other = pairing.base[keep], pairing.other[keep]
-    counts = {
-        "baseline_count": base["events"],
-        "baseline_trials": base["observed"],
-        "count": other["events"],
-        "trials": other["observed"],
-    }
-    columns = {name: [value] * len(base) for name, value in pairing.keys.items()}
+    columns: dict[str, Any] = {name: [value] * len(base) for name, value in pairing.keys.items()}
     for name in ("prompt_id", "intent", "category"):
         columns[name] = [pairing.group.values[name][code] for code in other[name].tolist()]
+    counts = (side[name] for side in (base, other) for name in ("events", "observed"))
+    columns.update(zip(_COUNTS, counts, strict=True))
+    return pa.table(columns, pa.schema(map(FLIPS.field, columns)))
 
-    tests = {name: pa.nulls(len(base)) for name in ("p_value", "p_adjusted", "flipped")}
-    if not pairing.group.greedy and (base["observed"] + other["observed"] > 2).any():
-        p_values, smallest = fisher(*counts.values())
-        testable = smallest < ALPHA
-        adjusted = np.ones(len(base))
-        adjusted[testable] = false_discovery_control(p_values[testable])
-        tests = {
-            "p_value": p_values,
-            "p_adjusted": pa.array(adjusted, mask=~testable),
-            "flipped": adjusted < ALPHA,
-        }
-    return pa.table(columns | counts | tests).select(FLIPS.names).cast(FLIPS)
+
+def _tests(counts: Counts, families: list[slice]) -> dict[str, pa.Array]:
+    """The same counts recur from family to family, so all are tested in one call."""
+    from scipy.stats import false_discovery_control
+
+    tested = np.zeros(counts.shape[1], bool)
+    for family in families:
+        tested[family] = True
+    p_values, smallest, adjusted = np.ones((3, len(tested)))
+    p_values[tested], smallest[tested] = fisher(*counts[:, tested])
+    testable = smallest < ALPHA
+    for family in families:
+        among = family.start + np.flatnonzero(testable[family])
+        adjusted[among] = false_discovery_control(p_values[among])
+    return {
+        "p_value": pa.array(p_values, mask=~tested),
+        "p_adjusted": pa.array(adjusted, mask=~testable),
+        "flipped": pa.array(adjusted < ALPHA, mask=~tested),
+    }
