@@ -33,8 +33,10 @@ def compare(trials: pa.Table, baseline: str, margin: float = MARGIN) -> pa.Table
     tested = _decided(grades) | _decided(rates)
     rows = []
     for each in found:
-        untested = replace(each.row, finding=INCONCLUSIVE if each.row.category is None else None)
-        rows.append(vars(tested.get(each, untested)) | {"family_size": len(grades)})
+        row = vars(tested.get(each, each.row)) | {"family_size": len(grades)}
+        if each not in tested and each.row.category is None:
+            row["finding"] = INCONCLUSIVE
+        rows.append(row)
     return pa.Table.from_pylist(rows, COMPARISONS)
 
 

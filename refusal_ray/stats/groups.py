@@ -1,8 +1,10 @@
 """Trials gathered into prompts, and prompts into the groups that are scored together."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,9 @@ Codes = NDArray[np.int32]
 """Places in a column's sorted values, and `NULL`."""
 
 NULL = -1
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _PROMPT_KEY = (*CONDITION, "prompt_id")
 _RECORD = np.dtype(
@@ -78,6 +83,30 @@ def gather(trials: pa.Table) -> list[Group]:
         Group(rows.keys(row, CONDITION) | {"judge": values["judge"][judge]}, records[a:b], values)
         for row, judge, (a, b) in zip(groups, judges, edges, strict=True)
     ]
+
+
+def in_stacks(
+    work: Callable[[list[T]], Iterable[Sequence[R]]],
+    items: Iterable[T],
+    prompts: Callable[[T], Iterable[Prompts]],
+) -> list[R]:
+    """Each item's results, item by item. `work` yields one result for each item at a time.
+
+    On a few prompts NumPy costs by the call. So `work` gets together all the items whose `prompts`
+    have the same layout and the same ones unscored, and can stack them as the rows of an array.
+    """
+    stacks: dict[tuple[bytes, ...], dict[int, T]] = defaultdict(dict)
+    for at, item in enumerate(items):
+        stacks[tuple(map(_layout, prompts(item)))][at] = item
+    found: dict[int, Sequence[R]] = {}
+    for stack in stacks.values():
+        found.update(zip(stack, zip(*work(list(stack.values())), strict=True), strict=True))
+    return [result for at in sorted(found) for result in found[at]]
+
+
+def _layout(prompts: Prompts) -> bytes:
+    columns = [prompts[name] for name in ("intent", "category", "pair")]
+    return np.array([*columns, prompts["scored"] > 0, prompts["observed"] > 0]).tobytes()
 
 
 def describe(keys: dict[str, Any]) -> str:

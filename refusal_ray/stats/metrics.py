@@ -17,14 +17,17 @@ Counts = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Sample:
-    """For each prompt: its scored trials, their sum and their sum of squares."""
+    """For each prompt: its scored trials, their sum and their sum of squares.
+
+    Each array has a row for each group of a stack, and a column for each prompt.
+    """
 
     counts: Counts
     totals: Counts
     squares: Counts
 
-    def __getitem__(self, keep: NDArray[np.bool_]) -> "Sample":
-        return Sample(self.counts[keep], self.totals[keep], self.squares[keep])
+    def on(self, keep: NDArray[np.bool_]) -> "Sample":
+        return Sample(*(a.compress(keep, axis=1) for a in (self.counts, self.totals, self.squares)))
 
     @property
     def means(self) -> Floats:

@@ -82,4 +82,4 @@ def _span(terms: Sequence[tuple[int, Labelled]], weight: float) -> Span:
     pulls.sort()
     low = bootstrap_quantile(np.append(pulls, ends[0]), TAIL)
     high = bootstrap_quantile(np.append(pulls, ends[1]), 1 - TAIL)
-    return Span(estimate, estimate + low, estimate + high)
+    return Span(estimate, estimate + float(low), estimate + float(high))
