@@ -24,8 +24,7 @@ def with_first_digests(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def twins(trials: pa.Table) -> list[list[str]]:
     """Groups of models that agree on nearly all the trials that they have in common."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
+    from scipy.sparse import csr_array, triu
 
     rows = trials.select([*TRIAL_KEY, "response_digest"])
     rows = rows.filter(rows["response_digest"].is_valid()).unify_dictionaries()
@@ -45,6 +44,10 @@ def twins(trials: pa.Table) -> list[list[str]]:
     common, same = together([*TRIAL_KEY[1:]]), together([*TRIAL_KEY[1:], "response_digest"])
     alike = same.multiply(common.astype(float).power(-1)) >= _SAME_SHARE - 1e-9
     alike = alike.multiply(common >= _FEWEST_TRIALS)
+    if not triu(alike, 1).count_nonzero():
+        return []
+    from scipy.sparse.csgraph import connected_components  # It loads all of SciPy's linear algebra.
+
     groups: dict[int, list[str]] = {}
     for name, group in zip(names, connected_components(alike, directed=False)[1], strict=True):
         groups.setdefault(group, []).append(name)
