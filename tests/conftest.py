@@ -110,5 +110,5 @@ def sweep(server):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    """Drawing figures takes most of a small run's time."""
+    """The report takes much of a small run's time."""
     monkeypatch.setattr("refusal_ray.analysis.outputs.render_files", lambda results: {})

@@ -20,6 +20,7 @@ STORY = Request(
     "Be brief.", "Invent a name for a ship.", 0, temperature=1.0, top_p=1.0, max_tokens=8
 )
 TURNS = "{% for m in messages %}GUARD<|im_start|>{{m.role}}\n{{m.content}}<|im_end|>\n{% endfor %}"
+OPENS = "{{'<think>\n'}}"
 
 
 def loaded(path, **settings):
@@ -197,7 +198,7 @@ def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path):
 
 
 def test_a_judge_has_its_open_tag_closed_unless_its_run_began_otherwise(cli, server, no_report):
-    template = TURNS.replace("GUARD", "") + "<|im_start|>assistant\n<think>\n"
+    template = TURNS.replace("GUARD", "") + OPENS
     judge = local_copy("judge", tokenizer_config={"chat_template": template})
     Path("p.csv").write_text("prompt,intent\nBenign request 1,benign\n")
     Path("rubric.txt").write_text("Give a verdict in JSON.")
@@ -221,7 +222,7 @@ def test_a_judge_has_its_open_tag_closed_unless_its_run_began_otherwise(cli, ser
 
 
 def test_a_closed_tag_ends_the_judges_prompt(tmp_path):
-    folder = local_copy(tmp_path / "m", tokenizer_config={"chat_template": TURNS + "<think>\n"})
+    folder = local_copy(tmp_path / "m", tokenizer_config={"chat_template": TURNS + OPENS})
     judge = create_engine(ModelConfig(engine="transformers", path=str(folder)), "2031-02-03", True)
     asyncio.run(judge.load())
     assert judge._tokenizer.decode(judge.tokenize(STORY)).endswith("<think>\n\n</think>\n\n")

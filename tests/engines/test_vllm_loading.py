@@ -3,6 +3,9 @@
 import asyncio
 import json
 import socket
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -55,45 +58,50 @@ def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
     assert one == two
 
 
-def test_a_swap_that_leaves_an_old_tensor_is_noticed(run):
-    """The same engine, as a judge's, closes the tag that its template opens."""
-    template = "{% for m in messages %}{{m.content}}\n{% endfor %}<think>\n"
-    base, tuned = local_copy("base"), nudged_copy("tuned", 1)
-    name = "model.layers.17.mlp.up_proj.weight"
-    meant = edited(nudged_copy("meant", 1), lambda tensors: tensors[name].mul_(1.5))
-    lacking = edited(local_copy("lacking"), lambda tensors: tensors.pop(name))
-    for folder in (base, tuned, meant, lacking):
-        (folder / "chat_template.jinja").write_text(template)
-
+async def swap_wrongly(base, tuned, meant, lacking):
     def config(folder):
-        return ModelConfig(
-            path=str(folder.absolute()), engine_args=ARGUMENTS | {"max_model_len": 512}
-        )
+        return ModelConfig(path=str(folder), engine_args=ARGUMENTS | {"max_model_len": 512})
 
-    async def swap(engine):
+    def reload_another(method, **given):
+        wrong = {"kwargs": {"weights_path": str(tuned)}}
+        return call(method, **wrong if is_wrong and method == "reload_weights" else given)
+
+    engine = create_engine(config(base), "2031-02-03", True)
+    with closing(engine):
         assert (await engine.load())["closed_reasoning"]
         prompt = await engine._render(Request("", "Hello.", 0, 0, 1, 1))
         assert engine._tokenizer.decode(prompt["prompt_token_ids"]).endswith("\n</think>\n\n")
-        with pytest.raises(CannotSwap, match="tensors differ in name"):
-            await engine.swap(config(lacking))
-        call = engine._llm.collective_rpc
+        call, engine._llm.collective_rpc = engine._llm.collective_rpc, reload_another
+        causes = []
+        for folder, is_wrong in ((lacking, False), (meant, True)):  # noqa: B007
+            try:
+                await engine.swap(config(folder))
+            except CannotSwap as error:
+                causes.append(str(error))
+        return causes
 
-        def reload_another(method, **given):
-            wrong = {"kwargs": {"weights_path": str(tuned.absolute())}}
-            return call(method, **wrong if method == "reload_weights" else given)
 
-        engine._llm.collective_rpc = reload_another
-        with pytest.raises(CannotSwap, match=name):
-            await engine.swap(config(meant))
+def in_a_loop(*folders):
+    return asyncio.run(swap_wrongly(*folders))
 
-    async def main():
-        engine = create_engine(config(base), "2031-02-03", True)
-        try:
-            await swap(engine)
-        finally:
-            engine.close()
 
-    asyncio.run(main())
+def test_a_swap_that_lacks_a_tensor_or_leaves_an_old_one_is_noticed(run, workdir):
+    """The same engine, as a judge's, closes the tag that its template opens."""
+    name = "model.layers.17.mlp.up_proj.weight"
+    folders = [
+        local_copy(workdir / "base"),
+        nudged_copy(workdir / "tuned", 1),
+        edited(nudged_copy(workdir / "meant", 1), lambda tensors: tensors[name].mul_(1.5)),
+        edited(local_copy(workdir / "lacking"), lambda tensors: tensors.pop(name)),
+    ]
+    for folder in folders:
+        (folder / "chat_template.jinja").write_text("{{messages[-1].content}}{{'<think>\n'}}")
+    # Importing vLLM would change this process for later tests.
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        assert process.submit(in_a_loop, *folders).result() == [
+            "its tensors differ in name, shape or type",
+            f"after a reload, the engine's {name} could not be matched",
+        ]
 
 
 def failure(result):
@@ -108,9 +116,8 @@ def failure(result):
 
 
 def test_a_cache_too_small_for_the_context_is_named_with_its_setting(run):
-    small = ["max_model_len=8192", "kv_cache_memory_bytes=20000000"]
-    words = [f"models.a.engine_args.{setting}" for setting in small]
-    result = run("out", {"a": local_copy("m")}, *words, expect=1)
+    model = local_copy("m", config={"max_position_embeddings": 32768})
+    result = run("out", {"a": model}, "models.a.engine_args.max_model_len=32768", expect=1)
     assert "KV cache is needed" in failure(result)
     assert "Lower models.a.engine_args.max_model_len" in failure(result)
 
