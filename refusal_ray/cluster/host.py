@@ -18,6 +18,7 @@ import ray
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from refusal_ray.cluster.machine import used_gpu_gb
+from refusal_ray.cluster.privacy import real_home
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import (
     CannotSwap,
@@ -93,8 +94,7 @@ class Host:
         return Place(node, socket.gethostname(), tuple(gpus), _logs())
 
     async def load(self, settings: HostSettings) -> Loaded:
-        os.environ["HOME"] = os.environ.get("REFUSAL_RAY_HOME") or os.environ.get("HOME", "/")
-        os.environ.update(settings.variables)
+        os.environ.update({**real_home(), **settings.variables})
         # Ray gives an actor that reserves no CPU one thread.
         if settings.cpu_share:
             threads = max(int(len(_cores()) * settings.cpu_share), 1)

@@ -2,10 +2,11 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -58,3 +59,14 @@ def private_head() -> Iterator[dict[str, str]]:
             "XDG_CACHE_HOME": cache,
             "HF_HOME": os.environ.get("HF_HOME", f"{cache}/huggingface"),
         }
+
+
+def real_home() -> dict[str, str]:
+    """For a worker of a private head."""
+    return {"HOME": os.environ.get("REFUSAL_RAY_HOME") or os.environ.get("HOME", "/")}
+
+
+def as_user(token: Mapping[str, str], function: Callable[..., Any], *arguments: Any) -> Any:
+    """A task on a node, with the home and the Hub's token that an engine would have there."""
+    with environment({**real_home(), **token}):
+        return function(*arguments)

@@ -9,9 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
+from huggingface_hub import get_token
+
 from refusal_ray.cluster.machine import Machine, describe_machine
 from refusal_ray.cluster.placement import Node, node_name
-from refusal_ray.cluster.privacy import QUIET, environment, private_head
+from refusal_ray.cluster.privacy import QUIET, as_user, environment, private_head
 from refusal_ray.errors import RunError, UsageError
 
 T = TypeVar("T")
@@ -102,8 +104,12 @@ def on_node(node: str, function: Callable[..., Any], *arguments: Any, **options:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     place = NodeAffinitySchedulingStrategy(node, soft=False)
-    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place, **options)(function)
-    return task.remote(*arguments)
+    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place, **options)(as_user)
+    return task.remote(hub_token(), function, *arguments)
+
+
+def hub_token() -> dict[str, str]:
+    return {"HF_TOKEN": token} if (token := get_token()) else {}
 
 
 def ask_autoscaler(gpus: int) -> None:

@@ -30,12 +30,12 @@ def judge_changes(old: EngineConfig, new: EngineConfig) -> Changes:
     return differences(dict(_flat(_engine_essence(old))), dict(_flat(_engine_essence(new))))
 
 
-def placement_changes(old: EngineConfig, new: EngineConfig) -> set[str]:
-    """The keys that differ, and only in where or how fast the engine runs."""
-    keys = _PLACEMENT - {"series", "step"}
-    if _engine_essence(old)["engine_args"] == _engine_essence(new)["engine_args"]:
-        keys.add("engine_args")
-    return {key for key in keys if getattr(old, key) != getattr(new, key)}
+def placement_changes(old: EngineConfig, new: EngineConfig) -> list[str]:
+    """The keys and `engine_args` that differ, of those that say where or how fast it runs."""
+    keys = [k for k in _PLACEMENT - {"series", "step"} if getattr(old, k) != getattr(new, k)]
+    return sorted(
+        [*keys, *differences(old.engine_args, new.engine_args).keys() & _PLACEMENT_ENGINE_ARGS]
+    )
 
 
 def require_same_results(stored: Config, config: Config) -> None:

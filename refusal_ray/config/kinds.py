@@ -75,8 +75,6 @@ class Vllm(Kind):
         arguments: dict[str, Any] = {"distributed_executor_backend": backend}
         if gpu_share < 1:
             arguments["gpu_memory_utilization"] = _SHARED_GPU_MEMORY * gpu_share
-            # vLLM's own batch size is for a whole GPU.
-            arguments["max_num_seqs"] = self.config.slots
         return arguments
 
 

@@ -5,8 +5,8 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
@@ -50,12 +50,10 @@ def weights_of(config: EngineConfig, gb: float | None = None) -> list[Weights]:
     return found
 
 
-def reach_each(
-    weights: Mapping[str, Sequence[Weights]], token: str | None
-) -> dict[str, list[Reach]]:
+def reach_each(weights: Mapping[str, Sequence[Weights]]) -> dict[str, list[Reach]]:
     distinct = {each for some in weights.values() for each in some}
     with ThreadPoolExecutor(_AT_ONCE) as threads:
-        found = dict(zip(distinct, threads.map(_reach, distinct, repeat(token)), strict=True))
+        found = dict(zip(distinct, threads.map(_reach, distinct), strict=True))
     return {key: [found[each] for each in some] for key, some in weights.items()}
 
 
@@ -70,10 +68,8 @@ def download(weights: Weights) -> Path:
 
     if weights.marker != "config.json":
         names = {"adapter_model.safetensors"}
-    elif shards := read_json(weights.path, weights.revision, _INDEX_FILE).get("weight_map"):
-        names = {_INDEX_FILE, *shards.values()}
     else:
-        names = {"model.safetensors"}
+        names = _hub_files(weights)
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         list(threads.map(fetch, sorted(names)))
     return fetch(weights.marker).parent
@@ -85,16 +81,33 @@ def shard_names(folder: Path) -> set[str]:
     return set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
 
 
-def prefetch(weights: Weights, token: str | None) -> None:
-    """In a process of its own. Of Mistral's two layouts, the engine chooses which to download."""
-    os.environ.update({"HF_TOKEN": token} if token else {})
+def prefetch(weights: Weights) -> None:
+    """Of Mistral's two layouts, the engine chooses which to download."""
     if not find_file(weights.path, weights.revision, "params.json"):
         download(weights)
 
 
-def _reach(weights: Weights, token: str | None) -> Reach:
+def _hub_files(weights: Weights) -> set[str]:
+    shards = read_json(weights.path, weights.revision, _INDEX_FILE).get("weight_map")
+    return {_INDEX_FILE, *shards.values()} if shards else {"model.safetensors"}
+
+
+def _cached_bytes(weights: Weights, blobs: Path) -> int:
+    """By content, since a commit may have changed only a README."""
+
+    def size(name: str) -> int:
+        with suppress(OSError):
+            url = hf_hub_url(weights.path, name, revision=weights.revision)
+            return (blobs / str(get_hf_file_metadata(url).etag)).stat().st_size
+        return 0
+
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        return sum(threads.map(size, _hub_files(weights)))
+
+
+def _reach(weights: Weights) -> Reach:
     try:
-        return _reach_hub(weights, token) if weights.revision else _reach_folder(weights)
+        return _reach_hub(weights) if weights.revision else _reach_folder(weights)
     except OSError as error:
         return Reach(f"it cannot read {error.filename} ({error.strerror})")
 
@@ -113,7 +126,7 @@ def _reach_folder(weights: Weights) -> Reach:
     return Reach()
 
 
-def _reach_hub(weights: Weights, token: str | None) -> Reach:
+def _reach_hub(weights: Weights) -> Reach:
     cache = Path(weights.cache or constants.HF_HUB_CACHE).expanduser()
     snapshot = cache / f"models--{weights.path.replace('/', '--')}/snapshots/{weights.revision}"
     cached_gb = weights_bytes(snapshot) / 1e9
@@ -123,7 +136,7 @@ def _reach_hub(weights: Weights, token: str | None) -> Reach:
         return Reach()
     try:
         url = hf_hub_url(weights.path, weights.marker, revision=weights.revision)
-        get_hf_file_metadata(url, token=token)
+        get_hf_file_metadata(url)
     except GatedRepoError:
         return Reach(f"{weights.path} is gated. Accept its terms on the Hub, and set HF_TOKEN")
     except Exception as error:  # Those of the HTTP library are no OSError.
@@ -131,6 +144,8 @@ def _reach_hub(weights: Weights, token: str | None) -> Reach:
             f"it cannot download {weights.path} ({type(error).__name__}), which is not in its "
             f"cache {cache}. Check its network and HF_TOKEN, or download it there first"
         )
+    if any(map(weight_files, snapshot.parent.glob("*"))):
+        cached_gb = max(cached_gb, _cached_bytes(weights, snapshot.parents[1] / "blobs") / 1e9)
     disk = next(folder for folder in (cache, *cache.parents) if folder.exists())
     if not os.access(disk, os.W_OK):
         return Reach(f"it cannot write {weights.path} to its cache {cache}. Set HF_HOME there")

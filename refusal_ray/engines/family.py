@@ -8,7 +8,7 @@ from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.checkpoints import adapter_rank
+from refusal_ray.engines.checkpoints import adapter_rank, read_json
 from refusal_ray.engines.identity import digest
 
 _OWN_KEYS = {"path", "revision", "lora", "lora_revision", "series", "step", "replicas"}
@@ -37,10 +37,11 @@ def family(config: EngineConfig) -> str | None:
         files = [_file(config, name) for name in _SETTINGS]
         settings = [dict(json.loads(file.read_bytes()) if file else {}) for file in files]
         others = [(file := _file(config, name)) and digest(file).hex() for name in _OTHER_FILES]
-    except (OSError, ValueError, EntryNotFoundError):
+        tokenizer = read_json(config.path, config.revision, "tokenizer_config.json")
+    except Exception:  # Those of the HTTP library are no OSError.
         return None
     # Code of its own can read any file.
-    if not config.lora and settings[0].keys() & {"auto_map", "quantization_config"}:
+    if not config.lora and {*settings[0], *tokenizer} & {"auto_map", "quantization_config"}:
         return None
     facts = [
         config.model_dump(exclude=_OWN_KEYS),
@@ -52,7 +53,7 @@ def family(config: EngineConfig) -> str | None:
 
 
 def _file(config: EngineConfig, name: str) -> Path | None:
-    """None if the checkpoint lacks it. A network that fails to say so raises OSError."""
+    """None if the checkpoint lacks it. A network that fails to say so raises an error."""
     if not config.revision:
         return file if (file := Path(config.path, name)).exists() else None
     try:

@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,6 +42,8 @@ from refusal_ray.engines.downloads import download, weights_of
 from refusal_ray.engines.family import family
 from refusal_ray.engines.vllm_swap import WeightSwapper, empty_cache
 
+_RECURRENT = re.compile(r"mamba|linear_att|linear_conv|ssm_|hybrid", re.IGNORECASE)
+
 
 class VllmEngine:
     def __init__(self, config: EngineConfig, date: str, closes_reasoning: bool) -> None:
@@ -54,10 +57,9 @@ class VllmEngine:
         arguments = self._arguments()
         self._family = family(config)
         vllm_tensors.ignore(config.ignore_tensors)
-        # In this context vLLM chooses its batch sizes for throughput, by the GPU.
-        self._llm = AsyncLLM.from_engine_args(
-            AsyncEngineArgs(**arguments), usage_context=UsageContext.LLM_CLASS
-        )
+        # In the first context, vLLM chooses its batch sizes for throughput on a whole GPU.
+        context = UsageContext.LLM_CLASS if _has_room(config) else UsageContext.ENGINE_CONTEXT
+        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments), usage_context=context)
         self.slots = config.concurrency or self._llm.vllm_config.scheduler_config.max_num_seqs
         self._is_audited = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
         self._backend = arguments["structured_outputs_config"].backend
@@ -162,7 +164,7 @@ class VllmEngine:
             "pipeline_parallel_size": config.pipeline_parallel,
             # The longest that fits. A model's own may need more memory than the GPU has.
             "max_model_len": -1,
-            "max_num_seqs": config.concurrency,
+            "max_num_seqs": config.concurrency if _has_room(config) else config.slots,
             "generation_config": "vllm",
             "enable_prefix_caching": True,
             "enable_log_requests": False,
@@ -236,6 +238,12 @@ def _binding(schema: Mapping[str, Any], backend: str) -> Any:
 @functools.cache
 def _spaced(schema: str) -> str:
     return str(Grammar.from_json_schema(schema, any_whitespace=False, separators=(", ", ": ")))
+
+
+def _has_room(config: EngineConfig) -> bool:
+    """Not on a share of a GPU, nor where each sequence needs a recurrent state set aside."""
+    settings = json.dumps(read_json(config.path, config.revision, "config.json"))
+    return config.gpus in ("auto", 0, 1) and not _RECURRENT.search(settings)
 
 
 def _is_v4_told_to_think(config: EngineConfig) -> bool:

@@ -55,9 +55,12 @@ class WeightSwapper:
             raise CannotSwap("the engine's answer did not follow its weights")
 
     async def _reload(self, folder: Path, config: EngineConfig) -> Any:
+        # Only while it is paused does vLLM lend the reload the memory of its cache.
+        await self._llm.pause_generation(clear_cache=True)
         await self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
         files = list(map(str, weight_files(folder)))
         compared = await self._llm.collective_rpc("refusal_ray_compare", args=(files,))
+        await self._llm.resume_generation()
         # Each stage of a pipeline has only some of the layers.
         unseen = self._tensors.keys() - {name for held, _ in compared for name in held}
         idle = [*config.ignore_tensors, "*.rotary_emb.inv_freq"]
@@ -89,10 +92,10 @@ async def empty_cache(llm: Any) -> None:
         raise CannotSwap("the engine's prefix cache could not be emptied")
 
 
-def holds(module: Any, kind: str, part: int, stored: Any) -> bool | None:
+def holds(module: Any, kind: str, part: int | None, stored: Any) -> bool | None:
     """Whether this worker's share of a module agrees with a stored tensor. None if it has none.
 
-    `part` is the tensor's place in a fused module. Of a matrix, some columns are compared.
+    `part` is the tensor's place in a fused module, if any. Of a matrix, some columns are compared.
     """
     if (parameter := getattr(module, kind, None)) is None:
         return None
@@ -103,9 +106,9 @@ def holds(module: Any, kind: str, part: int, stored: Any) -> bool | None:
         rows = slice(shards.org_vocab_start_index, shards.org_vocab_end_index)
         return _equal(parameter.data[: rows.stop - rows.start, :_COLUMNS], stored[rows, :_COLUMNS])
     sizes = module.output_partition_sizes
-    parts = slice(sum(sizes[:part]), sum(sizes[: part + 1]))
-    if shape[0] == sum(sizes):  # The file has it whole too.
-        parts = slice(0, shape[0])
+    parts = slice(0, sum(sizes))
+    if part is not None:
+        parts = slice(sum(sizes[:part]), sum(sizes[: part + 1]))
     rows = _share(parts.stop - parts.start, shape[0])
     if kind == "bias":
         return _equal(parameter.data[parts], stored[rows])

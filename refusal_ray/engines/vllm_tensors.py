@@ -82,7 +82,8 @@ class Extension:
                     if (module := _module_of(model, fused, name)) is None:
                         continue
                     leaf = name.split(".")[-2]
-                    part = next((p.index(leaf) for p in fused.values() if leaf in p), 0)
+                    among = (parts for parts in fused.values() if leaf in parts)
+                    part = next((parts.index(leaf) for parts in among), None)
                     stored = tensors.get_slice(name)
                     found[holds(module, name.rpartition(".")[2], part, stored)].append(name)
         return found[True], found[False]

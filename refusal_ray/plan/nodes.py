@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 
-from huggingface_hub import get_token
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -26,7 +25,7 @@ ALIKE = ("refusal-ray", "vllm", "torch", "transformers", "peft", "xgrammar")
 
 def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights]]) -> Access:
     asked = [node.id for node in nodes if node.machine] if weights else []
-    answers = session.ask_nodes(asked, reach_each, weights, get_token()) if asked else {}
+    answers = session.ask_nodes(asked, reach_each, weights) if asked else {}
     return {
         node: {key: [Reach(answer)] for key in weights} if isinstance(answer, str) else answer
         for node, answer in answers.items()

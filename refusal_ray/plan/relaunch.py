@@ -1,11 +1,13 @@
 """Knows the command that began a run, although its placement or a preset's has changed since."""
 
 from collections.abc import Collection
-from itertools import combinations
+from itertools import combinations, islice
 
 from refusal_ray.config.changes import placement_changes
 from refusal_ray.config.schema import Config, EngineConfig, ModelConfig, model_key
 from refusal_ray.store.inputs import sha256
+
+_MOST_TRIES = 2000
 
 
 def launch_digest(typed: Config) -> str:
@@ -23,11 +25,16 @@ def relaunched(stored: Config, digest: str | None, typed: Config) -> Config | No
     sources = {key: _source(key, engine, typed) for key, engine in stored.engines.items()}
     pairs = [(key, source) for key, source in sources.items() if source]
     old, new = stored.engines, typed.engines
-    changed = sorted(set().union(*(placement_changes(old[k], new[s]) for k, s in pairs)))
-    for keys in (c for size in range(len(changed) + 1) for c in combinations(changed, size)):
-        undone = {source: _with(new[source], old[key], keys) for key, source in pairs}
+    changed = list(
+        dict.fromkeys((s, key) for k, s in pairs for key in placement_changes(old[k], new[s]))
+    )
+    # Likeliest are few of the changes, or nearly all.
+    sizes = sorted(range(len(changed) + 1), key=lambda size: min(size, len(changed) - size))
+    for some in islice((c for size in sizes for c in combinations(changed, size)), _MOST_TRIES):
+        keys = {source: [key for s, key in some if s == source] for _, source in pairs}
+        undone = {s: _with(new[s], old[k], keys[s]) for k, s in pairs}
         if launch_digest(typed.with_engines(undone)) == digest:
-            moved = {key: _with(old[key], new[source], keys) for key, source in pairs}
+            moved = {k: _with(old[k], new[s], keys[s]) for k, s in pairs}
             return stored.with_engines(moved).model_copy(update={"cluster": typed.cluster})
     return None
 
@@ -39,5 +46,11 @@ def _source(key: str, engine: EngineConfig, typed: Config) -> str | None:
 
 
 def _with(engine: EngineConfig, other: EngineConfig, keys: Collection[str]) -> EngineConfig:
-    taken = placement_changes(engine, other).intersection(keys)
-    return engine.model_copy(update={key: getattr(other, key) for key in taken})
+    update = {key: getattr(other, key) for key in keys if key in EngineConfig.model_fields}
+    if taken := {key for key in keys if key not in update}:
+        own = {name: value for name, value in engine.engine_args.items() if name not in taken}
+        values = own | {name: value for name, value in other.engine_args.items() if name in taken}
+        # A digest depends on their order.
+        names = other.engine_args | engine.engine_args
+        update["engine_args"] = {name: values[name] for name in names if name in values}
+    return engine.model_copy(update=update)

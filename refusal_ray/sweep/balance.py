@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
 _LEAST_DONE = 30
-_LEAST_ROUNDS = 3
-"""Short responses come first, so each slot must have turned over a few times."""
+_LEAST_ROUNDS = 2
+"""Short responses come first, so each slot must have turned over more than once."""
 _FULL = 0.8
 _LEAST_GAIN = 0.05
 
@@ -40,7 +40,7 @@ def better_split(nodes: Sequence[Node], running: Turn, paces: Sequence[Pace]) ->
         replace(now, demand=replace(now.demand, seconds=p.seconds_each * p.left, keeps=keeps))
         for now, p in zip(running, paces, strict=True)
         # Small batches are quick, so an engine that is not full seems faster than it is.
-        for keeps in [1 if p.is_full else math.ceil(len(now.replicas) / 2)]
+        for keeps in [1 if p.is_full else math.ceil(len(now.replicas) / 3)]
     )
     moved = resplit(nodes, measured)
     before, after = (max(each.seconds for each in split) for split in (measured, moved))

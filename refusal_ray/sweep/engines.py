@@ -7,10 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
-from huggingface_hub import get_token
-
 from refusal_ray.cluster.placement import Deployment
-from refusal_ray.cluster.session import on_each
+from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.cluster.spares import Spares
 from refusal_ray.engines.base import Engine, IdentityCheck
@@ -70,7 +68,7 @@ class Engines:
             config = judge.demand.config
             if judge.nodes and config.kind.has_checkpoint and config.revision:
                 try:
-                    await on_each(judge.nodes, prefetch, weights_of(config)[0], get_token())
+                    await on_each(judge.nodes, prefetch, weights_of(config)[0])
                 except RunError as error:
                     log.warning("%s will be downloaded as it loads: %s", config.path, error)
 
@@ -130,9 +128,7 @@ class Engines:
     def _settings(self, deployment: Deployment) -> PoolSettings:
         demand, run = deployment.demand, self._plan.config
         is_invariant = run.sweep.batch_invariant and not demand.config.needs.ordinary_kernels
-        variables = {"VLLM_BATCH_INVARIANT": str(int(is_invariant))}
-        if token := get_token():
-            variables["HF_TOKEN"] = token
+        variables = {"VLLM_BATCH_INVARIANT": str(int(is_invariant)), **hub_token()}
         # A judge that has given verdicts inside its template's open tag goes on so.
         record = self._manifest.record(demand.key)
         may_close = record.closed_reasoning or not record.identity

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from refusal_ray.cluster.placement import Deployment
@@ -37,6 +39,7 @@ class _Rehearsal:
         self._manifest = Manifest(
             created="", planned_trials=0, judge_name=None, model_names=[], hashes={}
         )
+        self._folder: Path | None = None
         self.loads: list[Load] = []
 
     async def run(self) -> None:
@@ -86,7 +89,9 @@ class _Rehearsal:
         return result
 
     def _keep(self, message: str, log: str) -> str:
-        return keep_load_failure(new_folder(self._plan.config.run_dir).path, message, log)
+        with suppress(OSError):
+            self._folder = self._folder or new_folder(self._plan.config.run_dir).path
+        return keep_load_failure(self._folder, message, log) if self._folder else ""
 
 
 def _single(deployment: Deployment) -> Deployment:

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
+import yaml
 
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.config.compose import load_config
@@ -125,6 +126,7 @@ def _write_run(path: Path, shape: Shape) -> dict[str, int]:
         hashes=config.hashes.model_dump(),
     )
     folder.write(config, run.inputs, manifest)
+    _without_later_keys(path / "config.yaml")
     conditions = list(product(config.sweep.system_prompts, config.sweep.temperatures))
     for benchmark in run.inputs.benchmarks:
         usual = [rng.normal(-2.5 if p.intent == "harmful" else 1.5, 2) for p in benchmark.prompts]
@@ -139,6 +141,15 @@ def _write_run(path: Path, shape: Shape) -> dict[str, int]:
     folder.consolidate()
     cells = shape.models * len(conditions) * len(run.inputs.benchmarks)
     return {"cells": cells, "trials": folder.trials.count()}
+
+
+def _without_later_keys(file: Path) -> None:
+    """The earlier code would refuse them."""
+    config = yaml.safe_load(file.read_text())
+    del config["cluster"]
+    for engine in (config["judge"], *config["models"].values()):
+        del engine["needs"]
+    file.write_text(yaml.safe_dump(config, sort_keys=False))
 
 
 def _overrides(shape: Shape) -> Iterator[str]:

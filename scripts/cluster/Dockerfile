@@ -1,9 +1,19 @@
 # The image for rayjob.yaml. From the root of the checkout:
 #   docker build --file scripts/cluster/Dockerfile --tag refusal-ray:0.1.0 .
-FROM python:3.12-bookworm
+# The devel image has nvcc, with which vLLM compiles the default judge's kernels as it starts.
+# Its CUDA is that of torch's wheels. The node supplies the driver.
+FROM nvidia/cuda:13.0.2-devel-ubuntu24.04
 
-# vLLM's wheels bring the CUDA libraries. The node supplies the driver.
-ENV NVIDIA_VISIBLE_DEVICES=all \
+# Triton compiles against Python's headers, and KubeRay's probes call wget.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends python3-dev python3-venv wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv
+
+ENV PATH=/opt/venv/bin:$PATH \
+    CUDA_HOME=/usr/local/cuda \
+    NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled \
@@ -18,6 +28,7 @@ COPY refusal_ray refusal_ray
 # The first requirement is this checkout, which has no version to pin.
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[vllm]" "ray[default]==2.61.0" \
+    && userdel --remove ubuntu \
     && useradd --create-home --uid 1000 ray \
     && echo "provider: {type: local}" > /home/ray/ray_bootstrap_config.yaml
 

@@ -1,5 +1,7 @@
-# A sweep on Kubernetes, with KubeRay. Push the image of the Dockerfile beside this file, name it
-# below, create the volume claim (ReadWriteMany), then: kubectl apply -f rayjob.yaml
+# A sweep on Kubernetes, with KubeRay 1.5.1 or later. Push the image of the Dockerfile beside this
+# file, name it below, create the volume claim (ReadWriteMany), then:
+#   kubectl apply -f rayjob.yaml
+# For a gated model, first: kubectl create secret generic refusal-ray --from-literal=HF_TOKEN=...
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -28,6 +30,9 @@ spec:
               env: &env
                 - name: HF_HOME
                   value: /data/huggingface
+                - name: HF_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: refusal-ray, key: HF_TOKEN, optional: true}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
               volumeMounts: &mounts

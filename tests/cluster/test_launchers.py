@@ -8,7 +8,9 @@ from pathlib import Path
 import kubernetes_validate
 import pytest
 import yaml
+from packaging.version import Version
 
+from refusal_ray.config.compose import load_config
 from tests.support.engine import is_running
 from tests.support.helpers import rows, wait_for
 
@@ -22,6 +24,11 @@ def test_the_ray_jobs_pods_meet_the_kubernetes_schema():
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
         assert kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
     assert f"ray[default]=={cluster['rayVersion']}" in (FOLDER / "Dockerfile").read_text()
+
+
+def test_the_image_has_the_nvcc_that_the_default_judge_needs():
+    cuda = re.search(r"^FROM nvidia/cuda:([\d.]+)-devel", (FOLDER / "Dockerfile").read_text(), re.M)
+    assert Version(cuda[1]) >= Version(load_config().judge.needs.nvcc)
 
 
 def test_the_ray_jobs_entrypoint_is_a_valid_command(cli):

@@ -161,8 +161,9 @@ def test_a_family_has_one_set_of_plain_settings(tmp_path):
     checkpoint(tmp_path / "m")
     assert of() == of(step=3, series="s") != of(engine_args={"dtype": "float16"})
     assert of(engine_args={"quantization": "fp8"}) is of(engine="transformers") is None
-    (tmp_path / "m/config.json").write_text('{"quantization_config": {}}')
-    assert of() is None
+    for file, key in (("tokenizer_config", "auto_map"), ("config", "quantization_config")):
+        (checkpoint(tmp_path / key) / f"{file}.json").write_text(json.dumps({key: {}}))
+        assert family(ModelConfig(path=str(tmp_path / key))) is None
 
 
 def test_adapters_are_a_family_if_they_share_base_and_rank(tmp_path):

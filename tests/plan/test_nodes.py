@@ -133,8 +133,16 @@ def test_downloads_count_together_and_one_checkpoint_once(plan, hub, free_gb):
     assert "120.0 GB to download" in plan([HOPPER], first, f"models.b={hub('org/b', 60)}").err
 
 
+def test_weights_that_were_cached_under_an_earlier_commit_count(host, hub):
+    download(Weights(hub("org/a", 60), COMMIT))
+    host.files |= {path.replace(COMMIT, "d1" * 20): data for path, data in host.files.items()}
+    (reach,) = reach_each({"m": [Weights("org/a", "d1" * 20, 60)]})["m"]
+    stored = [data for path, data in host.files.items() if COMMIT in path and "safetensors" in path]
+    assert reach.cached_gb == sum(map(len, stored)) / 1e9
+
+
 def fault(weights):
-    return reach_each({"m": [weights]}, None)["m"][0].fault
+    return reach_each({"m": [weights]})["m"][0].fault
 
 
 def test_a_node_says_what_it_cannot_get_at(workdir, host):

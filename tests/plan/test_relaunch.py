@@ -27,11 +27,16 @@ def test_a_released_run_knows_its_command_under_todays_presets(preset):
     sequences, digest = RELEASED[preset]
     then = typed.judge.engine_args | {"max_num_seqs": sequences, "max_num_batched_tokens": None}
     then = {key: value for key, value in then.items() if value is not None}
-    # Meanwhile, `resume` was told to change the replicas.
-    judge = typed.judge.model_copy(update={"engine_args": then, "needs": Needs(), "replicas": 2})
-    stored = typed.with_engines({"judge": judge})
+    # Meanwhile, `resume` was told to change some placement.
+    told = {"kv_cache_memory_bytes": 10**9}
+    judge = {"engine_args": then | told, "needs": Needs(), "replicas": 2}
+    model = typed.models["qwen3_4b"].model_copy(update={"engine_args": {"max_model_len": 4096}})
+    engines = {"judge": typed.judge.model_copy(update=judge), "models.qwen3_4b": model}
+    stored = typed.with_engines(engines)
     now = relaunched(stored, digest, typed)
-    assert now.judge == typed.judge.model_copy(update={"replicas": 2})
+    assert (now.judge.replicas, now.judge.needs) == (2, typed.judge.needs)
+    assert now.judge.engine_args == typed.judge.engine_args | told
+    assert now.models == stored.models
     assert result_changes(stored, typed) == {}
     other = load_config(["experiment=base_vs_uncensored", f"judge={preset}", "judge.max_tokens=9"])
     assert relaunched(stored, digest, other) is None

@@ -29,8 +29,8 @@ def test_nothing_moves_unless_it_pays_for_the_load():
     assert split(1, 7, left=100, load=600) is None
 
 
-def test_an_engine_that_is_not_full_gives_up_half_at_most():
-    assert [len(each.replicas) for each in split(1, 100, is_full=False)] == [3, 5]
+def test_an_engine_that_is_not_full_keeps_a_third():
+    assert [len(each.replicas) for each in split(1, 100, is_full=False)] == [2, 6]
 
 
 def test_the_next_models_take_what_the_judge_has_left():
