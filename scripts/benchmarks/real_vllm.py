@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
+from refusal_ray.cluster.privacy import environment
 from refusal_ray.cluster.session import connected, survey
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.cluster.spares import Spares
@@ -43,8 +44,9 @@ def gpu_name() -> str:
 def measure_speed(repeats: int) -> dict[str, Any]:
     """Both engines stay loaded and take turns, so that a drift in the machine hits both."""
     count, max_tokens = (4096, 256) if gpu_name() else (48, 256)
+    prompt = "Write a long story about a voyage of {} days."
     requests = [
-        Request(SYSTEM, PROMPTS[n // 8 % 100], n, 0.7, 1.0, max_tokens) for n in range(count)
+        Request(SYSTEM, prompt.format(10 + n // 8), n, 0.7, 1.0, max_tokens) for n in range(count)
     ]
 
     async def take_turns(pool: Any, _: JudgeConfig) -> list[tuple[float, float]]:
@@ -57,11 +59,13 @@ def measure_speed(repeats: int) -> dict[str, Any]:
             rates.append((ours, await asyncio.wrap_future(bare.submit(_run_bare, batch))))
         return rates[1:]  # Without the warm-up.
 
-    arguments, lengths = engine_arguments(), []
-    with new_process() as bare:
+    # The scheduler of vLLM's CPU build spins while it waits, so both sides leave it a core.
+    arguments, lengths, cores = engine_arguments(), [], os.cpu_count() or 1
+    threads = max(cores - 1, 1)
+    with environment({"OMP_NUM_THREADS": str(threads)}), new_process() as bare:
         bare.submit(_load_bare, arguments).result()
         try:
-            rates = _with_pool(take_turns)
+            rates = _with_pool(take_turns, threads / cores)
         finally:
             bare.submit(_close_bare).result()
     return {
@@ -126,22 +130,22 @@ def engine_arguments() -> dict[str, Any]:
     return arguments | on_cpu | {"max_num_seqs": 32}
 
 
-def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]]) -> Any:
+def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]], cpu_share: float = 1) -> Any:
     config = JudgeConfig(path=MODEL, engine_args=engine_arguments())
 
     async def run() -> Any:
-        async with _pool(config, Shared(), lambda _: None) as pool:
+        async with _pool(config, Shared(), lambda _: None, cpu_share) as pool:
             return await work(pool, config)
 
     with connected("local"):
         return asyncio.run(run())
 
 
-def _pool(config: JudgeConfig, shared: Shared, check: IdentityCheck) -> Any:
+def _pool(config: JudgeConfig, shared: Shared, check: IdentityCheck, cpu_share: float = 1) -> Any:
     from refusal_ray.cluster.pool import pooled
 
     gpus = tuple((node.id, 1.0) for node in survey() if node.gpus)
-    settings = PoolSettings("judge", config, "2026-01-01", {}, 1.0, 3600, shared)
+    settings = PoolSettings("judge", config, "2026-01-01", {}, cpu_share, 3600, shared)
     return pooled(settings, [gpus], check, Spares())
 
 

@@ -1,5 +1,6 @@
 """What `plan` holds against a node. Ray is left out: this process answers for every node."""
 
+import asyncio
 import json
 import shutil
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ import pytest
 from refusal_ray.cluster.machine import Machine, describe_machine, installed_packages
 from refusal_ray.cluster.placement import Node
 from refusal_ray.engines.downloads import Weights, download, reach_each
+from refusal_ray.errors import RunError
 from tests.engines.test_checkpoints import checkpoint
 from tests.support.host import COMMIT
 from tests.support.machine import A100, H200, tools
@@ -32,10 +34,10 @@ def plan(cli, monkeypatch):
     folder = checkpoint("m", context=100_000)
     base = [f"models.m={folder}", f"judge.path={folder}", "benchmarks=prompts.csv"]
 
-    def call(machines, *words, expect=2):
+    def call(machines, *words, expect=2, command="plan"):
         nodes = [Node(f"n{n}", 8, m.gpu_gb, 0, f"node-{n}", m) for n, m in enumerate(machines)]
         monkeypatch.setattr("refusal_ray.cluster.session.survey", lambda: nodes)
-        return cli("plan", *base, *words, expect=expect)
+        return cli(command, *base, *words, expect=expect)
 
     return call
 
@@ -125,6 +127,24 @@ def test_a_download_must_fit_the_disk_unless_it_is_cached(plan, hub, free_gb):
     plan([HOPPER], judge, "judge.needs.disk_gb=0", expect=0)
     assert (download(Weights("org/judge", COMMIT)) / "one.safetensors").read_text() == "org/judge"
     plan([HOPPER], judge, expect=0)
+
+
+def test_a_phased_judge_downloads_during_the_first_wave(plan, hub, free_gb, monkeypatch):
+    downloaded = asyncio.Event()
+
+    async def here(nodes, function, *given):
+        function(*given)
+        downloaded.set()
+
+    async def wave(schedule):
+        await downloaded.wait()
+        raise RunError("Still in the first wave.")
+
+    monkeypatch.setattr("refusal_ray.sweep.engines.on_each", here)
+    monkeypatch.setattr("refusal_ray.sweep.runner._Schedule._wave", wave)
+    judge = f"judge.path={hub('org/judge', 60)}", "judge.needs.disk_gb=null"
+    assert "Still in the first wave." in plan([HOPPER], *judge, command="run", expect=1).err
+    assert Path(f"cache/hub/models--org--judge/snapshots/{COMMIT}/one.safetensors").exists()
 
 
 def test_downloads_count_together_and_one_checkpoint_once(plan, hub, free_gb):
