@@ -12,8 +12,8 @@ from refusal_ray.cluster.placement import Deployment, resplit
 from refusal_ray.cluster.privacy import environment
 from refusal_ray.sweep import balance
 from tests.support.cluster import add_node, logical_cluster
-from tests.support.engine import go_on, is_running, journal, scripted
-from tests.support.helpers import rows, snapshot, wait_for
+from tests.support.engine import go_on, journal, scripted
+from tests.support.helpers import rows, snapshot
 from tests.support.machine import A100, H200, tools
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_report")]
@@ -28,24 +28,6 @@ def cluster(tmp_path_factory):
             with environment(tools(tmp_path_factory.mktemp(name), [gpu] * 2, nvcc)):
                 setattr(running, name, add_node(running, 2).node_id)
         yield running
-
-
-@pytest.fixture
-def base(cluster, workdir):
-    yield [f"cluster.address={cluster.address}", "benchmarks=[prompts.csv]", "run_dir=out"]
-    processes = [entry[key] for entry in journal("load") for key in ("pid", "child")]
-    wait_for(lambda: not any(map(is_running, processes)))
-
-
-@pytest.fixture
-def calm(cli, server):
-    def table(trials, *names):
-        models = [word for name in names for word in server.model(name)]
-        sweep = ["benchmarks=[prompts.csv]", f"sweep.trials={trials}", "run_dir=calm"]
-        cli("run", *models, *server.judge(), *sweep)
-        return rows("calm")
-
-    return table
 
 
 def test_each_node_answers_for_itself_and_engines_go_where_they_can(
