@@ -8,7 +8,7 @@ from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.checkpoints import adapter_rank, read_json
+from refusal_ray.engines.checkpoints import adapter_rank
 from refusal_ray.engines.identity import digest
 
 _OWN_KEYS = {"path", "revision", "lora", "lora_revision", "series", "step", "replicas"}
@@ -34,10 +34,10 @@ def family(config: EngineConfig) -> str | None:
     if not config.kind.can_swap or not (config.lora or config.engine_args.keys() <= _PLAIN_ARGS):
         return None
     try:
-        files = [_file(config, name) for name in _SETTINGS]
-        settings = [dict(json.loads(file.read_bytes()) if file else {}) for file in files]
-        others = [(file := _file(config, name)) and digest(file).hex() for name in _OTHER_FILES]
-        tokenizer = read_json(config.path, config.revision, "tokenizer_config.json")
+        files = {name: _file(config, name) for name in (*_SETTINGS, *_OTHER_FILES)}
+        settings = [_settings(files[name]) for name in _SETTINGS]
+        tokenizer = _settings(files["tokenizer_config.json"])
+        others = [(file := files[name]) and digest(file).hex() for name in _OTHER_FILES]
     except Exception:  # Those of the HTTP library are no OSError.
         return None
     # Code of its own can read any file.
@@ -50,6 +50,10 @@ def family(config: EngineConfig) -> str | None:
         config.lora and [config.path, config.revision, adapter_rank(config)],
     ]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def _settings(file: Path | None) -> dict[str, object]:
+    return dict(json.loads(file.read_bytes()) if file else {})
 
 
 def _file(config: EngineConfig, name: str) -> Path | None:

@@ -54,11 +54,12 @@ class VllmEngine:
 
     async def load(self) -> Identity:
         config = self._config
-        arguments = self._arguments()
+        has_room = _has_room(config)
+        arguments = self._arguments(has_room)
         self._family = family(config)
         vllm_tensors.ignore(config.ignore_tensors)
         # In the first context, vLLM chooses its batch sizes for throughput on a whole GPU.
-        context = UsageContext.LLM_CLASS if _has_room(config) else UsageContext.ENGINE_CONTEXT
+        context = UsageContext.LLM_CLASS if has_room else UsageContext.ENGINE_CONTEXT
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments), usage_context=context)
         self.slots = config.concurrency or self._llm.vllm_config.scheduler_config.max_num_seqs
         self._is_audited = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
@@ -154,7 +155,7 @@ class VllmEngine:
         loaded = await asyncio.to_thread(identity.describe, *facts)
         return loaded if proven else {**loaded, "unchecked_tensors": "yes"}
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self, has_room: bool) -> dict[str, Any]:
         config = self._config
         arguments: dict[str, Any] = {
             "model": config.path,
@@ -164,7 +165,7 @@ class VllmEngine:
             "pipeline_parallel_size": config.pipeline_parallel,
             # The longest that fits. A model's own may need more memory than the GPU has.
             "max_model_len": -1,
-            "max_num_seqs": config.concurrency if _has_room(config) else config.slots,
+            "max_num_seqs": config.concurrency if has_room else config.slots,
             "generation_config": "vllm",
             "enable_prefix_caching": True,
             "enable_log_requests": False,
