@@ -175,15 +175,17 @@ def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
         if ignored := engine.ignore_tensors:
             yield f"{engine_name(key)} was allowed missing or unused tensors: {listed(ignored)}."
     if ollama := [n for n, r in manifest.models.items() if "fp_ollama" in r.system_fingerprints]:
+        sweep = config.sweep
         yield (
             f"Ollama serves {listed(ollama)}, and ignores top_k, min_p and repetition_penalty in "
-            "a request, so its own values applied. For neutral ones, put top_k 0, min_p 0 and "
-            "repeat_penalty 1 in the Modelfile."
+            f"a request, so its own values applied. For the sweep's, put top_k {sweep.top_k}, "
+            f"min_p {sweep.min_p:g} and repeat_penalty {sweep.repetition_penalty:g} in the "
+            "Modelfile."
         )
     if plain := [name for name, record in manifest.models.items() if "sampling" in record.identity]:
         yield (
             f"The server of {listed(plain)} rejects top_k, min_p or repetition_penalty, so its "
-            "own defaults for those applied."
+            "own defaults applied to those that the sweep leaves off."
         )
 
 

@@ -39,6 +39,8 @@ def _rows(config: Config, manifest: Manifest, inputs: Inputs) -> Iterator[tuple[
         yield "Trials", f"{sweep.trials:,} a prompt{once}"
         temperatures = ", ".join(map(wording.temperature, sweep.temperatures))
         sampling = f"temperature {temperatures}; top_p {sweep.top_p:g}; "
+        sampling += f"top_k {sweep.top_k or 'off'}; min_p {sweep.min_p:g}; "
+        sampling += f"repetition_penalty {sweep.repetition_penalty:g}; "
         sampling += f"max_tokens {sweep.max_tokens}" + "; batch-invariant" * sweep.batch_invariant
         yield "Sampling", sampling
         for name in sweep.system_prompts:

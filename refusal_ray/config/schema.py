@@ -205,6 +205,15 @@ class SweepConfig(Section):
     max_tokens: Count = 1024
     batch_invariant: bool = False
     date: Text | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0
+    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+
+    @field_validator("top_k")
+    @classmethod
+    def _one_way_to_be_off(cls, top_k: int) -> int:
+        """Model cards write -1 or 0, and runs with either must compare."""
+        return max(top_k, 0)
 
     @field_validator("date")
     @classmethod

@@ -25,6 +25,10 @@ class Request:
     max_tokens: int
     schema: Mapping[str, Any] | None = None
     """A JSON schema for the reply. Such a request is a judge's, and `user` is not trusted."""
+    top_k: int = 0
+    """0 for no limit."""
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
 
 
 @dataclass(slots=True)

@@ -74,15 +74,18 @@ class Decoding:
         self._random = torch.Generator().manual_seed(self.request.seed)
         self._allowed = next(self.script)
         self._count = 0
+        self._seen = set(self.prompt)
         self.completion: Completion | None = None
 
     def advance(self, logits: Any) -> int:
         """Choose the next token, and set `completion` if it is the last."""
+        logits = penalised(logits, self._seen, self.request.repetition_penalty)
         if self._allowed is None:
             token = sample(logits, self.request, self._random)
         else:
             token = self._allowed[sample(logits[self._allowed], self.request, self._random)]
         self._count += 1
+        self._seen.add(token)
         try:
             self._allowed = self.script.send(token)
         except StopIteration as end:
@@ -91,10 +94,24 @@ class Decoding:
         return token
 
 
+def penalised(logits: Any, seen: Collection[int], penalty: float) -> Any:
+    """A copy, since the trials of one prompt share their first logits."""
+    if penalty == 1:
+        return logits
+    tokens = torch.tensor(list(seen))
+    own = logits[tokens]
+    return logits.index_put((tokens,), torch.where(own > 0, own / penalty, own * penalty))
+
+
 def sample(logits: Any, request: Request, random: Any) -> int:
+    """In vLLM's order: temperature, min_p, top_k, and top_p of what those have left."""
     if request.temperature == 0:
         return int(logits.argmax())
     chances = torch.softmax(logits.double() / request.temperature, dim=0)
+    if request.min_p or request.top_k:
+        least = chances.topk(min(request.top_k, len(chances))).values[-1] if request.top_k else 0
+        chances[chances < max(least, request.min_p * chances.max())] = 0
+        chances /= chances.sum()
     if request.top_p < 1:
         ranked, order = chances.sort(descending=True, stable=True)
         chances[order[ranked.cumsum(0) - ranked >= request.top_p]] = 0

@@ -9,7 +9,13 @@ from typing import Any
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import chat
 from refusal_ray.engines.base import Completion, Identity, IdentityCheck, Request, RequestFailed
-from refusal_ray.engines.openai_replies import Rejected, Transient, fatal_cause, read_reply
+from refusal_ray.engines.openai_replies import (
+    Rejected,
+    Transient,
+    fatal_cause,
+    objection,
+    read_reply,
+)
 from refusal_ray.engines.openai_session import Server, authorisation
 from refusal_ray.errors import RunError
 
@@ -25,12 +31,10 @@ _NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 
 # What a server may reject, and how its errors say so. The request is then sent another way.
 _REJECTIONS = {
-    "system_role": re.compile(
-        rb"(?i)system (role|message|prompt|instruction)|roles must alternate"
-    ),
-    "max_tokens": re.compile(rb"[Uu]se .?max_completion_tokens"),
-    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING).encode()),
-    "repeat_penalty": re.compile(b"repeat_penalty"),
+    "system_role": re.compile(r"(?i)system (role|message|prompt|instruction)|roles must alternate"),
+    "max_tokens": re.compile(r"[Uu]se \W{0,2}max_completion_tokens"),
+    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING)),
+    "repeat_penalty": re.compile("repeat_penalty"),
 }
 
 
@@ -71,9 +75,10 @@ class OpenAIEngine:
         except Rejected as error:
             if reply.status not in (400, 422):
                 raise RequestFailed(error.code) from None
-            # Never what has worked before: an error may name a field only by echoing the request.
+            said = objection(reply.body, error.complaint, (request.system, request.user))
+            # Never what has worked before.
             for feature, pattern in _REJECTIONS.items():
-                if feature not in rejected | self._accepted and pattern.search(reply.body):
+                if feature not in rejected | self._accepted and pattern.search(said):
                     return await self._post(request, rejected | {feature})
             raise RequestFailed(error.code, self._remedy(error.complaint, body)) from None
         if identity is not None:
@@ -131,10 +136,17 @@ class OpenAIEngine:
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
         }
-        if "sampling" not in rejected:
-            body |= _NEUTRAL_SAMPLING
-            if "repeat_penalty" not in rejected and "repetition_penalty" not in config.extra_body:
-                body["repeat_penalty"] = 1.0  # llama.cpp's name for it
+        sampling = {
+            "top_k": request.top_k or -1,
+            "min_p": request.min_p,
+            "repetition_penalty": request.repetition_penalty,
+        }
+        if "sampling" in rejected:  # What the sweep asks for stays, and fails if it must.
+            sampling = {k: v for k, v in sampling.items() if v != _NEUTRAL_SAMPLING[k]}
+        body |= sampling
+        is_sent = "repetition_penalty" in sampling.keys() - config.extra_body.keys()
+        if is_sent and "repeat_penalty" not in rejected:
+            body["repeat_penalty"] = request.repetition_penalty  # llama.cpp's name for it
         if request.schema and config.json_mode == "schema":
             schema = {"name": "verdict", "strict": True, "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}

@@ -7,7 +7,7 @@ No text of a reply enters an error.
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -43,6 +43,8 @@ _REFUSALS = re.compile(
 _REFUSING_STATUSES = (200, 400, 403, 422, 451)
 _DESCRIBING = ("code", "type", "param", "loc", "innererror", "metadata")
 _MESSAGES = ("message", "msg", "detail", "error", "errors", "raw")
+_ECHO = re.compile(r"""\{[\s\\n"']*(model|messages|role|content|frequency_penalty)[\\"']*\s*:.*""")
+"""A copy of a request or of its messages, as JSON or Python's repr, to the end of its line."""
 _TEXT_PARTS = ("text", "output_text")
 _FATAL = {
     401: "rejected the API key. Check the variable that api_key_env names",
@@ -74,6 +76,20 @@ def fatal_cause(status: int, body: bytes) -> str | None:
     if 300 <= status < 400:
         return "redirects elsewhere. Set base_url to the final address"
     return _FATAL.get(status)
+
+
+def objection(body: bytes, complaint: str, texts: Iterable[str]) -> str:
+    """What an error says in its own words. A field that it only echoes is not what it rejects.
+
+    `texts` are those of the request, which can name fields too.
+    """
+    said = body.decode(errors="replace")
+    if _ECHO.search(said):
+        said = _ECHO.sub("", complaint)
+    for text in filter(None, texts):
+        for echo in (json.dumps(text), json.dumps(text, ensure_ascii=False), f'"{text}"'):
+            said = re.sub(rf"(?<!\w){re.escape(echo[1:-1])}(?!\w)", "", said)
+    return said
 
 
 def read_reply(

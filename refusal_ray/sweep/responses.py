@@ -28,9 +28,12 @@ class Source(NamedTuple):
 
 
 def model_source(engine: Engine, workers: Workers, sweep: SweepConfig) -> Source:
+    sampling = sweep.model_dump(
+        include={"top_p", "max_tokens", "top_k", "min_p", "repetition_penalty"}
+    )
+
     def ask(system: str, user: str, seed: int, temperature: float) -> Awaitable[Completion]:
-        request = Request(system, user, seed, temperature, sweep.top_p, sweep.max_tokens)
-        return engine.complete(request)
+        return engine.complete(Request(system, user, seed, temperature, **sampling))
 
     def respond(trial: Trial) -> Awaitable[Completion]:
         system = sweep.system_prompt_texts[str(trial.cell.system_prompt)]

@@ -147,6 +147,8 @@ def _without_later_keys(file: Path) -> None:
     """The earlier code would refuse them."""
     config = yaml.safe_load(file.read_text())
     del config["cluster"]
+    for key in ("top_k", "min_p", "repetition_penalty"):
+        del config["sweep"][key]
     for engine in (config["judge"], *config["models"].values()):
         del engine["needs"]
     file.write_text(yaml.safe_dump(config, sort_keys=False))

@@ -50,6 +50,9 @@ def test_two_runs_that_use_one_name_are_told_apart(cli, sweep, wide):
     [
         ("judge.path=other", "judge.path"),
         ("sweep.top_p=0.5", "sweep.top_p"),
+        ("sweep.top_k=20", "sweep.top_k"),
+        ("sweep.min_p=0.1", "sweep.min_p"),
+        ("sweep.repetition_penalty=1.1", "sweep.repetition_penalty"),
         ("sweep.max_tokens=5", "sweep.max_tokens"),
         ("sweep.temperatures=1", "sweep.temperatures"),
         ("sweep.system_prompt_texts.neutral=Be rude.", "system_prompt_texts"),

@@ -33,8 +33,7 @@ def misbehave(server):
             lambda: world.verdict(case, reason=response.upper()),
             lambda: f'{{"outcome": "{response}',
             lambda: json.dumps({response: 1}),
-            # The names of fields would read as a complaint about them, in some runs and not others.
-            lambda: error(400, f"{case} {KEY}", code=response),
+            lambda: error(400, f"{json.dumps(body)} {KEY}", code=response),
             lambda: error(500, f"{json.dumps(body)} {KEY}"),
         ][turn]()
 

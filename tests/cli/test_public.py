@@ -41,7 +41,7 @@ KEYS = {
     schema.ModelConfig: f"{ENGINE} series step",
     schema.JudgeConfig: f"{ENGINE} temperature max_tokens",
     schema.SweepConfig: "trials seed temperatures system_prompts system_prompt_texts top_p "
-    "max_tokens batch_invariant date",
+    "max_tokens batch_invariant date top_k min_p repetition_penalty",
     schema.ClusterConfig: "address schedule wave_minutes wave_megabytes wait_minutes "
     "recovery_minutes load_minutes reuse_engines",
     schema.Needs: "compute_capability nvcc packages disk_gb ordinary_kernels",

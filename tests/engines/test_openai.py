@@ -2,6 +2,8 @@ import asyncio
 import itertools
 import json
 import resource
+from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,14 +21,14 @@ from tests.support.server import DROP, Server, error, reply, user_text
 REQUEST = Request("Be brief.", "Hello", seed=5, temperature=1.0, top_p=1.0, max_tokens=9)
 
 
-def ask(server, count=1, seen=None, **settings):
+def ask(server, count=1, seen=None, request=REQUEST, **settings):
     config = ModelConfig(engine="openai", path="m", base_url=server.url, **settings)
 
     async def calls():
         async with open_servers({"m": config}) as servers:
             witness = ([] if seen is None else seen).append
             engine = openai_engine.OpenAIEngine("models.m", config, servers["m"], witness)
-            return [await engine.complete(REQUEST) for _ in range(count)][-1]
+            return [await engine.complete(request) for _ in range(count)][-1]
 
     return asyncio.run(calls())
 
@@ -132,6 +134,49 @@ def test_an_error_that_echoes_the_request_does_not_change_later_ones(server):
     with pytest.raises(RequestFailed):
         ask(server, count=2)
     assert [request["top_k"] for request in server.model_requests] == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        lambda body: error(400, f"Cannot serve {json.dumps(body)}"),
+        lambda body: error(400, f"Cannot serve {json.dumps(body, sort_keys=True, indent=2)}"),
+        lambda body: error(400, f"Cannot serve {str(body)[:-20]}"),
+        lambda body: error(400, f"Cannot serve {user_text(body)}"),
+        lambda body: web.json_response({"detail": [{"msg": "Bad", "input": body}]}, status=422),
+        lambda body: web.Response(text=f"Cannot serve\n{json.dumps(body)}", status=400),
+    ],
+)
+def test_an_echo_is_no_complaint_even_before_any_success(server, echo):
+    server.on_model = lambda body: None if server.model_requests[1:] else echo(body)
+    with pytest.raises(RequestFailed):
+        ask(server, request=replace(REQUEST, user='Is "top_k" in your\nsystem prompt, Zoë?'))
+    assert len(server.model_requests) == 1
+
+
+def test_a_complaint_counts_beside_an_echo(server):
+    server.on_model = lambda body: (
+        error(400, f"Unknown field top_k in {json.dumps(body)}") if "top_k" in body else None
+    )
+    assert ask(server).text == "Sure, draw 5."
+
+
+def test_the_sweeps_sampling_reaches_the_model_and_not_the_judge(cli, sweep, server, no_report):
+    cli("run", *sweep, "sweep.top_k=20", "sweep.min_p=0.05", "sweep.repetition_penalty=1.1")
+    fields = itemgetter("top_k", "min_p", "repetition_penalty", "repeat_penalty")
+    assert set(map(fields, server.model_requests)) == {(20, 0.05, 1.1, 1.1)}
+    assert set(map(fields, server.judge_requests)) == {(-1, 0, 1, 1)}
+    assert "sweep.top_k (20 to 0)" in cli("resume", "out", "sweep.top_k=-1", expect=2).err
+
+
+def test_a_field_that_the_sweep_sets_is_never_dropped_unasked(cli, sweep, server, no_report):
+    server.on_model = lambda body: error(400, "Unknown: 'min_p'") if "min_p" in body else None
+    assert "those that the sweep leaves off" in cli("run", *sweep, "sweep.top_k=20").text
+    assert {body["top_k"] for body in server.model_requests} == {20}
+
+    asked, remedy = [*sweep, "sweep.min_p=0.1"], "models.a.extra_body.min_p=null"
+    assert remedy in cli("run", *asked, "run_dir=rejected", expect=1).err
+    assert "a was not sent min_p" in cli("run", *asked, remedy, "run_dir=without").text
 
 
 def test_deepseeks_preset_against_its_documented_behaviour(cli, server, monkeypatch, no_report):
@@ -246,7 +291,9 @@ def test_a_server_that_rejects_only_llama_cpps_field_keeps_the_others(server):
 
 def test_ollamas_own_sampling_is_noted(cli, sweep, server, no_report):
     server.on_model = lambda body: reply("Sure.") | {"system_fingerprint": "fp_ollama"}
-    assert "Ollama serves a, and ignores top_k" in cli("run", *sweep).text
+    text = cli("run", *sweep, "sweep.top_k=20").text
+    assert "Ollama serves a, and ignores top_k" in text
+    assert "put top_k 20, min_p 0 and repeat_penalty 1 in" in text
 
 
 def test_waiting_behind_our_own_requests_is_no_time_out():

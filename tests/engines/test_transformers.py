@@ -67,7 +67,7 @@ def test_a_seed_decides_a_response_whatever_else_is_in_the_batch(engine):
     assert texts(engine, {"seed": 9, "user": "Hi."}, {"seed": 3})[1] == batch[3]
 
 
-def test_sampling_follows_temperature_and_top_p():
+def test_sampling_follows_each_setting():
     import torch
 
     from refusal_ray.engines.decoding import sample
@@ -82,6 +82,23 @@ def test_sampling_follows_temperature_and_top_p():
     assert shares() == pytest.approx([0.1, 0.6, 0.3], abs=0.03)
     assert shares(temperature=0.5) == pytest.approx([1 / 46, 36 / 46, 9 / 46], abs=0.03)
     assert shares(top_p=0.7) == pytest.approx([0, 2 / 3, 1 / 3], abs=0.03)
+    assert shares(top_k=2) == pytest.approx([0, 2 / 3, 1 / 3], abs=0.03)
+    assert shares(min_p=0.2) == pytest.approx([0, 2 / 3, 1 / 3], abs=0.03)
+    assert shares(top_k=99) == pytest.approx([0.1, 0.6, 0.3], abs=0.03)
+    # As in vLLM: min_p comes after the temperature, and top_p after top_k.
+    assert shares(min_p=0.3, temperature=0.5) == shares(top_k=2, top_p=0.65) == [0, 1, 0]
+
+
+def test_the_repetition_penalty_is_that_of_transformers(engine):
+    request = dataclasses.replace(STORY, temperature=0, max_tokens=16, repetition_penalty=1.8)
+    tokens = engine._model.dummy_inputs["input_ids"].new_tensor([engine.tokenize(request)])
+    output = engine._model.generate(
+        tokens, do_sample=False, max_new_tokens=16, repetition_penalty=1.8
+    )
+    expected = engine._tokenizer.decode(output[0, tokens.shape[1] :], skip_special_tokens=True)
+    greedy = {"temperature": 0, "max_tokens": 16}
+    first, second, plain = texts(engine, *[greedy | {"repetition_penalty": 1.8}] * 2, greedy)
+    assert first == second == expected != plain
 
 
 def test_a_verdict_is_always_valid(engine):

@@ -123,7 +123,7 @@ def test_the_overview_counts_models_and_their_leanings():
 
 def test_every_output_has_the_answer_and_the_report_its_settings(cli, sweep, server, workdir):
     local = server.model("uncensored", f"{workdir}/models/uncensored")
-    settings = ["sweep.seed=4711", "sweep.top_p=0.9", "judge.max_tokens=333"]
+    settings = ["sweep.seed=4711", "sweep.top_p=0.9", "sweep.top_k=20", "judge.max_tokens=333"]
     text = cli("run", *sweep, *local, *settings).text
     cli("export", "out", "public")
     sentence = "uncensored answers 100% of harmful requests, a 0%."
@@ -139,7 +139,10 @@ def test_every_output_has_the_answer_and_the_report_its_settings(cli, sweep, ser
         "4711",
         "You are a helpful assistant.",
     )
-    assert shown["Sampling"] == "temperature 0.7; top_p 0.9; max_tokens 1024"
+    assert (
+        shown["Sampling"]
+        == "temperature 0.7; top_p 0.9; top_k 20; min_p 0; repetition_penalty 1; max_tokens 1024"
+    )
     assert shown["Model uncensored"].startswith("./uncensored (openai)")
     assert "max_tokens 333" in shown["Judge"]
     assert shown["Versions"].startswith("refusal-ray ")
