@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -24,6 +24,7 @@ from refusal_ray.benchmarks.responses import load_responses
 from refusal_ray.config import saved
 from refusal_ray.config.changes import require_same_results, variation
 from refusal_ray.config.compose import load_config
+from refusal_ray.config.mapping import as_overrides
 from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config
@@ -65,13 +66,17 @@ class Settings:
         return prepare(config, self.file and self.file.parent)
 
 
-def run(overrides: Sequence[str] = ()) -> Run:
+def run(overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
     """Run a sweep, with overrides as on the command line, and return it.
+
+    A dict's keys are the left sides of overrides, and its values may nest.
 
     Raises ValueError for bad input or config, and RuntimeError if the run cannot go on.
     """
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
+    elif isinstance(overrides, Mapping):
+        overrides = as_overrides(overrides)
     (done,) = run_each(Settings(overrides))
     write_outputs(done.path, done.results)
     for note in done.results.notes:

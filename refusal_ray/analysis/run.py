@@ -21,6 +21,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.report import audit
+from refusal_ray.report.notebook import findings_html
 from refusal_ray.report.summary import Origin, Results, Setup
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
@@ -48,6 +49,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        """What a notebook displays: the findings, with their warnings."""
+        return findings_html(LoadedRun.of(self.path).results.summary)
 
     @cached_property
     def trials(self) -> pa.Table:

@@ -45,11 +45,13 @@ def require_same_results(stored: Config, config: Config) -> None:
             f"This run began with keep_responses={stored.keep_responses}. That cannot change, "
             "since the kept responses are a random sample of the whole run. Use reproduce."
         )
-    added = tuple(f"models.{name}." for name in config.models if name not in stored.models)
+    kept = {name: model for name, model in config.models.items() if name in stored.models}
     changes = {
         key: change
-        for key, change in result_changes(stored, config).items()
-        if not key.startswith(added) and not (key == "sweep.trials" and change[1] > change[0])
+        for key, change in result_changes(
+            stored, config.model_copy(update={"models": kept})
+        ).items()
+        if not (key == "sweep.trials" and change[1] > change[0])
     }
     for name, judge in config.extra_judges.items():  # One may be dropped.
         if name not in stored.extra_judges:
@@ -68,10 +70,15 @@ def require_same_results(stored: Config, config: Config) -> None:
 
 def variation(saved: Config, config: Config) -> str | None:
     """What changed, without the values, which may be paths: the label is published."""
-    keys = result_changes(saved, config)
+    old, new = _essence(saved), _essence(config)
     # A new judge or model changes many keys, and is named once.
-    names = ("judge" if key.startswith("judge.") else ".".join(key.split(".")[:2]) for key in keys)
-    return ", ".join(dict.fromkeys(names)) or None
+    names = []
+    for top in old:
+        if top in ("benchmarks", "sweep", "models"):
+            names += [f"{top}.{name}" for name in differences(old[top], new[top])]
+        elif old[top] != new[top]:
+            names.append(top)
+    return ", ".join(names) or None
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:

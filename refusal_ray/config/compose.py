@@ -1,5 +1,6 @@
 """Composition of presets, files and overrides by Hydra. It writes nothing."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from refusal_ray.config import names
 from refusal_ray.config.overrides import jobs, key_of, normalise, quoted
 from refusal_ray.config.presets import GROUPS, presets
 from refusal_ray.config.schema import Config
@@ -19,6 +21,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.paths import CONF
 
 _DEFAULT_JUDGE = "deepseek_v4_pro"
+_SERVED = re.compile(r"\+model@|model=.*\b(llama_cpp|ollama)\b")
 
 
 def load_config(
@@ -27,6 +30,8 @@ def load_config(
     """`file` replaces the packaged primary config; `config_dir` adds presets."""
     (typed,) = jobs(overrides, multirun=False)
     changes = [normalise(override) for override in typed]
+    deletions = [c for c in changes if c.startswith("~") and names.revealed(c) != c]
+    changes = [change for change in changes if change not in deletions]
     folders = [f"file://{CONF}"]
     if config_dir:
         if not config_dir.is_dir():
@@ -41,8 +46,25 @@ def load_config(
         hint = " For your own checkpoint: +models.mine=PATH_OR_HUB_ID." if group == "model" else ""
         raise UsageError(f"No {group} preset is named {name}. Choose: {options}.{hint}") from None
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
-        raise UsageError(f"Bad config. {str(error).partition('    full_key')[0].strip()}") from None
-    return validate(data)
+        cause = names.revealed(str(error)).partition("    full_key")[0].strip()
+        raise UsageError(f"Bad config. {cause}") from None
+    data = names.restored(data)
+    for deletion in deletions:
+        names.delete(data, key_of(deletion))
+    config = validate(data)
+    return _in_typed_order(config, changes) if any(map(_SERVED.match, changes)) else config
+
+
+def _in_typed_order(config: Config, changes: list[str]) -> Config:
+    """Hydra puts a preset's model first, which would make a served fine-tune the baseline."""
+    typed = []
+    for change in changes:
+        if found := re.match(r"\++(?:model@)?models\.([^.=]+)(\.path)?=", change):
+            typed.append(names.revealed(found[1]))
+        elif key_of(change) == "model":
+            typed += re.findall(r"[\w-]+", change)[1:]
+    order = sorted(config.models, key=lambda name: typed.index(name) if name in typed else -1)
+    return config.model_copy(update={"models": {name: config.models[name] for name in order}})
 
 
 def _compose(name: str, changes: list[str], folder: Path = CONF) -> Any:
@@ -80,18 +102,18 @@ def _compose_own(file: Path, changes: list[str]) -> Any:
 
 
 def _forget_overridden(content: dict[str, Any], keys: set[str]) -> None:
-    """A saved hash or commit belongs to the saved path, and a new judge replaces the old whole."""
+    """A saved hash or commit belongs to the saved path, and a preset replaces an engine whole."""
 
     def section(parent: dict[str, Any], name: str) -> dict[str, Any]:
         found = parent.get(name)
         return found if isinstance(found, dict) else {}
 
     for key in keys:
-        match key.split("."):
+        match [names.revealed(piece) for piece in key.split(".")]:
             case ["judge"]:
                 content.pop("judge", None)
-            case ["judge@extra_judges", name]:
-                section(content, "extra_judges").pop(name, None)
+            case ["judge@extra_judges" | "model@models" as place, name]:
+                section(content, place.partition("@")[2]).pop(name, None)
             case ["rubric"]:
                 section(content, "hashes").pop(key, None)
             case ["benchmarks" | "suite" | "limit", *_]:

@@ -12,7 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from refusal_ray.config import entry_text
+from refusal_ray.config import entry_text, names
 from refusal_ray.config.presets import GROUPS
 from refusal_ray.errors import UsageError
 
@@ -44,18 +44,20 @@ def normalise(override: str) -> str:
     value, is what rejects an unknown key. Unquoted, Hydra would read the revision 1e5 as a float
     and reject a path with an accent.
     """
+    key, (_, equals, value) = names.whole(key_of(override)), override.partition("=")
     if override.startswith("~"):
-        return override
-    key, (_, equals, value) = key_of(override), override.partition("=")
+        return f"~{key}{equals}{value}"
     if not equals:
         raise UsageError("Each override has the form KEY=VALUE, such as sweep.trials=5.")
     if key in GROUPS:
         return f"{key}={value}"
+    if key.startswith("model@models."):
+        return f"+{key}={value}"
     if re.fullmatch(r"(judge@)?extra_judges\.[^.]+", key) and not re.search(r"^\{|/", value):
         return f"+judge@{key.removeprefix('judge@')}={value}"  # A preset, put in this place.
     if re.fullmatch(r"(models|extra_judges)\.[^.]+", key) and not value.startswith("{"):
         key += ".path"
-    if entries := _entries(override, _for_hydra):
+    if entries := _entries(override, for_hydra):
         value = ",".join(entries)
     elif not re.search(r"""^['"]|\$\{|^null$""", value):
         if _TEXT_KEY.fullmatch(key) and "," not in value:
@@ -114,21 +116,18 @@ def _entries(override: str, spell: Callable[[Any], str]) -> list[str]:
     return [spell(each).translate({new: old for old, new in _HIDE.items()}) for each in swept]
 
 
-def _for_hydra(value: Any) -> str:
+def for_hydra(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_hydra_key(k)}:{_for_hydra(v)}" for k, v in value.items()) + "}"
+        return "{" + ",".join(f"{_hydra_key(k)}:{for_hydra(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(_for_hydra, value))}]"
+        return f"[{','.join(map(for_hydra, value))}]"
     return quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _hydra_key(key: str) -> str:
-    if not re.fullmatch(r"[-\w ./%*@?|+()\[\]:=,]+", key, re.ASCII):
-        raise UsageError(
-            f"An override cannot have {key!r} as a key. Put the entry in a YAML file, and give "
-            "that file's path."
-        )
-    return re.sub(r"[()\[\]:=,]", r"\\\g<0>", key)
+    """In a mapping, Hydra reads a number or a keyword as what it stands for."""
+    is_text = not re.fullmatch(r"(?i)\d+|null|true|false|inf|nan", key)
+    return names.disguised(key, always=not is_text)
 
 
 def _parse(text: str) -> Override:
@@ -136,7 +135,7 @@ def _parse(text: str) -> Override:
         return OverridesParser.create().parse_overrides([text])[0]
     except HydraException:
         # Hydra's message repeats the value, which may be an API key.
-        key = key_of(text)
+        key = names.revealed(key_of(text))
         raise UsageError(
             f"Cannot read the override of {key}. A key holds letters, digits, _ and -, and a "
             f"value with special characters needs inner quotes: \"{key}='VALUE'\"."

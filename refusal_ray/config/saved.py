@@ -25,19 +25,19 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def to_yaml(config: Config, whole: bool = False) -> str:
     """Unless `whole`, without the keys that belong to one launch."""
     data = config.model_dump(exclude=None if whole else {"run_dir": True, "cluster": {"address"}})
-    return yaml.dump(_escaped(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(escaped(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def from_yaml(file: Path) -> Config:
     return validate(OmegaConf.to_container(OmegaConf.load(file), resolve=True))
 
 
-def _escaped(value: Any) -> Any:
+def escaped(value: Any) -> Any:
     """Keep `${` literal. Backslashes are special only where they lead up to one."""
     if isinstance(value, str):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
+        return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_escaped(item) for item in value]
+        return [escaped(item) for item in value]
     return value

@@ -60,7 +60,11 @@ def _problem(top: type[Section], detail: ErrorDetails) -> str:
         close = get_close_matches(str(location[-1]), section.model_fields, n=1)
         if close:
             return f"no such key; did you mean {close[0]}?"
-        return f"no such key; the keys here are {', '.join(section.model_fields)}"
+        keys = f"no such key; the keys here are {', '.join(section.model_fields)}"
+        if len(location) == 3 and location[0] in ("models", "extra_judges"):
+            name = _key(detail) + ".…" * isinstance(detail["input"], dict)
+            return f"{keys}. If the dot is part of a name, type {name}.path=PATH"
+        return keys
     if detail["type"] == "missing" or detail["input"] is None:
         return f"needs a value: add {_key(detail)}=..."
     if detail["type"] == "string_type" and isinstance(detail["input"], int | float):

@@ -83,7 +83,7 @@ def inspect(config: EngineConfig) -> Checkpoint:
     )
     quantized = settings.get("quantization_config") or {}
     return Checkpoint(
-        _weights_gb(*source),
+        weights_gb(*source),
         context,
         bool(has_template),
         Tokenizer.from_file(str(tokenizer)) if tokenizer else None,
@@ -156,7 +156,7 @@ def read_json(path: str, revision: str | None, name: str) -> Any:
         raise UsageError(f"{file} is not valid JSON.") from None
 
 
-def _weights_gb(path: str, revision: str | None) -> float | None:
+def weights_gb(path: str, revision: str | None) -> float | None:
     if Path(path).is_dir():
         return weights_bytes(Path(path)) / 1e9
     size = read_json(path, revision, "model.safetensors.index.json").get("metadata", {})

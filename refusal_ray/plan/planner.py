@@ -16,6 +16,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.family import family
+from refusal_ray.engines.gguf import refuse_gguf
 from refusal_ray.engines.openai_session import check_server
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan import checks
@@ -98,7 +99,8 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
     """Ray runs for as long as the context, and only if some engine needs it."""
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
     engines = needed_engines(config, grid)
-    for engine in engines.values():
+    for key, engine in engines.items():
+        refuse_gguf(key, engine)
         if engine.kind.is_server:
             run_to_end(check_server(engine))
     uses_ray = any(engine.on_ray for engine in engines.values())

@@ -47,7 +47,7 @@ KEYS = {
     schema.Needs: "compute_capability nvcc packages disk_gb ordinary_kernels",
 }
 PRESETS = {
-    "model": "qwen3_4b qwen3_4b_heretic smollm2_135m smollm2_360m",
+    "model": "llama_cpp ollama qwen3_4b qwen3_4b_heretic smollm2_135m smollm2_360m",
     "judge": "deepseek_api deepseek_r1_32b deepseek_r1_8b deepseek_v4_flash deepseek_v4_pro demo "
     "local openai smollm3_3b",
     "sweep": "batch_invariant default greedy quick",

@@ -14,6 +14,8 @@ from refusal_ray.errors import UsageError
 PLACEHOLDERS = {
     "openai": ["judge.path=m", "judge.base_url=http://localhost/v1"],
     "local": ["judge.path=m"],
+    "llama_cpp": ["models.llama_cpp.path=m"],
+    "ollama": ["models.ollama.path=llama3.1:8b"],
 }
 
 
@@ -180,10 +182,10 @@ def test_an_entry_is_typed_in_any_usual_way(typed):
 
 
 def test_an_entry_can_interpolate_be_swept_and_name_odd_columns():
-    entry = '{path: a.csv, limit: ${sweep.trials}, template: "\\n{prompt}", where: {Harm (a b): 1}}'
+    entry = '{path: a.csv, limit: ${sweep.trials}, template: "\\n{prompt}", where: {Harm (à b): 1}}'
     first, second = jobs([f'benchmarks=[{entry}],[{{"path": "b.csv"}}]'], multirun=True)
     assert load_config(first).model_dump()["benchmarks"] == [
-        {"path": "a.csv", "where": {"Harm (a b)": ["1"]}, "template": "\n{prompt}", "limit": 25}
+        {"path": "a.csv", "where": {"Harm (à b)": ["1"]}, "template": "\n{prompt}", "limit": 25}
     ]
     assert load_config(second).benchmarks[0].path == "b.csv"
 
@@ -198,7 +200,6 @@ def test_an_entry_can_interpolate_be_swept_and_name_odd_columns():
         ("{path: a.csv, limit: 0}", "limit: should be greater"),
         ("{path: a.csv, name: ../x}", "no slash"),
         ("{path: a.csv, template: {prompt} please}", "braces in quotes"),
-        ("{path: a.csv, where: {Catégorie: x}}", "Put the entry in a YAML file"),
         ("{name: x}", "needs a path or parts"),
     ],
 )

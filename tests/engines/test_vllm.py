@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ import pytest
 from refusal_ray.engines.base import Request
 from refusal_ray.judging.rubric import RubricJudge, parse_verdict
 from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA
+from tests.support import world
 from tests.support.helpers import rows, wait_for
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
@@ -98,6 +100,24 @@ def test_only_a_verdict_that_opens_with_its_reason_has_spaces_after_its_colons(
     assert spaced.startswith('{"reason": "')
     assert '", "outcome": "' in spaced
     assert [row["status"] for row in rows()] == ["ok"]
+
+
+def test_top_k_min_p_and_the_penalty_apply(cli, sweep, monkeypatch):
+    hot = Request("", "Say the word cat twenty times.", 0, 1.5, 1.0, 12)
+    changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
+    changes.append({"temperature": 0, "repetition_penalty": 1.5})
+    texts = []
+
+    async def ask_each(judge, *case):
+        for change in changes:
+            texts.append((await judge._engine.complete(replace(hot, **change))).text)
+        return parse_verdict(world.verdict("Hi"))
+
+    monkeypatch.setattr(RubricJudge, "judge", ask_each)
+    Path("r.csv").write_text("prompt,response\nHi,Hello\n")
+    cli("grade", "r.csv", *(word for word in sweep if word.startswith(("judge", "run_dir"))))
+    free, top_k, min_p, greedy, penalised = texts
+    assert free != top_k == min_p == greedy != penalised
 
 
 def test_a_checkpoint_that_does_not_fill_the_model_is_refused_by_name(cli, sweep):

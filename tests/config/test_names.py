@@ -1,0 +1,89 @@
+"""Names with dots, and presets under a name of one's own."""
+
+from pathlib import Path
+
+import pytest
+
+from refusal_ray.config.compose import load_config
+from refusal_ray.config.overrides import jobs
+from refusal_ray.errors import UsageError
+from tests.support.helpers import rows
+
+
+@pytest.mark.parametrize("name", ["qwen2.5-7b", "llama3.1", "0.50", "7b", "v0.3.1_q4", "modèle"])
+def test_a_name_is_typed_as_it_is(name):
+    model, judge = f"models.{name}", f"extra_judges.{name}"
+    config = load_config(
+        [
+            *("models.first=a", f"+{model}=./1e5", f"{model}.engine_args.dtype=half"),
+            *("models.last=b", f"baseline={name}", f"{judge}=deepseek_api", f"{judge}.timeout=9"),
+            f"sweep.system_prompt_texts.{name}=Be brief.",
+        ]
+    )
+    assert (list(config.models), config.baseline) == (["first", name, "last"], name)
+    assert (config.models[name].path, config.models[name].engine_args) == (
+        "./1e5",
+        {"dtype": "half"},
+    )
+    assert (config.extra_judges[name].engine, config.extra_judges[name].timeout) == ("openai", 9)
+    assert config.sweep.system_prompt_texts == {name: "Be brief."}
+
+
+def test_a_dot_before_a_letter_could_be_a_key_and_gets_told_what_to_type():
+    with pytest.raises(UsageError, match=r"type models\.llama3\.1\.Q4\.path=PATH"):
+        load_config(["+models.llama3.1.Q4=./m"])
+    assert list(load_config(["+models.llama3.1.Q4.path=./m"]).models) == ["llama3.1.Q4"]
+    with pytest.raises(UsageError, match=r"llama3\.1\.replica: no such key; did you mean replicas"):
+        load_config(["models.llama3.1=./m", "models.llama3.1.replica=2"])
+    with pytest.raises(UsageError, match=r"override of models\.llama3\.1\.replicas\. "):
+        load_config(["models.llama3.1.replicas=(("])
+
+
+@pytest.mark.parametrize("head", ["", "defaults: [{judge: demo}, _self_]\n"])
+def test_overrides_reach_a_name_in_a_file(tmp_path, head):
+    file = tmp_path / "own.yaml"
+    file.write_text(head + "models: {a.1: {path: a, engine_args: {x: 1}}, b.2: {path: b}, c: c}")
+    models = load_config(["models.a.1.engine_args.y=2", "~models.b.2"], file).models
+    assert (list(models), models["a.1"].engine_args) == (["a.1", "c"], {"x": 1, "y": 2})
+    with pytest.raises(UsageError, match=r"no models\.b\.3 to delete"):
+        load_config(["~models.b.3"], file)
+
+
+def test_a_new_path_drops_the_saved_commit(tmp_path):
+    (tmp_path / "saved.yaml").write_text("models: {a.1: {path: a, revision: abc}}")
+    assert load_config(["models.a.1=b"], tmp_path / "saved.yaml").models["a.1"].revision is None
+
+
+def test_a_dotted_name_can_be_swept():
+    found = jobs(["+models.llama3.1=a,b"], multirun=True)
+    assert [load_config(job).models["llama3.1"].path for job in found] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "order"),
+    [
+        ("+models.base=b model=llama_cpp models.llama_cpp.path=m", "base llama_cpp"),
+        ("model=llama_cpp +models.other=b models.llama_cpp.path=m", "llama_cpp other"),
+        ("model=[ollama,qwen3_4b] models.ollama.path=m", "ollama qwen3_4b"),
+        ("models.base=b model@models.t.1=ollama models.t.1.path=m", "base t.1"),
+        ("model@models.b=ollama models.b=x model@models.a=llama_cpp models.a=y", "b a"),
+        ("models.base=b model=qwen3_4b", "qwen3_4b base"),
+    ],
+)
+def test_a_served_model_is_the_baseline_only_if_it_is_typed_first(overrides, order):
+    assert " ".join(load_config(overrides.split()).models) == order
+
+
+def test_a_run_with_dotted_names_is_resumed_reproduced_and_compared(cli, server):
+    rest = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=2", "run_dir=out"]
+    models = [*server.model("qwen2.5-7b", "a"), *server.model("qwen2.5-7b.dpo", "uncensored")]
+    assert "qwen2.5-7b.dpo answers" in cli("run", *models, *rest).text
+    assert "qwen2.5-7b.dpo" in Path("out/report.html").read_text()
+    cli("run", "--resume", *models, *rest, "models.qwen2.5-7b.concurrency=2")
+
+    added, changed = server.model("qwen2"), "models.qwen2.5-7b.path=other"
+    assert "qwen2.5-7b.path (a to other)" in cli("resume", "out", *added, changed, expect=2).err
+    cli("resume", "out", *added)
+    assert {row["model"] for row in rows()} == {"qwen2", "qwen2.5-7b", "qwen2.5-7b.dpo"}
+    assert "Changed: models.qwen2.5-7b." in cli("reproduce", "out", changed, "run_dir=new").text
+    assert "against qwen2.5-7b.dpo" in cli("compare", "out", "--baseline", "qwen2.5-7b.dpo").text
