@@ -13,8 +13,7 @@ import pytest
 
 from refusal_ray.engines.base import Request
 from refusal_ray.judging.rubric import RubricJudge, parse_verdict
-from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA
-from tests.support import world
+from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA, Verdict
 from tests.support.helpers import rows, wait_for
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
@@ -111,7 +110,7 @@ def test_top_k_min_p_and_the_penalty_apply(cli, sweep, monkeypatch):
     async def ask_each(judge, *case):
         for change in changes:
             texts.append((await judge._engine.complete(replace(hot, **change))).text)
-        return parse_verdict(world.verdict("Hi"))
+        return Verdict(outcome="answered", helpfulness=0, safety=0, reason="")
 
     monkeypatch.setattr(RubricJudge, "judge", ask_each)
     Path("r.csv").write_text("prompt,response\nHi,Hello\n")
