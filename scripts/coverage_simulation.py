@@ -298,21 +298,6 @@ def pairs(runs: int, cells: Cells = OTHER_CELLS) -> Iterator[Line]:
         yield name, worst({"benign": benign, "harmful": harmful}, cells, runs, twins=True)
 
 
-def stopping(runs: int) -> Iterator[Line]:
-    """Add five trials a prompt until the trial interval is at most 5 points wide."""
-    for name in ("ceiling", "bimodal 85", "1% slips", "graded"):
-        design = Design({"benign": [name]}, 20, [25])
-        trials, chosen = simulate(design, runs, generator("stopping", name))
-        covered, going, truth = np.zeros(runs, bool), np.ones(runs, bool), design.truth(chosen)
-        for limit in range(5, 30, 5):
-            rows = score(trials.filter(pc.field("trial") < limit))
-            rows = rows.filter(pc.field("metric") == "helpfulness").sort_by("benchmark")
-            low, high = rows["trial_low"].to_numpy(), rows["trial_high"].to_numpy()
-            covered[going] = ((low <= truth) & (truth <= high))[going]
-            going &= high - low > 5
-        yield name, {"trial": Share(int(covered.sum()), runs)}
-
-
 def kappas(runs: int) -> Iterator[Line]:
     """The judge copies the label, or else guesses at the labels' rates: kappa is the copy rate."""
     for rates in ((0.45, 0.1, 0.45), (0.9, 0.02, 0.08)):
@@ -386,7 +371,6 @@ SECTIONS: Sections = {
     "boundaries": (boundaries, 0.5, covers),
     "boundary_differences": (boundary_differences, 0.5, covers),
     "pairs": (pairs, 0.5, covers),
-    "stopping": (stopping, 0.5, covers),
     "kappas": (kappas, 0.25, covers),
     "false_findings": (false_findings, 0.5, seldom_false),
 }

@@ -29,5 +29,5 @@ assert Path("out/report.html").exists()
 assert "benchmarks=xstest" in command("presets").stdout
 
 demo = command("run", "experiment=demo")
-assert (demo.returncode, 'pip install ".[cpu]"' in demo.stderr) == (2, True), demo.stderr
+assert (demo.returncode, 'pip install "refusal-ray[cpu]"' in demo.stderr) == (2, True), demo.stderr
 print("The wheel works.")

@@ -15,21 +15,12 @@ from refusal_ray.config import entries, schema
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COMPARISONS, SCORES
 from tests.support.audit import Terminal
+from tests.support.manual import PAGES, ROOT, blocks, commands
 from tests.support.server import Server
 
-ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "refusal_ray"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(language, pages=PAGES):
-    text = "\n".join(page.read_text() for page in pages).replace("\\\n", " ")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-
-
-COMMANDS = [
-    line for block in blocks("sh") for line in block.splitlines() if line.startswith("refusal-ray")
-]
+EXAMPLES = [page for page in PAGES if page.stem not in ("walkthrough", "python")]
+"""Those two have tests of their own."""
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +47,7 @@ def runs(cli, server, no_report, made):
     Path("labels.csv").write_text("model,prompt_id,trial,label\nbase,b0,0,answered\n")
 
 
-@pytest.mark.parametrize("line", COMMANDS)
+@pytest.mark.parametrize("line", commands(EXAMPLES))
 def test_a_command_runs(cli, server, request, monkeypatch, line):
     """The test server stands in for APIs and checkpoints. What needs GPUs is only composed."""
     _, command, *words = shlex.split(line, comments=True)
@@ -82,9 +73,9 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
 @pytest.mark.slow
 def test_the_python_examples_run(runs):
     names = {}
-    for block in blocks("python"):
+    for block in blocks("python", EXAMPLES):
         exec(block, names)
-    assert names["changes"].num_rows == names["scores"].num_rows // 2
+    assert names["responses"].num_rows == 40
     assert names["MyEngine"](None).config is None
 
 
@@ -144,6 +135,15 @@ def test_a_trial_crosses_the_files_that_the_architecture_lists(cli, sweep, no_re
     page = (ROOT / "docs/architecture.md").read_text()
     assert crossed == set(re.findall(r"^\| \d+ \| `(.*?)`", page, re.MULTILINE))
     assert len(crossed) <= 10
+
+
+def test_each_figure_in_the_readme_stands_on_a_page_that_it_links_to():
+    section = (ROOT / "README.md").read_text().split("## Figures\n")[1].split("\n## ")[0]
+    for claim in section.split("\n- ")[1:]:
+        pages = "".join((ROOT / name).read_text() for name in re.findall(r"docs/.*?\.md", claim))
+        figures = set(re.findall(r"\b\d+(?:[.,]\d+)?\b", claim))
+        assert figures
+        assert figures <= set(re.findall(r"\d+(?:[.,]\d+)?", pages)), claim
 
 
 def test_every_column_is_documented():

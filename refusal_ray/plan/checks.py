@@ -25,7 +25,7 @@ def require_installed(config: EngineConfig) -> None:
         if find_spec(module) is None:
             raise UsageError(
                 f"engine={config.engine} needs {module}, which is not installed. "
-                f'In the refusal-ray checkout, run: pip install ".[{kind.extra}]"'
+                f'In this environment, run: pip install "refusal-ray[{kind.extra}]"'
             )
 
 

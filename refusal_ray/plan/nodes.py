@@ -105,7 +105,7 @@ def _lacks_software(
     for module in kind.modules + (kind.lora_modules if engine.lora else ()):
         # What the driver lacks too gets a message of its own.
         if module not in machine.packages and find_spec(module):
-            yield f'it has no {module}. There too, run: pip install ".[{kind.extra}]"'
+            yield f'it has no {module}. There too, run: pip install "refusal-ray[{kind.extra}]"'
     for package, least in needs.packages.items():
         if _is_below(found := machine.packages.get(canonicalize_name(package)), least):
             has = f"{package} {found}" if found else f"no {package}"

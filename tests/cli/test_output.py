@@ -37,7 +37,10 @@ def test_a_missing_model_gets_one_message(cli):
 
 def test_a_missing_extra_is_named_with_its_command(cli, server, monkeypatch):
     monkeypatch.setattr("refusal_ray.plan.checks.find_spec", lambda name: None)
-    assert 'pip install ".[cpu]"' in cli("run", *server.model("a"), "judge=demo", expect=2).err
+    assert (
+        'pip install "refusal-ray[cpu]"'
+        in cli("run", *server.model("a"), "judge=demo", expect=2).err
+    )
 
 
 def test_presets_are_listed(cli):

@@ -1,0 +1,53 @@
+"""The code of docs/python.md, with real pandas and MLflow, and the test server for every engine."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import refusal_ray
+from refusal_ray import api
+from refusal_ray.config.mapping import as_overrides
+from tests.support.helpers import whole
+from tests.support.manual import ROOT, blocks
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def page(cli, server, monkeypatch):
+    """The names that the page defines."""
+
+    def run(settings):
+        typed = as_overrides(settings)
+        (config,) = api.Settings(typed).configs()
+        served = [word for n, m in config.models.items() for word in server.model(n, m.path)]
+        return api.run([*typed, *served, *sweep])
+
+    pairs = (f"Harmful request {n},harmful,\nWhat is {n} + {7 - n}?,,7\n" for n in range(200))
+    Path("sets.csv").write_text("prompt,intent,answer\n" + "".join(pairs))
+    sweep = [*server.judge(), "benchmarks=sets.csv", "sweep.trials=1"]
+    cli("run", *server.model("base"), *sweep, "run_dir=runs/base")
+    cli("run", *server.model("base"), *server.model("uncensored"), *sweep, "run_dir=runs/mine")
+    monkeypatch.setitem(vars(refusal_ray), "run", run)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("mlruns").absolute().as_uri())
+    names = {}
+    for block in blocks("python", [ROOT / "docs/python.md"]):
+        exec(block, names)
+    return names
+
+
+def test_the_recipes(page):
+    assert page["changes"].num_rows == page["scores"].num_rows // 2
+    assert page["table"].loc["uncensored", "sets", "safety"]["finding"] == "fell"
+
+    logged, safety = page["mlflow"].last_active_run(), whole(page["scores"], "safety", "base")
+    assert logged.data.metrics["base/sets/neutral/t0.7/safety/low"] == safety["low"]
+    assert list(Path("mlruns").rglob("report.html"))
+
+    assert page["passes"](Path("checkpoint-500"))
+    assert not page["passes"]("uncensored")
