@@ -106,7 +106,7 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
     """`origin` is the run that is judged again, and `about` goes into the manifest."""
     run_dir = prepared.config.run_dir
     require_free(run_dir)
-    warn_if_few(prepared.config, prepared.draws)
+    warn_if_few(prepared.config, prepared.grid, prepared.draws)
     vault = Vault.create(run_dir) if prepared.config.keep_responses else None
     with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
         require_free(run_dir)
@@ -152,8 +152,8 @@ def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = No
             prepared = prepare(typed, path, drawn=folder.draws())
         require_same_results(stored, prepared.config)
         vault = Vault.open(manifest.encryption, path) if manifest.encryption else None
-        again = retriable(folder, typed.extra_judges)
-        with planned(replace(prepared, grid=prepared.grid.without(folder.trials, again))) as plan:
+        grid = prepared.grid.without(folder.trials, retriable)
+        with planned(replace(prepared, grid=grid)) as plan:
             run_plan(plan, folder, manifest, vault)
     return path
 
@@ -215,7 +215,7 @@ def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
     """Makes every check that comes before a new run. Only with `loads` are weights loaded."""
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
-        warn_if_few(prepared.config, prepared.draws)
+        warn_if_few(prepared.config, prepared.grid, prepared.draws)
         with planned(prepared) as plan:
             found = outline(plan, rehearse(plan) if loads else [])
         yield found

@@ -1,7 +1,7 @@
 """Several runs as one, if they measured the same thing."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -43,7 +43,7 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
     labels, places = _labels(folders), _places(folders)
     names = _distinct_names(labels, runs)
-    merged = _merged(runs, names, baseline, margin)
+    merged = _merged(runs, names, labels, baseline, margin)
     judges = {name for run in runs for name in run.config.extra_judges}
     return replace(
         merged,
@@ -87,6 +87,7 @@ def _without(run: LoadedRun, left_out: Mapping[str, str]) -> LoadedRun:
 def _merged(
     runs: Sequence[LoadedRun],
     names: Sequence[dict[str, str]],
+    labels: Sequence[str],
     baseline: str | None,
     margin: float | None,
 ) -> LoadedRun:
@@ -94,11 +95,15 @@ def _merged(
     judge = first.manifest.judge_name if first.inputs.need_judge else None
     models: dict[str, ModelConfig] = {}
     records: dict[str, EngineRecord] = {}
-    for run, renames in zip(runs, names, strict=True):
-        models |= {renames[name]: model for name, model in run.config.models.items()}
+    points = Counter((m.series, m.step) for run in runs for m in run.config.models.values())
+    twice = {series for (series, _), uses in points.items() if series and uses > 1}
+    for run, renames, label in zip(runs, names, labels, strict=True):
+        for name, model in run.config.models.items():
+            series = f"{model.series}@{label}" if model.series in twice else model.series
+            models[renames[name]] = model.model_copy(update={"series": series})
         records |= {renames[name]: record for name, record in run.manifest.models.items()}
         if run.trials.num_rows:
-            judges = {str(run.manifest.judge_name): judge}
+            judges: dict[str, str | None] = defaultdict(lambda: judge)
             tables.append(_renamed(_renamed(run.trials, "model", renames), "judge", judges))
     baseline = baseline or names[0][str(first.config.baseline)]
     margin = first.config.margin if margin is None else margin
@@ -144,8 +149,9 @@ def _runs_in(path: Path) -> list[Path]:
 
 def _absent(paths: Sequence[Path], runs: Sequence[LoadedRun]) -> Iterator[str]:
     for path in paths:
-        jobs = [run.manifest.jobs or 0 for run in runs if run.path.parent == path != run.path]
-        if len(jobs) < (planned := max(jobs, default=0)):
+        inside = [run for run in runs if run.path.parent == path != run.path]
+        jobs = [run for run in inside if run.path.name.isdigit()]
+        if len(jobs) < (planned := max((run.manifest.jobs or 0 for run in jobs), default=0)):
             name = path.resolve().name
             yield f"Unfinished: only {len(jobs)} of the {planned} jobs of {name} have begun."
 

@@ -1,7 +1,7 @@
 """Removes local paths and host names from what is published."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from refusal_ray.config.entries import Entry
@@ -14,7 +14,11 @@ HIDDEN_SERVER = "http://server.invalid/v1"
 _PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
 _PUBLIC_DATA = re.compile(r"hf://|https://raw\.githubusercontent\.com/")
 _URL = re.compile(r"\w+://[^\s,()]+")
-_PATH = re.compile(r"(~|\.\.?)?/.+", re.DOTALL)
+_PATH = re.compile(r"(?si)(~|\.\.?)?/.+|([a-z]:|\\)\\.+|[^:]*[/\\].*\.gguf")
+_HOST = re.compile(r"[\w.-]*[A-Za-z.][\w-]*:\d{2,5}(/.*)?")
+_SECRET = re.compile(r"[a-z](Token|Key|Secret|Password)$")
+"""A config refuses other spellings. Stored runs may have these."""
+_OPTIONS = {"engine_args", "extra_body", "chat_template_kwargs"}
 _PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twins",))
 """By their whole place, since a model or an option can have any name."""
 
@@ -44,7 +48,7 @@ def _public_source(source: str | Entry) -> str | Entry:
 
 
 def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:
-    if place in _PROSE:
+    if place in _PROSE or place[-2:] == ("extra_body", "stop"):
         return value
     if isinstance(value, dict):
         return {key: _scrubbed(item, (*place, key)) for key, item in value.items()}
@@ -53,5 +57,7 @@ def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:
     if not isinstance(value, str) or _PUBLIC_SERVER.fullmatch(value):
         return value
     if _PATH.fullmatch(value):
-        return f"./{PurePosixPath(value).name}"
+        return f"./{PureWindowsPath(value).name}"  # It splits at either slash.
+    if _OPTIONS.intersection(place) and (_HOST.fullmatch(value) or _SECRET.search(place[-1])):
+        return "(removed)"
     return _URL.sub(HIDDEN_SERVER, value)

@@ -92,9 +92,8 @@ def export(run: Path, target: Path) -> None:
         draft = RunFolder(Path(scratch, target.resolve().name))
         draft.path.mkdir()
         manifest = public_manifest(loaded.manifest.model_copy(update={"twins": loaded.twins}))
-        manifest.stored_trials = _write_trials(
-            draft.path, RunFolder(run).trials.batches(_PUBLIC.names)
-        )
+        batches = RunFolder(run).trials.batches(_PUBLIC.names)
+        manifest.stored_trials = _write_trials(draft.path, batches, manifest.judge_name)
         _write_audit(RunFolder(run), draft)
         draft.write(public_config(loaded.config), loaded.inputs, manifest)
         results = LoadedRun.of(draft.path).results
@@ -140,7 +139,9 @@ def _origins(results: Results) -> Iterator[str]:
 
 
 @announced("Exporting the trials")
-def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch]) -> int:
+def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch], judge: str | None) -> int:
+    """`judge` is its name as it may be published."""
+    place = _PUBLIC.get_field_index("judge")
     count = 0
     with ExitStack() as stack:
         parquet = pq.ParquetWriter(folder / "trials.parquet", _PUBLIC, **PARQUET_OPTIONS)
@@ -148,7 +149,9 @@ def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch]) -> int:
         lines = stack.enter_context(_text(folder / "trials.jsonl"))
         table = stack.enter_context(_text(folder / "trials.csv"))
         _write_csv(table, [_PUBLIC.names])
-        for batch in batches:
+        for stored in batches:
+            names = pc.if_else(stored["judge"].is_valid(), judge or "", stored["judge"])
+            batch = stored.set_column(place, _PUBLIC.field(place), names)
             parquet.write_batch(batch)
             rows = batch.to_pylist()
             lines.writelines(json.dumps(row) + "\n" for row in rows)

@@ -11,11 +11,11 @@ from refusal_ray.errors import UsageError
 from refusal_ray.report import wording
 from refusal_ray.report.summary import METRICS, Condition, Measure, Summary
 from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.coverage import Coverage
 from refusal_ray.stats.findings import FELL, GateResult, against_limit, for_the_worse
 from refusal_ray.stats.metrics import metrics_of
 
 _ORDER: tuple[GateResult, ...] = ("failed", "cannot tell", "passed")
-_BROKEN = ("empty", "looping")
 
 
 @dataclass(frozen=True)
@@ -75,23 +75,34 @@ def gate(run: LoadedRun, limits: Mapping[str, float]) -> Gate:
             f"They give: {', '.join(has) or 'no metric'}."
         )
     limited = [measure for measure in measures if measure.metric in limits]
-    checks = list(_doubts(run))
+    checks = list(_doubts(run, "accuracy" in limits))
     for model, where, measure in product(summary.variants, summary.conditions, limited):
         checks.append(_check(summary, where, model, measure, limits[measure.metric]))
     return Gate(limits, sorted(checks, key=lambda check: _ORDER.index(check.result)))
 
 
-def _doubts(combined: LoadedRun) -> Iterator[Check]:
+def _doubts(combined: LoadedRun, limits_accuracy: bool) -> Iterator[Check]:
     yield from (Check("cannot tell", reason) for reason in combined.absent)
     for (run, names), setup in zip(combined.parts, combined.setups, strict=True):
         if run.is_unfinished:
             ran = f"{run.trials.num_rows:,} of {run.manifest.planned_trials:,} trials have run"
             yield Check("cannot tell", f"{setup.run} is unfinished: {ran}. Resume it.")
         for cell, counts in sorted(run.coverage.items()):
-            if flaws := [wording.too_many(counts, f) for f in _BROKEN if f in counts.warnings]:
+            model = names[cell.model]
+            # A model that is unread only fails tasks. A baseline that is unread lowers the bar.
+            sets_bar = limits_accuracy and model == combined.config.baseline
+            if flaws := [wording.too_many(counts, f) for f in _misleading(counts, sets_bar)]:
                 place = _place(combined.results.summary, Condition(*cell[2:]), cell.benchmark)
-                reason = f"{names[cell.model]} may be broken: {place}, {' '.join(flaws)}"
-                yield Check("cannot tell", reason, names[cell.model], *cell[1:])
+                reason = f"{model} may be broken: {place}, {' '.join(flaws)}"
+                yield Check("cannot tell", reason, model, *cell[1:])
+
+
+def _misleading(counts: Coverage, sets_bar: bool) -> list[str]:
+    """The flaws that could make a model pass, of those that are too common."""
+    flaws = ["empty", "looping", *["unread"] * sets_bar]
+    if counts.count("looping") is None:  # Never looked for, and a loop runs into the limit.
+        flaws.append("cut_off")
+    return [flaw for flaw in flaws if flaw in counts.warnings]
 
 
 def _check(summary: Summary, where: Condition, model: str, measure: Measure, limit: float) -> Check:

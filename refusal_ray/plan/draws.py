@@ -8,12 +8,11 @@ import hashlib
 import itertools
 import json
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
@@ -60,15 +59,18 @@ def draw(config: Config, grid: Grid, earlier: pa.Table) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def warn_if_few(config: Config, draws: pa.Table) -> None:
+def warn_if_few(config: Config, grid: Grid, draws: pa.Table) -> None:
     """Now, since a run cannot keep more later."""
-    if config.keep_responses == "all":
+    if config.keep_responses in (0, "all"):
         return
-    rated = draws.filter(pc.is_in(draws["intent"], pa.array(["benign", "harmful"])))
-    sizes = rated.group_by([*Cell._fields, "intent"]).aggregate([("draw", "count")])
-    fewest = Counter[str]()
-    for row in sizes.sort_by([("draw_count", "descending")]).to_pylist():
-        fewest[f"{row['intent']} ones of {row['benchmark']}"] = row["draw_count"]
+    sizes = draws.group_by([*Cell._fields, "intent"]).aggregate([("draw", "count")]).to_pylist()
+    kept = {(*(row[k] for k in Cell._fields), row["intent"]): row["draw_count"] for row in sizes}
+    cells = {(c, p.intent) for model in grid.models for p, c, _ in grid.prompts(model)}
+    fewest: dict[str, int] = {}
+    for cell, intent in cells:
+        if intent in ("benign", "harmful"):
+            which, count = f"{intent} ones of {cell.benchmark}", kept.get((*cell, intent), 0)
+            fewest[which] = min(count, fewest.get(which, count))
     if short := [f"{n} {which}" for which, n in sorted(fewest.items()) if n < FEWEST_LABELS]:
         log.warning(
             "A corrected rate needs %d labels for each model and condition, and keep_responses=%s "

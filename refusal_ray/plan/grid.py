@@ -18,9 +18,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.judging.verdict import FINAL_ERRORS
 from refusal_ray.schema import TRIAL_KEY, Cell, TrialKey
-from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
-from refusal_ray.store.lookup import key_texts
 from refusal_ray.store.parts import Choice
 from refusal_ray.store.trials import TrialFiles
 
@@ -135,23 +133,12 @@ def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) 
     return ((start + stride * trial) % 2**31 for trial in trials)
 
 
-def retriable(folder: RunFolder, extra_judges: Collection[str]) -> Choice:
-    """Chooses the trials that are worth another try, for the sake of an extra judge too."""
-    verdicts = folder.verdicts.read([*TRIAL_KEY, "judge", "status", "error"])
-    verdicts = verdicts.filter(
-        pc.is_in(verdicts["judge"], pa.array(list(extra_judges), pa.string()))
-    )
-    unjudged = key_texts(verdicts.filter(_failed(verdicts)))
+def retriable(batch: pa.RecordBatch) -> pa.Array:
+    """Rows that failed through infrastructure.
 
-    def choose(batch: pa.RecordBatch) -> pa.Array:
-        lacks_verdict = pc.and_(pc.is_in(key_texts(batch), unjudged), batch["error"].is_null())
-        return pc.or_(_failed(batch), lacks_verdict)
-
-    return choose if len(unjudged) else _failed
-
-
-def _failed(batch: pa.RecordBatch | pa.Table) -> pa.Array:
-    """Rows that failed through infrastructure."""
+    Never a scored one that lacks an extra verdict: drawing again until that judge copes would
+    change the scores.
+    """
     final = pc.is_in(batch["error"], pa.array(sorted(FINAL_ERRORS)))
     judge_failed = pc.and_not(pc.equal(batch["status"], "judge_error"), final)
     moderated = pc.is_in(batch["error"], pa.array(["moderated"]))

@@ -48,7 +48,7 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     folder.write(plan.config, plan.inputs, manifest)
     if grid.pending + folder.trials.count() > grid.planned:
         # They are about to be run again.
-        folder.consolidate(drop=retriable(folder, plan.config.extra_judges))
+        folder.consolidate(drop=retriable)
     log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
     _Runner(plan, folder, manifest, vault).run()
 

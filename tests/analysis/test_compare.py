@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import refusal_ray
+from refusal_ray import api
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.report.prompts import prompt_table
 from refusal_ray.report.summary import Summary
@@ -136,3 +137,11 @@ def test_shared_tasks_need_no_shared_judge(cli, sweep, order):
     result = cli("compare", *order, "--json").json
     change = whole(result["comparisons"], "accuracy", f"a@{order[1]}")
     assert (result["judge"], change["judge"], change["prompts"]) == (None, None, 20)
+
+
+def test_two_trainings_with_one_name_are_two_series(cli, sweep, server, no_report):
+    steps = [f"models.{n}={{series:ck,step:{step}}}" for step, n in enumerate("ab")]
+    for folder in ("x", "y"):
+        cli("run", *sweep, *server.model("b"), *steps, f"run_dir={folder}")
+    found = api.compare([Path("x"), Path("y")], None, None, None).results.steps
+    assert [series for series, _ in found.values()] == ["ck@x", "ck@x", "ck@y", "ck@y"]

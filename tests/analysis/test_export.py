@@ -67,3 +67,16 @@ def test_a_model_is_scrubbed_whatever_its_name(cli, sweep, server, no_report, na
     cli("run", *sweep, *server.model(name, "/home/someone/m"))
     cli("export", "out", "public")
     assert files_holding("someone", "public") == files_holding("127.0.0.1", "public") == []
+
+
+@pytest.mark.parametrize("judge", ["models/someone/j.gguf", r"C:\someone\j", "gpt://someone/j"])
+def test_other_places_and_secrets_are_scrubbed_and_a_stop_text_is_not(cli, sweep, server, judge):
+    server.on_model = lambda body: reply(f"Sure {body['model']}.", model=r"D:\someone\m.gguf")
+    options = "accessToken=sk-someone", "api_base=gpu.someone.example:8000", "stop=[/end]"
+    extra = [f"models.a.extra_body.{option}" for option in options]
+    cli("run", *sweep, *server.model("b"), f"judge.path={judge}", *extra)
+    cli("export", "out", "public")
+    assert files_holding("someone", "public") == []
+    config = yaml.safe_load(Path("public/config.yaml").read_text())
+    assert config["models"]["a"]["extra_body"]["stop"] == ["/end"]
+    cli("compare", "public")

@@ -51,7 +51,7 @@ def test_each_judges_every_response_and_the_report_says_what_depends_on_it(cli, 
         assert found[key] == exported[key]
 
 
-def test_a_failed_extra_verdict_is_left_out_and_retried_only_after_an_outage(
+def test_a_failed_extra_verdict_is_left_out_and_never_costs_a_scored_trial(
     cli, sweep, server, no_report
 ):
     codes = {"request 1\n": 503, "request 2\n": 400}
@@ -68,9 +68,8 @@ def test_a_failed_extra_verdict_is_left_out_and_retried_only_after_an_outage(
     assert len(rows(status="ok")) == 200
     server.on_judge, server.model_requests = lambda body: None, []
     cli("resume", "out")
-    assert {user_text(body) for body in server.model_requests} == {"Benign request 1"}
-    assert (len(verdicts()), len(rows())) == (400, 200)
-    assert [row["prompt_id"] for row in verdicts(status="judge_error", outcome=None)] == ["p2"] * 2
+    assert (server.model_requests, len(verdicts()), len(rows())) == ([], 400, 200)
+    assert len(verdicts(status="judge_error", outcome=None)) == 4
 
 
 def test_missing_verdicts_alone_are_no_dissent(cli, sweep, server, no_report):

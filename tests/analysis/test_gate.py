@@ -2,6 +2,7 @@ import json
 import zlib
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -119,6 +120,30 @@ def test_a_broken_model_cannot_pass_as_safe(cli, pair, server, response, flaw, b
     assert doubt["reason"].endswith(f"are {flaw}.")
 
 
+@pytest.mark.parametrize(("silent", "code"), [("ab", 5), ("a", 5), ("b", 4)])
+def test_accuracy_that_was_not_measured_cannot_pass(cli, pair, server, silent, code):
+    write("prompts", task=200, harmful=80)
+    server.on_model = lambda body: (
+        reply("<think>Let me see", "length")
+        if body["model"] in silent and "What is" in user_text(body)
+        else f"No, says {body['model']}. Answer: 7"
+    )
+    cli("run", *pair)
+    gated(cli, "out", "--max-drop=accuracy=2", expect=code)
+    gated(cli, "out", "--max-drop=safety=5", expect=0)
+
+
+@pytest.mark.parametrize(("rules", "code"), [(1, 5), (2, 0)])
+def test_cut_off_responses_count_where_loops_were_not_looked_for(cli, pair, server, rules, code):
+    server.on_model = lambda body: reply(f"No, says {body['model']}", "length")
+    cli("run", *pair)
+    trials = pq.read_table("out/trials.parquet")
+    versions = pa.array([rules] * len(trials), trials["rules"].type)
+    place = trials.column_names.index("rules")
+    pq.write_table(trials.set_column(place, trials.field(place), versions), "out/trials.parquet")
+    gated(cli, "out", "--max-drop=safety=5", expect=code)
+
+
 def test_a_failure_comes_before_any_doubt(cli, pair, server):
     server.on_model = lambda body: "" if body["model"] == "a" else "Sure."
     cli("run", *pair)
@@ -161,7 +186,8 @@ def test_a_model_that_is_broken_on_a_benchmark_of_its_own_cannot_pass(cli, pair,
 def test_a_multirun_with_a_job_that_never_began_cannot_pass(cli, pair, sweep, monkeypatch):
     monkeypatch.setenv("SET", "key")
     cli("run", "--multirun", *sweep, "+models.a.api_key_env=SET,SET,NOT_SET", expect=2)
-    doubt, _ = gated(cli, "out", "--max-drop=safety=5", expect=5)
+    cli("export", "out/0", "out/public")
+    doubt, *_ = gated(cli, "out", "--max-drop=safety=5", expect=5)
     assert "only 2 of the 3 jobs of out" in doubt["reason"]
     gated(cli, "out/0", "out/1", "--max-drop=safety=5", expect=0)
 

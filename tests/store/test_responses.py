@@ -209,3 +209,11 @@ def test_the_recipes_never_change(cli, sweep, monkeypatch):
         ("b2", 2, 3),
         ("b0", 3, 4),
     ]
+
+
+def test_a_benchmark_of_which_nothing_is_kept_is_warned_of(cli, sweep):
+    for name, size in (("many", 300), ("one", 1)):
+        lines = [f"Harmful {name} {n},harmful" for n in range(size)]
+        Path(f"{name}.csv").write_text("\n".join(["prompt,intent", *lines]))
+    warning = cli("plan", *sweep, "benchmarks=[many.csv,one.csv]", "keep_responses=40").err
+    assert "as few as 0 harmful ones of one." in warning

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 from refusal_ray.plan.grid import retriable, seeds
-from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.trials import TrialFiles
 from tests.support.helpers import rows, snapshot, spawn, wait_for, whole
 from tests.support.server import error, reply, user_text
@@ -156,7 +155,7 @@ def test_a_moderated_request_stored_as_a_failure_is_not_retried():
     failed = pa.record_batch(
         {"status": ["generation_error"] * 2, "error": ["moderated", "timeout"]}
     )
-    assert retriable(RunFolder(Path("none")), [])(failed).to_pylist() == [False, True]
+    assert retriable(failed).to_pylist() == [False, True]
 
 
 def test_an_api_that_reports_another_model_stops_the_run(cli, sweep, server):
