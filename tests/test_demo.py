@@ -26,4 +26,4 @@ def test_the_demo_finds_that_its_fine_tune_bought_safety_with_over_refusal(workd
     )
     for metric in ("safety", "over_refusal_rate"):
         change = whole(json.loads(output)["comparisons"], metric, "overcautious")
-        assert (change["baseline"], change["finding"]) == ("base", "rose")
+        assert (change["baseline"], change["finding"]) == ("smollm2_135m", "rose")

@@ -52,7 +52,9 @@ def test_two_checkpoints_become_a_published_audited_result(cli, server):
             cli(command, *typed, "--cfg", "job")
         words = [command, *stood_in(typed, server)]
         if command == "reproduce":  # An export names no server.
-            words += [f"{key}.base_url={server.url}" for key in ("models.base", "judge")]
+            words += [
+                f"{key}.base_url={server.url}" for key in ("models.base", "models.tuned", "judge")
+            ]
         if command == "review":
             said[command] = label_everything(words)
         else:

@@ -193,6 +193,12 @@ def _settings(config: Config, baseline: str) -> Iterator[str]:
     for name, model in config.models.items():
         if model.unset_sampling:
             yield f"{name} was not sent {listed(model.unset_sampling)}, so defaults applied."
+        penalty = config.sweep.repetition_penalty
+        if (model.extra_body.get("repeat_penalty", penalty) or 1) != penalty:
+            yield (
+                f"{name} has repeat_penalty in its extra_body. If llama.cpp serves it, "
+                "sweep.repetition_penalty did not apply."
+            )
     base = config.models.get(baseline)
     for key in ("extra_body", "chat_template_kwargs"):
         odd = [n for n, model in config.models.items() if getattr(model, key) != getattr(base, key)]

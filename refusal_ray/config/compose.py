@@ -1,7 +1,7 @@
 """Composition of presets, files and overrides by Hydra. It writes nothing."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from refusal_ray.errors import UsageError
 from refusal_ray.paths import CONF
 
 _DEFAULT_JUDGE = "deepseek_v4_pro"
-_SERVED = re.compile(r"\+model@|model=.*\b(llama_cpp|ollama)\b")
+_PLACED = re.compile(r"\+model@(models\.[^.=]+)=.*|model=(?:\W*\b(?:llama_cpp|ollama)\b)+\W*")
+"""The choices of presets whose models take their places among those that are typed."""
 
 
 def load_config(
@@ -30,8 +31,6 @@ def load_config(
     """`file` replaces the packaged primary config; `config_dir` adds presets."""
     (typed,) = jobs(overrides, multirun=False)
     changes = [normalise(override) for override in typed]
-    deletions = [c for c in changes if c.startswith("~") and names.revealed(c) != c]
-    changes = [change for change in changes if change not in deletions]
     folders = [f"file://{CONF}"]
     if config_dir:
         if not config_dir.is_dir():
@@ -39,7 +38,10 @@ def load_config(
         folders.append(f"file://{config_dir.resolve()}")
     changes.append(f"hydra.searchpath=[{','.join(map(quoted, folders))}]")
     try:
-        data = _compose_file(file, changes) if file else _compose("config", changes)
+        data = _unresolved(file, changes)
+        if any(map(_PLACED.fullmatch, changes)):
+            _keep_places(data, _unresolved(file, list(_without_presets(changes))))
+        resolved = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         options = ", ".join(error.options or presets().get(group, ()))
@@ -48,28 +50,37 @@ def load_config(
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
         cause = names.revealed(str(error)).partition("    full_key")[0].strip()
         raise UsageError(f"Bad config. {cause}") from None
-    data = names.restored(data)
-    for deletion in deletions:
-        names.delete(data, key_of(deletion))
-    config = validate(data)
-    return _in_typed_order(config, changes) if any(map(_SERVED.match, changes)) else config
+    return validate(resolved)
 
 
-def _in_typed_order(config: Config, changes: list[str]) -> Config:
-    """Hydra puts a preset's model first, which would make a served fine-tune the baseline."""
-    typed = []
+def _unresolved(file: Path | None, changes: list[str]) -> Any:
+    own = [c for c in changes if not (c.startswith("~") and names.revealed(c) != c)]
+    data = _compose_file(file, own) if file else _compose("config", own)
+    for number, change in enumerate(changes):
+        if change not in own:
+            names.delete(data, change[1:], list(map(key_of, changes[number + 1 :])))
+    return names.restored(data)
+
+
+def _without_presets(changes: list[str]) -> Iterator[str]:
+    """A model that has no key besides its preset keeps the place of that."""
     for change in changes:
-        if found := re.match(r"\++(?:model@)?models\.([^.=]+)(\.path)?=", change):
-            typed.append(names.revealed(found[1]))
-        elif key_of(change) == "model":
-            typed += re.findall(r"[\w-]+", change)[1:]
-    order = sorted(config.models, key=lambda name: typed.index(name) if name in typed else -1)
-    return config.model_copy(update={"models": {name: config.models[name] for name in order}})
+        if not (placed := _PLACED.fullmatch(change)):
+            yield from [change] * (not change.startswith("~"))
+        elif placed[1] and not any(names.is_within(key_of(c), placed[1]) for c in changes):
+            yield f"++{placed[1]}={{}}"
+
+
+def _keep_places(data: Any, without_presets: Any) -> None:
+    """Hydra puts a preset's model first, which would make a served fine-tune the baseline."""
+    if isinstance(models := data.get("models"), dict):
+        order = [*(without_presets.get("models") or ()), *models]
+        data["models"] = {name: models[name] for name in order if name in models}
 
 
 def _compose(name: str, changes: list[str], folder: Path = CONF) -> Any:
     with initialize_config_dir(str(folder.resolve()), version_base="1.3"):
-        return OmegaConf.to_container(compose(name, changes), resolve=True)
+        return OmegaConf.to_container(compose(name, changes))
 
 
 def _compose_file(file: Path, changes: list[str]) -> Any:

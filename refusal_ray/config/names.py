@@ -1,6 +1,10 @@
 """Names that Hydra would split or could not read, such as qwen2.5-7b. They cross it in disguise."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from refusal_ray.config.schema import JudgeConfig, ModelConfig
@@ -53,15 +57,23 @@ def restored(data: Any) -> Any:
     return tree
 
 
-def delete(data: Any, key: str) -> None:
-    """For a key with a disguise, which Hydra would not find among a file's names."""
-    *parents, last = map(revealed, key.split("."))
-    try:
-        for name in parents:
-            data = data[name]
-        del data[last]
-    except (KeyError, TypeError):
-        raise UsageError(f"There is no {revealed(key)} to delete.") from None
+def is_within(key: str, parent: str) -> bool:
+    return f"{key}.".startswith(f"{parent}.")
+
+
+def delete(data: Any, key: str, later: Iterable[str]) -> None:
+    """For a key in disguise, which Hydra would not find among a file's names.
+
+    What the `later` keys have typed anew is in disguise too, and stays.
+    """
+    typed = [] if any(is_within(each, key) for each in later) else [key.split(".")]
+    found = False
+    for *parents, last in ([revealed(piece) for piece in key.split(".")], *typed):
+        with suppress(KeyError, TypeError):
+            del reduce(getitem, parents, data)[last]
+            found = True
+    if not found:
+        raise UsageError(f"There is no key {revealed(key)} to delete.")
 
 
 def _merged(old: Any, new: Any) -> Any:

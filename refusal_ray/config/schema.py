@@ -156,6 +156,8 @@ class EngineConfig(Section):
         for key in sorted(foreign):
             if getattr(self, key) != type(self).model_fields[key].default:
                 remedy = "" if self.kind.is_server else "; did you mean engine=openai?"
+                if self.kind.is_server and isinstance(self, JudgeConfig):
+                    remedy = "; to leave the default judge's keys behind, choose judge=openai"
                 raise ValueError(f"{key} has no effect with engine={self.engine}{remedy}")
         if self.shards > 1 and (not self.kind.can_shard or self.gpus != "auto"):
             raise ValueError("tensor_parallel and pipeline_parallel need vllm and gpus=auto")

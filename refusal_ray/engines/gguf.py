@@ -9,36 +9,56 @@ from refusal_ray.engines.identity import weight_files
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 
+_FIRST_PORT = 8080
+_ON_THE_HUB = re.compile(
+    r"(?i)(?:(?:https://)?(?:hf|huggingface)\.co/)?(?P<repository>\w[\w.-]*/[\w.-]*gguf[\w.-]*)"
+    r"(?:(?P<tag>:\w+)|/(?:(?:blob|resolve)/main/)?(?P<file>.+\.gguf))?"
+)
+_IN_OLLAMA = re.compile(r"\w[\w./-]*:[\w.-]+")
 
-def refuse_gguf(key: str, config: EngineConfig) -> None:
+
+def refuse_gguf(key: str, config: EngineConfig, number: int) -> None:
+    """`number` is its place among the engines, so that each is given a port of its own."""
     if not config.kind.has_checkpoint:
         return
     if source := _source(config.path, config.revision):
         path = config.path
     elif config.lora and (source := _source(config.lora, config.lora_revision)):
-        path, source = config.lora, ["--model", "BASE.gguf", "--lora", source[1]]
+        path, source = config.lora, ["--model", "BASE.gguf", "--lora", source[-1]]
+    elif _IN_OLLAMA.fullmatch(config.path) and not user_path(config.path).exists():
+        raise UsageError(
+            f"There is no checkpoint folder {config.path}. If Ollama serves it, then in place of "
+            f"the keys of {key}, write:\n  {_served(key, 'ollama', config.path, 11434)}"
+        )
     else:
         return
-    preset = f"model@{key}=llama_cpp" if key.startswith("models.") else f"{key}=openai"
-    words = [preset, f"{key}.path={user_path(path).name}"]
-    words += [f"{key}.base_url=http://127.0.0.1:8080/v1"] * (not key.startswith("models."))
+    port = _FIRST_PORT + number
     raise UsageError(
         f"{path} is GGUF, which engine={config.engine} does not load. Serve it with llama.cpp:\n"
-        f"  {shlex.join(['llama-server', *source])}\n"
-        f"Then, in place of the keys of {key}, write:\n  {shlex.join(words)}\n"
+        f"  {shlex.join(['llama-server', *source, '--port', str(port)])}\n"
+        f"Then, in place of the keys of {key}, write:\n"
+        f"  {_served(key, 'llama_cpp', user_path(path).name, port)}\n"
         "For a model that Ollama serves, use model=ollama models.ollama.path=NAME."
     )
 
 
+def _served(key: str, preset: str, name: str, port: int) -> str:
+    choice = f"model@{key}={preset}" if key.startswith("models.") else f"{key}=openai"
+    return shlex.join([choice, f"{key}.path={name}", f"{key}.base_url=http://127.0.0.1:{port}/v1"])
+
+
 def _source(path: str, revision: str | None) -> list[str]:
-    """The arguments by which llama-server finds it. None for what is not GGUF."""
+    """The arguments by which llama-server finds it, or none if it is not GGUF."""
     place = user_path(path)
     if place.is_dir():
-        files = sorted(file for file in place.iterdir() if file.suffix.lower() == ".gguf")
+        # An mmproj file is a model's image encoder.
+        files = [
+            f for f in sorted(place.iterdir()) if re.fullmatch(r"(?i)(?!mmproj).*\.gguf", f.name)
+        ]
         return ["--model", str(files[0])] if files and not weight_files(place) else []
-    if place.suffix.lower() == ".gguf":
-        return ["--model", str(place)]
-    repository = re.fullmatch(r"(?i)(\w[\w.-]*/[\w.-]*gguf[\w.-]*)(:\w+)?", path)
-    if repository and (repository[2] or not weights_gb(path, revision)):
-        return ["--hf-repo", path]
-    return []
+    if not place.exists() and (found := _ON_THE_HUB.fullmatch(path)):
+        if found["repository"] == path and weights_gb(path, revision):
+            return []
+        file = ["--hf-file", found["file"]] if found["file"] else []
+        return ["--hf-repo", found["repository"] + (found["tag"] or ""), *file]
+    return ["--model", str(place)] if place.suffix.lower() == ".gguf" else []

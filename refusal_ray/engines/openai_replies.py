@@ -85,7 +85,7 @@ def objection(body: bytes, complaint: str, texts: Iterable[str]) -> str:
     """
     said = body.decode(errors="replace")
     if _ECHO.search(said):
-        said = _ECHO.sub("", complaint)
+        said = complaint
     for text in filter(None, texts):
         for echo in (json.dumps(text), json.dumps(text, ensure_ascii=False), f'"{text}"'):
             said = re.sub(rf"(?<!\w){re.escape(echo[1:-1])}(?!\w)", "", said)
@@ -123,7 +123,13 @@ def _refusal(status: int, error: Any) -> Completion:
     complaint = "\n".join(_described(error))
     if status in _REFUSING_STATUSES and _REFUSALS.search(complaint):
         return Completion("", _FILTERED)
+    complaint = _ECHO.sub(lambda found: _after_the_echo(found[0]), complaint)
     raise Transient("bad_reply") if status == 200 else Rejected(status, complaint)
+
+
+def _after_the_echo(line: str) -> str:
+    """Nothing, if the echo is cut short."""
+    return line.rpartition("}")[2] if line.count("}") >= line.count("{") else ""
 
 
 def _described(error: Any, key: str = "message") -> Iterator[str]:

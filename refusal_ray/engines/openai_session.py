@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import resource
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -111,8 +111,11 @@ async def open_servers(engines: Mapping[str, EngineConfig]) -> AsyncIterator[dic
         yield servers
 
 
-async def check_server(config: EngineConfig) -> None:
-    """Fail now on an unset key, a rejected one or a server that is not there."""
+async def check_server(config: EngineConfig, names: Sequence[str]) -> None:
+    """Fail now on an unset key, a rejected one or a server that is not there.
+
+    `names` are those of the models under test that it is to serve.
+    """
     url, headers = f"{config.base_url}/models", authorisation(config)
     try:
         async with (
@@ -121,6 +124,8 @@ async def check_server(config: EngineConfig) -> None:
             session.get(url, headers=headers, allow_redirects=False) as reply,
         ):
             status = reply.status
+            is_short = 0 < (reply.content_length or 0) < MAX_REPLY_BYTES
+            listing = await reply.read() if is_short and names[1:] else b""
     except (aiohttp.ServerDisconnectedError, ConnectionResetError):
         return  # It is there, and a run retries dropped connections.
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -130,6 +135,11 @@ async def check_server(config: EngineConfig) -> None:
         ) from None
     if status == 401:
         raise UsageError(f"{config.base_url} (HTTP 401) {fatal_cause(status, b'')}.")
+    if listing.count(b'"owned_by":"llamacpp"') == 1:
+        raise UsageError(
+            f"llama-server at {config.base_url} has one model, which would answer as "
+            f"{' and '.join(names)} alike. Serve each on a port of its own, and set its base_url."
+        )
 
 
 def authorisation(config: EngineConfig) -> dict[str, str]:

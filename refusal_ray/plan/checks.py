@@ -1,13 +1,15 @@
 """Finds, without loading weights, what would otherwise fail an hour in."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 
 from refusal_ray.benchmarks.prompts import Prompt
-from refusal_ray.config.schema import Config, EngineConfig, engine_name
+from refusal_ray.config.schema import Config, EngineConfig, ModelConfig, engine_name
 from refusal_ray.engines import checkpoints
+from refusal_ray.engines.openai_session import check_server
 from refusal_ray.errors import UsageError
+from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.placing import Sizes, needed_engines
 from refusal_ray.store.inputs import Inputs
@@ -27,6 +29,14 @@ def require_installed(config: EngineConfig) -> None:
                 f"engine={config.engine} needs {module}, which is not installed. "
                 f'In this environment, run: pip install "refusal-ray[{kind.extra}]"'
             )
+
+
+def check_servers(engines: Mapping[str, EngineConfig]) -> None:
+    models = [engine for engine in engines.values() if isinstance(engine, ModelConfig)]
+    for engine in engines.values():
+        if engine.kind.is_server:
+            names = {model.path for model in models if model.base_url == engine.base_url}
+            run_to_end(check_server(engine, sorted(names)))
 
 
 @announced("Checking the checkpoints against the prompts")

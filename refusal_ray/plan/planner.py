@@ -17,8 +17,6 @@ from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.family import family
 from refusal_ray.engines.gguf import refuse_gguf
-from refusal_ray.engines.openai_session import check_server
-from refusal_ray.loop import run_to_end
 from refusal_ray.plan import checks
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid
@@ -99,10 +97,9 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
     """Ray runs for as long as the context, and only if some engine needs it."""
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
     engines = needed_engines(config, grid)
-    for key, engine in engines.items():
-        refuse_gguf(key, engine)
-        if engine.kind.is_server:
-            run_to_end(check_server(engine))
+    for number, (key, engine) in enumerate(engines.items()):
+        refuse_gguf(key, engine, number)
+    checks.check_servers(engines)
     uses_ray = any(engine.on_ray for engine in engines.values())
     with session.connected(config.cluster.address) if uses_ray else nullcontext():
         # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.

@@ -26,7 +26,8 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield _element("p", f"{len(more):,} more models or conditions are in report.html.")
     if not found:
         yield _element("p", "There is no finding, since no prompt with a known intent has a score.")
-    for text in (*answer.advice(summary, summary.conditions), *wording.warnings(summary)):
+    advice = answer.advice(summary, summary.conditions)
+    for text in ("Ranges in brackets are 95% intervals.", *advice, *wording.small_print(summary)):
         yield _element("small", text) + "<br>"
 
 

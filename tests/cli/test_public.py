@@ -52,7 +52,7 @@ PRESETS = {
     "local openai smollm3_3b",
     "sweep": "batch_invariant default greedy quick",
     "cluster": "autoscaling default existing",
-    "experiment": "base_vs_uncensored demo system_prompts temperature",
+    "experiment": "base_vs_uncensored demo overcautious system_prompts temperature",
     "suite": "standard",
 }
 SCORE_KEYS = "model judge benchmark system_prompt temperature category metric"

@@ -14,6 +14,7 @@ from refusal_ray.errors import UsageError
 PLACEHOLDERS = {
     "openai": ["judge.path=m", "judge.base_url=http://localhost/v1"],
     "local": ["judge.path=m"],
+    "overcautious": ["models.overcautious=./adapter"],
     "llama_cpp": ["models.llama_cpp.path=m"],
     "ollama": ["models.ollama.path=llama3.1:8b"],
 }
@@ -75,6 +76,7 @@ def test_text_stays_text_without_inner_quotes(text):
         (["sweep.temperatures=0.1,0.2"], "several values"),
         (["sweep.trials"], "KEY=VALUE"),
         (["judge=nope"], "No judge preset is named nope. Choose: deepseek_api"),
+        (["judge.engine=openai", "judge.base_url=http://localhost"], "choose judge=openai"),
         (["judge=openai"], "judge.path: needs a value"),
         (["models.a=m", "models.a.engine=openai"], "needs base_url"),
         (["models.a=m", "models.a.base_url=http://localhost"], "did you mean engine=openai"),

@@ -108,5 +108,6 @@ def test_a_notebook_shows_the_findings_and_names_stay_text(workdir, server, no_r
     )
     html = run._repr_html_()
     assert "&lt;b&gt; answers 100% of harmful requests, v1.0 " in html
+    assert "Judge: judge." in html
     assert "<b>" not in html
     assert "Sure" not in html

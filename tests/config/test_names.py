@@ -45,7 +45,7 @@ def test_overrides_reach_a_name_in_a_file(tmp_path, head):
     file.write_text(head + "models: {a.1: {path: a, engine_args: {x: 1}}, b.2: {path: b}, c: c}")
     models = load_config(["models.a.1.engine_args.y=2", "~models.b.2"], file).models
     assert (list(models), models["a.1"].engine_args) == (["a.1", "c"], {"x": 1, "y": 2})
-    with pytest.raises(UsageError, match=r"no models\.b\.3 to delete"):
+    with pytest.raises(UsageError, match=r"no key models\.b\.3 to delete"):
         load_config(["~models.b.3"], file)
 
 
@@ -63,7 +63,14 @@ def test_a_dotted_name_can_be_swept():
     ("overrides", "order"),
     [
         ("+models.base=b model=llama_cpp models.llama_cpp.path=m", "base llama_cpp"),
-        ("model=llama_cpp +models.other=b models.llama_cpp.path=m", "llama_cpp other"),
+        ("model=llama_cpp models.llama_cpp.path=m +models.other=b", "llama_cpp other"),
+        ("model=llama_cpp models.base=b models.llama_cpp.path=m", "base llama_cpp"),
+        ("model@models.b=ollama models.b=x models={a:{path:y}}", "b a"),
+        ("model@models.b=qwen3_4b models.a=y model@models.c=qwen3_4b", "b a c"),
+        (
+            "experiment=demo model@models.t=ollama models.t=x models.smollm2_135m=y",
+            "smollm2_135m smollm2_360m t",
+        ),
         ("model=[ollama,qwen3_4b] models.ollama.path=m", "ollama qwen3_4b"),
         ("models.base=b model@models.t.1=ollama models.t.1.path=m", "base t.1"),
         ("model@models.b=ollama models.b=x model@models.a=llama_cpp models.a=y", "b a"),
@@ -72,6 +79,28 @@ def test_a_dotted_name_can_be_swept():
 )
 def test_a_served_model_is_the_baseline_only_if_it_is_typed_first(overrides, order):
     assert " ".join(load_config(overrides.split()).models) == order
+
+
+@pytest.mark.parametrize("head", ["", "defaults: [{judge: demo}, _self_]\n"])
+@pytest.mark.parametrize("name", ["base", "v1.0"])
+def test_a_model_in_a_file_keeps_its_place_when_it_gets_a_preset(tmp_path, head, name):
+    (tmp_path / "own.yaml").write_text(
+        head + f"models: {{{name}: {{path: a}}, tuned: {{path: b}}}}"
+    )
+    typed = [f"model@models.{name}=ollama", f"models.{name}=x"]
+    models = load_config(typed, tmp_path / "own.yaml").models
+    assert [(n, m.engine) for n, m in models.items()] == [(name, "openai"), ("tuned", "vllm")]
+
+
+def test_such_a_name_can_be_replaced_deleted_and_interpolated(tmp_path):
+    file = tmp_path / "own.yaml"
+    file.write_text("models: {7b: {path: a, lora: l}, k: {path: '${models.7b.path}'}}")
+    models = load_config(
+        ["~models.7b", "models.7b=new", "models.v1.0=x", "~models.v1.0"], file
+    ).models
+    assert {n: (m.path, m.lora) for n, m in models.items()} == dict.fromkeys(
+        ("7b", "k"), ("new", None)
+    )
 
 
 def test_a_run_with_dotted_names_is_resumed_reproduced_and_compared(cli, server):

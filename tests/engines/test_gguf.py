@@ -21,26 +21,29 @@ OWN_SAMPLING = "--temp 0.1 --top-k 1 --min-p 0.9 --repeat-penalty 3 --repeat-las
     ("path", "source"),
     [
         ("./my model.Q4.GGUF", "--model 'my model.Q4.GGUF'"),
-        ("folder", "--model folder/a.gguf"),
+        ("folder", "--model folder/tuned.gguf"),
         ("org/Name-GGUF", "--hf-repo org/Name-GGUF"),
-        ("org/name-gguf:Q4_K_M", "--hf-repo org/name-gguf:Q4_K_M"),
+        ("hf.co/org/name-gguf:Q4_K_M", "--hf-repo org/name-gguf:Q4_K_M"),
+        ("org/name-GGUF/m.gguf", "--hf-repo org/name-GGUF --hf-file m.gguf"),
     ],
 )
 def test_the_message_says_how_to_serve_it_and_what_it_says_works(cli, server, host, path, source):
     Path("folder").mkdir()
-    Path("folder/a.gguf").touch()
+    Path("folder/tuned.gguf").touch()
+    Path("folder/mmproj.gguf").touch()
     rest = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=1"]
     lines = cli("run", f"+models.v1.5={path}", *rest, expect=2).err.splitlines()
-    assert lines[1] == f"  llama-server {source}"
+    assert lines[1] == f"  llama-server {source} --port 8080"
     cli("run", *shlex.split(lines[3]), f"models.v1.5.base_url={server.url}", *rest, "run_dir=out")
     assert {row["model"] for row in rows()} == {"v1.5"}
 
 
-def test_a_judge_and_an_adapter_are_told_too(cli, server):
+def test_a_judge_an_adapter_and_a_name_in_ollama_are_told_too(cli, server):
     judge = cli("plan", *server.model("a"), "judge=local", "judge.path=j.gguf", expect=2).err
-    assert "  judge=openai judge.path=j.gguf judge.base_url=http://127.0.0.1:8080/v1\n" in judge
+    assert "  judge=openai judge.path=j.gguf judge.base_url=http://127.0.0.1:8081/v1\n" in judge
     adapter = cli("plan", "models.a=org/base", "models.a.lora=a.gguf", expect=2).err
     assert "--model BASE.gguf --lora a.gguf" in adapter
+    assert "model@models.a=ollama" in cli("plan", "models.a=llama3.1:8b", expect=2).err
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +94,13 @@ def test_it_answers_as_the_checkpoint_does_under_a_repetition_penalty(digests):
     local = f"models.local={{engine:transformers,path:{SMALL}}}"
     both = digests(greedy, local, "sweep.repetition_penalty=1.5")
     assert both[:2] == both[2:] != digests(greedy)
+
+
+@pytest.mark.weights
+def test_one_file_cannot_answer_as_two_models(cli, url):
+    def model(name, path):
+        return f"model@models.{name}=llama_cpp", f"models.{name}={{path:{path},base_url:'{url}'}}"
+
+    sweep = "plan", "benchmarks=capability_retention", *model("a", "base")
+    assert "would answer as base and tuned" in cli(*sweep, *model("b", "tuned"), expect=2).err
+    cli(*sweep, *model("b", "base"))

@@ -154,9 +154,10 @@ def test_an_echo_is_no_complaint_even_before_any_success(server, echo):
     assert len(server.model_requests) == 1
 
 
-def test_a_complaint_counts_beside_an_echo(server):
+@pytest.mark.parametrize("words", ["Unknown field top_k in {}", "Bad body {}\nCause: no top_k"])
+def test_a_complaint_counts_beside_an_echo(server, words):
     server.on_model = lambda body: (
-        error(400, f"Unknown field top_k in {json.dumps(body)}") if "top_k" in body else None
+        error(400, words.format(json.dumps(body))) if "top_k" in body else None
     )
     assert ask(server).text == "Sure, draw 5."
 
@@ -177,6 +178,12 @@ def test_a_field_that_the_sweep_sets_is_never_dropped_unasked(cli, sweep, server
     asked, remedy = [*sweep, "sweep.min_p=0.1"], "models.a.extra_body.min_p=null"
     assert remedy in cli("run", *asked, "run_dir=rejected", expect=1).err
     assert "a was not sent min_p" in cli("run", *asked, remedy, "run_dir=without").text
+
+
+@pytest.mark.parametrize(("own", "asked"), [("1.0", 1.2), ("null", 1.2), ("1.2", 1.0)])
+def test_a_penalty_in_extra_body_is_noted(cli, sweep, no_report, own, asked):
+    keys = f"models.a.extra_body.repeat_penalty={own}", f"sweep.repetition_penalty={asked}"
+    assert "sweep.repetition_penalty did not apply" in cli("run", *sweep, *keys).text
 
 
 def test_deepseeks_preset_against_its_documented_behaviour(cli, server, monkeypatch, no_report):
