@@ -156,7 +156,7 @@ def test_settings_show_no_text_that_could_be_private(cli, sweep, server):
     cli("run", *sweep, *server.model("b", "models/private/b"), f"+models.b.extra_body={options}")
     page = Path("out/report.html").read_text()
     assert (
-        "b (openai); served as m.gguf; extra_body.budget 7; extra_body.reasoning_effort "
+        "b (openai); served as ./m.gguf; extra_body.budget 7; extra_body.reasoning_effort "
         '"high"; extra_body.headers.Cookie (set); extra_body.routes (set)'
     ) in html.unescape(page)
 
