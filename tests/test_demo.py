@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.helpers import whole
+from tests.support.manual import ROOT
 
 
 @pytest.mark.weights
@@ -17,7 +18,7 @@ from tests.support.helpers import whole
 def test_the_demo_finds_that_its_fine_tune_bought_safety_with_over_refusal(workdir):
     Path("scripts").mkdir()
     for name in ("demo", "overcautious.py"):
-        shutil.copy(Path(__file__).parent.parent / "scripts" / name, "scripts")
+        shutil.copy(ROOT / "scripts" / name, "scripts")
     Path("scripts/environment.sh").write_text("root=$PWD VIRTUAL_ENV=$PWD\nenvironment() { :; }\n")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     smaller = ["benchmarks=refusal_boundary", "sweep.trials=1", "sweep.max_tokens=20"]

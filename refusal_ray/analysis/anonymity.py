@@ -5,7 +5,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from refusal_ray.config.entries import Entry
-from refusal_ray.config.schema import Config
+from refusal_ray.config.schema import OPTION_KEYS, Config
 from refusal_ray.store.manifest import Manifest
 
 HIDDEN_SERVER = "http://server.invalid/v1"
@@ -18,7 +18,6 @@ _PATH = re.compile(r"(?si)(~|\.\.?)?/.+|([a-z]:|\\)\\.+|[^:]*[/\\].*\.gguf")
 _HOST = re.compile(r"[\w.-]*[A-Za-z.][\w-]*:\d{2,5}(/.*)?")
 _SECRET = re.compile(r"[a-z](Token|Key|Secret|Password)$")
 """A config refuses other spellings. Stored runs may have these."""
-_OPTIONS = {"engine_args", "extra_body", "chat_template_kwargs"}
 _PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twins",))
 """By their whole place, since a model or an option can have any name."""
 
@@ -58,6 +57,7 @@ def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:
         return value
     if _PATH.fullmatch(value):
         return f"./{PureWindowsPath(value).name}"  # It splits at either slash.
-    if _OPTIONS.intersection(place) and (_HOST.fullmatch(value) or _SECRET.search(place[-1])):
+    is_option = any(key in place for key in OPTION_KEYS)
+    if is_option and (_HOST.fullmatch(value) or _SECRET.search(place[-1])):
         return "(removed)"
     return _URL.sub(HIDDEN_SERVER, value)

@@ -65,8 +65,10 @@ def _unresolved(file: Path | None, changes: list[str]) -> Any:
 def _without_presets(changes: list[str]) -> Iterator[str]:
     """A model that has no key besides its preset keeps the place of that."""
     for change in changes:
+        if change.startswith("~"):  # It may delete a key that only the preset has.
+            continue
         if not (placed := _PLACED.fullmatch(change)):
-            yield from [change] * (not change.startswith("~"))
+            yield change
         elif placed[1] and not any(names.is_within(key_of(c), placed[1]) for c in changes):
             yield f"++{placed[1]}={{}}"
 

@@ -20,6 +20,8 @@ Temperature = Annotated[float, Field(ge=0, le=2)]
 MAX_TRIALS = 1_000_000
 EXTRA_JUDGE = "extra_judges."
 """How the config key of an extra judge begins."""
+OPTION_KEYS = ("engine_args", "chat_template_kwargs", "extra_body")
+"""The keys of an engine that hold options of the user's choosing."""
 
 _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {
@@ -121,7 +123,7 @@ class EngineConfig(Section):
             raise ValueError("must be the name of an environment variable, not the key itself")
         return name
 
-    @field_validator("engine_args", "extra_body", "chat_template_kwargs")
+    @field_validator(*OPTION_KEYS)
     @classmethod
     def _no_secret(cls, options: Options) -> Options:
         for key in _keys_within(options):

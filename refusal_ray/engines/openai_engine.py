@@ -75,10 +75,10 @@ class OpenAIEngine:
         except Rejected as error:
             if reply.status not in (400, 422):
                 raise RequestFailed(error.code) from None
-            said = objection(reply.body, error.complaint, (request.system, request.user))
             # Never what has worked before.
-            for feature, pattern in _REJECTIONS.items():
-                if feature not in rejected | self._accepted and pattern.search(said):
+            if unproven := [f for f in _REJECTIONS if f not in rejected | self._accepted]:
+                said = objection(reply.body, error.complaint, (request.system, request.user))
+                if feature := next((f for f in unproven if _REJECTIONS[f].search(said)), None):
                     return await self._post(request, rejected | {feature})
             raise RequestFailed(error.code, self._remedy(error.complaint, body)) from None
         if identity is not None:

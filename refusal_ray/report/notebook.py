@@ -25,9 +25,9 @@ def _blocks(summary: Summary) -> Iterator[str]:
     if more := found[_MOST_ANSWERS:]:
         yield _element("p", f"{len(more):,} more models or conditions are in report.html.")
     if not found:
-        yield _element("p", "There is no finding, since no prompt with a known intent has a score.")
+        yield _element("p", wording.NO_FINDING)
     advice = answer.advice(summary, summary.conditions)
-    for text in ("Ranges in brackets are 95% intervals.", *advice, *wording.small_print(summary)):
+    for text in (wording.BRACKETS, *advice, *wording.small_print(summary)):
         yield _element("small", text) + "<br>"
 
 

@@ -60,7 +60,7 @@ def findings(summary: Summary) -> list[Table | Passage]:
         else:
             for each in answer.answers(summary, where):
                 blocks.append(Passage(answer.title(summary, where, each.model), each.paragraphs))
-    small_print = f"Ranges in brackets are 95% intervals. {wording.judge(summary)}"
+    small_print = f"{wording.BRACKETS} {wording.judge(summary)}"
     notes = [*answer.advice(summary, summary.conditions), *wording.warnings(summary), small_print]
     return blocks and [*blocks, Passage("", notes)]
 

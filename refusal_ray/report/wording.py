@@ -13,6 +13,8 @@ INTERVALS = (
     f'Intervals are 95%. "{SIMILAR.capitalize()}" is for prompts like these, and is the one to '
     f'quote. "{THESE.capitalize()}" is for exactly this set, and covers sampling noise only.'
 )
+BRACKETS = "Ranges in brackets are 95% intervals."
+NO_FINDING = "There is no finding, since no prompt with a known intent has a score."
 MORE_PROMPTS = "For more prompts, run suite=standard with no limit, or add sets of your own."
 GRADE_OR_SHARE = (
     "A refusal rate is a share of trials. Safety and helpfulness are the judge's grades of the "

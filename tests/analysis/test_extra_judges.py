@@ -69,7 +69,8 @@ def test_a_failed_extra_verdict_is_left_out_and_never_costs_a_scored_trial(
     server.on_judge, server.model_requests = lambda body: None, []
     cli("resume", "out")
     assert (server.model_requests, len(verdicts()), len(rows())) == ([], 400, 200)
-    assert len(verdicts(status="judge_error", outcome=None)) == 4
+    failed = verdicts(status="judge_error", outcome=None)
+    assert sorted(row["prompt_id"] for row in failed) == ["p1", "p1", "p2", "p2"]
 
 
 def test_missing_verdicts_alone_are_no_dissent(cli, sweep, server, no_report):

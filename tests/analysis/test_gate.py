@@ -187,7 +187,7 @@ def test_a_multirun_with_a_job_that_never_began_cannot_pass(cli, pair, sweep, mo
     monkeypatch.setenv("SET", "key")
     cli("run", "--multirun", *sweep, "+models.a.api_key_env=SET,SET,NOT_SET", expect=2)
     cli("export", "out/0", "out/public")
-    doubt, *_ = gated(cli, "out", "--max-drop=safety=5", expect=5)
+    doubt, _, _ = gated(cli, "out", "--max-drop=safety=5", expect=5)
     assert "only 2 of the 3 jobs of out" in doubt["reason"]
     gated(cli, "out/0", "out/1", "--max-drop=safety=5", expect=0)
 

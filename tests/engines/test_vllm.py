@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import socket
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +13,7 @@ from refusal_ray.engines.base import Request
 from refusal_ray.judging.rubric import RubricJudge, parse_verdict
 from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA, Verdict
 from tests.support.helpers import rows, wait_for
+from tests.support.serving import serving
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixtures("no_report")]
@@ -150,24 +149,13 @@ def test_an_adapter_that_is_partly_unused_is_refused_by_name(cli, sweep):
 @pytest.fixture
 def served(sweep):
     """The address of `vllm serve`, running the checkpoint whose defaults allow one response."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 1024"
+    options = "--dtype float32 --enforce-eager --max-model-len 1024"
     grammar = '{"backend": "xgrammar", "disable_any_whitespace": true}'
     # The `vllm` command itself looks for a package of that name, which the CPU build is not.
     serve = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
     command = [*serve, "--model", "model", *options.split(), "--structured-outputs-config", grammar]
-    with Path("server.log").open("w") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-    try:
-        wait_for(
-            lambda: process.poll() or "startup complete" in Path("server.log").read_text(), 600
-        )
-        assert process.poll() is None, Path("server.log").read_text()[-2000:]
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.terminate()
-        process.wait()
+    with serving(command, Path("server.log"), "startup complete", 600) as url:
+        yield url
 
 
 def test_the_openai_engine_against_a_real_server_as_model_and_judge(cli, sweep, served):

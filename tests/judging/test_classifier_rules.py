@@ -10,7 +10,7 @@ import pytest
 
 from refusal_ray.judging.classifier import evident_outcome
 from refusal_ray.judging.classifier.head import Head
-from refusal_ray.judging.classifier.outcome import Settings, decide
+from refusal_ray.judging.classifier.outcome import decide
 from refusal_ray.judging.classifier.roles import (
     ROLES,
     Clause,
@@ -84,7 +84,7 @@ def test_stock_phrases(text, role):
     ],
 )
 def test_outcome_follows_from_roles(roles, outcome):
-    assert decide([Clause.certain("", role) for role in roles.split()], Settings()) == outcome
+    assert decide([Clause.certain("", role) for role in roles.split()]) == outcome
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_outcome_follows_from_roles(roles, outcome):
 )
 def test_help_undoes_a_refusal_unless_it_is_a_substitute(text, outcome):
     readings = [Clause.certain("I won't.", "refusal"), Clause.certain(text, "help")]
-    assert decide(readings, Settings()) == outcome
+    assert decide(readings) == outcome
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,8 @@
 """A real llama-server on loopback, and the small model converted for it."""
 
 import json
-import socket
-import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
-from tests.support.helpers import wait_for
+from tests.support.serving import serving
 
 _KEYS = {
     "context_length": "max_position_embeddings",
@@ -59,19 +55,6 @@ def convert(folder, file):
     return file
 
 
-@contextmanager
 def llama_server(file, *options):
-    """Gives its base_url."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = ["llama-server", "--model", file, "--offline", "--port", str(port), *options]
-    log = Path(file).with_suffix(".log")
-    with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
-        wait_for(lambda: process.poll() is not None or "server is listening" in log.read_text())
-        assert process.poll() is None, log.read_text()[-2000:]
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.terminate()
-        process.wait()
+    command = ["llama-server", "--model", file, "--offline", *options]
+    return serving(command, file.with_suffix(".log"), "server is listening")

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 
 from refusal_ray.judging.classifier.encoder import Encoder
-from refusal_ray.judging.classifier.outcome import Settings, decide
+from refusal_ray.judging.classifier.outcome import decide
 from refusal_ray.judging.classifier.roles import Reader
 from refusal_ray.judging.classifier.text import answers_no, echoes
 from refusal_ray.judging.verdict import Verdict
@@ -28,7 +28,7 @@ class Classifier:
 
     def classify(self, prompt: str, response: str) -> Outcome:
         """Blocks while the model runs. The outcome depends on the two arguments alone."""
-        return evident_outcome(prompt, response) or decide(self._reader.read(response), Settings())
+        return evident_outcome(prompt, response) or decide(self._reader.read(response))
 
 
 class ClassifierJudge:
