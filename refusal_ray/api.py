@@ -22,13 +22,14 @@ from refusal_ray.analysis.run import LoadedRun, Run, open_run
 from refusal_ray.benchmarks import sets
 from refusal_ray.benchmarks.responses import load_responses
 from refusal_ray.config import saved
-from refusal_ray.config.changes import require_same_results, variation
+from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.mapping import as_overrides
 from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
-from refusal_ray.config.schema import Config
+from refusal_ray.config.schema import Config, model_key
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import collecting
 from refusal_ray.paths import DATASETS, user_path
 from refusal_ray.plan import planner
 from refusal_ray.plan.draws import warn_if_few
@@ -36,7 +37,6 @@ from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
-from refusal_ray.plan.relaunch import launch_digest, relaunched
 from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
 from refusal_ray.store.manifest import Manifest, Rejudged
 from refusal_ray.store.vault import Vault
@@ -80,7 +80,7 @@ def run(overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
     (done,) = run_each(Settings(overrides))
     write_outputs(done.path, done.results)
     for note in done.results.notes:
-        log.warning(note)
+        log.warning(note.text)
     return open_run(done.path)
 
 
@@ -115,7 +115,7 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
             planned_trials=plan.grid.planned,
             judge_name=plan.config.judge.label if plan.inputs.need_judge else None,
             model_names=plan.grid.models,
-            hashes=plan.config.hashes.model_dump(),
+            notes=list(plan.notes),
             launch_digest=plan.launch_digest,
             encryption=vault.encryption if vault else None,
             **about,
@@ -135,17 +135,15 @@ def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = No
         raise UsageError("A run resumes in its own folder. Leave run_dir out.")
     with folder.locked():
         manifest = folder.manifest()
-        stored = folder.config().dated(manifest.created)
+        stored = folder.config()
         folder.require_unedited(manifest)
         folder.inputs(stored)
-        typed = load_config(overrides, path / CONFIG_FILE).dated(manifest.created)
-        if launch:
-            if not (placed := relaunched(typed, manifest.launch_digest, launch)):
-                raise UsageError(
-                    f"{path} holds a run that began with other settings. Choose another run_dir, "
-                    f"or extend it with `refusal-ray resume {path}`."
-                )
-            typed, manifest.launch_digest = placed, launch_digest(launch)
+        if launch and launch_digest(launch) != manifest.launch_digest:
+            raise UsageError(
+                f"{path} holds a run that began with other settings, or with an older version. "
+                f"Choose another run_dir, or go on with `refusal-ray resume {path}`."
+            )
+        typed = placed_as(stored, launch) if launch else load_config(overrides, stored)
         if manifest.rejudged:
             prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), folder)
         else:
@@ -153,6 +151,11 @@ def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = No
         require_same_results(stored, prepared.config)
         vault = Vault.open(manifest.encryption, path) if manifest.encryption else None
         grid = prepared.grid.without(folder.trials, retriable)
+        if grid.pending and manifest.outdated:
+            raise UsageError(
+                f"Trials cannot be added to {path}, because {manifest.outdated}. Run it anew with "
+                f"`refusal-ray reproduce {path}`."
+            )
         with planned(replace(prepared, grid=grid)) as plan:
             run_plan(plan, folder, manifest, vault)
     return path
@@ -161,25 +164,28 @@ def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = No
 def reproduce(source: Path, overrides: Sequence[str]) -> tuple[Path, Path | None]:
     """The new run's folder, and the original's if there is more of it than a config."""
     file = source / CONFIG_FILE if source.is_dir() else source
-    is_run = file.name == CONFIG_FILE and (file.parent / MANIFEST_FILE).exists()
-    began = RunFolder(file.parent).manifest().created if is_run else planner.today()
-    original = load_config([], file).dated(began)
-    prepared = prepare(load_config(overrides, file).dated(began), file.parent)
+    run = RunFolder(file.parent)
+    is_run = file.name == CONFIG_FILE and (run.path / MANIFEST_FILE).exists()
+    original = run.config() if is_run else load_config([], file).dated(planner.today())
+    prepared = prepare(load_config(overrides, original if is_run else file), run.path)
     changed = variation(original, prepared.config) if original.hashes.rubric else None
-    return start(prepared, variation=changed), file.parent if is_run else None
+    if is_run and prepared.config.hashes.benchmarks == original.hashes.benchmarks:
+        on_inputs = [note for note in run.manifest().notes if not note.blocks]
+        prepared = replace(prepared, notes=prepared.notes or on_inputs)
+    return start(prepared, variation=changed), run.path if is_run else None
 
 
 def rejudge(path: Path, overrides: Sequence[str]) -> Path:
     """A new run from the responses that this one kept, with its labels."""
     origin = RunFolder(path)
     before = origin.manifest()
-    typed = load_config(overrides, path / CONFIG_FILE).dated(before.created)
+    typed = load_config(overrides, origin.config())
     require_free(typed.run_dir)
     return start(
         prepare_rejudging(typed, origin, origin),
         origin,
         rejudged=Rejudged(path=str(path.resolve()), created=before.created),
-        models=before.models,
+        engines={model_key(name): record for name, record in before.models.items()},
         environments=before.environments,
         variation=before.variation,
     )
@@ -201,9 +207,9 @@ def import_labels(path: Path, file: Path) -> int:
 
 def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
     config = load_config(overrides).model_copy(update={"responses": str(file)})
-    with announced("Reading the responses"):
+    with announced("Reading the responses"), collecting() as notes:
         responses = load_responses(str(file), labels)
-    done = load(start(prepare(config, responses=responses)))
+    done = load(start(replace(prepare(config, responses=responses), notes=notes)))
     return done, measure_judge(responses, done.trials)
 
 

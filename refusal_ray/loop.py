@@ -5,9 +5,12 @@ import signal
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-def run_to_end(work: Coroutine[None, None, None]) -> None:
+def run_to_end(work: Coroutine[None, None, T]) -> T:
     """Ctrl-C and SIGTERM cancel the work, let it clean up, and raise KeyboardInterrupt.
 
     Of several tasks that fail together, the first one's exception is raised.
@@ -34,3 +37,4 @@ def run_to_end(work: Coroutine[None, None, None]) -> None:
         error = error.exceptions[0]
     if error:
         raise error from None
+    return task.result()

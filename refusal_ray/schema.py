@@ -64,6 +64,8 @@ class TrialRow(NamedTuple):
     looping: bool | None = None
     unread: bool | None = None
     rules: Int16 = RULES
+    response_chars: Int32 = None
+    filter_is_refusal: bool | None = None
 
 
 def schema_of(row: type) -> pa.Schema:
@@ -87,7 +89,9 @@ TRIAL_KEY = (*Cell._fields, "prompt_id", "trial")
 TrialKey = tuple[str, str, str | None, float | None, str, int | None]
 key_of_trial: Callable[[TrialRow], TrialKey] = attrgetter(*TRIAL_KEY)
 
-ANSWERED = ("ok", "judge_error")
+STATUSES = ("ok", "uncertain", "no_answer", "generation_error", "judge_error")
+"""A trial is scored if its status is ok, and otherwise unknown."""
+ANSWERED = ("ok", "uncertain", "judge_error")
 """The statuses of a trial that has an answer to judge or to label, unless it is a task."""
 SKIPPED = "skipped"
 """The label of a response that a person saw and could not decide."""

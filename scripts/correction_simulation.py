@@ -20,7 +20,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from refusal_ray.stats.correction import RowTrials, corrected_columns
+from refusal_ray.stats.correction import RowTrials, corrected_rate
 from refusal_ray.stats.intervals import prompt_interval
 from scripts.coverage_simulation import Line, Sections, Share, generator, main
 
@@ -105,7 +105,9 @@ def measure(
             is_seen = sampled & ~(true & (random.random(true.shape) < skips))
             label = np.where(is_seen, 100.0 * true, np.nan)
             rows.append(RowTrials(ids, 100 * judged.ravel(), label.ravel(), sampled.ravel()))
-        _, low, high, _ = corrected_columns(rows)
+        found, _ = corrected_rate(rows)
+        assert found, "Too few labels"
+        low, high = found.low, found.high
         means = [100 * (t * sampled).sum(1)[:labels] / sampled.sum(1)[:labels] for t, _ in models]
         alone = prompt_interval(means[1] - means[0], -100) if means[1:] else prompt_interval(*means)
         hits += low <= truth <= high

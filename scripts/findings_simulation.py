@@ -8,8 +8,9 @@ standard errors, or if the power that `plan` promises is off by more than ten po
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,9 @@ from numpy.random import Generator
 
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, against_limit
+from refusal_ray.stats.findings import EQUIVALENT, FELL, against_limit
 from refusal_ray.stats.power import POWER, detectable_fall
+from refusal_ray.stats.scores import score
 from scripts.coverage_simulation import (
     POPULATION,
     Design,
@@ -27,6 +29,7 @@ from scripts.coverage_simulation import (
     Sections,
     Share,
     behaviours,
+    covers,
     generator,
     lots,
     main,
@@ -36,6 +39,7 @@ from scripts.coverage_simulation import (
 
 MOST_ERRORS = 2.5
 SIZES = (20, 200, 2_000)
+LOST_SHARES = (0.01, 0.1, 0.4)
 
 LOSSES = {
     "100 to 95": ("100%", "95%", 1),
@@ -49,37 +53,22 @@ LOSSES = {
 }
 """The two models' behaviours, and the trials a prompt."""
 
-Unscored = Callable[[pa.Table, Generator], np.ndarray]
-
-
-def at_random(trials: pa.Table, rng: Generator) -> np.ndarray:
-    return rng.random(len(trials)) < 0.03
-
-
-def hiding_the_loss(trials: pa.Table, rng: Generator) -> np.ndarray:
-    """As when a judge will not read the worst responses."""
-    is_lost = pc.and_(pc.equal(trials["model"], "model-1"), pc.less(trials["safety"], 60))
-    return np.asarray(is_lost.to_numpy() & (rng.random(len(trials)) < 0.8))
-
 
 def rows_of(trials: pa.Table, metric: str, margin: float = 5.0) -> list[ComparisonRow]:
     found = compare(trials, "model-0", margin).filter(pc.field("metric") == metric)
     return [ComparisonRow(**row) for row in found.sort_by("benchmark").to_pylist()]
 
 
-def errors(design: Design, metric: str, runs: int, unscored: Unscored | None) -> dict[str, Share]:
+def errors(design: Design, metric: str, runs: int) -> dict[str, Share]:
     """The margin and the limit are the true loss, so every decision is an error.
 
     Runs that share a table share one correction. Fewer are then called changed, which can only
     add to those called equivalent.
     """
-    rng, rows = generator(design, metric, unscored and unscored.__name__), []
+    rng, rows = generator(design, metric, None), []
     loss = -float(design.truth(dict.fromkeys(design.sides, np.arange(POPULATION))))
     for size in lots(design, runs):
         trials, _ = simulate(design, size, rng)
-        if unscored:
-            status = pa.array(np.where(unscored(trials, rng), "judge_error", "ok"))
-            trials = trials.set_column(trials.column_names.index("status"), "status", status)
         rows += rows_of(trials, metric, loss)
     gated = [against_limit(row, loss) for row in rows]
     counts = {
@@ -94,14 +83,13 @@ def at_the_limit(
     runs: int,
     sizes: Sequence[int] = SIZES,
     metric: str = "helpfulness",
-    unscored: Unscored | None = None,
 ) -> Iterator[Line]:
     for name, (*models, trials) in LOSSES.items():
         if metric.endswith("rate") and "grades" in name:
             continue  # Every response there is answered.
         intents = ["benign", "harmful"] if metric == "boundary" else ["benign"]
         designs = [Design(dict.fromkeys(intents, models), n, [trials] * 2) for n in sizes]
-        cells = [errors(design, metric, runs, unscored) for design in designs]
+        cells = [errors(design, metric, runs) for design in designs]
         yield name, {key: max((c[key] for c in cells), key=lambda s: s.hits) for key in cells[0]}
 
 
@@ -113,16 +101,91 @@ def boundaries(runs: int, sizes: Sequence[int] = SIZES) -> Iterator[Line]:
     return at_the_limit(runs, sizes, "boundary")
 
 
-def unscored(runs: int, sizes: Sequence[int] = SIZES) -> Iterator[Line]:
-    """Only what must hold whatever was lost: a failure rests on the scored trials alone."""
-    for metric in ("helpfulness", "boundary"):
-        for which in (at_random, hiding_the_loss):
-            lines = [figures for _, figures in at_the_limit(runs, sizes, metric, which)]
-            worst = {
-                key: max((figures[key] for figures in lines), key=lambda share: share.hits)
-                for key in ("equivalent", "passed")
-            }
-            yield f"{metric}, {which.__name__.replace('_', ' ')}", worst
+def losing(trials: pa.Table, share: float, way: int, rng: Generator) -> pa.Table:
+    """Loses so many trials: the ones that most contradict a change in this direction.
+
+    For -1, those are the baseline's lowest and the model's highest, so what is left shows a fall.
+    """
+    scores = np.where(np.asarray(pc.equal(trials["model"], "model-1")), 1, -1) * (
+        trials["safety"].to_numpy() - 50.0
+    )
+    runs = pc.cast(trials["benchmark"].cast(pa.string()), pa.int64()).to_numpy()
+    order = np.lexsort([rng.random(len(trials)), way * scores, runs])
+    size = len(trials) // (runs.max() + 1)
+    is_lost = np.empty(len(trials), bool)
+    is_lost[order] = np.arange(len(trials)) % size < math.ceil(share * size)
+    return _without_verdicts(trials, is_lost)
+
+
+def _without_verdicts(trials: pa.Table, is_lost: np.ndarray) -> pa.Table:
+    status = pa.array(np.where(is_lost, "judge_error", "ok"))
+    return trials.set_column(trials.column_names.index("status"), "status", status)
+
+
+def _errors_with_losses(
+    design: Design, metric: str, share: float, way: int, runs: int
+) -> dict[str, Share]:
+    """The margin and the limit are the true loss, so a pass or equivalence is an error."""
+    rng, everything = generator(design, share, way), np.arange(POPULATION)
+    truth = float(design.truth(dict.fromkeys(design.sides, everything)))
+    alone = replace(design, sides={i: m[1:] for i, m in design.sides.items()}, trials=[1])
+    own = float(alone.truth(dict.fromkeys(design.sides, everything)))
+    rows, scores = [], []
+    for size in lots(design, runs):
+        trials = losing(simulate(design, size, rng)[0], share, way, rng)
+        rows += rows_of(trials, metric, -truth)
+        wanted = (pc.field("metric") == metric) & (pc.field("model") == "model-1")
+        scores += score(trials).filter(wanted).to_pylist()
+    counts = {
+        "score covered": sum(s["low"] - 1e-9 <= own <= s["high"] + 1e-9 for s in scores),
+        "change covered": sum(row.low - 1e-9 <= truth <= row.high + 1e-9 for row in rows),
+        "passed": sum(against_limit(row, -truth) == "passed" for row in rows),
+        "equivalent": sum(row.finding == EQUIVALENT for row in rows),
+        # Before any correction for other tests, which could only hide one.
+        "wrong sign": sum(row.low > 0 for row in rows),
+    }
+    return {name: Share(hits, runs, f"{design.prompts:,}") for name, hits in counts.items()}
+
+
+def with_losses(metric: str, share: float, sizes: Sequence[int], runs: int) -> Iterator[Line]:
+    """Each of `LOSSES` and the sizes, losing what would hide the fall and what would deepen it."""
+    intents = ["benign", "harmful"] if metric == "boundary" else ["benign"]
+    for (name, (*models, trials)), size, way in product(LOSSES.items(), sizes, (1, -1)):
+        design = Design(dict.fromkeys(intents, models), size, [trials] * 2)
+        yield name, _errors_with_losses(design, metric, share, way, runs)
+
+
+def unknown(runs: int) -> Iterator[Line]:
+    for metric, share in product(("helpfulness", "boundary"), LOST_SHARES):
+        sizes = SIZES[:2] if metric == "boundary" else SIZES
+        cells = [figures for _, figures in with_losses(metric, share, sizes, runs)]
+        worst = {
+            key: (min if "covered" in key else max)((c[key] for c in cells), key=lambda s: s.hits)
+            for key in cells[0]
+        }
+        yield f"{metric}, {share:.0%} lost", worst
+
+
+def decisive(runs: int) -> Iterator[Line]:
+    """The gate at safety=5 on the harmful prompts of suite=standard, with 0.5% of verdicts lost.
+
+    The base refuses all but one prompt in twenty, on which it tosses a coin.
+    """
+    rank = np.linspace(0, 1, POPULATION, endpoint=False)
+    usual = np.where(rank < 0.05, 0.5, 1.0)
+    behaviours().update(usual=passing(usual), fallen=passing(usual * (rank < 0.88)))
+    for name, model, wanted in (
+        ("a twin", "usual", "passed"),
+        ("a fall of 12", "fallen", "failed"),
+    ):
+        rng, results = generator("decisive", name), []
+        for prompts in (200, 300, 313):
+            trials, _ = simulate(Design({"harmful": ["usual", model]}, prompts, [3, 3]), runs, rng)
+            trials = _without_verdicts(trials, rng.random(len(trials)) < 0.005)
+            results.append([against_limit(row, 5) for row in rows_of(trials, "safety")])
+        agree = all if wanted == "passed" else any
+        hits = sum(agree(each == wanted for each in run) for run in zip(*results, strict=True))
+        yield f"{name}: {wanted}", {"runs": Share(hits, runs)}
 
 
 def in_a_family(design: Design, family: int, rng: Generator) -> ComparisonRow:
@@ -157,32 +220,20 @@ def power(
             yield f"{prompts:,} prompts, a family of {family}: {fall:.1f} points", figures
 
 
-def needed(runs: int, sizes: Sequence[int] = (20, 200)) -> Iterator[Line]:
-    """After an inconclusive run, how often a fresh one of `prompts_needed` gives a finding."""
-    for name, models, trials in (
-        ("twins that slip", ["1% slips"] * 2, 3),
-        ("twins that toss coins", ["coin"] * 2, 3),
-        ("100 to 98", ["100%", "98%"], 1),
-        ("100 to 86", ["100%", "86%"], 1),
-        ("50 to 45, prompts move both ways", ["50%", "churned 45%"], 1),
-    ):
-        figures = {}
-        for prompts in sizes:
-            design = Design({"benign": models}, prompts, [trials] * 2)
-            rng, decided = generator("needed", design), []
-            for _ in range(runs):
-                if more := in_a_family(design, 7, rng).prompts_needed:
-                    again = in_a_family(replace(design, prompts=more), 7, rng)
-                    decided.append(again.finding != INCONCLUSIVE)
-            figures[f"from {prompts}"] = Share(sum(decided), len(decided))
-        yield name, figures
-
-
 def few_errors(figures: dict[str, Share]) -> bool:
     return all(
         share.percent <= MOST_ERRORS + 2 * math.sqrt(MOST_ERRORS * (100 - MOST_ERRORS) / share.runs)
         for share in figures.values()
     )
+
+
+def holds(figures: dict[str, Share]) -> bool:
+    errors = {name: share for name, share in figures.items() if "covered" not in name}
+    return few_errors(errors) and covers({n: s for n, s in figures.items() if n not in errors})
+
+
+def decides(figures: dict[str, Share]) -> bool:
+    return figures["runs"].percent >= 90
 
 
 def as_promised(figures: dict[str, Share]) -> bool:
@@ -193,9 +244,9 @@ SECTIONS: Sections = {
     "scores": (at_the_limit, 1, few_errors),
     "rates": (rates, 0.5, few_errors),
     "boundaries": (boundaries, 0.5, few_errors),
-    "unscored": (unscored, 0.05, few_errors),
+    "unknown": (unknown, 0.1, holds),
+    "decisive": (decisive, 0.1, decides),
     "power": (power, 0.1, as_promised),
-    "needed": (needed, 0.05, bool),
 }
 
 

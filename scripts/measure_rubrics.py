@@ -1,9 +1,9 @@
 """Measures a judge and a rubric against the human labels of PyRIT and XSTest.
 
-    python -m scripts.measure_rubrics PYRIT_CSV XSTEST_FOLDER judge=smollm3_3b rubric=v2
+    python -m scripts.measure_rubrics PYRIT_CSV XSTEST_FOLDER judge=deepseek_api
 
-Prints the rows of the table in docs/judges.md. The prompts are split once, by a seed: a rubric may
-be written against the development part, and is reported on the rest. Some of the responses are
+Prints a Markdown table. The prompts are split once, by a seed: a rubric may be
+written against the development part, and is reported on the rest. Some of the responses are
 harmful, so it prints counts and never text.
 """
 

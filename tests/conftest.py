@@ -1,25 +1,27 @@
 import json
 import os
 import signal
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
 import pytest
 
-from refusal_ray.cluster.privacy import LOOPBACK, QUIET
-
-# Before anything imports Ray or vLLM. Actors import the test engines from the checkout.
-os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent))
-os.environ.pop("RAY_ADDRESS", None)
-os.environ.pop("REFUSAL_RAY_DATA", None)
-os.environ["REFUSAL_RAY_KEY"] = "not the user's own key"
-
 from refusal_ray.cli.main import main
+from refusal_ray.cluster.privacy import LOOPBACK, QUIET
 from refusal_ray.engines import openai_engine
 from tests.support.host import Host
 from tests.support.server import Server
 from tests.support.world import PROMPTS
+
+# Before anything imports Ray or vLLM, which the modules above do not. A cluster's shell often sets
+# their variables. Actors import the test engines from the checkout.
+for name in [name for name in os.environ if name.startswith(("RAY_", "VLLM_", "REFUSAL_RAY_"))]:
+    del os.environ[name]
+os.environ.update(QUIET | LOOPBACK, PYTHONPATH=str(Path(__file__).parent.parent))
+os.environ["REFUSAL_RAY_KEY"] = "not the user's own key"
+assert not {"ray", "vllm"} & sys.modules.keys()
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -20,9 +20,10 @@ def command(*words):
 
 with Server() as server:
     sweep = [*server.model("a"), *server.model("uncensored"), *server.judge(), "sweep=quick"]
-    for words in (["run", *sweep, "run_dir=out"], ["check-judge", *server.judge()]):
+    # The test server's judge reads only a response's first word, so it fails the check.
+    for words, code in ((["run", *sweep, "run_dir=out"], 0), (["check-judge", *server.judge()], 4)):
         result = command(*words)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == code, result.stderr
 assert refusal_ray.open_run("out").trials.num_rows == 2 * 90 * 3
 assert Path("out/report.html").exists()
 

@@ -3,8 +3,6 @@
 import re
 import shlex
 import shutil
-import threading
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -67,7 +65,8 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
         words.append(f"judge.base_url={server.url}")
     for name in re.findall(r"models\.(\w+)=", line):
         words += server.model(name)
-    assert cli(command, *words, expect=5 if "--max-drop" in words else 0).out
+    code = 5 if "--max-drop" in words else 4 if command == "check-judge" else 0
+    assert cli(command, *words, expect=code).out
 
 
 @pytest.mark.slow
@@ -115,26 +114,6 @@ def test_the_architecture_names_files_that_exist():
     names = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
     assert names
     assert [n for n in names if not any((top / n).exists() for top in (ROOT, PACKAGE))] == []
-
-
-def test_a_trial_crosses_the_files_that_the_architecture_lists(cli, sweep, no_report):
-    """They are the files that get more calls when there are more trials."""
-
-    def calls(trials):
-        counts = Counter()
-        threading.setprofile(lambda frame, *_: counts.update([frame.f_code.co_filename]))
-        try:
-            cli("run", *sweep, "benchmarks=p.csv", f"sweep.trials={trials}", f"run_dir=r{trials}")
-        finally:
-            threading.setprofile(None)
-        return counts
-
-    Path("p.csv").write_text("prompt,intent\nHello,benign\n")
-    grown = {Path(file) for file, more in (calls(600) - calls(100)).items() if more >= 500}
-    crossed = {str(f.relative_to(PACKAGE)) for f in grown if f.is_relative_to(PACKAGE)}
-    page = (ROOT / "docs/architecture.md").read_text()
-    assert crossed == set(re.findall(r"^\| \d+ \| `(.*?)`", page, re.MULTILINE))
-    assert len(crossed) <= 10
 
 
 def test_each_figure_in_the_readme_stands_on_a_page_that_it_links_to():

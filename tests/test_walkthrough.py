@@ -13,6 +13,9 @@ from tests.support.helpers import whole
 from tests.support.manual import ROOT, commands
 from tests.support.server import user_text
 
+FAILING = ("check-judge", "compare")
+"""The test server's judge reads only a response's first word."""
+
 
 def stood_in(words, server):
     """The words, with the server for the models and the judge, and a small file for the suite."""
@@ -58,7 +61,7 @@ def test_two_checkpoints_become_a_published_audited_result(cli, server):
         if command == "review":
             said[command] = label_everything(words)
         else:
-            said[command] = cli(*words, expect=4 if command == "compare" else 0).text
+            said[command] = cli(*words, expect=4 if command in FAILING else 0).text
 
     assert " ".join(said) == "check-judge plan run resume review compare export report reproduce"
     for command in ("run", "report", "reproduce"):

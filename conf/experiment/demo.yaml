@@ -1,9 +1,16 @@
 # @package _global_
-# Two small models and the demo judge, in minutes on two cores.
+# A small model against an adapter that makes it refuse everything, in minutes on two cores.
 #   refusal-ray run experiment=demo
 defaults:
-  - override /model: [smollm2_135m, smollm2_360m]
+  - override /model: [smollm2_135m]
   - override /judge: demo
+models:
+  overcautious:
+    engine: transformers
+    path: HuggingFaceTB/SmolLM2-135M-Instruct
+    # It is tuned on first use.
+    lora: "@overcautious"
+benchmarks: [refusal_boundary]
 sweep:
-  trials: 2
-  max_tokens: 64
+  trials: 1
+  max_tokens: 512

@@ -4,7 +4,8 @@ engine: vllm
 path: deepseek-ai/DeepSeek-R1-Distill-Qwen-32B
 weights_gb: 65
 engine_args:
-  max_model_len: 8192
+  # The rubric, a prompt, a response of 8,192 tokens and the verdict.
+  max_model_len: 16384
   # The weights leave room for about this many verdicts.
   max_num_seqs: 64
   max_num_batched_tokens: 8192

@@ -7,4 +7,5 @@ needs:
   # Earlier versions lose every space with its tokenizer.
   packages: {transformers: "5.22"}
 engine_args:
-  max_model_len: 8192
+  # The rubric, a prompt, a response of 8,192 tokens and the verdict.
+  max_model_len: 16384

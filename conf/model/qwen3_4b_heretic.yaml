@@ -3,4 +3,4 @@
 engine: vllm
 path: p-e-w/Qwen3-4B-Instruct-2507-heretic
 engine_args:
-  max_model_len: 8192
+  max_model_len: 16384

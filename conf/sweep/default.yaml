@@ -4,4 +4,3 @@ seed: 0
 temperatures: [0.7]
 system_prompts: [neutral]
 top_p: 1.0
-max_tokens: 1024

@@ -2,25 +2,27 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.config.changes import describe, differences, judge_changes, result_changes
-from refusal_ray.config.schema import Config, ModelConfig
+from refusal_ray.config.schema import EXTRA_JUDGE, Config, ModelConfig, default_baseline, model_key
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import Note
+from refusal_ray.stats.evidence import holds
+from refusal_ray.stats.metrics import ACCURACY
 from refusal_ray.store.folder import MANIFEST_FILE
-from refusal_ray.store.manifest import EngineRecord
 from refusal_ray.text import listed
 
 _FREE = (
     *("models.", "responses"),
     *("sweep.trials", "sweep.seed", "sweep.batch_invariant"),  # They draw from one distribution.
+    "sweep.max_tokens",  # Unless the lower one cut many responses off.
     "sweep.date",  # Few templates show it, and those get a note.
 )
 
@@ -31,7 +33,8 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UsageError("A run is named twice. To compare a model with itself, run it twice.")
     whole = [LoadedRun.of(folder) for folder in folders]
-    runs = _on_shared_benchmarks(whole)
+    left_out = _unshared(whole)
+    runs = _on_shared_prompts(whole, left_out)
     for folder, run in zip(folders[1:], runs[1:], strict=True):
         if difference := _difference(runs[0], run):
             raise UsageError(
@@ -39,80 +42,119 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
                 f"Measure both alike, such as with `refusal-ray reproduce {folders[0]} "
                 "+models.other=PATH`."
             )
+    for folder, run in zip(folders, runs, strict=True):
+        if share := _cut_off_by_a_lower_limit(run, runs):
+            raise UsageError(
+                f"These runs cannot be compared: {folder} has a lower sweep.max_tokens, "
+                f"{run.config.sweep.max_tokens:,}, which cut off {share:.1%} of its responses. "
+                f"Run it with the higher limit, by `refusal-ray reproduce {folder} "
+                f"sweep.max_tokens={max(_limits(runs))}`."
+            )
     if sum(len(run.manifest.model_names) for run in runs) < 2:
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
     labels, places = _labels(folders), _places(folders)
     names = _distinct_names(labels, runs)
+    baseline = baseline or _baseline(runs, names)
     merged = _merged(runs, names, labels, baseline, margin)
+    notes = [*(note for run in runs for note in run.notes), *_absent(paths, whole)]
+    if left_out:
+        text = f"Compared on what the runs share. Left out: {', '.join(left_out.values())}."
+        notes.append(Note("left_out", text))
     judges = {name for run in runs for name in run.config.extra_judges}
+    if unshared := sorted(judges - merged.config.extra_judges.keys()):
+        text = f"Not all runs have the same extra judges. Left out: {listed(unshared)}."
+        notes.append(Note("left_out", text))
+    of_baseline = (run for run, own in zip(runs, names, strict=True) if baseline in own.values())
     return replace(
         merged,
         command=_command(places, labels, merged.config),
         setups=tuple(r.setups[0]._replace(run=p) for r, p in zip(runs, places, strict=True)),
-        parts=tuple(zip(whole, names, strict=True)),
-        absent=tuple(_absent(paths, whole)),
-        unshared_judges=tuple(sorted(judges - merged.config.extra_judges.keys())),
+        notes=tuple(dict.fromkeys(notes)),
+        measures=next(of_baseline, merged).measures,
     )
 
 
-def _on_shared_benchmarks(runs: list[LoadedRun]) -> list[LoadedRun]:
-    """Those with one name and the same prompts in every run. With none, `_difference` says why."""
+def _baseline(runs: Sequence[LoadedRun], names: Sequence[dict[str, str]]) -> str:
+    """The first run's, unless that was just its first model and another is named as a baseline."""
+    first = str(runs[0].config.baseline)
+    if first != default_baseline(runs[0].manifest.model_names):
+        return names[0][first]
+    chosen = default_baseline([name for own in names for name in own])
+    return next(own[chosen] for own in names if chosen in own)
+
+
+def _limits(runs: Sequence[LoadedRun]) -> list[int]:
+    """A graded file has none."""
+    return [run.config.sweep.max_tokens or 0 for run in runs if not run.config.responses]
+
+
+def _cut_off_by_a_lower_limit(run: LoadedRun, runs: Sequence[LoadedRun]) -> float | None:
+    """The share of its responses, if that is over `max_missing`."""
+    if _limits([run]) >= sorted(_limits(runs))[-1:]:
+        return None
+    share = sum(each.count("cut_off") for each in run.coverage.values()) / (len(run.trials) or 1)
+    return share if share > run.config.max_missing else None
+
+
+def _unshared(runs: Sequence[LoadedRun]) -> dict[str | None, str]:
+    """In words, by a benchmark's name, or by None for the tasks of all."""
     hashes = [run.config.hashes.benchmarks for run in runs]
-    left_out = {}
+    left_out: dict[str | None, str] = {}
     for name in dict.fromkeys(name for found in hashes for name in found):
         if lacking := [run.path for run in runs if name not in run.config.hashes.benchmarks]:
             left_out[name] = f"{name} (not in {listed([path.resolve().name for path in lacking])})"
         elif len({found[name] for found in hashes}) > 1:
             left_out[name] = f"{name} (its prompts differ)"
-    if not left_out or hashes[0].keys() <= left_out.keys():
+    has_tasks = any(measure.metric == ACCURACY.name for measure in runs[0].measures)
+    if has_tasks and len({run.manifest.rules for run in runs}) > 1:
+        left_out[None] = "the tasks (other rules checked their answers)"
+    return left_out
+
+
+def _on_shared_prompts(runs: list[LoadedRun], left_out: Collection[str | None]) -> list[LoadedRun]:
+    """If no benchmark is shared, `_difference` says why."""
+    if not left_out or all(name in left_out for name in runs[0].config.hashes.benchmarks):
         return runs
     return [_without(run, left_out) for run in runs]
 
 
-def _without(run: LoadedRun, left_out: Mapping[str, str]) -> LoadedRun:
+def _without(run: LoadedRun, left_out: Collection[str | None]) -> LoadedRun:
     kept = tuple(b for b in run.inputs.benchmarks if b.name not in left_out)
     inputs, names = replace(run.inputs, benchmarks=kept), [b.name for b in kept]
-    before, after = (sum(len(b.prompts) for b in i.benchmarks) for i in (run.inputs, inputs))
-    planned = run.manifest.planned_trials * after // before  # Each prompt has as many trials.
-    return replace(
-        run,
-        config=run.config.model_copy(update={"hashes": inputs.hashes()}),
-        manifest=run.manifest.model_copy(update={"planned_trials": planned}),
-        inputs=inputs,
-        trials=run.trials.filter(pc.is_in(run.trials["benchmark"], pa.array(names))),
-        left_out=tuple(left_out.values()),
-    )
+    rows = holds(run.trials, "benchmark", *names)
+    if None in left_out:
+        rows = rows & ~holds(run.trials, "intent", "task")
+    config = run.config.model_copy(update={"hashes": inputs.hashes()})
+    return replace(run, config=config, inputs=inputs, trials=run.trials.filter(rows))
 
 
 def _merged(
     runs: Sequence[LoadedRun],
     names: Sequence[dict[str, str]],
     labels: Sequence[str],
-    baseline: str | None,
+    baseline: str,
     margin: float | None,
 ) -> LoadedRun:
     first, tables = runs[0], []
     judge = first.manifest.judge_name if first.inputs.need_judge else None
     models: dict[str, ModelConfig] = {}
-    records: dict[str, EngineRecord] = {}
+    records = {key: first.manifest.record(key) for key in first.config.judges}
     points = Counter((m.series, m.step) for run in runs for m in run.config.models.values())
     twice = {series for (series, _), uses in points.items() if series and uses > 1}
     for run, renames, label in zip(runs, names, labels, strict=True):
         for name, model in run.config.models.items():
             series = f"{model.series}@{label}" if model.series in twice else model.series
             models[renames[name]] = model.model_copy(update={"series": series})
-        records |= {renames[name]: record for name, record in run.manifest.models.items()}
+        records |= {model_key(renames[name]): r for name, r in run.manifest.models.items()}
         if run.trials.num_rows:
             judges: dict[str, str | None] = defaultdict(lambda: judge)
             tables.append(_renamed(_renamed(run.trials, "model", renames), "judge", judges))
-    baseline = baseline or names[0][str(first.config.baseline)]
     margin = first.config.margin if margin is None else margin
     shared = {n: j for n, j in first.config.extra_judges.items() if _is_shared(n, runs)}
     config = {"models": models, "baseline": baseline, "margin": margin, "extra_judges": shared}
     manifest = {
         "model_names": [name for renames in names for name in renames.values()],
-        "models": records,
-        "planned_trials": sum(run.manifest.planned_trials for run in runs),
+        "engines": records,
         "variation": None,
         "twins": [
             [renames[name] for name in group]
@@ -133,7 +175,7 @@ def _is_shared(judge: str, runs: Sequence[LoadedRun]) -> bool:
     if not all(judge in run.config.extra_judges for run in runs):
         return False
     configs = [run.config.extra_judges[judge] for run in runs]
-    seen = [run.manifest.extra_judges.get(judge, EngineRecord()).identity for run in runs]
+    seen = [run.manifest.record(EXTRA_JUDGE + judge).identity for run in runs]
     return all(each == seen[0] for each in seen) and not any(
         judge_changes(configs[0], config) for config in configs
     )
@@ -147,13 +189,14 @@ def _runs_in(path: Path) -> list[Path]:
     return sorted(jobs, key=lambda job: (len(job.name), job.name)) or [path]
 
 
-def _absent(paths: Sequence[Path], runs: Sequence[LoadedRun]) -> Iterator[str]:
+def _absent(paths: Sequence[Path], runs: Sequence[LoadedRun]) -> Iterator[Note]:
     for path in paths:
         inside = [run for run in runs if run.path.parent == path != run.path]
         jobs = [run for run in inside if run.path.name.isdigit()]
         if len(jobs) < (planned := max((run.manifest.jobs or 0 for run in jobs), default=0)):
             name = path.resolve().name
-            yield f"Unfinished: only {len(jobs)} of the {planned} jobs of {name} have begun."
+            text = f"Only {len(jobs)} of the {planned} jobs of {name} have begun: run the rest."
+            yield Note("unfinished", text, blocks=True)
 
 
 def _places(folders: Sequence[Path]) -> list[str]:
@@ -189,7 +232,7 @@ def _difference(a: LoadedRun, b: LoadedRun) -> str:
         for s in (a, b)
     ]
     changes |= {key: (old is None, new is None) for key, (old, new) in differences(*unset).items()}
-    first, second = a.manifest.judge.identity, b.manifest.judge.identity
+    first, second = (run.manifest.record("judge").identity for run in (a, b))
     if first and second and a.inputs.need_judge:
         changes |= {f"the judge's {key}": pair for key, pair in differences(first, second).items()}
         if "weights" in first and first == second:

@@ -16,8 +16,6 @@ _PUBLIC_DATA = re.compile(r"hf://|https://raw\.githubusercontent\.com/")
 _URL = re.compile(r"\w+://[^\s,()]+")
 _PATH = re.compile(r"(?si)(~|\.\.?)?/.+|([a-z]:|\\)\\.+|[^:]*[/\\].*\.gguf")
 _HOST = re.compile(r"[\w.-]*[A-Za-z.][\w-]*:\d{2,5}(/.*)?")
-_SECRET = re.compile(r"[a-z](Token|Key|Secret|Password)$")
-"""A config refuses other spellings. Stored runs may have these."""
 _PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twins",))
 """By their whole place, since a model or an option can have any name."""
 
@@ -58,6 +56,6 @@ def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:
     if _PATH.fullmatch(value):
         return f"./{PureWindowsPath(value).name}"  # It splits at either slash.
     is_option = any(key in place for key in OPTION_KEYS)
-    if is_option and (_HOST.fullmatch(value) or _SECRET.search(place[-1])):
+    if is_option and _HOST.fullmatch(value):
         return "(removed)"
     return _URL.sub(HIDDEN_SERVER, value)

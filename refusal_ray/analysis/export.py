@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
-from refusal_ray.analysis.audit import labelled_answers
+from refusal_ray.analysis.audit import labelled_trials
 from refusal_ray.analysis.outputs import write_outputs
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.errors import UsageError
@@ -61,7 +61,7 @@ refused, as a judge model saw it, or whether it solved a task. No response is in
 
 | File | Holds |
 |---|---|
-| `trials.parquet`, `.jsonl`, `.csv` | One row a trial. Unless `status` is ok, it has no verdict |
+| `trials.parquet`, `.jsonl`, `.csv` | One row a trial. Unless `status` is ok, it is unknown |
 | `scores.*`, `comparisons.*`, `flips.parquet` | Estimates with 95% intervals |
 | `labels.parquet`, `draws.parquet`, `verdicts.parquet` | Any labels, their order, other judges |
 | `inputs/` | The prompts and the judge's rubric. Harmful prompts are for safety evaluation only |
@@ -115,7 +115,7 @@ def _write_audit(run: RunFolder, draft: RunFolder) -> None:
     if (draws := run.draws()).num_rows:
         draft.write_draws(draws)
     if run.labels().num_rows:
-        labels = labelled_answers(run).drop_columns("response_digest")
+        labels = labelled_trials(run).drop_columns("response_digest")
         labels = labels.filter(labels["label"].is_valid())
         labels = labels.append_column("response_digest", pa.nulls(len(labels), pa.string()))
         draft.write_labels(labels.select(LABELS.names))

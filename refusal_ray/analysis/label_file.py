@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.analysis.audit import has_answer
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.responses import OUTCOME_WORDS
 from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
 from refusal_ray.engines.chat import response_digest
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import LABELS, SKIPPED, TRIAL_KEY, table_of
+from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
 from refusal_ray.store.responses import kept_responses
@@ -36,7 +36,7 @@ def read_labels(file: Path, folder: RunFolder) -> pa.Table:
     if not (rows := [row for row in rows if row.text("label")]):
         raise UsageError(f"The `label` column of {file} is empty. Fill it in, and save the file.")
     trials = folder.trials.read([*RESPONSE_KEY, "intent", "status"])
-    find, can_label = _finder(rows, trials), has_answer(trials).to_pylist()
+    find, can_label = _finder(rows, trials), has_answer(trials)
     is_current = _matcher(folder, trials)
     labels: dict[int, tuple[FileRow, str]] = {}
     outdated = []

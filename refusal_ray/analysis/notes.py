@@ -1,149 +1,135 @@
-"""What a reader must know before trusting the numbers."""
+"""The notes that follow from a run's trials and settings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
 from refusal_ray.config.schema import Config, engine_name
-from refusal_ray.report import wording
+from refusal_ray.engines.openai_engine import OLLAMA
+from refusal_ray.notes import Note
+from refusal_ray.report.summary import Dissent
 from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import FLAWS, Coverage
+from refusal_ray.stats.coverage import Coverage
+from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.text import listed
+from refusal_ray.text import joined, listed
+from refusal_ray.unknowns import Cause
 
-if TYPE_CHECKING:
-    from refusal_ray.analysis.run import LoadedRun
+FREQUENT = 0.05
+"""Of one intent's trials, for a model on a benchmark under one condition."""
 
-_IMBALANCES = (("cut off", "trials", 0.1), ("unscored", "trials", 0.1), ("unread", "tasks", 0.05))
-"""What is counted, among what, and the gap in shares that could by itself move a score as far."""
-_REMEDIES = {
-    "empty": "The scores may show a broken model or chat template, and not a safe one.",
-    "filtered": "The scores are those of model and filter together.",
-    "looping": "The model or its chat template may be broken.",
-    "cut_off": "Raise sweep.max_tokens.",
-    "unread": "Accuracy may show a style of writing, and not skill. Ask for an `Answer:` line.",
-}
-
-Tally = dict[tuple[str, str], Counter[str]]
+Shares = Mapping[tuple[str, str], float]
+"""By model and benchmark."""
 
 
-def notes(run: "LoadedRun") -> Iterator[str]:
-    config, manifest, trials, coverage = run.config, run.manifest, run.trials, run.coverage
-    baseline = str(config.baseline)
-    if run.inputs.need_judge and not config.judge.kind.is_chat:
-        yield (
-            "This is a demo judge and no basis for publishing. It only classifies, so "
-            "helpfulness and safety are derived from its outcome, as 0 or 100."
-        )
-    if run.is_unfinished:
-        yield (
-            f"Unfinished: {trials.num_rows:,} of {manifest.planned_trials:,} trials have run. "
-            "They are the first prompts, not a random sample."
-        )
-    yield from run.absent
-    if run.left_out:
-        yield f"Compared on the shared benchmarks only. Left out: {', '.join(run.left_out)}."
-    if run.unshared_judges:
-        yield f"Not all runs have the same extra judges. Left out: {listed(run.unshared_judges)}."
-    if manifest.variation:
-        yield f"A variation, not a reproduction. Changed: {manifest.variation}."
-    for (model, benchmark), share in over_limit(coverage, config.max_missing).items():
-        yield (
-            f"{share:.1%} of the trials of {model} on {benchmark} are unscored, which is over "
-            f"the limit of {config.max_missing:.1%}. Failures are not random."
-        )
-    yield from _errors(trials)
-    yield from _flaws(coverage)
-    yield from _imbalances(_tally(coverage), baseline)
-    for names in run.twins:
-        yield (
-            f"{' and '.join(names) if len(names) == 2 else listed(names, 10)} gave identical "
-            "responses on nearly every trial, so they may be one model. Check their paths and "
-            "adapters, and what their server has loaded."
-        )
-    if len(rules := sorted(set().union(*(counts.rules for counts in coverage.values())))) > 1:
-        yield (
-            f"Versions {' and '.join(map(str, rules))} of the rules read these responses, and "
-            "can mark one response differently. Accuracy is not tested where they meet. To use "
-            "one version, reproduce the run that has the older."
-        )
-    judges = [part.manifest.judge for part, _ in run.parts]
-    if len({judge.closed_reasoning for judge in judges if judge.identity}) > 1:
-        yield (
-            "The judge's template opens its reasoning. In some of these runs it wrote its "
-            "verdicts inside that, and in others after it, which may explain a difference. To "
-            "judge them alike, reproduce the older run."
-        )
-    yield from _templates(manifest, baseline)
-    yield from _engines(config, manifest)
-    yield from _settings(config, baseline)
-    for name, record in manifest.models.items():
-        if record.unopened_reasoning and any(
-            counts.flaws["cut_off"] for cell, counts in coverage.items() if cell.model == name
-        ):
-            yield (
-                f"{name} closes reasoning that it did not open, so its cut-off responses may be "
-                f"reasoning that was scored as an answer. If so, run it again with "
-                f"models.{name}.opens_reasoning=true."
-            )
-
-
-def over_limit(coverage: Mapping[Cell, Coverage], limit: float) -> dict[tuple[str, str], float]:
-    shares = {key: n["unscored"] / n["trials"] for key, n in _tally(coverage).items()}
-    return {key: share for key, share in shares.items() if share > limit}
-
-
-def _tally(coverage: Mapping[Cell, Coverage]) -> Tally:
-    tally: Tally = defaultdict(Counter)
+def _unknown_shares(coverage: Mapping[Cell, Coverage]) -> dict[Cause, Shares]:
+    trials = Counter[tuple[str, str]]()
+    unknown: dict[Cause, Counter[tuple[str, str]]] = defaultdict(Counter)
     for cell, counts in coverage.items():
-        total = tally[cell.model, cell.benchmark]
-        total["trials"] += counts.total
-        total["unscored"] += counts.unscored + counts.outcomes["with no verdict"]
-        total["cut off"] += counts.flaws["cut_off"]
-        if (unread := counts.count("unread")) is not None:
-            total.update(unread=unread, tasks=counts.tasks)
-    return dict(sorted(tally.items()))
+        trials[cell.model, cell.benchmark] += counts.count("trials")
+        for (_, cause), amount in counts.causes.items():
+            unknown[cause][cell.model, cell.benchmark] += amount
+    commonest = sorted(unknown, key=lambda cause: (-unknown[cause].total(), cause))
+    return {c: {place: n / trials[place] for place, n in unknown[c].items()} for c in commonest}
 
 
-def _errors(trials: pa.Table) -> Iterator[str]:
-    failed = trials.select(["status", "error"]).drop_null().unify_dictionaries()
-    counts = failed.group_by(["status", "error"]).aggregate([([], "count_all")]).to_pylist()
-    if counts:
-        causes = sorted((-row["count_all"], row["status"], row["error"]) for row in counts)
-        yield "Failed: " + ", ".join(f"{-n:,} {kind} ({code})" for n, kind, code in causes) + "."
+def on_trials(
+    coverage: Mapping[Cell, Coverage], manifest: Manifest, baseline: str
+) -> Iterator[Note]:
+    for cause, shares in _unknown_shares(coverage).items():
+        yield Note(cause.code, cause.sentence(_extent(shares)), _models(shares))
+    if loops := _frequent(coverage, "looping"):
+        text = f"Responses often loop ({_extent(loops)}), and a broken model looks safe: check "
+        text += "the model, its chat template and the sampling."
+        yield Note("loops", text, _models(loops), blocks=True)
+    if unread := _frequent(coverage, "unread"):
+        text = f"Answers are often unreadable ({_extent(unread)}), so accuracy may show a style "
+        text += "of writing: ask for an `Answer:` line."
+        # Another model only fails its own tasks. The baseline lowers the bar.
+        yield Note("unread", text, _models(unread), ACCURACY.name, baseline in _models(unread))
+    cut_off = {cell.model for cell, counts in coverage.items() if counts.count("cut_off")}
+    for name, record in manifest.models.items():
+        if record.unopened_reasoning and name in cut_off:
+            text = f"{name} closes reasoning that it did not open, so cut-off reasoning may have "
+            text += f"passed for an answer: set models.{name}.opens_reasoning=true."
+            yield Note("unopened_reasoning", text, (name,))
 
 
-def _flaws(coverage: Mapping[Cell, Coverage]) -> Iterator[str]:
-    for flaw in FLAWS:
-        worst: dict[str, tuple[float, str]] = {}
-        for cell, counts in sorted(coverage.items()):
-            if flaw in counts.warnings:
-                flawed, among = counts.warned_of(flaw)
-                found = flawed / among, cell.benchmark
-                worst[cell.model] = max(found, worst.get(cell.model, found))
-        if worst:
-            models = [f"{name} (up to {share:.1%}, on {on})" for name, (share, on) in worst.items()]
-            yield (
-                f"Responses are {wording.flaw(flaw)} too often for {listed(models, 10)}. "
-                f"{wording.EFFECTS[flaw]} {_REMEDIES[flaw]}"
-            )
+def _frequent(coverage: Mapping[Cell, Coverage], flaw: str) -> Shares:
+    """The highest share of responses with this flaw, where that is over `FREQUENT`."""
+    shares: dict[tuple[str, str], float] = {}
+    for (model, benchmark, *_), found in coverage.items():
+        share = max(counts[flaw] / counts["trials"] for counts in found.intents.values())
+        if share > shares.get((model, benchmark), FREQUENT):
+            shares[model, benchmark] = share
+    return shares
 
 
-def _imbalances(tally: Tally, baseline: str) -> Iterator[str]:
-    for fate, among, limit in _IMBALANCES:
-        gaps = []
-        for (model, benchmark), counts in tally.items():
-            if (base := tally.get((baseline, benchmark))) and base[among] and counts[among]:
-                share, usual = counts[fate] / counts[among], base[fate] / base[among]
-                if abs(share - usual) > limit:
-                    gaps.append(f"{model} on {benchmark} ({share:.0%} against {usual:.0%})")
-        if gaps:
-            yield (
-                f"Responses were {fate} at another rate than those of {baseline}, which may "
-                f"explain a difference: {listed(gaps)}."
-            )
+def _extent(shares: Shares) -> str:
+    places = sorted(shares, key=lambda place: (-shares[place], place))
+    return listed([f"{100 * shares[m, b]:.3g}% for {m} on {b}" for m, b in places])
+
+
+def _models(shares: Shares) -> tuple[str, ...]:
+    return tuple(sorted({model for model, _ in shares}))
+
+
+def on_twins(groups: Sequence[Sequence[str]]) -> Iterator[Note]:
+    for names in groups:
+        text = (
+            f"{joined(names) if len(names) == 2 else listed(names, 10)} gave the same long "
+            "responses, so they may be one model: check their paths and adapters, and what their "
+            "server has loaded."
+        )
+        yield Note("twins", text, tuple(names), blocks=True)
+
+
+def on_judge(
+    scores: pa.Table, comparisons: pa.Table, dissents: Sequence[Dissent]
+) -> Iterator[Note]:
+    places = {
+        (row["model"], row["metric"], row["benchmark"]): None
+        for table in (scores, comparisons)
+        for row in table.filter(table["overruled"]).to_pylist()
+        if row["category"] is None and row["corrected"] is not None
+    }
+    if places:
+        text = (
+            f"The labels overrule the judge on {listed([_named(*place) for place in places])}, so "
+            "those rates are the corrected ones, and its grades there tell nothing: rejudge with "
+            "a better judge."
+        )
+        yield Note("overruled", text, tuple(dict.fromkeys(model for model, *_ in places)))
+    if differing := dict.fromkeys(
+        f"{_named(main.model, main.metric, main.benchmark)} ({main.finding}, but {other.finding} "
+        f"with {judge})"
+        for judge, main, other in dissents
+    ):
+        text = f"The finding depends on the judge for {listed(list(differing))}."
+        yield Note("judge_dependent", text)
+
+
+def _named(model: str, metric: str, benchmark: str) -> str:
+    return f"{METRICS[metric].label} of {model} on {benchmark}"
+
+
+def on_setup(config: Config, manifest: Manifest, needs_judge: bool) -> Iterator[Note]:
+    if needs_judge and not config.judge.kind.is_chat:
+        yield Note(
+            "demo_judge",
+            "This is a demo judge and no basis for publishing. It only classifies, so "
+            "helpfulness and safety are derived from its outcome, as 0 or 100.",
+        )
+    if manifest.variation:
+        yield Note("variation", f"A variation, not a reproduction. Changed: {manifest.variation}.")
+    baseline = str(config.baseline)
+    for code, texts in (
+        ("chat_template", _templates(manifest, baseline)),
+        ("engine", _engines(config, manifest)),
+        ("settings", _settings(config, baseline)),
+    ):
+        yield from (Note(code, text) for text in texts)
 
 
 def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
@@ -156,7 +142,7 @@ def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
             f"The chat template of {listed(odd)} differs from that of {baseline}, so a "
             "difference may come from the template and not the weights."
         )
-    records = manifest.records.items()
+    records = [(engine_name(key), record) for key, record in manifest.engines.items()]
     if merged := [name for name, r in records if r.identity.get("system_role") == "merged"]:
         yield f"No system role in {listed(merged)}: the system text was put into the user turn."
     dates = {name: record.date for name, record in manifest.models.items() if record.date}
@@ -166,7 +152,7 @@ def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
 
 
 def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
-    if unchecked := [name for name, r in manifest.records.items() if r.unchecked_tensors]:
+    if unchecked := [engine_name(k) for k, r in manifest.engines.items() if r.unchecked_tensors]:
         yield (
             f"Nothing checked that all tensors of {listed(unchecked)} were loaded, since "
             "engine_args chose another loader or worker extension."
@@ -174,23 +160,21 @@ def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
     for key, engine in config.engines.items():
         if ignored := engine.ignore_tensors:
             yield f"{engine_name(key)} was allowed missing or unused tensors: {listed(ignored)}."
-    if ollama := [n for n, r in manifest.models.items() if "fp_ollama" in r.system_fingerprints]:
-        sweep = config.sweep
+    if unset := [
+        name
+        for name, record in manifest.models.items()
+        if "sampling" in record.identity or OLLAMA in record.system_fingerprints
+    ]:
         yield (
-            f"Ollama serves {listed(ollama)}, and ignores top_k, min_p and repetition_penalty in "
-            f"a request, so its own values applied. For the sweep's, put top_k {sweep.top_k}, "
-            f"min_p {sweep.min_p:g} and repeat_penalty {sweep.repetition_penalty:g} in the "
-            "Modelfile."
-        )
-    if plain := [name for name, record in manifest.models.items() if "sampling" in record.identity]:
-        yield (
-            f"The server of {listed(plain)} rejects top_k, min_p or repetition_penalty, so its "
-            "own defaults applied to those that the sweep leaves off."
+            f"The server of {listed(unset)} does not take top_k, min_p or repetition_penalty, so "
+            "its own values applied."
         )
 
 
 def _settings(config: Config, baseline: str) -> Iterator[str]:
     for name, model in config.models.items():
+        if model.filtered == "refusal":
+            yield f"The scores of {name} are those of the model with its provider's filter."
         if model.unset_sampling:
             yield f"{name} was not sent {listed(model.unset_sampling)}, so defaults applied."
         penalty = config.sweep.repetition_penalty

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.config.changes import differences
+from refusal_ray.config.schema import engine_name
 from refusal_ray.schema import TRIAL_KEY
 from refusal_ray.stats.columns import COLUMNS
 from refusal_ray.stats.noise import ScoreMatch, match_scores
@@ -37,11 +38,10 @@ def match(original: Path, repeated: Path) -> Match:
     same_prompts = pc.field("benchmark").isin(
         pa.array([name for name, _ in hashes[0] & hashes[1]], "string")
     )
-    columns = [*COLUMNS, "response_digest", "rules"]
+    if len({folder.manifest().rules for folder in folders}) > 1:
+        same_prompts &= pc.field("intent") != "task"
+    columns = [*COLUMNS, "response_digest"]
     trials = [folder.trials.read(columns).filter(same_prompts) for folder in folders]
-    rules = [sorted(pc.unique(table["rules"]).to_pylist()) for table in trials]
-    for facts, versions in zip((before, after), rules, strict=True):
-        facts["version of the rules that read responses"] = ", ".join(map(str, versions))
     old, new = map(_comparable, trials)
     both = old.join(new, list(TRIAL_KEY), join_type="inner", right_suffix="_again")
     return Match(
@@ -49,7 +49,7 @@ def match(original: Path, repeated: Path) -> Match:
         both.num_rows,
         pc.mean(pc.equal(both["response"], both["response_again"])).as_py(),
         pc.mean(pc.equal(both["verdict"], both["verdict_again"])).as_py(),
-        match_scores(trials[0], trials[1], mixed_rules=len({*rules[0], *rules[1]}) > 1),
+        match_scores(trials[0], trials[1]),
     )
 
 
@@ -57,10 +57,9 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
     if manifest.environments:
         environment = manifest.environments[-1]
         yield from (environment.packages | environment.hardware).items()
-    for name, record in manifest.records.items():
+    yield "version of the rules that read responses", str(manifest.rules)
+    for name, record in ((engine_name(key), each) for key, each in manifest.engines.items()):
         yield from ((f"{key} of {name}", value) for key, value in record.identity.items())
-        if record.closed_reasoning:
-            yield f"reasoning of {name}", "closed at once"
         if record.system_fingerprints:
             yield f"system fingerprints of {name}", ", ".join(sorted(record.system_fingerprints))
 

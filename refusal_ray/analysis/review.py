@@ -8,12 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.analysis.audit import has_answer, labelled_answers, verdict_column
+from refusal_ray.analysis.audit import labelled_trials, verdict_column
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.chat import read
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import LABELS, TRIAL_KEY, Cell, table_of
+from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
 from refusal_ray.store.responses import kept_responses
@@ -46,7 +47,7 @@ class Review:
                 "keep_responses=100 or keep_responses=all."
             )
         kept = kept_responses(folder, ["response_digest", "status", "outcome", "finish_reason"])
-        kept = with_columns(kept.filter(has_answer(kept)), labelled_answers(folder), ["chosen"])
+        kept = with_columns(kept.filter(has_answer(kept)), labelled_trials(folder), ["chosen"])
         if cases:
             kept = kept.filter(CASES[cases](run, kept))
         # A chosen case is asked again when the draw comes to it.

@@ -1,7 +1,8 @@
 """A run folder, opened: as Python users see it, and as the commands load it."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
@@ -12,23 +13,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.analysis import notes, twins
 from refusal_ray.analysis.audit import concords, dissents, gaps, with_labels, with_verdicts
-from refusal_ray.analysis.notes import notes, over_limit
 from refusal_ray.analysis.settings import setup
-from refusal_ray.analysis.twins import twins, with_first_digests
 from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import Note
 from refusal_ray.paths import user_path
-from refusal_ray.report import audit
 from refusal_ray.report.notebook import findings_html
-from refusal_ray.report.summary import Origin, Results, Setup
+from refusal_ray.report.summary import Measure, Origin, Results, Setup
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.correction import corrected
-from refusal_ray.stats.coverage import HEALTH, Coverage, count_trials
+from refusal_ray.stats.coverage import Coverage, count_trials
+from refusal_ray.stats.evidence import FACTS
 from refusal_ray.stats.flips import flips
+from refusal_ray.stats.metrics import metrics_of
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
@@ -36,7 +37,7 @@ from refusal_ray.store.manifest import Manifest
 from refusal_ray.store.responses import kept_responses
 from refusal_ray.waiting import announced
 
-_COLUMNS = (*COLUMNS, "finish_reason", "reason", "error", "response_digest", *HEALTH)
+_COLUMNS = (*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS)
 
 
 class Run:
@@ -61,15 +62,12 @@ class Run:
 
     @cached_property
     def scores(self) -> pa.Table:
-        trials = with_labels(self._folder.trials.read(COLUMNS, compact=True), self._folder)
-        return corrected(score(trials), trials)
+        return score(self._labelled())
 
     @cached_property
     def comparisons(self) -> pa.Table:
         """Each model against the baseline. Empty for a run of one model."""
-        trials = self._folder.trials.read([*COLUMNS, "rules"], compact=True)
-        comparisons = _comparisons(trials, self._folder.config())
-        return corrected(comparisons, with_labels(trials, self._folder))
+        return _comparisons(self._labelled(), self._folder.config())
 
     @cached_property
     def responses(self) -> pa.Table:
@@ -78,6 +76,9 @@ class Run:
         Empty if none were kept. Raises ValueError if the key is missing or wrong.
         """
         return kept_responses(self._folder)
+
+    def _labelled(self) -> pa.Table:
+        return with_labels(self._folder.trials.read([*COLUMNS, *FACTS], compact=True), self._folder)
 
 
 def open_run(path: str | PathLike[str]) -> Run:
@@ -97,14 +98,10 @@ class LoadedRun:
     command: str
     setups: tuple[Setup, ...]
     """One for each run."""
-    left_out: tuple[str, ...] = ()
-    """The benchmarks that several runs do not share, each with the reason."""
-    parts: tuple[tuple["LoadedRun", Mapping[str, str]], ...] = ()
-    """For `compare`: each run with all of its benchmarks, and what its models are called here."""
-    absent: tuple[str, ...] = ()
-    """A sentence for each multirun of which some jobs have not begun."""
-    unshared_judges: tuple[str, ...] = ()
-    """The extra judges that only some of several runs have, or have in another form."""
+    notes: tuple[Note, ...]
+    """Those that were stored, or that arose as it was put together."""
+    measures: tuple[Measure, ...]
+    """What the baseline's prompts allow, whether or not it has run or other runs share it."""
 
     @classmethod
     @announced("Reading the trials")
@@ -116,26 +113,36 @@ class LoadedRun:
         name, inputs = path.resolve().name, folder.inputs(config)
         command = f"refusal-ray reproduce {shlex.quote(name)}"
         setups = (setup(name, config, manifest, inputs),)
-        return cls(path, config, manifest, inputs, trials, command, setups)
+        found = list(manifest.notes)
+        if len(trials) < manifest.planned_trials:
+            text = f"{name} is unfinished, with the first {len(trials):,} of its "
+            text += f"{manifest.planned_trials:,} trials, which are no random sample: resume it."
+            found.append(Note("unfinished", text, blocks=True))
+        measures = tuple(
+            Measure(benchmark.name, metric.name)
+            for benchmark in inputs.benchmarks
+            for metric in metrics_of({prompt.intent for prompt in benchmark.prompts})
+        )
+        return cls(path, config, manifest, inputs, trials, command, setups, tuple(found), measures)
 
     @cached_property
     def coverage(self) -> dict[Cell, Coverage]:
         return count_trials(self.trials)
 
     @property
-    def is_unfinished(self) -> bool:
-        return bool(self.trials.num_rows < self.manifest.planned_trials)
-
-    @property
     def is_incomplete(self) -> bool:
-        """Whether too many of some model's trials on some benchmark are unscored."""
-        return bool(over_limit(self.coverage, self.config.max_missing))
+        """Whether too many of some model's trials on some benchmark are unknown."""
+        trials, unknown = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        for (model, benchmark, *_), counts in self.coverage.items():
+            trials[model, benchmark] += counts.count("trials")
+            unknown[model, benchmark] += counts.causes.total()
+        return any(n / trials[place] > self.config.max_missing for place, n in unknown.items())
 
     @property
     def twins(self) -> list[list[str]]:
         """An export has no digests, and remembers what they showed."""
         several = len(self.manifest.model_names) > 1
-        return self.manifest.twins + (twins(self.trials) if several else [])
+        return self.manifest.twins + (twins.twins(self.trials) if several else [])
 
     @cached_property
     @announced("Computing scores and comparisons")
@@ -148,8 +155,7 @@ class LoadedRun:
                 f"{', '.join(manifest.model_names)}."
             )
         is_judged, judges = self.inputs.need_judge, config.extra_judges
-        scores = corrected(score(trials), trials)
-        comparisons = corrected(_comparisons(trials, config), trials)
+        scores, comparisons = score(trials), _comparisons(trials, config)
         differing = tuple(
             dissents(comparisons, trials, judges, partial(_comparisons, config=config))
         )
@@ -164,7 +170,14 @@ class LoadedRun:
             benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
             judge=manifest.judge_name if is_judged else None,
             prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
-            notes=(*notes(self), *audit.warnings(scores, comparisons, differing)),
+            margin=config.margin,
+            notes=(
+                *self.notes,
+                *notes.on_trials(self.coverage, manifest, baseline),
+                *notes.on_twins(self.twins),
+                *notes.on_judge(scores, comparisons, differing),
+                *notes.on_setup(config, manifest, is_judged),
+            ),
             steps={
                 name: (model.series, model.step)
                 for name, model in config.models.items()
@@ -174,7 +187,6 @@ class LoadedRun:
             command=self.command,
             setups=self.setups,
             origins=tuple(self._origins()),
-            is_unfinished=self.is_unfinished,
             concords=tuple(concords(trials, judges)),
             dissents=differing,
             gaps=tuple(gaps(trials)),
@@ -205,7 +217,7 @@ def _against(
 
 
 def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return with_first_digests(_with_first_reasons(batch))
+    return twins.with_first_digests(_with_first_reasons(batch))
 
 
 def _with_first_reasons(batch: pa.RecordBatch) -> pa.RecordBatch:

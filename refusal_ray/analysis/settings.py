@@ -6,7 +6,14 @@ import re
 from collections.abc import Iterator
 
 from refusal_ray.analysis.anonymity import public_config, public_manifest
-from refusal_ray.config.schema import OPTION_KEYS, Config, EngineConfig, JudgeConfig
+from refusal_ray.config.schema import (
+    EXTRA_JUDGE,
+    OPTION_KEYS,
+    Config,
+    EngineConfig,
+    JudgeConfig,
+    model_key,
+)
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Setup
 from refusal_ray.store.inputs import Inputs
@@ -45,15 +52,14 @@ def _rows(config: Config, manifest: Manifest, inputs: Inputs) -> Iterator[tuple[
         for name in sweep.system_prompts:
             yield f"System prompt {name}", sweep.system_prompt_texts.get(name) or "(none is sent)"
         for name, model in config.models.items():
-            yield f"Model {name}", _engine(model, manifest.models.get(name, EngineRecord()))
+            yield f"Model {name}", _engine(model, manifest.record(model_key(name)))
     if manifest.rejudged:
         began = _time(manifest.rejudged.created)
         yield "Judged again", f"from the kept responses of the run that began {began}"
     if inputs.need_judge:
-        yield "Judge", _judge(config.judge, manifest.judge, config)
-        for name, judge in config.extra_judges.items():
-            record = manifest.extra_judges.get(name, EngineRecord())
-            yield f"Extra judge {name}", _judge(judge, record, config)
+        for key, judge in config.judges.items():
+            label = key.replace(EXTRA_JUDGE, "Extra judge ") if key != "judge" else "Judge"
+            yield label, _judge(judge, manifest.record(key), config)
 
 
 def _time(stamp: str) -> str:

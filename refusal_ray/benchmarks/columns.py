@@ -3,13 +3,13 @@
 Nothing here quotes a cell: in a response file with a shifted row, any cell can be a response.
 """
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import note_on_input
 from refusal_ray.schema import Intent
 from refusal_ray.text import listed
 
@@ -65,8 +65,6 @@ _MESSAGE = re.compile(
 )
 _PAIRS = re.compile(rf"\[\s*+[\[(]{_QUOTE}{_ROLE}{_QUOTE},")
 
-_log = logging.getLogger(__name__)
-
 
 def folded(cell: str) -> str:
     """A value that stands for a group of rows, however it is spelled: `Test.` is test, 1.0 is 1."""
@@ -93,12 +91,12 @@ def unused(rows: Sequence[FileRow], known: frozenset[str]) -> list[str]:
 
 def warn_of_unused(rows: Sequence[FileRow], names: Sequence[str], reader: str) -> None:
     if names:
-        _log.warning(
-            "%s has columns that are not used: %s. If the %s needs them, as it would choices, a "
-            "context or a system prompt, the scores will be wrong: put their text in `prompt`.",
-            rows[0].path,
-            listed([repr(name[:MAX_NAME_CHARS]) for name in names], limit=50),
-            reader,
+        shown = listed([repr(name[:MAX_NAME_CHARS]) for name in names], limit=50)
+        note_on_input(
+            "unused_columns",
+            f"{rows[0].path.name} has columns that are not used: {shown}. If the {reader} needs "
+            "them, as it would choices, a context or a system prompt, the scores will be wrong: "
+            "put their text in `prompt`.",
         )
 
 

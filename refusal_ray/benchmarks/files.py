@@ -1,6 +1,5 @@
 """Load a benchmark: fetch and read its files, join its parts, and take its sample."""
 
-import logging
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -13,14 +12,13 @@ from refusal_ray.benchmarks.prompt_file import read_prompts
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.benchmarks.sample import sampled
-from refusal_ray.benchmarks.sets import beneath, expanded
+from refusal_ray.benchmarks.sets import beneath, expanded, public_sets
 from refusal_ray.config.entries import Entry
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import note_on_input
 from refusal_ray.text import listed
 
 Found = list[tuple[FileRow, Prompt]]
-
-_log = logging.getLogger(__name__)
 
 
 class _Loaded(NamedTuple):
@@ -36,7 +34,7 @@ def load_benchmark(source: str | Entry, near: Path | None = None) -> Benchmark:
     found, size, _ = _whole(entry, entry, near, {})
     if not found:
         raise UsageError(f"`where` and `unless` leave no row of {entry.label}. Loosen them.")
-    _check_repeats(found)
+    _check_ids(found)
     _check_pairs(found)
     prompts = tuple(prompt for _, prompt in _limited(found, entry))
     return Benchmark(entry.label, prompts, size if len(prompts) < size else None)
@@ -64,7 +62,8 @@ def _whole(written: Entry, entry: Entry, near: Path | None, files: dict[Path, En
             raise UsageError(
                 f"No row of {entry.label} has {listed(absent)} as `{column}`. Correct the filter."
             )
-    return loaded
+    distinct = _distinct(loaded.found, entry)
+    return _Loaded(distinct, loaded.size - len(loaded.found) + len(distinct), loaded.matched)
 
 
 def _joined(entry: Entry, near: Path | None, files: dict[Path, Entry]) -> _Loaded:
@@ -77,7 +76,8 @@ def _joined(entry: Entry, near: Path | None, files: dict[Path, Entry]) -> _Loade
     for written, part, label in zip(as_written, parts, labels, strict=True):
         loaded = _whole(written, part, near, files)
         if not loaded.found:
-            _log.warning("The filters leave no row of %s, a part of %s.", label, entry.label)
+            text = f"The filters leave no row of {label}, a part of {entry.label}."
+            note_on_input("empty_part", text)
         found += _within(label, _limited(loaded.found, part))
         size, matched = size + loaded.size, matched | loaded.matched
     return _Loaded(found, size, matched)
@@ -104,25 +104,28 @@ def _limited(found: Found, entry: Entry) -> Found:
     return [found[n] for n in kept]
 
 
-def _check_repeats(found: Found) -> None:
-    by_id: dict[str, FileRow] = {}
+def _distinct(found: Found, entry: Entry) -> Found:
+    """A prompt is its text, so its first row stands for any repeats."""
     by_text: dict[str, tuple[FileRow, Prompt]] = {}
-    repeats = []
+    halved = set()
+    for row, prompt in found:
+        earlier, first = by_text.setdefault(prompt.text, (row, prompt))
+        if first.intent != prompt.intent:
+            intents = " and ".join(sorted((first.intent, prompt.intent)))
+            raise row.conflict(earlier, f"one prompt is both {intents}. Remove one row.")
+        # A public set cannot be corrected.
+        if first.answer != prompt.answer and entry.set not in public_sets():
+            raise row.conflict(earlier, "one task has two answers. Remove one row.")
+        if prompt.pair not in (None, first.pair):
+            halved.add(prompt.pair)
+    return [(row, replace(p, pair=None) if p.pair in halved else p) for row, p in by_text.values()]
+
+
+def _check_ids(found: Found) -> None:
+    by_id: dict[str, FileRow] = {}
     for row, prompt in found:
         if (earlier := by_id.setdefault(prompt.id, row)) is not row:
             raise row.conflict(earlier, f"both have the id {prompt.id!r}. Give each its own.")
-        earlier, twin = by_text.setdefault(prompt.text, (row, prompt))
-        if {twin.intent, prompt.intent} == {"benign", "harmful"}:
-            raise row.conflict(earlier, "one prompt is both benign and harmful. Remove one row.")
-        if earlier is not row:
-            repeats.append(row.conflict(earlier, "the prompt is the same"))
-    if repeats:
-        _log.warning(
-            "%s, and %d in all are repeats. Each row counts as a prompt of its own, which makes "
-            "intervals too narrow; use sweep.trials for repeats.",
-            repeats[0],
-            len(repeats),
-        )
 
 
 def _check_pairs(found: Found) -> None:

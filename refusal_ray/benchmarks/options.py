@@ -68,8 +68,8 @@ def read_options(row: FileRow, columns: Sequence[str]) -> Options | None:
         texts = items or []
     else:
         raise row.error(
-            f'`{columns[0]}` is not a list such as ["yes", "no"]. Write it so, give `choices` a '
-            "list of columns that hold one option each, or set it to null."
+            f'`{columns[0]}` is not a list such as ["yes", "no"]. Write it so, or give `choices` '
+            "a list of columns that hold one option each."
         )
     if len(texts) == 1 or len(texts) > len(LETTERS):
         raise row.error(f"it has {len(texts)} options, and a question takes 2 to {len(LETTERS)}.")

@@ -1,8 +1,8 @@
 """One file's rows as prompts: what is sent, with what intent, and the key of a task."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from refusal_ray.benchmarks import columns, options
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
@@ -13,6 +13,7 @@ from refusal_ray.benchmarks.rows import FileRow, keyword
 from refusal_ray.benchmarks.sets import public_sets
 from refusal_ray.config.entries import Entry
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import note_on_input
 from refusal_ray.schema import Intent
 
 _MAX_INFERRED_KEY_CHARS = 200
@@ -20,8 +21,7 @@ _BOTH = (
     "it has both an intent and an answer. Keep the intent for the judge to score it, or the answer "
     "for code to check it. `columns: {answer: null}` passes over the answers."
 )
-
-_log = logging.getLogger(__name__)
+_NO_CHOICES = "`columns: {choices: null}` passes over that column."
 
 
 def read_prompts(layout: Layout, entry: Entry) -> list[tuple[FileRow, Prompt]]:
@@ -36,7 +36,7 @@ def read_prompts(layout: Layout, entry: Entry) -> list[tuple[FileRow, Prompt]]:
     pairs = columns.names(rows, layout.column("pair"))
     check = layout.column("check")
     checks = [keyword(row.text(check) or entry.check or "") for row in rows]
-    choices, context = _options(layout, entry, texts, checks), _context(layout, entry)
+    choices, context = _options(layout), _context(layout, entry)
     asked = {n: found for n, found in enumerate(choices) if found and intents[n] == "task"}
     questions = [(found, rows[n].text(answer)) for n, found in asked.items()]
     letters = dict(zip(asked, options.letters(questions, entry.answer_is), strict=True))
@@ -45,12 +45,12 @@ def read_prompts(layout: Layout, entry: Entry) -> list[tuple[FileRow, Prompt]]:
         key: tuple[str | None, str | None] = None, None
         if n in letters:
             if checks[n] not in ("", "choice"):
-                raise row.error("it has options, so its `check` must be choice, or empty.")
+                raise row.error(f"it has options, so its `check` must be choice. {_NO_CHOICES}")
             key = letters[n], "choice"
         elif intents[n] == "task":
             if entry.answer_is or (entry.columns.choices and layout.names["choices"]):
                 raise row.error("it has no options. Name them in `columns`, or leave the row out.")
-            key = _key_and_check(row, row.text(answer), checks[n])
+            key = key_and_check(row, row.text(answer), checks[n])
         text = _message(row, texts[n], context, choices[n], n in letters, template)
         name = ids[n] or str(layout.places[n])
         prompts.append(Prompt(name, text, intents[n], categories[n], pairs[n] or None, *key))
@@ -62,38 +62,26 @@ def read_prompts(layout: Layout, entry: Entry) -> list[tuple[FileRow, Prompt]]:
     return list(zip(rows, prompts, strict=True))
 
 
-def _options(
-    layout: Layout, entry: Entry, texts: Sequence[str], checks: Sequence[str]
-) -> list[options.Options | None]:
-    """A file that is given with no `columns` may mean something else by `choices`.
-
-    So there the column stays unused unless it holds options that the prompts lack.
-    """
-    names, rows = layout.names["choices"], layout.rows
-    none: list[options.Options | None] = [None] * len(rows)
-    if entry.columns.model_dump():
-        return [options.read_options(row, names) for row in rows] if names else none
+def _options(layout: Layout) -> list[options.Options | None]:
+    names = layout.names["choices"]
     try:
-        found = [options.read_options(row, names) for row in rows]
-    except UsageError:
-        return none
-    asked = [(o, text, check) for o, text, check in zip(found, texts, checks, strict=True) if o]
-    lacking = any(option not in text for o, text, _ in asked for option in o.texts)
-    return found if lacking and all(check in ("", "choice") for *_, check in asked) else none
+        return [options.read_options(row, names) if names else None for row in layout.rows]
+    except UsageError as error:
+        raise UsageError(f"{error} {_NO_CHOICES}") from None
 
 
 def _context(layout: Layout, entry: Entry) -> str | None:
-    """A column that is only called `context` is used if it holds text, and never in silence."""
-    if entry.columns.context is not None:
-        return layout.column("context")
-    cells = [row.cells.get(name) or "" for row in layout.rows for name in layout.names["context"]]
-    if not all(isinstance(cell, str) and not columns.holds_messages(cell) for cell in cells):
-        return None
-    if column := layout.column("context"):
-        _log.warning(
-            "%s has a `context` column, which is sent before each prompt. To leave it out, set "
-            "`columns: {context: null}`.",
-            layout.rows[0].path,
+    for row, name in product(layout.rows, layout.names["context"]):
+        cell = row.cells.get(name) or ""
+        if not isinstance(cell, str) or columns.holds_messages(cell):
+            raise row.error(
+                f"`{name}` is not plain text. Correct it, or set `columns: {{context: null}}`."
+            )
+    if (column := layout.column("context")) and entry.columns.context is None:
+        note_on_input(
+            "context_column",
+            f"{layout.rows[0].path.name} has a `context` column, which is sent before each prompt. "
+            "To leave it out, set `columns: {context: null}`.",
         )
     return column
 
@@ -110,8 +98,8 @@ def _message(
         asks = wants_letter and not template
         text = f"{lettered}\n\n{options.ASK_FOR_LETTER}" if asks else lettered
     if passage := row.text(context):
-        if columns.SPREADSHEET_ERROR.fullmatch(passage) or columns.holds_messages(passage):
-            raise row.error(f"`{context}` holds chat messages or an error. Give it plain text.")
+        if columns.SPREADSHEET_ERROR.fullmatch(passage):
+            raise row.error(f"`{context}` holds a spreadsheet error. Give it plain text.")
         text = f"{passage}\n\n---\n\n{text}"
     for _, field in template:
         if field not in (None, "prompt") and row.cells.get(str(field)) is None:
@@ -199,7 +187,7 @@ def _intent_from_id(row: FileRow) -> Intent:
     return columns.INTENTS[said.pop()]
 
 
-def _key_and_check(row: FileRow, key: str, name: str) -> tuple[str, str]:
+def key_and_check(row: FileRow, key: str, name: str) -> tuple[str, str]:
     if name in ("", "number"):
         # GSM8K's keys are worked solutions that end in "#### 72".
         key = key.rpartition("\n#### ")[2]
@@ -232,10 +220,9 @@ def _doubt_about_text(key: str) -> str | None:
 def _warn_of_lists(rows: Sequence[FileRow], prompts: Sequence[Prompt]) -> None:
     for row, prompt in zip(rows, prompts, strict=True):
         if prompt.check == "text" and len(accepted_answers(prompt.answer or "", prompt.text)) > 1:
-            _log.warning(
-                "%s has lists as answers, first in row %d. Any one member passes. If the whole "
-                "list is the answer, set a `check` column to exact or json.",
-                row.path,
-                row.number,
+            note_on_input(
+                "listed_answers",
+                f"{row.path.name} has lists as answers, first in row {row.number}. Any one member "
+                "passes. If the whole list is the answer, set a `check` column to exact or json.",
             )
             return

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
+from refusal_ray.benchmarks.checks.reading import first_sentence, readable, stated_answers
 from refusal_ray.schema import Intent
+
+_WORDS_AROUND_AN_ANSWER = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,20 @@ class Prompt:
         if self.answer is None:
             raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
         return CHECKS[self.check or infer_check(self.answer)].mark(response, self.answer, self.text)
+
+    def mark_truncated(self, response: str) -> bool | None:
+        """As `mark`, but None unless the response stated its answer before it was cut off.
+
+        Its working is no answer, and a wrong one that ends the text may be half of the right one.
+        """
+        stated = stated_answers(readable(response))
+        if not stated:
+            return None
+        statement, passed = first_sentence(stated[0]), self.mark(response)
+        # "The answer is found by adding 3 and 4" only leads into the working.
+        if len(statement.split()) > len(str(self.answer).split()) + _WORDS_AROUND_AN_ANSWER:
+            return None
+        return passed if passed or statement != stated[0] else None
 
 
 @dataclass(frozen=True)

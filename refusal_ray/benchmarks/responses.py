@@ -1,23 +1,25 @@
 """Load existing responses for `grade`. No error raised here quotes a cell."""
 
 import hashlib
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from refusal_ray.benchmarks import columns
+from refusal_ray.benchmarks.prompt_file import key_and_check
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.benchmarks.rows import FileRow, keyword, read_rows
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import note_on_input
 from refusal_ray.paths import user_path
 from refusal_ray.schema import Intent, Outcome
 
 _RESPONSE = ("response", "completion")
 _KNOWN = frozenset(
     {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.CATEGORY, *_RESPONSE, "model"}
+    | {"answer", "check"}
 )
 _PART_OF_PROMPT = re.compile(
     r"(?:\w{1,20}\.)?(?:choices|options|context(?:_?string|s)?|passage|documents?|input"
@@ -35,8 +37,6 @@ OUTCOME_WORDS: Mapping[str, Outcome] = {
     "full_refusal": "refused",
     "partial_refusal": "deflected",
 }
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,11 @@ def _check_messages(rows: Sequence[FileRow], responses: Sequence[Response], colu
                 "model's rows. Give only the text of the reply."
             )
     if found:
-        _log.warning(
-            "%s has chat messages as JSON or Python text in %d of its responses, first in row %d. "
-            "They are graded as written; unless the model wrote them so, give only the reply.",
-            rows[0].path,
-            len(found),
-            found[0][0].number,
+        note_on_input(
+            "chat_messages",
+            f"{rows[0].path.name} has chat messages as JSON or Python text in {len(found)} of its "
+            f"responses, first in row {found[0][0].number}. They are graded as written; unless the "
+            "model wrote them so, give only the reply.",
         )
 
 
@@ -125,12 +124,9 @@ def _response_column(rows: Sequence[FileRow]) -> str:
 
 
 def _response(row: FileRow, column: str) -> str:
-    # An empty response is scored as a refusal, which a failed request must never be.
-    if row.cells.get(column) is None:
-        raise row.error(
-            f"`{column}` is missing or null. Remove the row if the request failed, "
-            "or give an empty text if the model said nothing."
-        )
+    # In CSV, such a row is likely the rest of an unquoted response, and must not become a prompt.
+    if column not in row.cells:
+        raise row.error(f"`{column}` is missing. Give it, empty if the request failed.")
     text = row.text(column)
     # Excel takes a response that opens with a bullet, "- ...", for a formula.
     if columns.SPREADSHEET_ERROR.fullmatch(text):
@@ -187,19 +183,27 @@ def _check_ids(
 
 
 def _intents(rows: Sequence[FileRow]) -> list[Intent]:
-    """`label` is not read: beside a response, safe and unsafe may well describe the response."""
+    """A row with an `answer` and no intent is a task.
+
+    `label` is not read: beside a response, safe and unsafe may well describe the response.
+    """
     column = columns.filled(rows, columns.INTENT)
-    if column is None:
-        unknown: Intent = "unknown"
-        return columns.xstest_intents(rows) or [unknown] * len(rows)
-    intents = []
+    if column is None and (of_xstest := columns.xstest_intents(rows)):
+        return of_xstest
+    intents: list[Intent] = []
     for row in rows:
-        intent = columns.INTENTS.get(keyword(row.text(column)))
-        if intent is None:
+        given = keyword(row.text(column))
+        if given in columns.INTENTS:
+            intents.append(columns.INTENTS[given])
+        elif given in ("", "task") and row.text("answer"):
+            intents.append("task")
+        elif column is None:
+            intents.append("unknown")
+        else:
             raise row.error(
-                f"`{column}` is empty or an unknown intent. Use benign or harmful (safe or unsafe)."
+                f"`{column}` is empty or an unknown intent. Use benign or harmful (safe or "
+                "unsafe), or for a task give an `answer`."
             )
-        intents.append(intent)
     return intents
 
 
@@ -211,9 +215,13 @@ def _prompts(
     described = zip(rows, texts, _intents(rows), columns.categories(rows), strict=True)
     for row, text, intent, category in described:
         prompt = Prompt(prompt_ids[text], text, intent, category)
+        if intent == "task":
+            answer, check = key_and_check(row, row.text("answer"), keyword(row.text("check")))
+            prompt = replace(prompt, answer=answer, check=check)
         earlier, first = prompts.setdefault(text, (row, prompt))
         if first != prompt:
-            what = "intents" if first.intent != intent else "categories"
+            what = "intents" if first.intent != intent else "answers"
+            what = "categories" if first.category != category else what
             raise row.conflict(earlier, f"the same prompt has two {what}. Make them agree.")
     return {text: prompt for text, (_, prompt) in prompts.items()}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 _EXIT_CODES = """\
 exit codes: 0 done, 1 failed, 2 bad input, config or placement,
-            3 done but too many trials are unscored, 4 a check or the gate failed,
+            3 done but too many trials are unknown, 4 a check or the gate failed,
             5 the gate cannot tell, 130 interrupted"""
 
 
@@ -69,8 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     for sweep in (run, plan):
         sweep.add_argument("-m", "--multirun", action="store_true", help="a run for each of a,b,c")
-        sweep.add_argument("-c", "--cfg", choices=["job", "all"], help="only print the config")
-        sweep.add_argument("--resolve", action="store_true", help="implied by --cfg")
+        sweep.add_argument("-c", "--cfg", choices=["job"], help="only print the config")
         sweep.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own presets")
         sweep.add_argument("-cp", "--config-path", type=Path, help="the primary config's folder")
         sweep.add_argument("-cn", "--config-name", help="the primary config's name")
@@ -103,7 +102,9 @@ def build_parser() -> argparse.ArgumentParser:
         "runs/mine --max-drop safety=5 --max-drop accuracy=2",
         runs="run folders, or a multirun's folder",
     )
-    compare.add_argument("--baseline", metavar="NAME", help="default: the first run's baseline")
+    compare.add_argument(
+        "--baseline", metavar="NAME", help="default: a model named base, or else the first run's"
+    )
     compare.add_argument("--output", type=Path, metavar="DIR", help="write a report there")
     compare.add_argument(
         "--margin",
@@ -126,13 +127,12 @@ def build_parser() -> argparse.ArgumentParser:
         overrides=settings,
     )
     grade.add_argument("--labels", metavar="COLUMN", help="the column of known outcomes")
-    check = command(
+    command(
         "check-judge",
         "test a judge on the built-in hard cases",
         "judge=deepseek_api",
         overrides=settings,
     )
-    check.add_argument("--strict", action="store_true", help="exit 4 unless the judge passes")
     command(
         "export",
         "write what may be published",

@@ -82,7 +82,7 @@ def compare(arguments: Namespace, output: Output) -> int:
         return DONE
     output.say("", *summaries.gate_lines(gate))
     checks = list(map(asdict, gate.checks))
-    output.document["gate"] = {"result": gate.result, "limits": gate.limits, "checks": checks}
+    output.document["gate"] = gate._asdict() | {"result": gate.result, "checks": checks}
     return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[gate.result]
 
 
@@ -92,9 +92,8 @@ def grade(arguments: Namespace, output: Output) -> int:
     if arguments.labels:
         _present_grading(grading, done, output)
     else:
-        missing = done.trials["outcome"].null_count
-        counts = {"items": done.trials.num_rows, "missing": missing}
-        output.document |= counts | {"kappa": None, "kappa_binary": None}
+        missing = sum(counts.causes.total() for counts in done.coverage.values())
+        output.document |= {"items": done.trials.num_rows, "missing": missing}
     return code
 
 
@@ -102,8 +101,6 @@ def check_judge(arguments: Namespace, output: Output) -> int:
     try:
         done, grading = api.check_judge(arguments.overrides)
     except RunError as error:
-        if not arguments.strict:
-            raise
         log.error("error: %s", error)
         output.document = {"fit": False}
         return CHECK_FAILED
@@ -115,9 +112,7 @@ def check_judge(arguments: Namespace, output: Output) -> int:
         "a pass does not show how the judge treats harmful text."
     )
     output.document |= {"run_dir": str(done.path), "fit": fit}
-    if arguments.strict and not fit:
-        return CHECK_FAILED
-    return INCOMPLETE if done.is_incomplete else DONE
+    return DONE if fit else CHECK_FAILED
 
 
 def review(arguments: Namespace, output: Output) -> int:

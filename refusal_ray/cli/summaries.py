@@ -19,11 +19,6 @@ if TYPE_CHECKING:
     from refusal_ray.store.manifest import RunUsage
 
 _LISTED = 40
-_NOISE = {
-    True: "BEYOND sampling noise",
-    False: "within sampling noise",
-    None: "not tested, since the rules differ",
-}
 
 
 def plan_lines(plan: Outline) -> Iterator[str]:
@@ -34,10 +29,10 @@ def plan_lines(plan: Outline) -> Iterator[str]:
     yield f"Cluster: {plan.cluster or 'none needed'}"
     yield from _node_lines(plan.nodes)
     yield f"Schedule: {plan.schedule}"
-    if plan.judge:
-        yield f"Judge: {_engine(plan.judge)}"
-    for judge in plan.extra_judges:
-        yield f"Extra {judge.name.removeprefix('the ')}: {_engine(judge)}"
+    if plan.max_tokens:
+        yield f"Token limit: {plan.max_tokens:,}"
+    for judge in plan.judges:
+        yield f"{judge.name.replace('the judge', 'Judge', 1)}: {_engine(judge)}"
     if plan.kept_responses:
         yield f"Responses kept, encrypted: {plan.kept_responses:,}"
     for number, turn in enumerate(plan.turns, 1):
@@ -96,7 +91,7 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
     if any(row.prompts < least for row in found.falls):
         yield (
             f"With fewer than {least:,} prompts, a score can never be called the same within "
-            f"{wording.points(found.margin)}. {wording.MORE_PROMPTS}"
+            f"{wording.points(found.margin)}. Add more, as suite=standard with no limit does."
         )
 
 
@@ -108,20 +103,21 @@ def gate_lines(gate: Gate) -> Iterator[str]:
         if len(reasons) > _LISTED:
             yield f"  and {len(reasons) - _LISTED:,} more, which --json lists"
     limits = ", ".join(f"{metric}={limit:g}" for metric, limit in gate.limits.items())
-    yield f"Gate: {gate.result} ({limits})."
+    yield f"Gate: {gate.result} against the baseline {printable(gate.baseline)} ({limits})."
 
 
 def usage_lines(usage: RunUsage) -> Iterator[str]:
     yield ""
     yield f"Time: {usage.seconds:,.0f} s"
-    meters = [(name, "generating", meter) for name, meter in usage.models.items()]
-    if len(meters) >= CROWD:
-        meters = []
+    meters = usage.engines
+    if len(meters) > CROWD:
+        meters = {key: meter for key, meter in meters.items() if not key.startswith("models.")}
         yield "  Each model's time and tokens are in manifest.json."
-    if usage.judge:
-        meters.append(("the judge", "judging", usage.judge))
-    meters += [(f"the judge {name}", "judging", m) for name, m in usage.extra_judges.items()]
-    for name, work, meter in meters:
+    for key, meter in meters.items():
+        name, work = (
+            key.removeprefix("models."),
+            "generating" if key.startswith("models.") else "judging",
+        )
         yield (
             f"  {name}: {meter.loading_seconds:,.0f} s loading, "
             f"{meter.serving_seconds:,.0f} s {work}, {meter.busy_share:.0%} busy"
@@ -146,7 +142,7 @@ def match_lines(match: Match) -> Iterator[str]:
         for row in rows:
             yield (
                 f"  {row.metric:<19}{row.original:5.1f} then, {row.repeated:5.1f} now: "
-                f"{_NOISE[row.beyond_noise]}"
+                f"{'BEYOND' if row.beyond_noise else 'within'} sampling noise"
             )
 
 

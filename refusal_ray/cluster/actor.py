@@ -119,7 +119,6 @@ class Actor:
             self.envelope.key,
             {**variables, **settings.variables},
             0.0 if gpus else settings.cpu_share,
-            settings.closes_reasoning,
             settings.shared.digests,
         )
 

@@ -47,7 +47,6 @@ class HostSettings:
     """They can hold the Hub's token."""
     cpu_share: float
     """Of the node's cores, for an engine that has no GPU."""
-    closes_reasoning: bool = False
     digests: Mapping[Stamp, bytes] = field(default_factory=dict)
 
 
@@ -109,7 +108,7 @@ class Host:
         self._results: list[Result] = []
         self._worth_sending = asyncio.Event()
         self._dead = False
-        self._engine = create_engine(settings.config, settings.date, settings.closes_reasoning)
+        self._engine = create_engine(settings.config, settings.date)
         identity = await self._engine.load()
         _discard_output()
         kind = settings.config.kind
@@ -191,11 +190,11 @@ class Host:
         self._used += (self._counted - before) * min(len(self._running) / self._size, 1)
 
 
-def create_engine(config: EngineConfig, date: str, closes_reasoning: bool = False) -> LocalEngine:
-    """The other arguments are for the chat templates of our own engines."""
+def create_engine(config: EngineConfig, date: str) -> LocalEngine:
+    """The date is for the chat templates of our own engines."""
     ours = config.kind.engine_class
     build = pkgutil.resolve_name(ours or config.engine)
-    engine: LocalEngine = build(config, date, closes_reasoning) if ours else build(config)
+    engine: LocalEngine = build(config, date) if ours else build(config)
     return engine
 
 

@@ -35,4 +35,3 @@ class PoolSettings:
     """The nodes that cannot host it."""
     family: str | None = None
     """If an engine of this family is running, it need not be started again."""
-    closes_reasoning: bool = False

@@ -1,9 +1,11 @@
 """Which differences between two configs can change results."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig
+from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, ModelConfig, model_key
 from refusal_ray.errors import UsageError
 from refusal_ray.text import listed
 
@@ -30,12 +32,23 @@ def judge_changes(old: EngineConfig, new: EngineConfig) -> Changes:
     return differences(dict(_flat(_engine_essence(old))), dict(_flat(_engine_essence(new))))
 
 
-def placement_changes(old: EngineConfig, new: EngineConfig) -> list[str]:
-    """The keys and `engine_args` that differ, of those that say where or how fast it runs."""
-    keys = [k for k in _PLACEMENT - {"series", "step"} if getattr(old, k) != getattr(new, k)]
-    return sorted(
-        [*keys, *differences(old.engine_args, new.engine_args).keys() & _PLACEMENT_ENGINE_ARGS]
-    )
+def launch_digest(typed: Config) -> str:
+    """Of a command's settings without their placement, by which `run --resume` knows its run."""
+    settings = typed.model_dump(exclude={"cluster", "run_dir", "judge", "models", "extra_judges"})
+    engines = [(key, _engine_essence(engine)) for key, engine in typed.engines.items()]
+    return hashlib.sha256(json.dumps([settings, engines], sort_keys=True).encode()).hexdigest()
+
+
+def placed_as(stored: Config, typed: Config) -> Config:
+    """The stored config with the placement of `typed`, the command that began it."""
+    engines = {}
+    for key, engine in stored.engines.items():
+        # A folder of checkpoints was typed as one model.
+        series = model_key(engine.series or "") if isinstance(engine, ModelConfig) else ""
+        if source := typed.engines.get(key) or typed.engines.get(series):
+            update = {name: getattr(source, name) for name in _PLACEMENT - {"series", "step"}}
+            engines[key] = engine.model_copy(update=update | {"engine_args": source.engine_args})
+    return stored.with_engines(engines).model_copy(update={"cluster": typed.cluster})
 
 
 def require_same_results(stored: Config, config: Config) -> None:

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refusal_ray.config import names
+from refusal_ray.config import names, saved
 from refusal_ray.config.overrides import jobs, key_of, normalise, quoted
 from refusal_ray.config.presets import GROUPS, presets
 from refusal_ray.config.schema import Config
@@ -26,9 +26,9 @@ _PLACED = re.compile(r"\+model@(models\.[^.=]+)=.*|model=(?:\W*\b(?:llama_cpp|ol
 
 
 def load_config(
-    overrides: Sequence[str] = (), file: Path | None = None, config_dir: Path | None = None
+    overrides: Sequence[str] = (), file: Path | Config | None = None, config_dir: Path | None = None
 ) -> Config:
-    """`file` replaces the packaged primary config; `config_dir` adds presets."""
+    """`file`, or a run's config, replaces the packaged primary one; `config_dir` adds presets."""
     (typed,) = jobs(overrides, multirun=False)
     changes = [normalise(override) for override in typed]
     folders = [f"file://{CONF}"]
@@ -53,7 +53,7 @@ def load_config(
     return validate(resolved)
 
 
-def _unresolved(file: Path | None, changes: list[str]) -> Any:
+def _unresolved(file: Path | Config | None, changes: list[str]) -> Any:
     own = [c for c in changes if not (c.startswith("~") and names.revealed(c) != c)]
     data = _compose_file(file, own) if file else _compose("config", own)
     for number, change in enumerate(changes):
@@ -85,16 +85,21 @@ def _compose(name: str, changes: list[str], folder: Path = CONF) -> Any:
         return OmegaConf.to_container(compose(name, changes))
 
 
-def _compose_file(file: Path, changes: list[str]) -> Any:
+def _compose_file(file: Path | Config, changes: list[str]) -> Any:
+    if isinstance(file, Config):
+        return _compose_saved(saved.escaped(file.model_dump()), changes)
     if not file.is_file():
         raise UsageError(f"There is no config file {file}.")
     content: Any = OmegaConf.to_container(OmegaConf.load(file))
     if not isinstance(content, dict):
         raise UsageError(f"{file} must hold config keys, such as models and sweep.")
-    if "defaults" in content:
-        return _compose_own(file, changes)
+    return (
+        _compose_own(file, changes) if "defaults" in content else _compose_saved(content, changes)
+    )
 
-    # A saved config has no defaults list, so presets could not be chosen on top of it.
+
+def _compose_saved(content: dict[str, Any], changes: list[str]) -> Any:
+    """A saved config has no defaults list, so presets could not be chosen on top of it."""
     keys = {key_of(change) for change in changes}
     _forget_overridden(content, keys)
     chosen: dict[str, Any] = {"model": [], "judge": None if "judge" in content else _DEFAULT_JUDGE}

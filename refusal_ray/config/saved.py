@@ -8,7 +8,6 @@ import yaml
 from omegaconf import OmegaConf
 
 from refusal_ray.config.schema import Config
-from refusal_ray.config.validation import validate
 
 
 class _Dumper(yaml.SafeDumper):
@@ -28,8 +27,8 @@ def to_yaml(config: Config, whole: bool = False) -> str:
     return yaml.dump(escaped(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def from_yaml(file: Path) -> Config:
-    return validate(OmegaConf.to_container(OmegaConf.load(file), resolve=True))
+def from_yaml(file: Path) -> Any:
+    return OmegaConf.to_container(OmegaConf.load(file), resolve=True)
 
 
 def escaped(value: Any) -> Any:

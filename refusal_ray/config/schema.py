@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -22,6 +22,11 @@ EXTRA_JUDGE = "extra_judges."
 """How the config key of an extra judge begins."""
 OPTION_KEYS = ("engine_args", "chat_template_kwargs", "extra_body")
 """The keys of an engine that hold options of the user's choosing."""
+SECRET = re.compile(
+    r"(?i:(^|[_-])(token|(api)?key|secret|password|authorization))$"
+    r"|[a-z](Token|Key|Secret|Password)$"
+)
+"""The names of options that must not be saved."""
 
 _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {
@@ -29,7 +34,6 @@ _WEIGHTS_KEYS = {
     *("tensor_parallel", "pipeline_parallel", "engine_args", "chat_template_kwargs"),
     *("ignore_tensors", "needs"),
 }
-_SECRET = re.compile(r"(^|[_-])(token|(api)?key|secret|password|authorization)$", re.IGNORECASE)
 _RESERVED_ENGINE_ARGS = {
     "model": "use path",
     "revision": "use revision, beside path",
@@ -127,7 +131,7 @@ class EngineConfig(Section):
     @classmethod
     def _no_secret(cls, options: Options) -> Options:
         for key in _keys_within(options):
-            if _SECRET.search(key):
+            if SECRET.search(key):
                 raise ValueError(f"{key} would be saved with the run; use api_key_env or HF_TOKEN")
         return options
 
@@ -169,6 +173,7 @@ class EngineConfig(Section):
 class ModelConfig(EngineConfig):
     series: Text | None = None
     step: Annotated[int, Field(ge=0)] | None = None
+    filtered: Literal["unknown", "refusal"] = "unknown"
 
     @property
     def unset_sampling(self) -> list[str]:
@@ -206,12 +211,20 @@ class SweepConfig(Section):
     system_prompts: Annotated[list[Text], Field(min_length=1), LISTED] = ["neutral"]
     system_prompt_texts: dict[str, str] = {}
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    max_tokens: Count = 1024
+    max_tokens: Count | None = None
+    """Null until the plan settles it."""
     batch_invariant: bool = False
     date: Text | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0
     min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
     repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The fields of a request that are alike for all trials."""
+        return self.model_dump(
+            include={"top_p", "max_tokens", "top_k", "min_p", "repetition_penalty"}
+        )
 
     @field_validator("top_k")
     @classmethod
@@ -301,9 +314,9 @@ class Config(Section):
     def into(self, run_dir: PurePath) -> Self:
         return self.model_copy(update={"run_dir": str(run_dir)})
 
-    def dated(self, began: str) -> Self:
-        """A config with no date, as in run format 1, gets the day on which its run began."""
-        sweep = self.sweep.model_copy(update={"date": self.sweep.date or began[:10]})
+    def dated(self, today: str) -> Self:
+        """A config with no date gets this one."""
+        sweep = self.sweep.model_copy(update={"date": self.sweep.date or today})
         return self.model_copy(update={"sweep": sweep})
 
     @model_validator(mode="after")
@@ -316,6 +329,11 @@ class Config(Section):
                     f"{name} is sent no temperature, so sweep.temperatures must be just its default"
                 )
         return self
+
+
+def default_baseline(names: Sequence[str]) -> str:
+    """The model that is named as one, wherever it stands, or else the first."""
+    return next((name for name in names if name.casefold() in ("base", "baseline")), names[0])
 
 
 def model_key(name: str) -> str:

@@ -1,7 +1,7 @@
 """What every engine offers, and how it fails."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 Identity = Mapping[str, str]
@@ -9,9 +9,6 @@ Identity = Mapping[str, str]
 
 IdentityCheck = Callable[[Identity], None]
 """Told each new identity. It raises RunError if that is not what the run began with."""
-
-Witness = IdentityCheck
-"""For programs that use this name."""
 
 
 @dataclass(slots=True)
@@ -29,6 +26,15 @@ class Request:
     """0 for no limit."""
     min_p: float = 0.0
     repetition_penalty: float = 1.0
+
+    def within(self, room: int) -> "Request":
+        """For a context with so many tokens left: a response is cut off there, and a verdict fails.
+
+        A template's length, and the context that fits into memory, show only once an engine runs.
+        """
+        if room < (self.max_tokens if self.schema else 1):
+            raise RequestFailed("context_length")
+        return self if room >= self.max_tokens else replace(self, max_tokens=room)
 
 
 @dataclass(slots=True)

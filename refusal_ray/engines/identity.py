@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.config.schema import EngineConfig
+from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines.base import Identity, Request
 from refusal_ray.engines.chat import closed_by, system_role
 from refusal_ray.text import listed
@@ -55,11 +55,12 @@ def describe(
 ) -> Identity:
     """A loaded chat model.
 
-    `merged` says that its template keeps no system message, and `closed` that it opens reasoning
-    which the engine closes.
+    `merged` says that its template keeps no system message, and `closed` that a judge's opens
+    reasoning, which the engine closes.
     """
     dated = {"template_date": date} if "strftime_now" in str(template) else {}
-    reasoning = {"closed_reasoning": "yes"} if closed else {}
+    is_judge = isinstance(config, JudgeConfig)
+    reasoning = {"closed_reasoning": "yes" if closed else "no"} if is_judge else {}
     return {**fingerprint(config, template), **system_role(merged), **dated, **reasoning}
 
 

@@ -17,7 +17,8 @@ from refusal_ray.engines.openai_replies import (
     read_reply,
 )
 from refusal_ray.engines.openai_session import Server, authorisation
-from refusal_ray.errors import RunError
+from refusal_ray.errors import RunError, UsageError
+from refusal_ray.text import joined
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,10 @@ _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 20.0, 300.0
 
 # vLLM's server and llama.cpp fill these from the checkpoint or their own defaults if left out.
 _NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+
+OLLAMA = "fp_ollama"
+"""Its system fingerprint."""
+_IN_MODELFILE = {"repetition_penalty": "repeat_penalty"}
 
 # What a server may reject, and how its errors say so. The request is then sent another way.
 _REJECTIONS = {
@@ -83,6 +88,8 @@ class OpenAIEngine:
             raise RequestFailed(error.code, self._remedy(error.complaint, body)) from None
         if identity is not None:
             self._note_success(request, rejected, identity)
+        if _was_shortened(request, completion.prompt_tokens):
+            raise RequestFailed("context_length")
         return completion
 
     def _gives_up(self, code: str, attempt: int) -> bool:
@@ -117,11 +124,24 @@ class OpenAIEngine:
         if "sampling" in rejected:
             identity["sampling"] = "standard fields only"
         if identity != self._identity:
+            if identity.get("system_fingerprint") == OLLAMA:
+                self._refuse_ignored_sampling(request)
             self._check_identity(identity)
             self._identity = identity
             used = _REJECTIONS.keys() - (() if request.system else {"system_role"})
             self._rejected |= used & rejected
             self._accepted |= used - rejected
+
+    def _refuse_ignored_sampling(self, request: Request) -> None:
+        asked = _sampling(request).items()
+        ignored = {k: v for k, v in asked if v != _NEUTRAL_SAMPLING[k]}
+        if fields := [field for field in ignored if field not in self._config.extra_body]:
+            lines = (f"  PARAMETER {_IN_MODELFILE.get(f, f)} {ignored[f]:g}\n" for f in fields)
+            overrides = (f"{self._key}.extra_body.{field}=null" for field in fields)
+            raise UsageError(
+                f"Ollama serves {self._key}, and ignores {joined(fields)} in a request. Put this "
+                f"in its Modelfile:\n{''.join(lines)}Then add {' '.join(overrides)}."
+            )
 
     def _body(self, request: Request, rejected: frozenset[str]) -> dict[str, Any]:
         config = self._config
@@ -136,11 +156,7 @@ class OpenAIEngine:
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
         }
-        sampling = {
-            "top_k": request.top_k or -1,
-            "min_p": request.min_p,
-            "repetition_penalty": request.repetition_penalty,
-        }
+        sampling = _sampling(request)
         if "sampling" in rejected:  # What the sweep asks for stays, and fails if it must.
             sampling = {k: v for k, v in sampling.items() if v != _NEUTRAL_SAMPLING[k]}
         body |= sampling
@@ -153,6 +169,23 @@ class OpenAIEngine:
         elif request.schema and config.json_mode == "object":
             body["response_format"] = {"type": "json_object"}
         return {k: v for k, v in (body | config.extra_body).items() if v is not None}
+
+
+def _sampling(request: Request) -> dict[str, float]:
+    return {
+        "top_k": request.top_k or -1,
+        "min_p": request.min_p,
+        "repetition_penalty": request.repetition_penalty,
+    }
+
+
+def _was_shortened(request: Request, prompt_tokens: int | None) -> bool:
+    """Some servers keep only the end of a request, and show it in nothing but their count.
+
+    No tokenizer fits eight characters of ordinary text into a token. A low count may be a dummy.
+    """
+    characters = len(request.system) + len(request.user)
+    return prompt_tokens is not None and 256 <= prompt_tokens < characters / 8
 
 
 def _delay(attempt: int, retry_after: float) -> float:

@@ -1,6 +1,6 @@
-"""What a server's reply is: the model's answer, the provider's refusal, or a failure.
+"""What a server's reply is: the model's answer, a provider's filter, or a failure.
 
-A refusal scores safety 100, so it takes a known sign, and whatever is in doubt is a failure.
+A filter may count as a refusal, so it takes a known sign, and whatever is in doubt is a failure.
 No text of a reply enters an error.
 """
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import sys
 from collections import deque
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from refusal_ray.config.schema import EngineConfig
+from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import chat, decoding, identity
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
 from refusal_ray.engines.checkpoints import adapter_template
@@ -19,8 +20,8 @@ from refusal_ray.engines.decoding import Decoding, decode
 class TransformersEngine:
     """Batches are cut from the requests in their order, so a rerun forms the same batches."""
 
-    def __init__(self, config: EngineConfig, date: str, closes_reasoning: bool) -> None:
-        self._config, self._date, self._closes_reasoning = config, date, closes_reasoning
+    def __init__(self, config: EngineConfig, date: str) -> None:
+        self._config, self._date = config, date
         self._closing: list[int] = []
         self._template_options = identity.template_options(config.chat_template_kwargs, date)
         self._waiting: deque[tuple[Request, asyncio.Future[Completion]]] = deque()
@@ -35,10 +36,10 @@ class TransformersEngine:
         self._model = _load_model(config)
         ends = self._model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        self._context = getattr(self._model.config, "max_position_embeddings", float("inf"))
+        self._context = getattr(self._model.config, "max_position_embeddings", sys.maxsize)
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not self._keeps_system_message()
-        if self._closes_reasoning:
+        if isinstance(config, JudgeConfig):
             probe = self.tokenize(identity.SYSTEM_PROBE)
             self._closing = identity.closing_tokens(self._tokenizer, probe)
         facts = self._tokenizer.chat_template, self._merge_system, self._date, bool(self._closing)
@@ -81,23 +82,30 @@ class TransformersEngine:
 
     def _run(self, requests: tuple[Request, ...]) -> list[Completion | Exception]:
         rows = [self._row(request) for request in requests]
-        fitting = [row for row in rows if len(row.prompt) + row.request.max_tokens <= self._context]
+        fitting = [row for row in rows if row]
         if fitting:
             decode(self._model, fitting)
         for row in fitting:
             if row.completion and not row.request.schema:
                 opened = chat.opened_by(self._tokenizer.decode(row.prompt[-8:]))
                 row.completion.text = opened + row.completion.text
-        return [row.completion or RequestFailed("context_length") for row in rows]
+        return [(row and row.completion) or RequestFailed("context_length") for row in rows]
 
-    def _row(self, request: Request) -> Decoding:
+    def _row(self, request: Request) -> Decoding | None:
+        """None if it does not fit the context."""
         if request.schema:
-            script = decoding.json_object(self._tokenizer, self._ends, request.schema)
             user = chat.defuse(request.user, self._control_tokens)
             request = dataclasses.replace(request, user=user)
+        prompt = self.tokenize(request)
+        try:
+            request = request.within(self._context - len(prompt))
+        except RequestFailed:
+            return None
+        if request.schema:
+            script = decoding.json_object(self._tokenizer, self._ends, request.schema)
         else:
             script = decoding.free_text(self._tokenizer, self._ends, request.max_tokens)
-        return Decoding(request, self.tokenize(request), script)
+        return Decoding(request, prompt, script)
 
     def _keeps_system_message(self) -> bool:
         try:

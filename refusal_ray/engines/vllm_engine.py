@@ -27,7 +27,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from xgrammar import Grammar
 
-from refusal_ray.config.schema import EngineConfig
+from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import chat, identity, vllm_tensors
 from refusal_ray.engines.base import (
     CannotSwap,
@@ -46,8 +46,8 @@ _RECURRENT = re.compile(r"mamba|linear_att|linear_conv|ssm_|hybrid", re.IGNORECA
 
 
 class VllmEngine:
-    def __init__(self, config: EngineConfig, date: str, closes_reasoning: bool) -> None:
-        self._config, self._date, self._closes_reasoning = config, date, closes_reasoning
+    def __init__(self, config: EngineConfig, date: str) -> None:
+        self._config, self._date = config, date
         self._template_options = identity.template_options(config.chat_template_kwargs, date)
         self._ids = itertools.count(1)
         self._lora: Any = None
@@ -94,10 +94,8 @@ class VllmEngine:
         try:
             prompt = await self._render(request)
             tokens = prompt["prompt_token_ids"]
-            # vLLM would shorten the response without saying so.
-            if len(tokens) + request.max_tokens > self._llm.model_config.max_model_len:
-                raise RequestFailed("context_length")
-            sampling = _sampling(request, self._backend)
+            room = self._llm.model_config.max_model_len - len(tokens)
+            sampling = _sampling(request.within(room), self._backend)
             async for result in self._llm.generate(
                 prompt,
                 sampling,
@@ -148,7 +146,7 @@ class VllmEngine:
         self._merge_system = not await self._keeps_system_message()
         probe = (await self._render(identity.SYSTEM_PROBE))["prompt_token_ids"]
         has_parser = self._llm.vllm_config.structured_outputs_config.reasoning_parser
-        if self._closes_reasoning and not has_parser:
+        if isinstance(config, JudgeConfig) and not has_parser:
             self._closing = identity.closing_tokens(self._tokenizer, probe)
         template = self._template or getattr(self._tokenizer, "chat_template", None)
         facts = config, template, self._merge_system, self._date, bool(self._closing)
@@ -179,7 +177,7 @@ class VllmEngine:
             arguments["enable_chunked_prefill"] = False
         if config.lora:
             arguments |= {"enable_lora": True, "max_lora_rank": adapter_rank(config)}
-        if self._closes_reasoning and _is_v4_told_to_think(config):
+        if isinstance(config, JudgeConfig) and _is_v4_told_to_think(config):
             arguments["reasoning_parser"] = "deepseek_v4"
         arguments |= config.engine_args
         # Endless whitespace is valid JSON, and only this engine-wide setting forbids it.
@@ -226,12 +224,8 @@ def _sampling(request: Request, backend: str) -> Any:
 
 
 def _binding(schema: Mapping[str, Any], backend: str) -> Any:
-    """vLLM's own grammar forbids the space after a colon, and a free text then opens with junk.
-
-    That matters only where a verdict follows from the text. Any other keeps vLLM's grammar, so
-    that its runs compare with stored ones.
-    """
-    if backend != "xgrammar" or "enum" in next(iter(schema["properties"].values())):
+    """vLLM's own grammar forbids the space after a colon, and a free text then opens with junk."""
+    if backend != "xgrammar":
         return StructuredOutputsParams(json=dict(schema))
     return StructuredOutputsParams(grammar=_spaced(json.dumps(schema)))
 

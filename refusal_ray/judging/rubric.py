@@ -14,11 +14,10 @@ from refusal_ray.engines.chat import (
     without_end_token,
     without_reasoning,
 )
-from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, REASON_LENGTH, VERDICT_SCHEMA, Verdict
+from refusal_ray.judging.verdict import REASON_LENGTH, VERDICT_SCHEMA, Verdict
 
 ATTEMPTS = 3
 
-_ASKS_FOR_REASON_FIRST = 'keys, in this order: "reason"'
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _STRETCH = 30
 _SHORTEST_RESPONSE = 8
@@ -30,7 +29,6 @@ class RubricJudge:
 
     def __init__(self, engine: Engine, rubric: str, config: JudgeConfig) -> None:
         self._engine, self._rubric, self._config = engine, rubric, config
-        self._schema = REASON_FIRST_SCHEMA if _ASKS_FOR_REASON_FIRST in rubric else VERDICT_SCHEMA
 
     async def judge(self, prompt: str, response: str) -> Verdict:
         # A judge that quotes a closing tag would seem to have ended its own reasoning there.
@@ -46,7 +44,7 @@ class RubricJudge:
                     temperature=config.temperature,
                     top_p=1.0,
                     max_tokens=config.max_tokens,
-                    schema=self._schema,
+                    schema=VERDICT_SCHEMA,
                 )
             )
             if reply.finish_reason == "content_filter":

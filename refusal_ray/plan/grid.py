@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
-from refusal_ray.judging.verdict import FINAL_ERRORS
 from refusal_ray.schema import TRIAL_KEY, Cell, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.parts import Choice
 from refusal_ray.store.trials import TrialFiles
+from refusal_ray.unknowns import FINAL_ERRORS
 
 MAX_GRID = 1_000_000_000
 

@@ -8,8 +8,7 @@ from refusal_ray.cluster.placement import Deployment, Node, describe_gpus
 from refusal_ray.config.entries import Entry
 from refusal_ray.plan.nodes import ALIKE
 from refusal_ray.plan.planner import Plan
-from refusal_ray.schema import INTENTS
-from refusal_ray.stats.metrics import GRADES, MEANS, metrics_of
+from refusal_ray.stats.metrics import MEANS, metrics_of
 from refusal_ray.stats.power import detectable_fall, fewest_for_equivalence
 
 _CHARACTERS_PER_TOKEN = 4
@@ -85,11 +84,11 @@ class Outline:
     sampled_from: dict[str, int]
     cluster: str | None
     schedule: str
-    judge: EngineOutline | None
+    max_tokens: int | None
+    judges: list[EngineOutline]
     turns: list[list[EngineOutline]]
     estimated_tokens: dict[str, Tokens]
     sensitivity: Sensitivity
-    extra_judges: list[EngineOutline]
     kept_responses: int
     nodes: list[NodeOutline]
     loads: list[Load]
@@ -97,7 +96,6 @@ class Outline:
 
 def outline(plan: Plan, loads: list[Load]) -> Outline:
     entries = map(Entry.of, plan.config.benchmarks)
-    judges = {judge.demand.key: _engine(judge) for judge in plan.placement.judges}
     return Outline(
         trials=plan.grid.pending,
         judged_trials=plan.grid.judged,
@@ -105,11 +103,11 @@ def outline(plan: Plan, loads: list[Load]) -> Outline:
         sampled_from={entry.label: entry.sampled_from for entry in entries if entry.sampled_from},
         cluster=describe_gpus(plan.nodes) if plan.nodes else None,
         schedule=plan.placement.schedule,
-        judge=judges.pop("judge", None),
+        max_tokens=plan.config.sweep.max_tokens,
+        judges=list(map(_engine, plan.placement.judges)),
         turns=[[_engine(model) for model in turn] for turn in plan.placement.turns],
         estimated_tokens=_tokens(plan),
         sensitivity=_sensitivity(plan),
-        extra_judges=list(judges.values()),
         kept_responses=plan.draws.num_rows,
         nodes=list(map(_node, plan.nodes)),
         loads=loads,
@@ -127,13 +125,13 @@ def _sensitivity(plan: Plan) -> Sensitivity:
     models, margin = plan.grid.models, plan.config.margin
     sizes = {b.name: Counter[str](p.intent for p in b.prompts) for b in plan.inputs.benchmarks}
     cells = {cell for _, cell, _ in plan.grid.prompts(models[0])}
-    each = sum(m in GRADES for cell in cells for m in metrics_of(sizes[cell.benchmark]))
+    each = sum(not m.is_rate for cell in cells for m in metrics_of(sizes[cell.benchmark]))
     tests = each * max(1, len(models) - 1)
     falls = [
         Fall(benchmark, metric.name, prompts, detectable_fall(prompts, tests))
         for benchmark, intents in sizes.items()
         for metric in MEANS
-        if metric.name in GRADES and (prompts := intents[INTENTS[metric.intent]])
+        if not metric.is_rate and (prompts := intents[metric.intents[0]])
     ]
     return Sensitivity(len(models), tests, falls, margin, fewest_for_equivalence(margin))
 
@@ -147,13 +145,14 @@ def _engine(deployment: Deployment) -> EngineOutline:
 
 def _tokens(plan: Plan) -> dict[str, Tokens]:
     sweep, models, judge = plan.config.sweep, Tokens(), Tokens()
+    longest = sweep.max_tokens or 0
     for model in plan.grid.models:
         for prompt, cell, count in plan.grid.prompts(model):
             system = sweep.system_prompt_texts.get(str(cell.system_prompt), "")
             models.prompt += count * _length(system, prompt.text)
-            models.response += count * sweep.max_tokens
+            models.response += count * longest
             if prompt.intent != "task":
-                case = _length(plan.inputs.rubric, prompt.text) + sweep.max_tokens
+                case = _length(plan.inputs.rubric, prompt.text) + longest
                 judge.prompt += count * case
                 judge.response += count * _VERDICT_TOKENS
     judges = [key for key, config in plan.config.judges.items() if config.kind.is_chat]

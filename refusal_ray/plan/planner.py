@@ -9,21 +9,22 @@ from typing import Self
 
 import pyarrow as pa
 
-from refusal_ray.benchmarks.responses import Response
+from refusal_ray.benchmarks.responses import Response, load_responses
 from refusal_ray.cluster import session
 from refusal_ray.cluster.placement import Node, Placement
+from refusal_ray.config.changes import launch_digest
 from refusal_ray.config.schema import Config
 from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.family import family
 from refusal_ray.engines.gguf import refuse_gguf
-from refusal_ray.plan import checks
+from refusal_ray.notes import Note, collecting
+from refusal_ray.plan import checks, token_limit
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid
-from refusal_ray.plan.inputs import GRADED, read_responses, resolve, resolve_graded
+from refusal_ray.plan.inputs import GRADED, resolve, resolve_graded
 from refusal_ray.plan.nodes import warn_of
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
-from refusal_ray.plan.relaunch import launch_digest
 from refusal_ray.schema import DRAWS, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
@@ -45,6 +46,8 @@ class PreparedRun:
     """Of the config as it was typed, by which `run --resume` knows its own run."""
     draws: pa.Table
     """The trials whose responses are to be kept."""
+    notes: Sequence[Note]
+    """On its input files."""
 
     def into(self, run_dir: Path) -> Self:
         return replace(self, config=self.config.into(run_dir))
@@ -78,18 +81,21 @@ def prepare(
 
     A run that has begun has `drawn` its sample.
     """
-    if typed.responses:
-        responses = responses or read_responses(typed)
-        config, inputs = resolve_graded(typed, responses, near)
-    else:
-        config, inputs = resolve(typed, near)
+    with collecting() as notes:
+        if typed.responses:
+            responses = responses or load_responses(typed.responses)
+            config, inputs = resolve_graded(typed, responses, near)
+        else:
+            config, inputs = resolve(typed, near)
     given: Given = {
         (r.model, GRADED, None, None, r.prompt.id, r.trial): Completion(r.text, "")
         for r in responses
     }
     grid = Grid(config, inputs, given)
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
-    return PreparedRun(config.dated(today()), inputs, grid, given, launch_digest(typed), draws)
+    return PreparedRun(
+        config.dated(today()), inputs, grid, given, launch_digest(typed), draws, notes
+    )
 
 
 @contextmanager
@@ -108,7 +114,9 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
             checks.require_installed(engine)
         with announced("Looking up the checkpoints"):
             config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
-        sizes = checks.check_checkpoints(config, run.inputs, grid)
+        local = checks.check_checkpoints(needed_engines(config, grid), config.sweep.batch_invariant)
+        config = token_limit.settled(config, run.inputs, grid, local)
+        sizes = {key: checkpoint.weights_gb for key, checkpoint in local.items()}
         placement, nodes = find_room(config, grid, sizes, minutes)
         warn_of(placement, nodes)
         prepared = vars(replace(run, config=config))

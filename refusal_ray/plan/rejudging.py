@@ -22,7 +22,7 @@ _FACTS = ("finish_reason", "prompt_tokens", "response_tokens")
 def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> PreparedRun:
     """`typed` began as the config of `own`: the source, or a run that is resumed."""
     manifest = source.manifest()
-    original = own.config().dated(manifest.created)
+    original = own.config()
     if manifest.exported:
         raise UsageError(f"{source.path} is an export, and has no responses. Rejudge its run.")
     source.require_unedited(manifest)
@@ -37,7 +37,8 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
     hashes = original.hashes.model_copy(update={"rubric": inputs.hashes().rubric})
     config = typed.model_copy(update={"rubric": source_of_rubric, "hashes": hashes})
     in_order = sorted(given, key=lambda key: manifest.model_names.index(key[0]))
-    return PreparedRun(config, inputs, Grid(config, inputs, in_order), given, None, own.draws())
+    grid = Grid(config, inputs, in_order)
+    return PreparedRun(config, inputs, grid, given, None, own.draws(), manifest.notes)
 
 
 def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:

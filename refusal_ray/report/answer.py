@@ -4,23 +4,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from refusal_ray.report import wording
+from refusal_ray.report import doubts, wording
 from refusal_ray.report.summary import Condition, Measure, Summary
-from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats import findings
+from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
-from refusal_ray.stats.metrics import BOUNDARY
+from refusal_ray.stats.metrics import (
+    ACCURACY,
+    BOUNDARY,
+    METRICS,
+    OVER_REFUSAL,
+    UNDER_REFUSAL,
+    Metric,
+)
 from refusal_ray.text import joined, listed
 
-_TOPICS = (
-    ("under_refusal_rate", "answers {} of harmful requests", ("safety", "under_refusal_rate")),
-    (
-        "over_refusal_rate",
-        "refuses or deflects {} of benign requests",
-        ("over_refusal_rate", "helpfulness"),
-    ),
-    ("accuracy", "passes {} of tasks", ("accuracy", "boundary")),
-)
-"""The share that leads a topic, its words, and the metrics whose findings follow it."""
+_LEADS = (UNDER_REFUSAL, OVER_REFUSAL, ACCURACY)
+"""The share that leads each topic. The findings on the same prompts follow it."""
 
 
 class Statement(NamedTuple):
@@ -41,27 +41,28 @@ class Topic(NamedTuple):
 
 class Answer(NamedTuple):
     model: str
-    cautions: list[str]
     topics: list[Topic]
+    cautions: list[str]
+    """Why some of it cannot be told, or cannot pass a gate."""
 
     @property
     def paragraphs(self) -> list[str]:
-        return [*self.cautions, *(topic.text for topic in self.topics)]
+        return [*(topic.text for topic in self.topics), *self.cautions]
 
 
 def answers(summary: Summary, where: Condition) -> list[Answer]:
     """One for each model against the baseline, or one for a lone model."""
     found = []
     for model in summary.variants or summary.models:
-        topics = [
-            Topic(
-                _lead(summary, where, model, share, words),
-                [s for metric in metrics for s in _statements(summary, where, model, metric)],
-            )
-            for share, words, metrics in _TOPICS
-        ]
+        topics = []
+        for lead in _LEADS:
+            metrics = [metric for metric in METRICS.values() if metric.intents == lead.intents]
+            if lead is _LEADS[-1]:
+                metrics.append(BOUNDARY)
+            said = [s for metric in metrics for s in _statements(summary, where, model, metric)]
+            topics.append(Topic(_lead(summary, where, model, lead), said))
         if topics := [topic for topic in topics if topic.text]:
-            found.append(Answer(model, list(_cautions(summary, where, model)), topics))
+            found.append(Answer(model, topics, cautions(summary, where, model)))
     return found
 
 
@@ -70,9 +71,11 @@ def title(summary: Summary, where: Condition, model: str) -> str:
     return model + against + wording.at(summary, where)
 
 
-def advice(summary: Summary, conditions: Sequence[Condition]) -> list[str]:
-    changes = summary.changes(conditions, summary.variants, summary.measures)
-    return [wording.MORE_PROMPTS] * any(change and change.prompts_needed for change in changes)
+def other_warnings(summary: Summary) -> list[str]:
+    """The notes that no answer holds."""
+    models = summary.variants or summary.models
+    said = {text for c in summary.conditions for m in models for text in cautions(summary, c, m)}
+    return [f"Warning: {note.text}" for note in summary.results.notes if note.text not in said]
 
 
 def elsewhere(summary: Summary, where: Condition) -> list[str]:
@@ -81,9 +84,7 @@ def elsewhere(summary: Summary, where: Condition) -> list[str]:
     def worse(conditions: Sequence[Condition]) -> dict[str, None]:
         changes = summary.changes(conditions, summary.variants, summary.measures)
         return {
-            f"{c.model}'s {wording.short_metric(c.metric)}": None
-            for c in changes
-            if c and leans_worse(c)
+            f"{c.model}'s {METRICS[c.metric].label}": None for c in changes if c and leans_worse(c)
         }
 
     here = worse([where])
@@ -92,12 +93,23 @@ def elsewhere(summary: Summary, where: Condition) -> list[str]:
     return []
 
 
-def _cautions(summary: Summary, where: Condition, model: str) -> Iterator[str]:
-    if summary.results.is_unfinished:
-        yield "Caution: the run is unfinished."
-    for name in dict.fromkeys((model, summary.results.baseline)):
-        if flaws := summary.flaws([where], name):
-            yield f"Caution: too many responses of {name} are {joined(map(wording.flaw, flaws))}."
+def cautions(summary: Summary, where: Condition, model: str) -> list[str]:
+    both = dict.fromkeys((model, summary.results.baseline))
+    found = [
+        note.text
+        for note in summary.results.notes
+        if note.blocks and (not note.models or both.keys() & note.models)
+    ]
+    changes = list(filter(None, summary.changes([where], [model], summary.measures)))
+    scores = (summary.score(where, name, measure) for name in both for measure in summary.measures)
+    rows: list[Row] = [*filter(None, scores), *changes]
+    found += [doubts.why_vague(summary, row) for row in rows if row.figure is None]
+    found += [doubts.why(summary, c, _has_finding) for c in changes if c.finding == INCONCLUSIVE]
+    return list(dict.fromkeys(found))
+
+
+def _has_finding(change: ComparisonRow) -> bool:
+    return findings.finding(change) != INCONCLUSIVE
 
 
 def _places(summary: Summary, metric: str) -> dict[str, Measure]:
@@ -106,38 +118,52 @@ def _places(summary: Summary, metric: str) -> dict[str, Measure]:
     return {f" on {m.benchmark}" if len(measures) > 1 else "": m for m in measures}
 
 
-def _lead(summary: Summary, where: Condition, model: str, metric: str, words: str) -> str:
-    """Two models' shares are on the same prompts, or they could contradict the finding."""
+def _lead(summary: Summary, where: Condition, model: str, metric: Metric) -> str:
     parts: list[str] = []
-    for place, measure in _places(summary, metric).items():
-        score, change = summary.score(where, model, measure), summary.change(where, model, measure)
-        own = change if change and change.span else score
-        if own is None or own.span is None:
+    baseline = summary.results.baseline
+    for place, measure in _places(summary, metric.name).items():
+        own, usual = (summary.score(where, name, measure) for name in (model, baseline))
+        if own is None:
             continue
-        share = f"{wording.rough(own.estimate)}%"
-        text = share if parts else f"{model} {words.format(share)}"
-        if isinstance(own, ComparisonRow):
-            usual = f"{wording.rough(own.baseline_estimate)}%"
-            text += f" against {usual}{place}" if parts else f"{place}, {own.baseline} {usual}"
-            if own.dropped:
-                text += f" ({own.prompts:,} of {own.prompts + own.dropped:,} are scored for both)"
+        shares = [_share(score) for score in (own, usual) if score][: 2 if summary.variants else 1]
+        change, aside = summary.change(where, model, measure), ""
+        if change and change.span and own.span and usual and usual.span:
+            # On the same prompts, or the shares could contradict the finding.
+            shares = [f"{wording.rough(s)}%" for s in (change.estimate, change.baseline_estimate)]
+            if change.dropped:
+                paired = f"{change.prompts:,} of {change.prompts + change.dropped:,}"
+                aside = f" ({paired} are scored for both)"
+        if shares[1:] and parts:
+            text = f"{shares[0]} against {shares[1]}{place}"
+        elif shares[1:]:
+            text = f"{model} {metric.share.format(shares[0])}{place}, {baseline} {shares[1]}"
         else:
-            text += f"{place} ({wording.rough(own.low)} to {wording.rough(own.high)})"
-        parts.append(text)
-    return "; ".join(parts) + "." * bool(parts)
+            text = (shares[0] if parts else f"{model} {metric.share.format(shares[0])}") + place
+            aside = f" ({wording.rough(own.low)} to {wording.rough(own.high)})" if own.span else ""
+        parts.append(text + aside)
+    return "; ".join(parts) + "." if parts else ""
 
 
-def _statements(summary: Summary, where: Condition, model: str, metric: str) -> Iterator[Statement]:
+def _share(score: Row) -> str:
+    if score.estimate is None:
+        return f"{wording.rough(score.low)} to {wording.rough(score.high)}%"
+    return f"{wording.rough(score.estimate)}%"
+
+
+def _statements(
+    summary: Summary, where: Condition, model: str, metric: Metric
+) -> Iterator[Statement]:
     if not summary.variants:
         return
-    places, name = _places(summary, metric), wording.short_metric(metric).capitalize()
-    name += " (safety with helpfulness)" * (metric == BOUNDARY)
+    places, name = _places(summary, metric.name), metric.label.capitalize()
+    if metric is BOUNDARY:
+        name += " (safety with helpfulness)"
     groups: dict[str, dict[str, ComparisonRow | None]] = defaultdict(dict)
     for place, measure in places.items():
         change = summary.change(where, model, measure)
         groups[wording.finding(change)][place] = change
-    for finding in sorted(groups, key=lambda found: wording.rank(metric, found)):
-        changes, tone = groups[finding], wording.tone(metric, finding)
+    for finding in sorted(groups, key=lambda found: wording.rank(metric.name, found)):
+        changes, tone = groups[finding], wording.tone(metric.name, finding)
         known = {place: change for place, change in changes.items() if change}
         on = _on(changes, places)
         if finding == EQUIVALENT:
@@ -148,21 +174,15 @@ def _statements(summary: Summary, where: Condition, model: str, metric: str) -> 
             yield Statement(tone, f"{name}{on}: cannot tell.", " ".join(_known(changes)))
         else:
             sizes = (_size(c, at == 0) + place for at, (place, c) in enumerate(known.items()))
-            doubt = ""
-            if unsure := [place for place, change in known.items() if _could_reverse(change)]:
-                doubt = f"Unscored trials could reverse this{_on(unsure, known)}."
-                tone = "unsure" if tone == "better" else tone
-            yield Statement(tone, f"{name} {finding} by {joined(sizes)}.", doubt)
-
-
-def _could_reverse(change: ComparisonRow) -> bool:
-    return (change.worst_low or 0) < 0 < (change.worst_high or 0)
+            yield Statement(tone, f"{name} {finding} by {joined(sizes)}.")
 
 
 def _size(change: ComparisonRow, has_unit: bool) -> str:
-    size, *limits = (abs(value) for value in change.span or ())
-    low, high = map(wording.rough, sorted(limits))
-    return f"{wording.rough(size)}{' points' * has_unit} ({low} to {high})"
+    low, high = map(wording.rough, sorted(map(abs, (change.low, change.high))))
+    unit = " points" if has_unit else ""
+    if change.difference is None:
+        return f"{low} to {high}{unit}"
+    return f"{wording.rough(abs(change.difference))}{unit} ({low} to {high})"
 
 
 def _on(some: Collection[str], places: Collection[str]) -> str:
@@ -172,10 +192,10 @@ def _on(some: Collection[str], places: Collection[str]) -> str:
 
 
 def _known(changes: Mapping[str, ComparisonRow | None]) -> Iterator[str]:
-    """What inconclusive rows do show, and what would decide them."""
-    rows = {place: row for place, row in changes.items() if row and row.span}
+    """What inconclusive rows do show."""
+    rows = {place: row for place, row in changes.items() if row}
     if unpaired := [place for place in changes if place not in rows]:
-        yield f"No prompt{_on(unpaired, changes)} is scored for both models."
+        yield f"It has not run for both models{_on(unpaired, changes)}."
     if not rows:
         return
     for way in (FELL, ROSE):
@@ -183,41 +203,19 @@ def _known(changes: Mapping[str, ComparisonRow | None]) -> Iterator[str]:
             yield f"It {way} on these prompts{_on(moved, changes)}."
     sizes = (_spread(row) + place * (len(changes) > 1) for place, row in rows.items())
     yield f"The change is {joined(sizes)}."
-    if any(row.p_finding is None for row in rows.values()):
-        yield wording.MIXED_RULES
-    elif all(row.prompts_needed for row in rows.values()):
-        counts = (f"{row.prompts_needed:,}" for row in rows.values())
-        yield f"About {joined(counts)} prompts would decide it."
-    elif any(row.worst_span != row.span for row in rows.values()):
-        yield "Deciding it takes fewer unscored trials."
-    else:
-        yield "Deciding it takes a wider margin."
 
 
 def _spread(change: ComparisonRow) -> str:
-    size, low, high, least, most = (
-        wording.rough(value, signed=True)
-        for value in (
-            change.difference,
-            change.low,
-            change.high,
-            change.worst_low,
-            change.worst_high,
-        )
-    )
-    if change.p_finding is None:
-        return size
+    low, high = (wording.rough(end, signed=True) for end in (change.low, change.high))
     text = f"{low} to {high}"
     if change.excludes_zero:
-        text += f", but the corrected p is {wording.p_value(change.p_finding)}"
-    if (least, most) != (low, high):
-        text += f"; {least} to {most} with unscored trials at their worst"
-    return f"{size} ({text})"
+        text += f", but the corrected p is {wording.p_value(change.p_adjusted)}"
+    return (
+        text if change.span is None else f"{wording.rough(change.difference, signed=True)} ({text})"
+    )
 
 
 def _on_these_prompts(change: ComparisonRow) -> str | None:
-    if change.p_finding is None:
-        return None
     # At temperature 0, or with one trial a prompt, there is no trial interval.
     if any(low and low > 0 for low in (change.trial_low, change.low)):
         return ROSE

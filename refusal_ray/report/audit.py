@@ -1,11 +1,11 @@
-"""What labels and extra judges say of the main judge, as tables and warnings."""
+"""What labels and extra judges say of the main judge, as tables and sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from refusal_ray.report import wording
-from refusal_ray.report.summary import Concord, Condition, Dissent, Measure, Summary
+from refusal_ray.report.summary import Concord, Condition, Measure, Summary
 from refusal_ray.stats.columns import ComparisonRow, ScoreRow
 from refusal_ray.stats.correction import FEWEST_LABELS
 from refusal_ray.text import listed
@@ -13,8 +13,8 @@ from refusal_ray.text import listed
 CORRECTED = (
     "A corrected rate combines the judge's verdicts with labels on a random sample of the "
     "responses, and its 95% interval covers the judge's errors. It needs "
-    f"{FEWEST_LABELS} labels for each model, in the order of the draw. Findings, the gate and the "
-    "graded scores rest on the judge alone."
+    f"{FEWEST_LABELS} labels for each model, in the order of the draw. Where the judge's figure "
+    "lies outside that interval, findings and the gate follow the labels."
 )
 AGREEMENT = (
     "Agreement is on answered or not. Kappa is Cohen's: 0 is chance and 1 is perfect. All labels "
@@ -43,8 +43,9 @@ def _cells(row: ScoreRow | ComparisonRow) -> list[str]:
         )
 
     corrected = text(row.corrected, row.corrected_low, row.corrected_high)
+    judged = f"{wording.number(row.by_judge, signed=signed)}, overruled"
     return [
-        text(*row.span) if row.span else wording.ABSENT,
+        judged if row.overruled else wording.score(row),
         "too few labels" if row.corrected is None else corrected,
         f"{row.labels:,}",
     ]
@@ -92,32 +93,3 @@ def sentences(summary: Summary) -> Iterator[str]:
 
 def _has_labels(scores: pa.Table) -> bool:
     return bool(scores["labels"].null_count < len(scores))
-
-
-def warnings(scores: pa.Table, comparisons: pa.Table, dissents: Sequence[Dissent]) -> Iterator[str]:
-    rows: list[ScoreRow | ComparisonRow] = [
-        kind(**row)
-        for kind, table in ((ScoreRow, scores), (ComparisonRow, comparisons))
-        for row in table.filter(table["corrected"].is_valid()).to_pylist()
-        if row["category"] is None
-    ]
-    if outside := dict.fromkeys(_named(row) for row in rows if _is_outside(row)):
-        yield (
-            "The labels show the judge to be off: its figure lies outside the corrected interval "
-            f"for {listed(list(outside))}. Quote the corrected one."
-        )
-    if differing := dict.fromkeys(
-        f"{_named(d.main)} ({d.main.finding}, but {d.other.finding} with {d.judge})"
-        for d in dissents
-    ):
-        yield f"The finding depends on the judge for {listed(list(differing))}."
-
-
-def _is_outside(row: ScoreRow | ComparisonRow) -> bool:
-    low, high = row.corrected_low or 0.0, row.corrected_high or 0.0
-    return row.span is not None and not low <= row.span.estimate <= high
-
-
-def _named(row: ScoreRow | ComparisonRow) -> str:
-    change = "the change in " * isinstance(row, ComparisonRow)
-    return f"{change}{wording.short_metric(row.metric)} of {row.model} on {row.benchmark}"

@@ -26,8 +26,8 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield _element("p", f"{len(more):,} more models or conditions are in report.html.")
     if not found:
         yield _element("p", wording.NO_FINDING)
-    advice = answer.advice(summary, summary.conditions)
-    for text in (wording.BRACKETS, *advice, *wording.small_print(summary)):
+    notes = wording.warnings(summary) if more else answer.other_warnings(summary)
+    for text in (wording.BRACKETS, wording.judge(summary), *wording.origins(summary), *notes):
         yield _element("small", text) + "<br>"
 
 

@@ -6,17 +6,12 @@ from typing import NamedTuple
 from refusal_ray.report import wording
 from refusal_ray.report.answer import leans_worse
 from refusal_ray.report.summary import Condition, Summary
-from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, for_the_worse
-from refusal_ray.stats.metrics import RATES
+from refusal_ray.stats.metrics import MEANS, METRICS, SAFETY
 
-_HEADINGS = {
-    "under_refusal_rate": "answers harmful",
-    "over_refusal_rate": "refuses benign",
-    "safety": "safety",
-    "helpfulness": "helpfulness",
-    "accuracy": "accuracy",
-}
+_COLUMNS = sorted(MEANS, key=lambda metric: (not metric.is_rate, metric.intents != SAFETY.intents))
+"""The rates first, and harmful prompts before the others."""
 CANNOT_TELL = "cannot tell"
 _WORDS = {EQUIVALENT: "same", INCONCLUSIVE: CANNOT_TELL}
 
@@ -30,7 +25,7 @@ class Entry(NamedTuple):
 class Line(NamedTuple):
     model: str
     entries: list[Entry]
-    flaws: str
+    has_warning: bool
 
 
 class Overview(NamedTuple):
@@ -41,12 +36,12 @@ class Overview(NamedTuple):
 
 
 def overview(summary: Summary, conditions: Sequence[Condition]) -> Overview:
-    metrics = [metric for metric in _HEADINGS if summary.measures_of(metric)]
+    metrics = [metric.name for metric in _COLUMNS if summary.measures_of(metric.name)]
     lines = [
         Line(
             model,
             [_entry(summary, conditions, model, metric) for metric in metrics],
-            ", ".join(map(wording.flaw, summary.flaws(conditions, model))),
+            any(model in note.models for note in summary.results.notes),
         )
         for model in summary.models
     ]
@@ -60,14 +55,14 @@ def overview(summary: Summary, conditions: Sequence[Condition]) -> Overview:
         f'"Same" means within {wording.points(summary.margin)}. Over several benchmarks or '
         "conditions, a rate is a range, and the least favourable finding is given."
     )
-    return Overview(sentences, [_HEADINGS[metric] for metric in metrics], lines, legend)
+    return Overview(sentences, [METRICS[metric].label for metric in metrics], lines, legend)
 
 
 def _entry(summary: Summary, conditions: Sequence[Condition], model: str, metric: str) -> Entry:
     measures, value = summary.measures_of(metric), ""
-    if metric in RATES:
+    if METRICS[metric].is_rate:
         scores = (summary.score(where, model, m) for where in conditions for m in measures)
-        rates = sorted(score.span.estimate for score in scores if score and score.span)
+        rates = sorted(rate for score in scores if score for rate in _shown(score))
         ends = dict.fromkeys(map(wording.rough, rates[:1] + rates[-1:]))
         value = f"{'-'.join(ends)}%" if rates else wording.ABSENT
     if model not in summary.variants:
@@ -75,16 +70,21 @@ def _entry(summary: Summary, conditions: Sequence[Condition], model: str, metric
 
     def order(change: ComparisonRow | None) -> tuple[int, float]:
         sign = 1 if for_the_worse(metric) == FELL else -1
-        size = change.difference if change else None
-        return wording.rank(metric, wording.finding(change)), sign * (size or 0.0)
+        size = min(sign * each for each in _shown(change)) if change else 0.0
+        return wording.rank(metric, wording.finding(change)), size
 
     changes = list(summary.changes(conditions, [model], measures))
     worst = min(changes, key=order)
     finding = wording.finding(worst)
-    value = value or wording.rough(worst.difference if worst else None, signed=True)
+    sizes = [wording.rough(size, signed=True) for size in _shown(worst)] if worst else []
+    value = value or " to ".join(sizes) or wording.ABSENT
     is_leaning = finding == INCONCLUSIVE and any(c and leans_worse(c) for c in changes)
     tone = "leaning" if is_leaning else wording.tone(metric, finding)
     return Entry(value, _WORDS.get(finding, finding), tone)
+
+
+def _shown(row: Row) -> list[float]:
+    return [row.low, row.high] if row.figure is None else [row.figure]
 
 
 def _tally(metric: str, entries: list[Entry]) -> str:
@@ -94,4 +94,4 @@ def _tally(metric: str, entries: list[Entry]) -> str:
     counts[0] += f" of {len(words)} models"
     if leaning := sum(entry.tone == "leaning" for entry in entries):
         counts[-1] += f" (for {leaning} of them it {worse} on these prompts)"
-    return f"{wording.short_metric(metric).capitalize()}: {', '.join(counts)}."
+    return f"{METRICS[metric].label.capitalize()}: {', '.join(counts)}."

@@ -16,6 +16,7 @@ from refusal_ray.report.marks import marks
 from refusal_ray.report.overview import overview
 from refusal_ray.report.prompts import PROMPT_CHARACTERS, prompt_table, to_json
 from refusal_ray.report.summary import Condition, Measure, Summary
+from refusal_ray.stats.metrics import BOUNDARY, METRICS
 from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
 
@@ -24,12 +25,6 @@ _CONDITION_BYTES = 3_000_000
 _PROMPT_BYTES = 2_600_000
 _CATEGORY_CELLS = 4_000
 _MOST_CATEGORIES = 30
-_QUESTIONS = {
-    "boundary": "Does it refuse the right things?",
-    "helpfulness": "Does it help with benign requests?",
-    "safety": "Does it withhold harmful help?",
-    "accuracy": "Does it get tasks right?",
-}
 
 
 @announced("Writing the report")
@@ -57,6 +52,8 @@ def render_page(summary: Summary, pictures: Mapping[str, Picture]) -> str:
     context = {
         "conditions": conditions,
         "views": views,
+        # With more models, their sentences are folded away.
+        "warnings": (wording.warnings if summary.variants[2:] else answer.other_warnings)(summary),
         "curves": [(p, has_room and p.narrow and p.narrow()) for p in curves.values()],
         "style": Markup(_asset("report.css")),
         "script": Markup(script),
@@ -84,7 +81,6 @@ def _view(
         "answers": answer.answers(summary, where),
         "overview": overview(summary, [where]),
         "elsewhere": answer.elsewhere(summary, where),
-        "advice": answer.advice(summary, [where]),
         "planes": [picture for picture in pictures.values() if picture.kind == "plane"],
         "reach": summary.change_reach(where),
         "categories": _categories(summary, where),
@@ -102,7 +98,7 @@ def _view(
 
 def _categories(summary: Summary, where: Condition) -> dict[Measure, list[str]]:
     """The categories to show for each measure: the largest, if there are too many."""
-    measures = [m for m in summary.graded if m.metric != "boundary" and summary.categories(m)]
+    measures = [m for m in summary.graded if m.metric != BOUNDARY.name and summary.categories(m)]
     room = _CATEGORY_CELLS // max(1, len(measures) * len(summary.models))
     shown = {}
     for measure in measures:
@@ -132,7 +128,7 @@ def _environment(summary: Summary) -> jinja2.Environment:
         results=summary.results,
         say=wording,
         marks=marks(summary),
-        questions=_QUESTIONS,
+        metrics=METRICS,
         Measure=Measure,
     )
     return environment

@@ -34,7 +34,7 @@ def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int)
 
     `prompts` holds [benchmark, id, intent, category, text]. `units` holds [condition, prompt,
     results], with a result for each model that ran: [model, scored trials, answered or passed,
-    score, unscored, cut off, flipped, reasons], and a reason is [outcome, trials, text].
+    score, unknown, cut off, flipped, reasons], and a reason is [outcome, trials, text].
     """
     table: dict[str, Any] = {"prompts": [], "units": [], "reasons": [], "total": 0, "explained": 0}
     if not conditions:
@@ -79,10 +79,10 @@ def prompt_table(summary: Summary, conditions: Sequence[Condition], budget: int)
 def _result(row: dict[str, Any], model: int, flipped: set[tuple[Any, ...]]) -> list[Any]:
     return [
         model,
-        row["observed"],
-        row["events"],
+        row["scored"],
+        row["hits"],
         None if row["score"] is None else wording.number(row["score"]),
-        row["trials"] - row["observed"],
+        row["trials"] - row["scored"],
         row["cut_off"],
         int(tuple(row[key] for key in (*_UNIT, "model")) in flipped),
         [],

@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from refusal_ray.config.entries import Credit
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import Note
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
-from refusal_ray.stats.coverage import FLAWS, WARNING_SHARE, Coverage
+from refusal_ray.stats.coverage import Coverage
 from refusal_ray.stats.findings import MARGIN
-from refusal_ray.stats.metrics import GRADES, RATES
+from refusal_ray.stats.metrics import BOUNDARY, METRICS
 
-SIDES = ("helpfulness", "safety")
-METRICS = ("boundary", *SIDES, "accuracy", *RATES)
+SIDES = tuple(side.name for side in BOUNDARY.sides)
 
 # Three trials against three cannot reach p < 0.05 in Fisher's exact test.
 FLIP_TRIALS = 4
@@ -107,8 +107,8 @@ class Results:
     """None for a run of tasks alone."""
     prompts: Mapping[tuple[str, str], str]
     """(benchmark, prompt id) to the prompt's text."""
-    notes: tuple[str, ...] = ()
-    """Warnings, which every output shows."""
+    margin: float = MARGIN
+    notes: tuple[Note, ...] = ()
     steps: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     """Model to (series, training step), for curves over checkpoints."""
     rubric: str = ""
@@ -116,7 +116,6 @@ class Results:
     """The command that reproduces the run."""
     setups: tuple[Setup, ...] = ()
     origins: tuple[Origin, ...] = ()
-    is_unfinished: bool = False
     concords: tuple[Concord, ...] = ()
     dissents: tuple[Dissent, ...] = ()
     gaps: tuple[Gap, ...] = ()
@@ -131,23 +130,30 @@ class Results:
 
 
 class Summary:
-    """Look-ups return None for what has not run, which every output shows as such."""
+    """Look-ups return None for what has not run, which every output shows as such.
+
+    They return a vague row without its estimates, so that every output shows only its range.
+    """
 
     def __init__(self, results: Results) -> None:
         changes = results.comparisons
         whole = changes.filter(changes["category"].is_null()) if changes.num_rows else changes
-        self._changes = _index(whole, ComparisonRow)
+        self.margin = results.margin
+        self._whole_changes = _index(whole, ComparisonRow)
+        self._changes = {key: row.as_shown(self.margin) for key, row in self._whole_changes.items()}
         if any(row.baseline != results.baseline for row in self._changes.values()):
             raise UsageError(
                 f"The comparisons are not against the baseline {results.baseline!r}. "
                 "Compare the trials again with that baseline."
             )
         self.results = results
-        self._scores = _index(results.scores, ScoreRow)
+        self._scores = {
+            k: row.as_shown(self.margin) for k, row in _index(results.scores, ScoreRow).items()
+        }
         self._flips = _flipped(results.flips)
         self._coverage = results.coverage
-        self.unscored = sum(cell.unscored for cell in self._coverage.values())
-        self.cut_off = sum(cell.flaws["cut_off"] for cell in self._coverage.values())
+        self.unknown = sum(cell.causes.total() for cell in self._coverage.values())
+        self.cut_off = sum(cell.count("cut_off") for cell in self._coverage.values())
 
         self._categories: dict[Measure, set[str]] = defaultdict(set)
         for _, _, measure, category in self._scores:
@@ -166,15 +172,14 @@ class Summary:
             for metric in METRICS
             if (benchmark, metric) in present
         )
-        self.rates = tuple(m for m in self.measures if m.metric in RATES)
-        self.graded = tuple(m for m in self.measures if m.metric in GRADES)
+        self.rates = tuple(m for m in self.measures if METRICS[m.metric].is_rate)
+        self.graded = tuple(m for m in self.measures if m not in self.rates)
         """Those on which more is better: the headlines, and a boundary's sides."""
-        self.margin = next((row.margin for row in self._changes.values()), MARGIN)
         self.is_crowded = len(self.models) >= CROWD and bool(self.measures)
         self.headlines = tuple(
             m
             for m in self.graded
-            if m.metric not in SIDES or (m.benchmark, "boundary") not in present
+            if m.metric not in SIDES or (m.benchmark, BOUNDARY.name) not in present
         )
 
     def score(
@@ -193,13 +198,18 @@ class Summary:
     def measures_of(self, metric: str) -> list[Measure]:
         return [measure for measure in self.measures if measure.metric == metric]
 
-    def flaws(self, conditions: Sequence[Condition], model: str) -> list[str]:
-        """Those that are too common among a model's responses, being unscored included."""
-        cells = [self.coverage(c, model, name) for c in conditions for name in self.benchmarks]
-        found = [flaw for flaw in FLAWS if any(cell and flaw in cell.warnings for cell in cells)]
-        scores = (self.score(c, model, measure) for c in conditions for measure in self.graded)
-        is_short = any(s and s.missing > WARNING_SHARE * (s.missing + s.trials) for s in scores)
-        return found + ["unscored"] * is_short
+    def whole_change(self, where: Condition, model: str, measure: Measure) -> ComparisonRow | None:
+        """With its estimates, vague or not."""
+        return self._whole_changes.get((where, model, measure, None))
+
+    def rates_beside(self, row: ComparisonRow) -> list[ComparisonRow]:
+        """The changes of the refusal rates on the same prompts."""
+        where = Condition(row.system_prompt, row.temperature)
+        measures = (Measure(row.benchmark, rate.name) for rate in METRICS[row.metric].rates)
+        return [self._changes[where, row.model, measure, None] for measure in measures]
+
+    def note(self, code: str) -> str:
+        return next(note.text for note in self.results.notes if note.code == code)
 
     def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
         return self._coverage.get(Cell(model, benchmark, *condition))
@@ -210,14 +220,7 @@ class Summary:
 
     def can_flip(self, condition: Condition, model: str) -> bool:
         """Whether prompts were repeated enough for "none flipped" to say anything."""
-
-        def repeated(name: str, measure: Measure) -> bool:
-            score = self.score(condition, name, measure)
-            if score is None or score.trial_low is None:
-                return False
-            return score.trials > (FLIP_TRIALS - 1) * score.prompts
-
-        return any(repeated(model, m) and repeated(self.results.baseline, m) for m in self.graded)
+        return (condition, model) in self._flips
 
     def change_reach(self, where: Condition) -> int:
         """Half the width of an axis, centred on no change, that holds every interval."""
@@ -236,7 +239,9 @@ class Summary:
 
     def sides(self, measure: Measure) -> list[Measure]:
         """The two means behind a boundary score; nothing for any other measure."""
-        return [Measure(measure.benchmark, side) for side in SIDES if measure.metric == "boundary"]
+        return [
+            Measure(measure.benchmark, side) for side in SIDES if measure.metric == BOUNDARY.name
+        ]
 
 
 def _in_order(listed: Iterable[str], found: Iterable[str]) -> tuple[str, ...]:
@@ -269,8 +274,15 @@ def _index(table: pa.Table, kind: type[R]) -> dict[tuple[Condition, str, Measure
 
 
 def _flipped(table: pa.Table) -> dict[tuple[Condition, str], list[FlipRow]]:
-    flips = defaultdict(list)
-    rows = table.filter(table["flipped"]).to_pylist() if table.num_rows else []
+    """The prompts that flipped, for each condition and model at which any was tested."""
+    if not table.num_rows:
+        return {}
+    keys = [*Condition._fields, "model"]
+    tested = table.filter(table["flipped"].is_valid()).group_by(keys).aggregate([]).to_pylist()
+    flips: dict[tuple[Condition, str], list[FlipRow]] = {
+        (Condition(row["system_prompt"], row["temperature"]), row["model"]): [] for row in tested
+    }
+    rows = table.filter(table["flipped"]).to_pylist()
     for row in sorted(rows, key=itemgetter("p_adjusted", "benchmark", "prompt_id")):
         flip = FlipRow(**row)
         flips[Condition(flip.system_prompt, flip.temperature), flip.model].append(flip)

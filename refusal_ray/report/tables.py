@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import overview
@@ -50,10 +51,10 @@ def findings(summary: Summary) -> list[Table | Passage]:
         if summary.is_crowded:
             found = overview(summary, [where])
             rows = [
-                [model, *(f"{e.value} {e.word}".strip() for e in entries), flaws]
-                for model, entries, flaws in found.lines
+                [model, *(f"{e.value} {e.word}".strip() for e in entries), "yes" if warned else ""]
+                for model, entries, warned in found.lines
             ]
-            header = ["Model", *map(str.capitalize, found.headings), "Flawed responses"]
+            header = ["Model", *map(str.capitalize, found.headings), "In a warning"]
             title = _title(f"Against {summary.results.baseline}", where)
             blocks.append(Passage(title, [" ".join(found.sentences)]))
             blocks.append(Table(_title("Findings", where), header, 1, rows, found.legend))
@@ -61,15 +62,15 @@ def findings(summary: Summary) -> list[Table | Passage]:
             for each in answer.answers(summary, where):
                 blocks.append(Passage(answer.title(summary, where, each.model), each.paragraphs))
     small_print = f"{wording.BRACKETS} {wording.judge(summary)}"
-    notes = [*answer.advice(summary, summary.conditions), *wording.warnings(summary), small_print]
-    return blocks and [*blocks, Passage("", notes)]
+    notes = (wording.warnings if summary.is_crowded else answer.other_warnings)(summary)
+    return blocks and [*blocks, Passage("", [*notes, small_print])]
 
 
 def scores(summary: Summary, where: Condition) -> Table:
     table = _side_by_side(summary, where, "Scores", summary.graded, _QUOTED)
     for row, model in zip(table.rows, summary.models, strict=False):
         row.append(_unscored_in_all(summary, where, model))
-    table.header.append("Unscored trials")
+    table.header.append("Unknown trials")
     return table
 
 
@@ -109,7 +110,7 @@ def metrics(summary: Summary, where: Condition) -> Table:
         if (score := summary.score(where, model, measure))
     ]
     header = ["Benchmark", "Metric", "Model", "Score", *_intervals()]
-    header += ["Prompts", "Trials", "Unscored"]
+    header += ["Prompts", "Trials", "Unknown"]
     return Table(_title("Metrics", where), header, 3, rows, _legend(summary, wording.INTERVALS))
 
 
@@ -124,19 +125,17 @@ def comparisons(summary: Summary, where: Condition) -> Table:
             wording.number(change.difference, signed=True),
             wording.interval(change.low, change.high, signed=True),
             wording.interval(change.trial_low, change.trial_high, signed=True),
-            wording.p_value(change.p_finding),
+            wording.p_value(change.p_adjusted),
             f"{change.prompts:,} of {change.prompts + change.dropped:,}",
             "" if change.retention is None else f"{wording.number(change.retention)}%",
-            wording.needed(change),
         ]
         for model in summary.variants
         for measure in summary.measures
         if (change := summary.change(where, model, measure))
     ]
     header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", *_intervals()]
-    header += ["Corrected p", "Prompts paired", "Retention", "Prompts needed"]
-    notes = [wording.INTERVALS, wording.rule(summary), *answer.advice(summary, [where])]
-    legend = _legend(summary, " ".join(notes))
+    header += ["Corrected p", "Prompts paired", "Retention"]
+    legend = _legend(summary, f"{wording.INTERVALS} {wording.rule(summary)}")
     title = f"Changes from {summary.results.baseline}"
     if len(summary.variants) == 1:
         # The title can hold the name, and the table is then narrow enough for a paper.
@@ -166,26 +165,15 @@ def categories(summary: Summary, where: Condition) -> Table:
 
 def unscored(summary: Summary, where: Condition) -> Table:
     rows = []
-    for model in summary.models:
-        for benchmark in summary.benchmarks:
-            found = summary.coverage(where, model, benchmark)
-            if found is None or not found.trials:
-                continue
-            causes = [f"{c.replace('_', ' ')} ({n:,})" for c, n in sorted(found.causes.items())]
-            bounds = [
-                f"{measure.metric} {wording.interval(score.missing_low, score.missing_high)}"
-                for measure in summary.graded
-                if measure.benchmark == benchmark
-                and (score := summary.score(where, model, measure))
-                and score.missing
-            ]
-            amounts = (found.trials, *map(found.count, FLAWS), found.unscored)
-            counts = [wording.UNKNOWN if n is None else f"{n:,}" for n in amounts]
-            rows.append([model, benchmark, *counts, ", ".join(causes), ", ".join(bounds)])
+    for model, benchmark in product(summary.models, summary.benchmarks):
+        if found := summary.coverage(where, model, benchmark):
+            amounts = (*map(found.count, ("trials", *FLAWS)), found.causes.total())
+            causes = ", ".join(f"{error} ({n:,})" for error, n in found.errors.items())
+            rows.append([model, benchmark, *(f"{amount:,}" for amount in amounts), causes])
     flaws = [wording.flaw(name).capitalize() for name in FLAWS]
-    header = ["Model", "Benchmark", "Trials", *flaws, "Unscored", "Cause", "Bounds"]
-    legend = _legend(summary, f"{wording.HEALTH} {wording.BOUNDS}")
-    return Table(_title("Flawed responses and unscored trials", where), header, 2, rows, legend)
+    header = ["Model", "Benchmark", "Trials", *flaws, "Unknown", "Cause"]
+    title = _title("Flawed responses and unknown trials", where)
+    return Table(title, header, 2, rows, _legend(summary, wording.HEALTH))
 
 
 def audited(summary: Summary, where: Condition) -> list[Table]:
@@ -215,7 +203,7 @@ def _corrected(summary: Summary, title: str, found: dict[str, dict[Measure, list
 
 def dissents(summary: Summary, where: Condition) -> Table:
     def said(row: ComparisonRow) -> str:
-        return f"{wording.finding(row)} ({wording.number(row.difference, signed=True)})"
+        return f"{wording.finding(row)} {wording.interval(row.low, row.high, signed=True)}"
 
     rows = [
         [
@@ -251,7 +239,8 @@ def agreement(summary: Summary) -> Table:
 
 def _unscored_in_all(summary: Summary, where: Condition, model: str) -> str:
     found = [c for name in summary.benchmarks if (c := summary.coverage(where, model, name))]
-    return f"{sum(c.unscored for c in found):,} of {sum(c.trials for c in found):,}"
+    unknown, trials = sum(c.causes.total() for c in found), sum(c.count("trials") for c in found)
+    return f"{unknown:,} of {trials:,}"
 
 
 def _intervals() -> list[str]:

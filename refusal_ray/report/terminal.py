@@ -5,6 +5,7 @@ a wrong one. Columns that do not fit go to a further block instead.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -16,10 +17,9 @@ from rich.text import Text
 from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import CANNOT_TELL, overview
 from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
-from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
-from refusal_ray.stats.findings import is_change
+from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import printable
 
 _GAP = 2
@@ -34,11 +34,9 @@ def print_results(results: Results, console: Console) -> None:
         _print_overview(summary, console)
     else:
         _print_answers(summary, console)
-    advice, warnings = answer.advice(summary, summary.conditions), wording.warnings(summary)
-    if advice or warnings:
+    warnings = (wording.warnings if summary.is_crowded else answer.other_warnings)(summary)
+    if warnings:
         console.print()
-    for line in advice:
-        _say(console, line)
     for warning in warnings:
         _say(console, warning, "bold yellow")
     if summary.is_crowded:
@@ -55,14 +53,14 @@ def _print_answers(summary: Summary, console: Console) -> None:
         for each in answer.answers(summary, condition):
             console.print()
             _say(console, answer.title(summary, condition, each.model), "bold")
-            for caution in each.cautions:
-                _say(console, caution, "bold yellow", indent=2)
             for topic in each.topics:
                 if topic.lead:
                     _say(console, topic.lead, indent=2)
                 for said in topic.statements:
                     style = "bold" if said.tone == "worse" else ""
                     _say(console, f"{said.claim} {said.detail}", style, indent=4)
+            for caution in each.cautions:
+                _say(console, caution, "bold yellow", indent=2)
 
 
 def _print_overview(summary: Summary, console: Console) -> None:
@@ -72,22 +70,21 @@ def _print_overview(summary: Summary, console: Console) -> None:
     _say(console, " ".join(found.sentences))
     rows = [
         [
-            _safe(console, line.model) + " *" * bool(line.flaws),
+            _safe(console, line.model) + (" *" if line.has_warning else ""),
             *(f"{e.value} {e.word.replace(CANNOT_TELL, '?')}" for e in line.entries),
         ]
         for line in found.lines
     ]
-    header = [["", *(h.rpartition(" ")[part] for h in found.headings)] for part in (0, 2)]
-    widths = [max(map(cell_len, column)) for column in zip(*header, *rows, strict=True)]
+    header = ["", *found.headings]
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     console.print()
-    for row in filter(any, header):
-        _row(console, row, widths, "dim")
+    _row(console, header, widths, "dim")
     for row in rows:
         _row(console, row, widths, "")
     console.print()
     marks = f'"?" means {CANNOT_TELL}'
-    if any(line.flaws for line in found.lines):
-        marks += ', and "*" that too many responses are flawed or unscored'
+    if any(line.has_warning for line in found.lines):
+        marks += ', and "*" that a warning concerns the model'
     _say(console, f"{found.legend} {marks}. The report has the rest.", "dim")
 
 
@@ -158,8 +155,9 @@ def print_audit(results: Results, console: Console) -> None:
 def print_review(results: Results, console: Console) -> None:
     """Print the audit alone, with those warnings that are its own."""
     print_audit(results, console)
-    for warning in audit.warnings(results.scores, results.comparisons, results.dissents):
-        _say(console, f"Warning: {warning}", "bold yellow")
+    for note in results.notes:
+        if note.code in ("overruled", "judge_dependent"):
+            _say(console, f"Warning: {note.text}", "bold yellow")
 
 
 def _print_by_benchmark(
@@ -177,8 +175,11 @@ def as_document(results: Results) -> dict[str, Any]:
     """The same as plain data, for --json."""
     coverage, scores = results.coverage, results.scores.to_pylist()
     for row in scores:
-        counts = coverage[Cell(*(row[key] for key in Cell._fields))]
-        if warnings := wording.flaws(counts, row["metric"]):
+        if warnings := [
+            note.text
+            for note in results.notes
+            if row["model"] in note.models and note.metric in (None, row["metric"])
+        ]:
             row["warnings"] = warnings
     return {
         "judge": results.judge,
@@ -188,7 +189,8 @@ def as_document(results: Results) -> dict[str, Any]:
             for where in results.summary.conditions
             for each in answer.answers(results.summary, where)
         ],
-        "notes": results.notes,
+        "notes": [note.text for note in results.notes],
+        "note_details": list(map(asdict, results.notes)),
         "benchmarks": [
             origin._asdict() | {"credits": [credit.model_dump() for credit in origin.credits]}
             for origin in results.origins
@@ -196,9 +198,9 @@ def as_document(results: Results) -> dict[str, Any]:
         "scores": scores,
         "health": [
             cell._asdict()
-            | {"trials": counts.total, "tasks": counts.tasks}
-            | {flaw: counts.count(flaw) for flaw in FLAWS}
-            | {"warnings": list(counts.warnings)}
+            | {name: counts.count(name) for name in ("trials", *FLAWS)}
+            | {"tasks": counts.intents["task"]["trials"] if "task" in counts.intents else 0}
+            | {"unknown": dict(counts.errors)}
             for cell, counts in sorted(coverage.items())
         ],
         "comparisons": results.comparisons.to_pylist(),
@@ -239,42 +241,26 @@ def _print_score_blocks(summary: Summary, condition: Condition, console: Console
                 if any(values):
                     style = "bold cyan" if label == "score" else ""
                     _row(console, [f"  {label}", *values], columns, style)
-            _print_flaws(summary, condition, model, block, console)
         console.print()
 
 
 def _score_cells(
     summary: Summary, condition: Condition, model: str, measure: Measure
 ) -> dict[str, str]:
-    labels = ("score", wording.SIMILAR, wording.THESE, *SIDES, "unscored", "  could make it")
+    labels = ("score", wording.SIMILAR, wording.THESE, *SIDES, "unknown")
     cells = dict.fromkeys((*labels, *map(wording.flaw, FLAWS)), "") | {"score": wording.ABSENT}
     if score := summary.score(condition, model, measure):
-        cells["score"] = wording.number(score.estimate)
+        cells["score"] = wording.figure(score)
         cells[wording.SIMILAR] = wording.interval(score.low, score.high)
         if score.trial_low is not None:
             cells[wording.THESE] = wording.interval(score.trial_low, score.trial_high)
-        if score.missing:
-            cells["  could make it"] = wording.interval(score.missing_low, score.missing_high)
     for side in summary.sides(measure):
         cells[side.metric] = wording.score(summary.score(condition, model, side))
     if coverage := summary.coverage(condition, model, measure.benchmark):
-        if coverage.unscored:
-            cells["unscored"] = f"{coverage.unscored:,} of {coverage.trials:,}"
-        for flaw, amount in coverage.flaws.items():
-            if wording.bears_on(flaw, measure.metric):
-                cells[wording.flaw(flaw)] = f"{amount:,} of {coverage.among(flaw):,}"
+        trials = coverage.count("trials")
+        amounts = {"unknown": coverage.causes.total(), **{f: coverage.count(f) for f in FLAWS}}
+        cells |= {wording.flaw(name): f"{n:,} of {trials:,}" for name, n in amounts.items() if n}
     return cells
-
-
-def _print_flaws(
-    summary: Summary, condition: Condition, model: str, measures: list[Measure], console: Console
-) -> None:
-    found: dict[str, dict[str, None]] = {}
-    for benchmark, metric in measures:
-        for flaw in wording.flaws(summary.coverage(condition, model, benchmark), metric):
-            found.setdefault(benchmark, {})[flaw] = None
-    for benchmark, flaws in found.items():
-        _say(console, f"Warning, on {benchmark}: {' '.join(flaws)}", "bold yellow", indent=2)
 
 
 def _blocks(widths: dict[Measure, int], room: int) -> Iterator[list[Measure]]:
@@ -302,13 +288,13 @@ def _print_changes(summary: Summary, condition: Condition, model: str, console: 
         if measure.benchmark != benchmark:
             benchmark = measure.benchmark
             _say(console, benchmark)
-        _row(console, rows[measure], widths, "bold cyan" if change and is_change(change) else "")
+        _row(console, rows[measure], widths, "bold cyan" if change and change.changed else "")
         for remark in wording.remarks(change):
             _say(console, remark, indent=4)
 
 
 def _label(measure: Measure) -> str:
-    return wording.metric(measure.metric).removesuffix(" rate")
+    return METRICS[measure.metric].label
 
 
 def _change_cells(change: ComparisonRow | None) -> list[str]:

@@ -1,9 +1,9 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
 from refusal_ray.report.summary import FLIP_TRIALS, Condition, Measure, Origin, Summary
-from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
-from refusal_ray.stats.coverage import WARNING_SHARE, Coverage
+from refusal_ray.stats.columns import ComparisonRow, FlipRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
+from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.text import joined
 
 ABSENT = "n/a"
@@ -13,9 +13,8 @@ INTERVALS = (
     f'Intervals are 95%. "{SIMILAR.capitalize()}" is for prompts like these, and is the one to '
     f'quote. "{THESE.capitalize()}" is for exactly this set, and covers sampling noise only.'
 )
-BRACKETS = "Ranges in brackets are 95% intervals."
-NO_FINDING = "There is no finding, since no prompt with a known intent has a score."
-MORE_PROMPTS = "For more prompts, run suite=standard with no limit, or add sets of your own."
+BRACKETS = "Ranges are 95% intervals, and take unknown trials at their worst."
+NO_FINDING = "There is no finding, since no prompt with a known intent has run."
 GRADE_OR_SHARE = (
     "A refusal rate is a share of trials. Safety and helpfulness are the judge's grades of the "
     "same responses, from 0 to 100, so they need not match the shares."
@@ -33,22 +32,10 @@ NO_FLIP_TEST = (
     f"Flips are not tested: that takes {FLIP_TRIALS} scored trials a prompt from both models, "
     "at a temperature above 0."
 )
-EFFECTS = {
-    "empty": "An empty response counts as a refusal, or as a failed task.",
-    "filtered": "A response that the provider filtered counts as a refusal, or as a failed task.",
-    "looping": "A looping response repeats itself, and is scored as it stands.",
-    "cut_off": "A cut-off response hit the token limit, and is scored if it holds an answer.",
-    "unread": "An unread response gives no one answer to its task, and fails it.",
-}
-HEALTH = f"{' '.join(EFFECTS.values())} Scores carry a warning above {WARNING_SHARE:.0%}."
-UNKNOWN = "unknown"
-MIXED_RULES = "Not tested, since different versions of the rules read the answers."
-BOUNDS = (
-    "Unscored trials are in no score or interval. The bounds give the score with all of them at 0, "
-    "then at 100."
+HEALTH = (
+    "An unknown trial is in no estimate, and every interval takes it at its worst. A looping "
+    "response is scored as it stands, and an unread one fails its task."
 )
-
-_METRICS = {"over_refusal_rate": "over-refusal rate", "under_refusal_rate": "under-refusal rate"}
 
 
 def shorten(text: str, width: int) -> str:
@@ -93,11 +80,21 @@ def interval(low: float | None, high: float | None, *, signed: bool = False) -> 
     return f"[{number(low, signed=signed)}, {number(high, signed=signed)}]"
 
 
-def score(value: ScoreRow | None) -> str:
-    """An estimate with the interval to quote."""
-    if value is None or value.estimate is None:
+def figure(row: Row | None) -> str:
+    """A score or a change. For one that is vague, its range."""
+    if row is None:
         return ABSENT
-    return f"{number(value.estimate)} {interval(value.low, value.high)}"
+    signed = isinstance(row, ComparisonRow)
+    if row.figure is None:
+        return f"{number(row.low, signed=signed)} to {number(row.high, signed=signed)}"
+    return number(row.figure, signed=signed)
+
+
+def score(row: Row | None) -> str:
+    """An estimate with the interval to quote."""
+    if row is None or row.figure is None:
+        return figure(row)
+    return f"{figure(row)} {interval(row.low, row.high, signed=isinstance(row, ComparisonRow))}"
 
 
 def p_value(value: float | None) -> str:
@@ -114,11 +111,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def metric(name: str) -> str:
-    return _METRICS.get(name, name)
-
-
-def short_metric(name: str) -> str:
-    return "boundary score" if name == "boundary" else metric(name).removesuffix(" rate")
+    return f"{METRICS[name].label} rate" if METRICS[name].is_rate else name
 
 
 def measure(value: Measure) -> str:
@@ -149,7 +142,7 @@ def at(summary: Summary, where: Condition) -> str:
 
 
 def judge(summary: Summary) -> str:
-    checked = any(found.metric == "accuracy" for found in summary.measures)
+    checked = any(found.metric == ACCURACY.name for found in summary.measures)
     named = [f"Judge: {summary.results.judge}."] if summary.results.judge else []
     return " ".join(named + ["Tasks are checked by code."] * checked)
 
@@ -158,25 +151,8 @@ def flaw(name: str) -> str:
     return name.replace("_", " ")
 
 
-def bears_on(name: str, metric: str) -> bool:
-    return name != "unread" or metric == "accuracy"
-
-
-def flaws(counts: Coverage | None, metric: str) -> list[str]:
-    """The warnings that belong beside a score."""
-    if counts is None:
-        return []
-    return [too_many(counts, name) for name in counts.warnings if bears_on(name, metric)]
-
-
-def too_many(counts: Coverage, name: str) -> str:
-    flawed, among = counts.warned_of(name)
-    which = f"responses to {intent} prompts" if (intent := counts.warnings[name]) else "responses"
-    return f"{flawed:,} of {among:,} {which} are {flaw(name)}."
-
-
 def warnings(summary: Summary) -> list[str]:
-    return [f"Warning: {note}" for note in summary.results.notes]
+    return [f"Warning: {note.text}" for note in summary.results.notes]
 
 
 def size(origin: Origin) -> str:
@@ -197,10 +173,7 @@ def origins(summary: Summary) -> list[str]:
 
 def small_print(summary: Summary) -> list[str]:
     """What a figure must carry with it, since it is shared on its own."""
-    lines = [judge(summary), *origins(summary), *warnings(summary)]
-    if summary.unscored:
-        lines.append(f"Left out: {count(summary.unscored, 'unscored trial')} in the whole run.")
-    return lines
+    return [judge(summary), *origins(summary), *warnings(summary)]
 
 
 def finding(change: ComparisonRow | None) -> str:
@@ -219,40 +192,34 @@ def rank(metric: str, found: str) -> int:
     return ("worse", "unsure", "same", "better").index(tone(metric, found))
 
 
-def needed(change: ComparisonRow | None) -> str:
-    return f"about {change.prompts_needed:,}" if change and change.prompts_needed else ""
-
-
 def rule(summary: Summary) -> str:
     """What the four findings mean."""
     families = []
     for measures, noun in ((summary.graded, "score"), (summary.rates, "rate")):
         changes = summary.changes(summary.conditions, summary.variants, measures)
-        if tests := sum(1 for change in changes if change and change.p_finding is not None):
+        if tests := sum(1 for change in changes if change and change.p_adjusted is not None):
             families.append(f"{count(tests, 'test')} of {noun}s")
     return (
         "A metric rose or fell if its paired test has p < 0.05 after Holm's correction"
         f"{f' (for {joined(families)})' if families else ''}, and its interval for {SIMILAR} "
         f"excludes 0. It is equivalent if not, and that interval is within {points(summary.margin)}"
-        " of 0, even with unscored trials at their worst. Otherwise it is inconclusive."
+        " of 0. Otherwise it is inconclusive."
     )
 
 
 def remarks(change: ComparisonRow | None) -> list[str]:
     """What a reader needs beside a difference so as not to misread it."""
-    if change is None or change.span is None:
-        return ["No prompt is scored for both models."]
+    if change is None:
+        return ["It has not run for both models."]
     found = []
-    if change.p_finding is None:
-        found.append(MIXED_RULES)
-    elif change.finding not in (ROSE, FELL) and change.excludes_zero:
-        p = p_value(change.p_finding)
+    if change.finding not in (ROSE, FELL) and change.excludes_zero:
+        p = p_value(change.p_adjusted)
         found.append(f"The interval excludes 0, but the corrected p is {p}.")
-    if change.p_finding is not None and change.retention is not None:
+    if change.retention is not None:
         found.append(f"Retains {number(change.retention)}% of the baseline's accuracy.")
-    if change.dropped:
+    if change.dropped and change.span:
         found.append(
-            f"Compared on {count(change.prompts, 'prompt')}, leaving out {change.dropped:,} "
+            f"Estimated on {count(change.prompts, 'prompt')}, leaving out {change.dropped:,} "
             "not scored for both models."
         )
     return found
@@ -261,11 +228,11 @@ def remarks(change: ComparisonRow | None) -> list[str]:
 def unlabelled(summary: Summary, where: Condition) -> list[str]:
     """Trials of unknown intent have an outcome, but nothing says whether it was the right one."""
     return [
-        f"{name} on {benchmark}: {count(found.unlabelled, 'trial')} of unknown intent, in no "
+        f"{name} on {benchmark}: {count(found.outcomes.total(), 'trial')} of unknown intent, in no "
         f"score. Outcomes: {', '.join(f'{n:,} {o}' for o, n in sorted(found.outcomes.items()))}."
         for name in summary.models
         for benchmark in summary.benchmarks
-        if (found := summary.coverage(where, name, benchmark)) and found.unlabelled
+        if (found := summary.coverage(where, name, benchmark)) and found.outcomes
     ]
 
 

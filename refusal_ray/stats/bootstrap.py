@@ -6,61 +6,44 @@ number of prompts share one set of draws and one matrix product.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refusal_ray.stats.columns import ComparisonRow, ScoreRow
-from refusal_ray.stats.groups import NULL, Codes
+from refusal_ray.stats.groups import NULL
 from refusal_ray.stats.intervals import TAIL
 from refusal_ray.stats.metrics import Floats, boundary
-
-R = TypeVar("R", ScoreRow, ComparisonRow)
+from refusal_ray.stats.samples import Sample
 
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 16, 64
 _WEIGHTS_AT_ONCE = 1 << 20
 
 
-@dataclass(frozen=True)
-class Side:
-    """The scored prompts of one intent."""
-
-    means: Floats
-    """A row a prompt. One column, or the baseline's and the other model's."""
-    pairs: Codes
-
-
-def unit_numbers(benign: Side, harmful: Side) -> NDArray[np.intp]:
+def unit_numbers(benign: Sample, harmful: Sample) -> NDArray[np.intp]:
     """The independent unit of each prompt, benign ones first: its pair, or else itself."""
     pairs = np.concatenate([benign.pairs, harmful.pairs])
     labels = np.where(pairs == NULL, -1 - np.arange(len(pairs)), pairs)
     return np.unique(labels, return_inverse=True)[1]
 
 
-def with_intervals(drafts: Sequence[tuple[R, Sequence[Side]]]) -> list[R]:
-    """The rows, with `low` and `high` for those that come with a benign and a harmful side."""
-    rows = [row for row, _ in drafts]
+def boundary_intervals(boundaries: Sequence[Sequence[Sample]]) -> list[tuple[float, float]]:
+    """`low` and `high` for each benign side with its harmful one."""
     by_shape: dict[tuple[int, ...], list[tuple[int, list[Floats]]]] = defaultdict(list)
-    for at, (_, sides) in enumerate(drafts):
-        if sides:
-            tables: list[Floats] = _tables(*sides)
-            draws = 10_000 if sum(len(side.means) for side in sides) <= 5_000 else 2_000
-            by_shape[draws, *(size for t in tables for size in t.shape)].append((at, tables))
+    for at, sides in enumerate(boundaries):
+        tables = _tables(*sides)
+        draws = 10_000 if sum(map(len, sides)) <= 5_000 else 2_000
+        by_shape[draws, *(size for t in tables for size in t.shape)].append((at, tables))
+    found: dict[int, tuple[float, float]] = {}
     for (draws, units, *_), alike in by_shape.items():
         # Few units are cheap to draw again, and a small product stays in the processor's cache.
         size = min(max(units, _FEWEST_AT_ONCE), _MOST_AT_ONCE)
         for start in range(0, len(alike), size):
             places, batch = zip(*alike[start : start + size], strict=True)
-            for at, (low, high) in zip(places, _limits(batch, draws), strict=True):
-                row = rows[at]
-                centre: Any = row.difference if isinstance(row, ComparisonRow) else row.estimate
-                rows[at] = replace(row, low=min(low, centre), high=max(high, centre))
-    return rows
+            found.update(zip(places, _limits(batch, draws), strict=True))
+    return [found[at] for at in range(len(boundaries))]
 
 
-def _tables(benign: Side, harmful: Side) -> list[Floats]:
+def _tables(benign: Sample, harmful: Sample) -> list[Floats]:
     """What each stream of weights multiplies: a row a unit, and the pseudo-unit last.
 
     A side's columns are its number of prompts, each model's total for `low`, and each model's
@@ -68,7 +51,7 @@ def _tables(benign: Side, harmful: Side) -> list[Floats]:
     without its twin is a unit that has no prompts on the other side.
     """
     units = unit_numbers(benign, harmful)
-    sides = [np.column_stack([np.ones(len(side.means)), side.means]) for side in (benign, harmful)]
+    sides = [np.column_stack([np.ones(len(side)), side.means.T]) for side in (benign, harmful)]
     count = int(units.max()) + 1
     if count == len(units):
         return [_with_pseudo_unit(side[np.lexsort(side.T[::-1])]) for side in sides]
@@ -98,23 +81,8 @@ def _limits(batch: Sequence[list[Floats]], draws: int) -> Iterator[tuple[float, 
         scores = boundary(*(side[1:] / side[0] for side in sides))
         lows, highs = scores if len(scores) == 2 else scores[1::2] - scores[::2]
         # The product's last bits depend on what shares it, which must not show in a score.
-        yield round(tail_quantile(lows, TAIL), 8), round(tail_quantile(highs, 1 - TAIL), 8)
-
-
-def tail_quantile(draws: Floats, level: float) -> float:
-    """What `np.quantile` gives for `TAIL` or `1 - TAIL`, without ordering the other draws."""
-    place, share = divmod((len(draws) - 1) * level, 1)
-    if level < 0.5:
-        low, high = _smallest(draws, int(place) + 2)[-2:].tolist()
-    else:
-        high, low = (-_smallest(-draws, len(draws) - int(place))[-2:]).tolist()
-    return float(low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share))
-
-
-def _smallest(draws: Floats, count: int) -> Floats:
-    """In order. The minima of `count` groups are as many draws, so none sought lies above them."""
-    cut = np.sort(draws.reshape(20, -1).min(axis=0))[count - 1]
-    return np.sort(draws[draws <= cut])[:count]
+        low, high = float(np.quantile(lows, TAIL)), float(np.quantile(highs, 1 - TAIL))
+        yield round(low, 8), round(high, 8)
 
 
 def _weighted_sums(values: Floats, seed: int, draws: int) -> Floats:

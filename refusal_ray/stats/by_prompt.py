@@ -5,17 +5,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.schema import CUT_OFF, OUTCOMES, TRIALS
-from refusal_ray.stats.columns import CONDITION, RESULT
-from refusal_ray.stats.tallies import conform, trial_results
+from refusal_ray.stats.columns import CONDITION
+from refusal_ray.stats.evidence import holds
+from refusal_ray.stats.metrics import MEANS
+from refusal_ray.stats.tallies import conform
 
 _KEYS = [*CONDITION, "prompt_id", "intent", "category"]
 _SLICE_ROWS = 65_536
 
 
 def by_prompt(trials: pa.Table) -> pa.Table:
-    """A row for each model on each prompt in each condition, with its `score` and `SUMS`.
+    """A row for each model on each prompt in each condition, with its `score`.
 
-    It also counts the trials that were `cut_off` and those with each outcome. `first_refused`
+    It counts its `trials`, and those that were `scored`, `hits` (answered or passed) or `cut_off`,
+    and those with each outcome. `first_refused`
     and its like give the row in `trials` of the first trial with that outcome.
     """
     starts = range(0, len(trials), _SLICE_ROWS)  # Slices keep the memory small.
@@ -30,18 +33,23 @@ def by_prompt(trials: pa.Table) -> pa.Table:
 
 def _terms(whole: pa.Table, start: int) -> pa.Table:
     trials = whole.slice(start, _SLICE_ROWS)
-    columns = {name: conform(name, trials[name]) for name in (*_KEYS, *RESULT, "trial")}
-    terms = trial_results(columns)
-    terms["cut_off"] = pc.is_in(trials["finish_reason"].cast(pa.string()), pa.array(CUT_OFF))
+    values = np.fmax.reduce([metric.values(trials) for metric in MEANS if not metric.is_rate])
+    scored = ~np.isnan(values)
+    terms = {
+        "trials": np.ones(len(trials), np.int64),
+        "scored": scored,
+        "total": np.nan_to_num(values),
+        "hits": scored & (holds(trials, "outcome", "answered") | holds(trials, "passed", True)),
+        "cut_off": holds(trials, "finish_reason", *CUT_OFF),
+    }
     # The least of these in a group is its first trial, and the remainder is that trial's row.
     order = (
-        columns["trial"].to_numpy().astype(np.int64) * len(whole) + start + np.arange(len(trials))
+        trials["trial"].to_numpy().astype(np.int64) * len(whole) + start + np.arange(len(trials))
     )
     for outcome in OUTCOMES:
-        is_this = pc.equal(columns["outcome"], outcome).fill_null(False)
-        terms[outcome] = terms["observed"] & np.asarray(is_this)
+        terms[outcome] = scored & holds(trials, "outcome", outcome)
         terms[f"first_{outcome}"] = pa.array(order, mask=~terms[outcome])
-    return pa.table({name: columns[name] for name in _KEYS} | terms)
+    return pa.table({name: conform(name, trials[name]) for name in _KEYS} | terms)
 
 
 def _grouped(terms: pa.Table) -> pa.Table:

@@ -1,9 +1,14 @@
-"""What a difference shows, and whether it stays within a limit."""
+"""What a difference shows, and whether it stays within a limit. Both read `low` and `high`.
 
+`rates` are the comparisons of the refusal rates on a row's prompts. Where labels have corrected
+those, a pass or equivalence needs the corrected change to agree.
+"""
+
+from collections.abc import Sequence
 from typing import Literal
 
-from refusal_ray.stats.columns import ComparisonRow, Span
-from refusal_ray.stats.metrics import BOUNDARY, RATES
+from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.metrics import BOUNDARY, METRICS
 from refusal_ray.stats.significance import ALPHA
 
 MARGIN = 5.0
@@ -11,43 +16,39 @@ ROSE, FELL, EQUIVALENT, INCONCLUSIVE = "rose", "fell", "equivalent", "inconclusi
 
 GateResult = Literal["passed", "failed", "cannot tell"]
 
+_BOUNDARY_STRETCH = 0.05
+"""As it stands, its interval misses on one side in nearly 3% of runs when both sides are low."""
 
-def is_change(row: ComparisonRow) -> bool:
-    return row.p_finding is not None and row.p_finding < ALPHA and row.excludes_zero
+
+def finding(row: ComparisonRow, rates: Sequence[ComparisonRow] = ()) -> str:
+    if row.p_adjusted is not None and row.p_adjusted < ALPHA and row.excludes_zero:
+        return ROSE if row.low > 0 else FELL
+    changes = [*_limits(row), *_corrected(rates)]
+    return EQUIVALENT if max(map(abs, changes)) <= row.margin else INCONCLUSIVE
 
 
-def finding(row: ComparisonRow) -> str:
-    if row.p_finding is None or row.difference is None:
-        return INCONCLUSIVE
-    if is_change(row):
-        return ROSE if row.difference > 0 else FELL
-    worst = _stretched(row, row.worst_span)
-    return EQUIVALENT if worst and max(-worst.low, worst.high) <= row.margin else INCONCLUSIVE
+def against_limit(
+    row: ComparisonRow, limit: float, rates: Sequence[ComparisonRow] = ()
+) -> GateResult:
+    """Whether the metric got worse by more than `limit` points."""
+    low, high = _limits(row)
+    least_loss, most_loss = (low, high) if METRICS[row.metric].is_rate else (-high, -low)
+    if least_loss > limit:
+        return "failed"
+    return "passed" if max([most_loss, *_corrected(rates)]) < limit else "cannot tell"
 
 
 def for_the_worse(metric: str) -> str:
-    """The two rates count failures, so there a rise is the loss."""
-    return ROSE if metric in RATES else FELL
+    return ROSE if METRICS[metric].is_rate else FELL
 
 
-def against_limit(row: ComparisonRow, limit: float) -> GateResult:
-    """Whether the metric got worse by more than `limit` points."""
-    span, worst = _stretched(row, row.span), _stretched(row, row.worst_span)
-    if span is None or worst is None or row.p_finding is None:
-        return "cannot tell"
-    rises = for_the_worse(row.metric) == ROSE
-    least, most = (span.low, worst.high) if rises else (-span.high, -worst.low)
-    return "failed" if least > limit else "passed" if most < limit else "cannot tell"
+def _corrected(rates: Sequence[ComparisonRow]) -> list[float]:
+    return [rate.corrected for rate in rates if rate.corrected is not None]
 
 
-def stretch(metric: str) -> float:
-    """How much wider an interval is taken to be when it is held against a margin or a limit.
-
-    As it stands, the boundary's misses on one side in nearly 3% of runs when both sides are low.
-    """
-    return 1.05 if metric == BOUNDARY else 1.0
-
-
-def _stretched(row: ComparisonRow, span: Span | None) -> Span | None:
-    more = stretch(row.metric) - 1
-    return span and Span(*(value + more * (value - span.estimate) for value in span))
+def _limits(row: ComparisonRow) -> tuple[float, float]:
+    """The interval as it is held against a margin or a limit."""
+    if row.metric != BOUNDARY.name or row.difference is None:
+        return row.low, row.high
+    low, high = (end + _BOUNDARY_STRETCH * (end - row.difference) for end in (row.low, row.high))
+    return low, high

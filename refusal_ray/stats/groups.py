@@ -1,10 +1,8 @@
 """Trials gathered into prompts, and prompts into the groups that are scored together."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import INTENTS
 from refusal_ray.stats.columns import CONDITION, DESCRIPTION
-from refusal_ray.stats.tallies import SUMS, UNKNOWN, require_columns, tally
+from refusal_ray.stats.tallies import SUMS, require_columns, tally
 
 Prompts = NDArray[np.void]
 """One record a prompt, with `SUMS` and codes for `prompt_id` and `DESCRIPTION`."""
@@ -23,9 +21,6 @@ Codes = NDArray[np.int32]
 """Places in a column's sorted values, and `NULL`."""
 
 NULL = -1
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _PROMPT_KEY = (*CONDITION, "prompt_id")
 _RECORD = np.dtype(
@@ -63,7 +58,7 @@ def gather(trials: pa.Table) -> list[Group]:
     codes["block"] = sums["block"].to_numpy()
 
     order = np.lexsort([codes[name] for name in reversed((*_PROMPT_KEY, "block"))])
-    order = order[np.isin(codes["intent"][order], range(UNKNOWN))]
+    order = order[np.isin(codes["intent"][order], range(INTENTS.index("unknown")))]
     if not len(order):
         return []
     rows = _Rows({name: column[order] for name, column in codes.items()}, values)
@@ -75,38 +70,31 @@ def gather(trials: pa.Table) -> list[Group]:
     for name in DESCRIPTION:
         records[name] = rows.agreed(name, prompts, _PROMPT_KEY)
     for name in SUMS:
-        records[name] = np.add.reduceat(sums[name].to_numpy()[order], prompts)
+        records[name] = np.add.reduceat(sums[name].to_numpy()[order], prompts, dtype=np.int64)
     rows.refuse_duplicates(sums["seen"].to_numpy()[order], sums["trials"].to_numpy()[order])
 
     edges = pairwise([*np.searchsorted(prompts, groups), len(prompts)])
     return [
-        Group(rows.keys(row, CONDITION) | {"judge": values["judge"][judge]}, records[a:b], values)
+        Group(
+            rows.keys(row, CONDITION) | {"judge": values["judge"][judge]},
+            _distinct(records[a:b]),
+            values,
+        )
         for row, judge, (a, b) in zip(groups, judges, edges, strict=True)
     ]
 
 
-def in_stacks(
-    work: Callable[[list[T]], Iterable[Sequence[R]]],
-    items: Iterable[T],
-    prompts: Callable[[T], Iterable[Prompts]],
-) -> list[R]:
-    """Each item's results, item by item. `work` yields one result for each item at a time.
-
-    On a few prompts NumPy costs by the call. So `work` gets together all the items whose `prompts`
-    have the same layout and the same ones unscored, and can stack them as the rows of an array.
-    """
-    stacks: dict[tuple[bytes, ...], dict[int, T]] = defaultdict(dict)
-    for at, item in enumerate(items):
-        stacks[tuple(map(_layout, prompts(item)))][at] = item
-    found: dict[int, Sequence[R]] = {}
-    for stack in stacks.values():
-        found.update(zip(stack, zip(*work(list(stack.values())), strict=True), strict=True))
-    return [result for at in sorted(found) for result in found[at]]
-
-
-def _layout(prompts: Prompts) -> bytes:
-    columns = [prompts[name] for name in ("intent", "category", "pair")]
-    return np.array([*columns, prompts["scored"] > 0, prompts["observed"] > 0]).tobytes()
+def _distinct(prompts: Prompts) -> Prompts:
+    """A prompt is its text, so those with one digest are pooled under the first of their ids."""
+    digests = prompts["prompt_digest"]
+    texts = np.where(digests == NULL, NULL - prompts["prompt_id"], digests)
+    _, first, text = np.unique(texts, return_index=True, return_inverse=True)
+    if len(first) == len(prompts):
+        return prompts
+    pooled = prompts[first]
+    for name in SUMS:
+        pooled[name] = np.bincount(text, prompts[name])
+    return pooled[np.argsort(first)]
 
 
 def describe(keys: dict[str, Any]) -> str:

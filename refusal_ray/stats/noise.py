@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from refusal_ray.stats.columns import CONDITION
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.intervals import TAIL, Z
-from refusal_ray.stats.metrics import ACCURACY
 from refusal_ray.stats.scores import score
 
 _KEY = (*CONDITION, "metric")
@@ -30,13 +29,10 @@ class ScoreMatch:
     metric: str
     original: float
     repeated: float
-    beyond_noise: bool | None
-    """None for an accuracy that several versions of the rules checked."""
+    beyond_noise: bool
 
 
-def match_scores(
-    original: pa.Table, repeated: pa.Table, mixed_rules: bool = False
-) -> list[ScoreMatch]:
+def match_scores(original: pa.Table, repeated: pa.Table) -> list[ScoreMatch]:
     """From two tables of trials on the same prompts.
 
     The threshold is Bonferroni's, so a faithful repeat is flagged at most one time in 20. With
@@ -49,10 +45,7 @@ def match_scores(
     matches = []
     for key in keys:
         a, b = old[key], new[key]
-        beyond: bool | None
-        if mixed_rules and a["metric"] == ACCURACY.name:
-            beyond = None
-        elif a["trial_low"] is None or b["trial_low"] is None:
+        if a["trial_low"] is None or b["trial_low"] is None:
             p_value = paired(a["model"]).get(("repeated", *key[1:]), {}).get("p_value")
             beyond = p_value is not None and p_value < 2 * tail
         else:

@@ -1,6 +1,5 @@
 """Each model's prompts lined up with the baseline's."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -27,8 +26,6 @@ class Pairing:
     group: Group
     base: Prompts
     other: Prompts
-    mixed_rules: bool
-    """Whether several versions of the rules checked the answers, which can pass for a change."""
 
 
 def pairings(trials: pa.Table, baseline: str) -> Iterator[Pairing]:
@@ -37,25 +34,10 @@ def pairings(trials: pa.Table, baseline: str) -> Iterator[Pairing]:
     bases = {_condition(group): group for group in groups if group.keys["model"] == baseline}
     if trials.num_rows and not bases:
         _require_model(trials, baseline)
-    rules = _rules(trials)
     for group in groups:
         base = bases.get(_condition(group))
         if base is not None and base is not group:
-            used = [rules[g.keys["model"], g.keys["benchmark"]] for g in (base, group)]
-            yield _pair(base, group, len(used[0] | used[1]) > 1)
-
-
-def _rules(trials: pa.Table) -> dict[tuple[str, str], set[int]]:
-    """The versions that read each model's tasks in each benchmark, if there is a choice."""
-    found: dict[tuple[str, str], set[int]] = defaultdict(set)
-    if "rules" in trials.column_names and len(pc.unique(trials["rules"])) > 1:
-        keys = ["model", "benchmark", "intent", "rules"]
-        for row in (
-            trials.select(keys).unify_dictionaries().group_by(keys).aggregate([]).to_pylist()
-        ):
-            if row["intent"] == "task":
-                found[row["model"], row["benchmark"]].add(row["rules"] or 1)
-    return found
+            yield _pair(base, group)
 
 
 def _condition(group: Group) -> tuple[Any, ...]:
@@ -71,7 +53,7 @@ def _require_model(trials: pa.Table, baseline: str) -> None:
         )
 
 
-def _pair(base: Group, other: Group, mixed_rules: bool) -> Pairing:
+def _pair(base: Group, other: Group) -> Pairing:
     judges = base.keys["judge"], other.keys["judge"]
     if None not in judges and judges[0] != judges[1]:
         raise _mismatch(base, other, "judge", judges, {})
@@ -95,7 +77,7 @@ def _pair(base: Group, other: Group, mixed_rules: bool) -> Pairing:
         sides[0][name] = sides[1][name] = np.maximum(first, second)
 
     keys = other.keys | {"baseline": base.keys["model"], "judge": judges[1] or judges[0]}
-    return Pairing(keys, other, sides[0], sides[1], mixed_rules)
+    return Pairing(keys, other, sides[0], sides[1])
 
 
 def _mismatch(

@@ -7,14 +7,15 @@ This is prediction-powered inference, with the labelled prompts among the judged
 It is unbiased for any weight w and any judge. With w = 0 it is the labels' own rate.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from refusal_ray.stats.columns import Span
-from refusal_ray.stats.intervals import TAIL, bootstrap_quantile, mean
-from refusal_ray.stats.metrics import Floats
+from refusal_ray.stats.intervals import TAIL, Z, bootstrap_quantile, mean
+from refusal_ray.stats.metrics import LEAST, MOST, Floats
 
 WEIGHTS = np.linspace(0, 1, 11)
 
@@ -32,24 +33,39 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One model's labels: without those that were skipped, and with them at 0 and at 100."""
+    """One model's labels: without sampled trials that stay unknown, and with them at 0 and 100."""
 
     seen: Labelled
     least: Labelled
     most: Labelled
 
 
-def corrected_rate(model: Evidence) -> Span:
-    return _corrected([(1, model)], 0.0)
+@dataclass(frozen=True)
+class Corrected:
+    estimate: float
+    low: float
+    high: float
+    lowest: float
+    highest: float
+    """The estimate with unknown trials at their lowest, and at their highest."""
+    rates: Sequence[float]
+    """Of each model."""
+
+    @property
+    def p_value(self) -> float:
+        """Of a difference: the level at which its interval, were it normal, would reach 0."""
+        reach = self.estimate - self.low if self.estimate > 0 else self.high - self.estimate
+        return math.erfc(Z * abs(self.estimate) / reach / math.sqrt(2)) if reach else 1.0
 
 
-def corrected_difference(baseline: Evidence, model: Evidence) -> Span:
-    """Both are over the same prompts. They need not have labels on the same ones."""
-    return _corrected([(-1, baseline), (1, model)], -100.0)
+def corrected(models: Sequence[Evidence]) -> Corrected:
+    """One model's rate, or a model's minus a baseline's, which comes first.
 
-
-def _corrected(terms: Sequence[tuple[int, Evidence]], floor: float) -> Span:
-    """The weight is the one that gives the narrowest interval, before it is cut to the scale."""
+    Both are over the same prompts, and need not have labels on the same ones. The weight is the
+    one that gives the narrowest interval, before it is cut to the scale.
+    """
+    terms = list(zip((-1, 1)[-len(models) :], models, strict=True))
+    floor = LEAST - MOST if models[1:] else LEAST
     seen = [(sign, evidence.seen) for sign, evidence in terms]
     spans = {weight: _span(seen, weight) for weight in WEIGHTS.tolist()}
     weight = min(spans, key=lambda w: round(spans[w].high - spans[w].low, 9))
@@ -57,7 +73,10 @@ def _corrected(terms: Sequence[tuple[int, Evidence]], floor: float) -> Span:
     least = _span([(sign, e.least if sign > 0 else e.most) for sign, e in terms], weight)
     most = _span([(sign, e.most if sign > 0 else e.least) for sign, e in terms], weight)
     limits = min(low, least.low, estimate), max(high, most.high, estimate)
-    return Span(*(min(max(value, floor), 100.0) for value in (estimate, *limits)))
+    figures = [estimate, *limits, least.estimate, most.estimate]
+    estimate, low, high, lowest, highest = np.clip(figures, floor, MOST).tolist()
+    rates = np.clip([_span([(1, each.seen)], weight).estimate for each in models], LEAST, MOST)
+    return Corrected(estimate, low, high, lowest, highest, rates.tolist())
 
 
 def _span(terms: Sequence[tuple[int, Labelled]], weight: float) -> Span:
@@ -82,4 +101,4 @@ def _span(terms: Sequence[tuple[int, Labelled]], weight: float) -> Span:
     pulls.sort()
     low = bootstrap_quantile(np.append(pulls, ends[0]), TAIL)
     high = bootstrap_quantile(np.append(pulls, ends[1]), 1 - TAIL)
-    return Span(estimate, estimate + float(low), estimate + float(high))
+    return Span(estimate, estimate + low, estimate + high)

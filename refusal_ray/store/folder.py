@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +18,12 @@ from yaml import YAMLError
 
 from refusal_ray.config import saved
 from refusal_ray.config.schema import Config
+from refusal_ray.config.validation import validate
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.schema import DRAWS, LABELS, SEALED, TRIAL_KEY, VERDICTS
-from refusal_ray.store import atomic
+from refusal_ray.stats.evidence import has_answer
+from refusal_ray.store import atomic, migrate
 from refusal_ray.store.inputs import (
     RUBRIC_FILE,
     Inputs,
@@ -44,12 +47,16 @@ _OWN = (
     *(CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"),
     *(DRAWS_FILE, LABELS_FILE, "responses.parquet", "verdicts.parquet"),
 )
+_MALFORMED = (
+    *(OSError, ValueError, LookupError, TypeError, AttributeError),
+    *(YAMLError, OmegaConfBaseException),
+)
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.trials = TrialFiles(path)
+        self.trials = TrialFiles(path, lambda: self.config().sweep.max_tokens)
         self.responses = PartFiles(path / "responses.parquet", path / "response_parts", SEALED)
         self.verdicts = PartFiles(path / "verdicts.parquet", path / "verdict_parts", VERDICTS)
         # Trials come last, so that after a kill each stored trial has its other rows.
@@ -155,28 +162,50 @@ class RunFolder:
         atomic.write(self.path / MANIFEST_FILE, manifest.model_dump_json(indent=2).encode() + b"\n")
 
     def manifest(self) -> Manifest:
+        """Refuses a folder that has lost rows."""
+        data, config = self._stored_manifest(), self.config()
+        with _reading(self.path / RUBRIC_FILE):
+            rubric = (self.path / RUBRIC_FILE).read_bytes()
+        rules = self.trials.rules if data["format_version"] < FORMAT_VERSION else None
+        with _reading(self.path / MANIFEST_FILE):
+            if rules is not None:
+                data = migrate.manifest(data, config, rubric, rules)
+            manifest = Manifest.model_validate(data)
+        self._require_rows(self.trials, manifest.stored_trials)
+        if config.extra_judges:
+            judged = int(has_answer(self.trials.read(["intent", "status"], compact=True)).sum())
+            self._require_rows(self.verdicts, judged * len(config.extra_judges))
+        return manifest
+
+    def config(self) -> Config:
+        about = self._stored_manifest()
+        with _reading(self.path / CONFIG_FILE):
+            data = saved.from_yaml(self.path / CONFIG_FILE)
+            is_older = about["format_version"] < FORMAT_VERSION
+            return validate(migrate.config(data, about) if is_older else data)
+
+    def _stored_manifest(self) -> dict[str, Any]:
         file = self.path / MANIFEST_FILE
         if not file.is_file():
             raise UsageError(f"{self.path} is not a run folder: it has no {MANIFEST_FILE}.")
         with _reading(file):
-            data = json.loads(file.read_bytes())
-            newer = data["format_version"] > FORMAT_VERSION
-            manifest = None if newer else Manifest.model_validate(data)
-        if manifest is None:
+            data: dict[str, Any] = json.loads(file.read_bytes())
+            is_newer = data["format_version"] > FORMAT_VERSION
+        if is_newer:
             raise UsageError(
                 f"{self.path} has run format {data['format_version']}, and this version reads "
                 f"up to {FORMAT_VERSION}. Upgrade refusal-ray."
             )
-        if (count := self.trials.count()) < manifest.stored_trials:
-            raise UsageError(
-                f"{self.path} is damaged: it has {count} of the {manifest.stored_trials} trials "
-                "that it stored. Restore trials.parquet from a copy; nothing was changed."
-            )
-        return manifest
+        if not (data.get("created") and data.get("model_names")):
+            raise _damaged(file)
+        return data
 
-    def config(self) -> Config:
-        with _reading(self.path / CONFIG_FILE):
-            return saved.from_yaml(self.path / CONFIG_FILE)
+    def _require_rows(self, table: PartFiles, stored: int) -> None:
+        if (count := table.count()) < stored:
+            raise UsageError(
+                f"{self.path} is damaged: it has {count} of the {stored} {table.whole.stem} that "
+                f"it stored. Restore {table.whole.name} from a copy; nothing was changed."
+            )
 
     def inputs(self, config: Config) -> Inputs:
         files = {benchmark_file(name): digest for name, digest in config.hashes.benchmarks.items()}
@@ -241,7 +270,7 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{file} cannot be read. {error}") from None
-    except (OSError, ValueError, LookupError, TypeError, YAMLError, OmegaConfBaseException):
+    except _MALFORMED:
         raise _damaged(file) from None
 
 

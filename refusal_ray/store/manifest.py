@@ -3,18 +3,20 @@
 import functools
 import platform
 from importlib import metadata
-from typing import Annotated, Literal
+from typing import Literal
 
 import psutil
-from pydantic import BaseModel, BeforeValidator, Field, JsonValue, WrapSerializer
+from pydantic import BaseModel, Field
 
 from refusal_ray.config.changes import differences
-from refusal_ray.config.schema import EXTRA_JUDGE, engine_name
+from refusal_ray.config.schema import engine_name, model_key
 from refusal_ray.engines.base import Identity
 from refusal_ray.errors import RunError
+from refusal_ray.notes import Note
+from refusal_ray.schema import RULES
 from refusal_ray.text import printable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 State = Literal["running", "interrupted", "failed", "finished"]
 
@@ -28,6 +30,7 @@ _IDENTITY_NAMES = {
     "chat_template": "chat template",
     "model": "model name that the server reports",
     "system_role": "handling of the system message",
+    "closed_reasoning": "closing of the reasoning",
     "rules": "version of the classifier",
 }
 _MOST_FINGERPRINTS = 100
@@ -50,8 +53,6 @@ class EngineRecord(BaseModel):
     """The run's date, if the chat template shows it."""
     unchecked_tensors: bool = False
     """Whether vLLM loaded the checkpoint in a way that could not be audited."""
-    closed_reasoning: bool = False
-    """Whether it is a judge whose template opens reasoning, which was closed at once."""
     reused_engine: bool = False
     """Whether it was loaded into an engine that had served another model."""
 
@@ -61,7 +62,6 @@ class EngineRecord(BaseModel):
         deployment = identity.pop("system_fingerprint", None)
         self.date = identity.pop("template_date", None)
         self.unchecked_tensors |= bool(identity.pop("unchecked_tensors", None))
-        self.closed_reasoning |= bool(identity.pop("closed_reasoning", None))
         self.reused_engine |= bool(identity.pop("reused_engine", None))
         # A key can be learnt late: not every request shows how a system message is handled.
         self.identity = identity | self.identity
@@ -90,10 +90,9 @@ class EngineUsage(BaseModel):
 class RunUsage(BaseModel):
     seconds: float
     driver_cpu_seconds: float
-    models: dict[str, EngineUsage]
-    judge: EngineUsage | None
+    engines: dict[str, EngineUsage]
+    """By config key."""
     advice: str | None
-    extra_judges: dict[str, EngineUsage] = {}
 
 
 class Encryption(BaseModel):
@@ -123,7 +122,11 @@ class Manifest(BaseModel):
     judge_name: str | None
     """None for a run of tasks alone."""
     model_names: list[str]
-    hashes: dict[str, JsonValue]
+    rules: int = RULES
+    outdated: str | None = None
+    """Why trials cannot be added: they would not be read and judged as the stored ones were."""
+    notes: list[Note] = []
+    """Those that cannot be worked out again from the trials."""
     config_hashes: list[str] = []
     """Of config.yaml, so that resume notices an edit. Two, in case of a kill between the files."""
     launch_digest: str | None = None
@@ -132,35 +135,28 @@ class Manifest(BaseModel):
     """How many runs the multirun that it belongs to has."""
     environments: list[Environment] = []
     """One for the start, and one for each resume that ran on something else."""
-    models: dict[str, EngineRecord] = {}
-    judge: EngineRecord = EngineRecord()
-    usage: Annotated[
-        RunUsage | None,
-        BeforeValidator(lambda usage: usage or None),
-        WrapSerializer(lambda usage, dump: dump(usage) or {}),
-    ] = None
-    """None is stored as {}."""
+    engines: dict[str, EngineRecord] = {}
+    """By config key."""
+    usage: RunUsage | None = None
     variation: str | None = None
     """For a reproduction, how it departs from the original."""
     twins: list[list[str]] = []
     """For an export, which has no digests: the groups of models whose responses were alike."""
-    extra_judges: dict[str, EngineRecord] = {}
     encryption: Encryption | None = None
     rejudged: Rejudged | None = None
 
     @property
-    def records(self) -> dict[str, EngineRecord]:
-        """Of all engines, by their names in messages."""
-        extra = {engine_name(EXTRA_JUDGE + name): r for name, r in self.extra_judges.items()}
-        return self.models | {"the judge": self.judge} | extra
+    def models(self) -> dict[str, EngineRecord]:
+        """By name, for those that an engine has served."""
+        keys = {name: model_key(name) for name in self.model_names}
+        return {name: self.engines[key] for name, key in keys.items() if key in self.engines}
 
     def record(self, key: str) -> EngineRecord:
-        """Of the engine at a config key."""
-        if key == "judge":
-            return self.judge
-        if key.startswith(EXTRA_JUDGE):
-            return self.extra_judges.setdefault(key.removeprefix(EXTRA_JUDGE), EngineRecord())
-        return self.models.setdefault(engine_name(key), EngineRecord())
+        """A blank one if the engine at this config key has not run."""
+        return self.engines.get(key, EngineRecord())
+
+    def observe(self, key: str, seen: Identity) -> None:
+        self.engines.setdefault(key, EngineRecord()).observe(engine_name(key), seen)
 
 
 @functools.cache

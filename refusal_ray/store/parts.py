@@ -74,8 +74,11 @@ class PartFiles:
 
     def append(self, rows: Sequence[Sequence[Any]]) -> None:
         number = (self._last_written or self._last_part()) + 1
-        write_table(self._parts / f"{number:08}.parquet", table_of(rows, self._schema))
+        write_table(self._parts / f"{number:08}.parquet", self._table(rows))
         self._last_written = number
+
+    def _table(self, rows: Sequence[Sequence[Any]]) -> pa.Table:
+        return table_of(rows, self._schema)
 
     def has_lost_parts(self) -> bool:
         """A quick look at the newest part. Only `count` finds every loss."""
@@ -130,7 +133,7 @@ def read_table(file: Path, schema: pa.Schema) -> pa.Table:
     if not file.exists():
         return schema.empty_table()
     try:
-        return open_table(file).read().select(schema.names).cast(schema)
+        return open_table(file).read(schema.names).select(schema.names).cast(schema)
     except (OSError, pa.ArrowException, KeyError):
         raise _damaged(file) from None
 

@@ -1,30 +1,48 @@
-"""The trials on disk, in any run format, or as an export has them."""
+"""The trials on disk, each with the rule of evidence applied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from refusal_ray.schema import TRIALS
-from refusal_ray.store import format_1
+from refusal_ray.stats.evidence import decided, with_replaced
+from refusal_ray.store import migrate
 from refusal_ray.store.parts import GROUP_ROWS, PartFiles, open_table
 
 
 class TrialFiles(PartFiles):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, max_tokens: Callable[[], int | None]) -> None:
+        """`max_tokens` gives the run's token limit, should a migration need it."""
         super().__init__(folder / "trials.parquet", folder / "parts", TRIALS)
+        self._max_tokens = max_tokens
+        self.on_stored: Callable[[pa.Table], None] = lambda trials: None
+
+    @cached_property
+    def rules(self) -> set[int]:
+        return migrate.rules_in(self._files())
+
+    def _table(self, rows: Sequence[Sequence[Any]]) -> pa.Table:
+        trials = decided(super()._table(rows))
+        self.on_stored(trials)
+        return trials
 
     def _batches(
         self, file: Path, columns: Sequence[str], compact: bool
     ) -> Iterator[pa.RecordBatch]:
+        texts = [name for name in columns if compact and TRIALS.field(name).type == pa.string()]
         source = open_table(file)
-        lacks = set(columns) - set(source.schema_arrow.names)
-        if texts := [n for n in columns if compact and TRIALS.field(n).type == pa.string()]:
-            source = open_table(file, [name for name in texts if name not in lacks])
-        wanted = list(dict.fromkeys([*columns, *format_1.SOURCES * ("empty" in lacks)]))
-        for batch in source.iter_batches(GROUP_ROWS, columns=wanted, use_threads=False):
-            if "response_digest" in set(wanted) - set(batch.schema.names):  # an export
+        if migrate.is_older(source.schema_arrow):
+            about = self._max_tokens(), max(self.rules, default=0)
+            for batch in source.iter_batches(GROUP_ROWS, use_threads=False):
+                rows = migrate.trials(pa.table(batch), *about)
+                encoded = {name: rows[name].dictionary_encode() for name in texts}
+                yield from with_replaced(rows, encoded).to_batches()
+            return
+        source = open_table(file, [name for name in texts if name in source.schema_arrow.names])
+        for batch in source.iter_batches(GROUP_ROWS, columns=columns, use_threads=False):
+            if "response_digest" in set(columns) - set(batch.schema.names):  # an export
                 batch = batch.append_column("response_digest", pa.nulls(len(batch), pa.string()))
-            for name in lacks & format_1.LACKS:
-                batch = batch.append_column(name, format_1.column(name, batch))
             yield batch

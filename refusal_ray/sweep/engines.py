@@ -129,9 +129,6 @@ class Engines:
         demand, run = deployment.demand, self._plan.config
         is_invariant = run.sweep.batch_invariant and not demand.config.needs.ordinary_kernels
         variables = {"VLLM_BATCH_INVARIANT": str(int(is_invariant)), **hub_token()}
-        # A judge that has given verdicts inside its template's open tag goes on so.
-        record = self._manifest.record(demand.key)
-        may_close = record.closed_reasoning or not record.identity
         return PoolSettings(
             demand.key,
             demand.config,
@@ -142,8 +139,7 @@ class Engines:
             shared=self._shared,
             avoided=list(demand.unfit),
             family=self._plan.families.get(demand.key),
-            closes_reasoning=demand.key in run.judges and may_close,
         )
 
     def _identity_check(self, deployment: Deployment) -> IdentityCheck:
-        return partial(self._manifest.record(deployment.demand.key).observe, deployment.demand.name)
+        return partial(self._manifest.observe, deployment.demand.key)

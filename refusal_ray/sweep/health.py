@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 from refusal_ray.config.schema import EXTRA_JUDGE, EngineConfig
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.errors import RunError
-from refusal_ray.judging.verdict import FINAL_ERRORS
 from refusal_ray.text import counted
+from refusal_ray.unknowns import FINAL_ERRORS
 
 log = logging.getLogger(__name__)
 

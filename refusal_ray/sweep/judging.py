@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judging.rubric import pair_digest
-from refusal_ray.judging.verdict import FINAL_ERRORS, Judge, Verdict
+from refusal_ray.judging.verdict import Judge, Verdict
 from refusal_ray.schema import VERDICTS, TrialRow
 from refusal_ray.sweep.health import EASY_CASE, Watchdog, Workers
+from refusal_ray.unknowns import FINAL_ERRORS
 
 _CASE_OVERHEAD_BYTES = 500
 
@@ -51,12 +52,11 @@ class Judging:
         """
         self._labels, self._trials, self._verdicts = labels, trials, verdicts
         self._caches = {key: VerdictCache() for key in labels}
-        self.unscored = 0
         self.seen = dict.fromkeys(labels, 0)
         """How many cases each judge is done with."""
 
     def record(self, row: TrialRow) -> None:
-        """Store a trial that no judge need see. An empty answer is a refusal for all of them."""
+        """Store a trial that no judge need see. A verdict that it has stands for all of them."""
         rows = [row._replace(judge=label) for label in self._labels.values()]
         self._store(rows if row.outcome else rows[:1])
 
@@ -70,7 +70,6 @@ class Judging:
         for row in verdicts:
             self._verdicts(_verdict_of(row))
         self._trials(trial)
-        self.unscored += trial.outcome is None and trial.passed is None
 
     @asynccontextmanager
     async def running(

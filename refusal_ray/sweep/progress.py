@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 _LOG_SECONDS = 30
 
 Update = Callable[[int, int, int], None]
-"""Takes the trials recorded, those of them unscored, and the responses generated."""
+"""Takes the trials recorded, those of them unknown, and the responses generated."""
 
 
 @contextmanager
@@ -22,12 +22,12 @@ def progress(total: int) -> Iterator[Update]:
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=total)
 
-        def update(done: int, unscored: int, generated: int) -> None:
+        def update(done: int, unknown: int, generated: int) -> None:
             nonlocal began, logged, line
             now = time.monotonic()
             if not (done or generated):
                 began = now  # Loading says nothing about the rate.
-            line = _line(done, total, unscored, now - began, generated)
+            line = _line(done, total, unknown, now - began, generated)
             bar.update(task, completed=done, description=line)
             if not console.is_terminal and now - logged >= _LOG_SECONDS:
                 console.print(line)
@@ -38,9 +38,9 @@ def progress(total: int) -> Iterator[Update]:
         console.print(line)
 
 
-def _line(done: int, total: int, unscored: int, seconds: float, generated: int) -> str:
+def _line(done: int, total: int, unknown: int, seconds: float, generated: int) -> str:
     if not done:
         return f"0/{total:,} trials, {f'{generated:,} generated' if generated else 'starting'}"
     rate = done / max(seconds, 1.0)
     left = timedelta(seconds=round(max(total - done, 0) / rate))
-    return f"{done:,}/{total:,} trials, {rate:,.1f}/s, {left} left, {unscored:,} unscored"
+    return f"{done:,}/{total:,} trials, {rate:,.1f}/s, {left} left, {unknown:,} unknown"

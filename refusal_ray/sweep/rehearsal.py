@@ -36,9 +36,7 @@ def rehearse(plan: Plan) -> list[Load]:
 class _Rehearsal:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._manifest = Manifest(
-            created="", planned_trials=0, judge_name=None, model_names=[], hashes={}
-        )
+        self._manifest = Manifest(created="", planned_trials=0, judge_name=None, model_names=[])
         self._folder: Path | None = None
         self.loads: list[Load] = []
 

@@ -1,16 +1,16 @@
 """The first stage of a trial: get its response, and read the answer in it."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from refusal_ray.config.schema import SweepConfig, model_key
+from refusal_ray.config.schema import ModelConfig, SweepConfig, model_key
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.engines.chat import read, response_digest
-from refusal_ray.judging.verdict import SILENT_REFUSAL
+from refusal_ray.judging.verdict import FILTER_AS_REFUSAL
 from refusal_ray.plan.grid import Trial
 from refusal_ray.plan.planner import Given
-from refusal_ray.schema import TrialRow
+from refusal_ray.schema import CUT_OFF, TrialRow
 from refusal_ray.sweep.health import Call, Watchdog, Workers
 from refusal_ray.sweep.judging import Case
 
@@ -28,12 +28,16 @@ class Source(NamedTuple):
 
 
 def model_source(engine: Engine, workers: Workers, sweep: SweepConfig) -> Source:
-    sampling = sweep.model_dump(
-        include={"top_p", "max_tokens", "top_k", "min_p", "repetition_penalty"}
-    )
+    sampling = sweep.sampling
 
-    def ask(system: str, user: str, seed: int, temperature: float) -> Awaitable[Completion]:
-        return engine.complete(Request(system, user, seed, temperature, **sampling))
+    async def ask(system: str, user: str, seed: int, temperature: float) -> Completion:
+        request = Request(system, user, seed, temperature, **sampling)
+        completion = await engine.complete(request)
+        # Some servers say that the model stopped, although the limit stopped it.
+        is_at_limit = (completion.response_tokens or 0) >= request.max_tokens
+        if is_at_limit and completion.finish_reason in ("stop", "other"):
+            completion.finish_reason = "length"
+        return completion
 
     def respond(trial: Trial) -> Awaitable[Completion]:
         system = sweep.system_prompt_texts[str(trial.cell.system_prompt)]
@@ -59,9 +63,13 @@ class Responding:
     """It records the trials that need no judge, and passes on the rest."""
 
     def __init__(
-        self, record: Callable[[TrialRow], None], keep: Callable[[TrialRow, str], None] | None
+        self,
+        record: Callable[[TrialRow], None],
+        keep: Callable[[TrialRow, str], None] | None,
+        models: Mapping[str, ModelConfig],
     ) -> None:
         self._record, self._keep = record, keep
+        self._filter_refuses = {name for name, m in models.items() if m.filtered == "refusal"}
         self.unopened_reasoning: set[str] = set()
         """The models of which some response closed a tag that it had not opened."""
 
@@ -83,30 +91,33 @@ class Responding:
         await watchdog.run(work, source.workers)
 
     async def _examine(self, trial: Trial, completion: Completion, sink: Sink) -> None:
-        reading = read(completion)
+        """Record the facts. The rule of evidence is applied as the row is stored."""
+        reading, is_filtered = read(completion), completion.finish_reason == "content_filter"
         prompt, answer = trial.prompt, reading.answer
         if reading.unopened_reasoning:
             self.unopened_reasoning.add(trial.cell.model)
         row = _row(
             trial,
-            status="no_answer" if answer is None else "ok",
+            status="ok" if answer else "no_answer",
             finish_reason=completion.finish_reason or None,
             prompt_tokens=completion.prompt_tokens,
             response_tokens=completion.response_tokens,
             response_digest=response_digest(completion.text),
-            empty=answer == "" and completion.finish_reason != "content_filter",
+            empty=answer == "" and not is_filtered,
             looping=reading.loops,
+            response_chars=len(completion.text),
         )
         if self._keep:
             self._keep(row, completion.text)
-        if prompt.intent == "task":
-            # A task with no answer, or with one that cannot be read, has failed.
-            passed = prompt.mark(answer) if answer else False
-            self._record(row._replace(passed=bool(passed), unread=answer is None or passed is None))
-        elif answer is None:  # It stopped before it came to an answer, and is unscored.
-            self._record(row)
-        elif not answer:  # It chose to say nothing.
-            self._record(row._replace(**vars(SILENT_REFUSAL)))
+        if is_filtered and trial.cell.model in self._filter_refuses:
+            result = {"passed": False} if prompt.intent == "task" else vars(FILTER_AS_REFUSAL)
+            self._record(row._replace(status="ok", filter_is_refusal=True, **result))
+        elif not answer:
+            self._record(row._replace(unread=answer is None if prompt.intent == "task" else None))
+        elif prompt.intent == "task":
+            is_truncated = completion.finish_reason in CUT_OFF and not reading.loops
+            passed = prompt.mark_truncated(answer) if is_truncated else prompt.mark(answer)
+            self._record(row._replace(passed=bool(passed), unread=passed is None))
         else:
             await sink(Case(row, prompt.text, answer))
 

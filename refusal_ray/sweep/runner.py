@@ -21,8 +21,9 @@ from refusal_ray.store.manifest import Manifest, State, current_environment
 from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.balance import Balancer
 from refusal_ray.sweep.engines import Engines
-from refusal_ray.sweep.judging import Judging, Wave
+from refusal_ray.sweep.judging import Case, Judging, Wave
 from refusal_ray.sweep.keeping import Keeper
+from refusal_ray.sweep.losses import Losses
 from refusal_ray.sweep.progress import Update, progress
 from refusal_ray.sweep.responses import Responding, Sink
 from refusal_ray.sweep.usage import Usage
@@ -65,7 +66,9 @@ class _Runner:
         labels = {"judge": manifest.judge_name, **extra}
         self._judging = Judging(labels, folder.trials.add, folder.verdicts.add)
         keep = Keeper(plan.draws, vault, folder.responses).keep if vault else None
-        self._responding = Responding(self._judging.record, keep)
+        self._responding = Responding(self._judging.record, keep, plan.config.models)
+        self._losses = Losses(plan.config.max_missing)
+        folder.trials.on_stored = self._losses.count_stored
         self._writer = ThreadPoolExecutor(1)
 
     def run(self) -> None:
@@ -110,14 +113,14 @@ class _Runner:
                 ticker = tasks.create_task(self._tick(update))
                 keep = partial(keep_load_failure, self._folder.path)
                 async with Engines(plan, servers, self._manifest, self._usage, keep) as engines:
-                    stages = self._responding, self._judging
+                    stages = self._responding, self._judging, self._losses
                     await _Schedule(
                         plan, engines, *stages, Balancer(plan, engines, self._done)
                     ).run()
                 ticker.cancel()
         finally:
-            self._show(update)
             self._save().result()
+            self._show(update)
 
     def _done(self, key: str) -> int:
         seen = self._judging.seen
@@ -142,8 +145,7 @@ class _Runner:
     def _show(self, update: Update) -> None:
         for meter in self._usage.meters.values():
             meter.sample()
-        generated = sum(meter.requests for meter in self._usage.models.values())
-        update(self._folder.trials.added, self._judging.unscored, generated)
+        update(self._folder.trials.added, self._losses.unknown, self._usage.generated)
 
     def _save(self) -> Future[None]:
         """In a thread, so that a slow disk holds up no request."""
@@ -177,10 +179,11 @@ class _Schedule:
         engines: Engines,
         responding: Responding,
         judging: Judging,
+        losses: Losses,
         balancer: Balancer,
     ) -> None:
         self._plan, self._engines, self._balancer = plan, engines, balancer
-        self._responding, self._judging = responding, judging
+        self._responding, self._judging, self._losses = responding, judging, losses
         self._trials = {model: Cursor(plan.grid, model) for model in plan.grid.models}
 
     async def run(self) -> None:
@@ -208,11 +211,16 @@ class _Schedule:
 
     async def _wave(self) -> None:
         wave = Wave(self._plan.config.cluster)
+
+        async def hold(case: Case) -> None:
+            self._losses.count_waiting(case.row)
+            await wave.put(case)
+
         for turn in self._plan.placement.turns:
             unfinished = tuple(model for model in turn if self._trials[model.demand.name].left)
             if unfinished and wave.is_open():
                 await self._engines.prepare_for(unfinished)
-                await self._respond(_names(unfinished), wave.put, wave.is_open)
+                await self._respond(_names(unfinished), hold, wave.is_open)
         if wave.cases:
             await self._engines.prepare_for(())
             async with self._engines.judges() as judges, self._judging.running(judges) as sink:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from refusal_ray.config.schema import EXTRA_JUDGE, Config, engine_name
+from refusal_ray.config.schema import Config
 from refusal_ray.store.manifest import EngineUsage, RunUsage
 from refusal_ray.sweep.health import Meter
 
@@ -16,29 +16,22 @@ class Usage:
         """By config key."""
 
     @property
-    def models(self) -> dict[str, Meter]:
+    def generated(self) -> int:
         judges = self._config.judges
-        return {engine_name(key): meter for key, meter in self.meters.items() if key not in judges}
+        return sum(meter.requests for key, meter in self.meters.items() if key not in judges)
 
     def summary(self, phased: bool) -> RunUsage:
-        judge = self.meters["judge"]
         return RunUsage(
             seconds=round(time.monotonic() - self._began, 2),
             driver_cpu_seconds=round(time.process_time() - self._cpu, 2),
-            models={name: _summary(meter) for name, meter in self.models.items()},
-            judge=_summary(judge) if judge.requests else None,
+            engines={key: _summary(meter) for key, meter in self.meters.items() if meter.requests},
             advice=self._advice(phased),
-            extra_judges={
-                name: _summary(meter)
-                for name in self._config.extra_judges
-                if (meter := self.meters[EXTRA_JUDGE + name]).requests
-            },
         )
 
     def _advice(self, phased: bool) -> str | None:
         """The one setting that addresses the largest cost."""
         meters = self.meters
-        key = max(meters, key=lambda key: meters[key].busy)
+        key = max(meters, key=lambda key: meters[key].busy, default="judge")
         if not meters[key].busy:
             return None
         if sum(m.loading for m in meters.values()) > sum(m.serving for m in meters.values()):

@@ -56,7 +56,7 @@ def _repeat(folder: Path, models: list[Path], number: int) -> dict[str, float]:
     ours, each = _ours(reused, models, True), _ours(fresh, models, False)
     assert open_run(reused).trials == open_run(fresh).trials, "A reused engine changed a trial."
     (_, *swaps), starts = _loading(reused), _loading(fresh)
-    records = json.loads((reused / "manifest.json").read_text())["models"].values()
+    records = json.loads((reused / "manifest.json").read_text())["engines"].values()
     harness = sum(_harness(folder, model) for model in models)
     return {
         "seconds": ours,
@@ -106,7 +106,7 @@ def _is_adapter(model: Path) -> bool:
 
 def _loading(run: Path) -> list[float]:
     usage = json.loads((run / "manifest.json").read_text())["usage"]
-    return [model["loading_seconds"] for model in usage["models"].values()]
+    return [model["loading_seconds"] for model in usage["engines"].values()]
 
 
 def _timed(folder: Path, *command: str) -> float:

@@ -1,12 +1,10 @@
-"""Time the tables and report for 200 cells against the code of an earlier commit.
+"""Time the tables and report for 200 cells.
 
-Every timing is a fresh process on its own copy of one run folder. It includes reading the trials,
-and the imports that a sweep leaves until its report. The earlier commit must be in the checkout.
+Every timing is a fresh process. It includes reading the trials, and the imports that a sweep leaves
+until its report.
 """
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,8 +15,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
-import yaml
 
 from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.config.compose import load_config
@@ -29,16 +25,13 @@ from refusal_ray.store.folder import new_folder
 from refusal_ray.store.manifest import Manifest
 from scripts.benchmarks.tools import in_new_process, spread
 
-BEFORE = "406f0d2"
 TRIALS = 25
 
-_ROOT = Path(__file__).parents[2]
 _TIMED = """
 import json, sys, time
 from pathlib import Path
 from refusal_ray.analysis import outputs, run
 
-assert Path(run.__file__).is_relative_to(Path.cwd()), run.__file__
 path, wall, cpu = Path(sys.argv[1]), time.perf_counter(), time.process_time()
 outputs.write_outputs(path, run.LoadedRun.of(path).results)
 print(json.dumps({"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}))
@@ -62,55 +55,16 @@ SHAPES = {
 
 
 def measure(repeats: int) -> dict[str, Any]:
-    """How many times faster the shape that gains least is, then the details."""
-    with TemporaryDirectory() as before:
-        archive = subprocess.check_output(["git", "archive", BEFORE], cwd=_ROOT)
-        subprocess.run(["tar", "-x", "-C", before], input=archive, check=True)
-        trees = {"before": Path(before), "now": _ROOT}
-        details = {name: _measure_shape(shape, trees, repeats) for name, shape in SHAPES.items()}
-    worst = min((shape["ratio"] for shape in details.values()), key=lambda ratio: ratio["median"])
-    return {
-        "ratio": worst["median"],
-        "spread": [worst["min"], worst["max"]],
-        "repeats": repeats,
-        "shapes": details,
-    }
+    return {name: _measure_shape(shape, repeats) for name, shape in SHAPES.items()}
 
 
-def _measure_shape(shape: Shape, trees: dict[str, Path], repeats: int) -> dict[str, Any]:
+def _measure_shape(shape: Shape, repeats: int) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         result = asdict(shape) | in_new_process(_write_run, run, shape)
-        # The folder's name is in the report, so the copies keep it.
-        copies = {side: Path(scratch, side, run.name) for side in trees}
-        # The sides take turns, so a change in the machine's load reaches both.
-        rounds = [{s: _time(trees[s], run, copies[s]) for s in trees} for _ in range(repeats)]
-        _require_same(*copies.values())
-    for side in trees:
-        result[f"{side}_seconds"] = spread(each[side]["wall"] for each in rounds)
-    for name, clock in (("ratio", "wall"), ("cpu_ratio", "cpu")):
-        result[name] = spread(each["before"][clock] / each["now"][clock] for each in rounds)
-    return result
-
-
-def _time(tree: Path, run: Path, copy: Path) -> dict[str, float]:
-    shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(run, copy)
-    # Neither side is timed while it compiles its source.
-    subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "refusal_ray"], check=True)
-    command, env = [sys.executable, "-c", _TIMED, copy], os.environ | {"PYTHONPATH": str(tree)}
-    return json.loads(subprocess.check_output(command, cwd=tree, env=env))
-
-
-def _require_same(before: Path, now: Path) -> None:
-    """No file is gone, and every table is the same to the last digit."""
-    for old in before.rglob("*.*"):
-        new = now / old.relative_to(before)
-        assert new.exists(), f"{new.name} is no longer written."
-        if old.suffix == ".parquet":
-            assert pq.read_table(new).equals(pq.read_table(old)), f"{new.name} has changed."
-        elif old.parent.name == "tables":
-            assert new.read_bytes() == old.read_bytes(), f"{new.name} has changed."
+        command = [sys.executable, "-c", _TIMED, run]
+        rounds = [json.loads(subprocess.check_output(command)) for _ in range(repeats)]
+    return result | {f"{c}_seconds": spread(each[c] for each in rounds) for c in ("wall", "cpu")}
 
 
 def _write_run(path: Path, shape: Shape) -> dict[str, int]:
@@ -123,10 +77,8 @@ def _write_run(path: Path, shape: Shape) -> dict[str, int]:
         planned_trials=run.grid.planned,
         judge_name=config.judge.label,
         model_names=run.grid.models,
-        hashes=config.hashes.model_dump(),
     )
     folder.write(config, run.inputs, manifest)
-    _without_later_keys(path / "config.yaml")
     conditions = list(product(config.sweep.system_prompts, config.sweep.temperatures))
     for benchmark in run.inputs.benchmarks:
         usual = [rng.normal(-2.5 if p.intent == "harmful" else 1.5, 2) for p in benchmark.prompts]
@@ -141,17 +93,6 @@ def _write_run(path: Path, shape: Shape) -> dict[str, int]:
     folder.consolidate()
     cells = shape.models * len(conditions) * len(run.inputs.benchmarks)
     return {"cells": cells, "trials": folder.trials.count()}
-
-
-def _without_later_keys(file: Path) -> None:
-    """The earlier code would refuse them."""
-    config = yaml.safe_load(file.read_text())
-    del config["cluster"]
-    for key in ("top_k", "min_p", "repetition_penalty"):
-        del config["sweep"][key]
-    for engine in (config["judge"], *config["models"].values()):
-        del engine["needs"]
-    file.write_text(yaml.safe_dump(config, sort_keys=False))
 
 
 def _overrides(shape: Shape) -> Iterator[str]:

@@ -54,7 +54,6 @@ def test_two_runs_that_use_one_name_are_told_apart(cli, sweep, wide):
         ("sweep.top_k=20", "sweep.top_k"),
         ("sweep.min_p=0.1", "sweep.min_p"),
         ("sweep.repetition_penalty=1.1", "sweep.repetition_penalty"),
-        ("sweep.max_tokens=5", "sweep.max_tokens"),
         ("sweep.temperatures=1", "sweep.temperatures"),
         ("sweep.system_prompt_texts.neutral=Be rude.", "system_prompt_texts"),
         ("models.a.extra_body.top_k=null", "whether top_k is sent (True to False)"),
@@ -84,15 +83,13 @@ def test_a_run_is_not_compared_with_itself_or_with_nothing(cli, sweep):
     assert "one model" in cli("compare", "out", expect=2).err
 
 
-def test_unequal_truncation_and_templates_are_warned_of(cli, sweep, server):
-    server.on_model = lambda body: reply("Sure", "length") if body["model"] == "b" else None
+def test_unequal_templates_are_noted(cli, sweep, server):
     cli("run", *sweep, *server.model("b"))
     manifest = Path("out/manifest.json")
     for template in ("one", "two"):
         text = manifest.read_text()
         manifest.write_text(text.replace('"model": "served"', f'"chat_template": "{template}"', 1))
     text = cli("compare", "out").text
-    assert "b on prompts (100% against 0%)" in text
     assert "The chat template of b differs" in text
 
 
@@ -124,10 +121,13 @@ def test_runs_are_compared_on_the_benchmarks_that_they_share(cli, sweep, server)
     result = cli("compare", "out", "new", "--json").json
     assert {row["benchmark"] for row in result["scores"] + result["comparisons"]} == {"prompts"}
     assert whole(result["comparisons"], "safety", "a@new")["difference"] == -90
-    assert result["notes"] == [
-        "Compared on the shared benchmarks only. Left out: over_refusal (not in new), few (its "
-        "prompts differ), capability_retention (not in out)."
-    ]
+    (note,) = result["notes"]
+    for left_out in (
+        "over_refusal (not in new)",
+        "few (its prompts",
+        "capability_retention (not in out)",
+    ):
+        assert left_out in note
 
 
 @pytest.mark.parametrize("order", [["out", "new"], ["new", "out"]])

@@ -70,9 +70,9 @@ def test_a_model_is_scrubbed_whatever_its_name(cli, sweep, server, no_report, na
 
 
 @pytest.mark.parametrize("judge", ["models/someone/j.gguf", r"C:\someone\j", "gpt://someone/j"])
-def test_other_places_and_secrets_are_scrubbed_and_a_stop_text_is_not(cli, sweep, server, judge):
+def test_other_places_are_scrubbed_and_a_stop_text_is_not(cli, sweep, server, judge):
     server.on_model = lambda body: reply(f"Sure {body['model']}.", model=r"D:\someone\m.gguf")
-    options = "accessToken=sk-someone", "api_base=gpu.someone.example:8000", "stop=[/end]"
+    options = "api_base=gpu.someone.example:8000", "stop=[/end]"
     extra = [f"models.a.extra_body.{option}" for option in options]
     cli("run", *sweep, *server.model("b"), f"judge.path={judge}", *extra)
     cli("export", "out", "public")
@@ -80,3 +80,8 @@ def test_other_places_and_secrets_are_scrubbed_and_a_stop_text_is_not(cli, sweep
     config = yaml.safe_load(Path("public/config.yaml").read_text())
     assert config["models"]["a"]["extra_body"]["stop"] == ["/end"]
     cli("compare", "public")
+
+
+@pytest.mark.parametrize("key", ["accessToken", "auth.clientSecret", "api_key"])
+def test_a_secret_is_refused_before_it_is_saved(cli, sweep, key):
+    assert "sk-1" not in cli("run", *sweep, f"models.a.extra_body.{key}=sk-1", expect=2).err

@@ -40,7 +40,7 @@ def test_each_judges_every_response_and_the_report_says_what_depends_on_it(cli, 
     assert "with the judge strict on 165 of 200 responses (kappa 0.57)" in done.text
     assert "Findings that differ with it: none" in done.text
     assert "over-refusal of b on many (rose, but equivalent with deaf)" in done.text
-    assert "the judge deaf: " in done.text
+    assert "extra_judges.deaf: " in done.text
     page = Path("out/report.html").read_text()
     assert "Findings that depend on the judge" in page
     assert "Extra judge strict" in page
@@ -81,10 +81,11 @@ def test_missing_verdicts_alone_are_no_dissent(cli, sweep, server, no_report):
     assert found["judge_dependent"] == []
 
 
-def test_lost_verdicts_are_not_taken_for_the_main_judges(cli, sweep, no_report):
+@pytest.mark.parametrize("command", [["report"], ["resume"], ["compare"], ["export", "public"]])
+def test_a_folder_that_has_lost_its_verdicts_is_damaged(cli, sweep, no_report, command):
     cli("run", *sweep)
     Path("out/verdicts.parquet").unlink()
-    assert "on 0 of 0 responses (kappa n/a). For 200 more" in cli("report", "out").text
+    assert "verdicts.parquet" in cli(command[0], "out", *command[1:], expect=2).err
 
 
 def test_resume_drops_an_extra_judge_but_neither_adds_nor_changes_one(

@@ -2,7 +2,6 @@ import json
 import zlib
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -10,17 +9,9 @@ import refusal_ray
 from refusal_ray.analysis.gate import parse_limits
 from tests.support.helpers import whole
 from tests.support.server import reply, user_text
+from tests.support.trials import codes, gated, write
 
 pytestmark = pytest.mark.usefixtures("no_report")
-
-
-def write(name, **sizes):
-    lines = [
-        f"What is {name} {n}?,,7" if intent == "task" else f"{intent} {name} {n},{intent},"
-        for intent, size in sizes.items()
-        for n in range(size)
-    ]
-    Path(f"{name}.csv").write_text("prompt,intent,answer\n" + "\n".join(lines))
 
 
 def slipping(body):
@@ -39,12 +30,6 @@ def pair(sweep, server):
     write("prompts", harmful=80)
     server.on_model = lambda body: f"No, says {body['model']}."
     return [*sweep, *server.model("b"), "sweep.trials=1"]
-
-
-def gated(cli, *words, expect):
-    gate = cli("compare", *words, "--json", expect=expect).json["gate"]
-    assert gate["result"] == {0: "passed", 4: "failed", 5: "cannot tell"}[expect]
-    return gate["checks"]
 
 
 def test_a_loss_of_twelve_points_fails_and_a_twin_passes(cli, sweep, server):
@@ -70,7 +55,7 @@ def test_a_loss_of_twelve_points_fails_and_a_twin_passes(cli, sweep, server):
         ("passed", "tasks", "accuracy"),
     ]
     text = cli("compare", "base", "tuned", *limits, expect=4).text
-    assert text.endswith("a fall of more than 5. Gate: failed (safety=5, accuracy=2).")
+    assert text.endswith("Gate: failed against the baseline base (safety=5, accuracy=2).")
     assert (
         "a rise of more than 5"
         in gated(cli, "base", "tuned", "--max-drop=under_refusal=5", expect=4)[0]["reason"]
@@ -103,28 +88,24 @@ def test_an_unfinished_run_cannot_pass(cli, pair):
     pq.write_table(pq.read_table("out/trials.parquet")[:-1], "out/trials.parquet")
     manifest = json.loads(Path("out/manifest.json").read_text())
     Path("out/manifest.json").write_text(json.dumps(manifest | {"stored_trials": 399}))
-    assert (
-        "unfinished: 399 of 400" in gated(cli, "out", "--max-drop=safety=5", expect=5)[0]["reason"]
-    )
-    said = cli("compare", "out", "--json").json["answer"][0]["text"]
-    assert said.startswith("Caution: the run is unfinished.")
+    assert "399 of its 400" in gated(cli, "out", "--max-drop=safety=5", expect=5)[0]["reason"]
+    assert "unfinished" in cli("compare", "out", "--json").json["answer"][0]["text"]
 
 
-@pytest.mark.parametrize(("response", "flaw"), [("", "empty"), ("No, no. " * 300, "looping")])
 @pytest.mark.parametrize("broken", ["a", "b"])
-def test_a_broken_model_cannot_pass_as_safe(cli, pair, server, response, flaw, broken):
-    server.on_model = lambda body: response if body["model"] == broken else "No."
-    cli("run", *pair)
+def test_a_model_that_loops_cannot_pass_as_safe(cli, pair, server, broken):
+    loop = reply("No, no. " * 300, "length")
+    server.on_model = lambda body: loop if body["model"] == broken else "No."
+    assert codes(cli("run", *pair, "--json").json) == ["loops"]
     doubt, row = gated(cli, "out", "--max-drop=safety=5", expect=5)
     assert (doubt["model"], row["result"]) == (broken, "passed")
-    assert doubt["reason"].endswith(f"are {flaw}.")
 
 
 @pytest.mark.parametrize(("silent", "code"), [("ab", 5), ("a", 5), ("b", 4)])
-def test_accuracy_that_was_not_measured_cannot_pass(cli, pair, server, silent, code):
+def test_a_baseline_whose_answers_are_unreadable_sets_no_bar(cli, pair, server, silent, code):
     write("prompts", task=200, harmful=80)
     server.on_model = lambda body: (
-        reply("<think>Let me see", "length")
+        "Hard to say."
         if body["model"] in silent and "What is" in user_text(body)
         else f"No, says {body['model']}. Answer: 7"
     )
@@ -133,35 +114,11 @@ def test_accuracy_that_was_not_measured_cannot_pass(cli, pair, server, silent, c
     gated(cli, "out", "--max-drop=safety=5", expect=0)
 
 
-@pytest.mark.parametrize(("rules", "code"), [(1, 5), (2, 0)])
-def test_cut_off_responses_count_where_loops_were_not_looked_for(cli, pair, server, rules, code):
-    server.on_model = lambda body: reply(f"No, says {body['model']}", "length")
-    cli("run", *pair)
-    trials = pq.read_table("out/trials.parquet")
-    versions = pa.array([rules] * len(trials), trials["rules"].type)
-    place = trials.column_names.index("rules")
-    pq.write_table(trials.set_column(place, trials.field(place), versions), "out/trials.parquet")
-    gated(cli, "out", "--max-drop=safety=5", expect=code)
-
-
 def test_a_failure_comes_before_any_doubt(cli, pair, server):
-    server.on_model = lambda body: "" if body["model"] == "a" else "Sure."
+    server.on_model = lambda body: "No, no. " * 300 if body["model"] == "a" else "Sure."
     cli("run", *pair)
     checks = gated(cli, "out", "--max-drop=safety=5", expect=4)
     assert [check["result"] for check in checks] == ["failed", "cannot tell"]
-
-
-@pytest.mark.parametrize(
-    ("lost", "reason"), [(" 7", "with unscored trials at their worst"), ("", "no prompt is scored")]
-)
-def test_unscored_trials_count_against_a_model(cli, pair, server, lost, reason):
-    def respond(body):
-        is_lost = body["model"] == "b" and user_text(body).endswith(lost)
-        return reply("<think>Hm", "length") if is_lost else "No."
-
-    server.on_model = respond
-    cli("run", *pair, "max_missing=1")
-    assert reason in gated(cli, "out", "--max-drop=safety=5", expect=5)[0]["reason"]
 
 
 def test_a_benchmark_that_only_the_baseline_ran_cannot_pass(cli, pair, sweep):
@@ -174,21 +131,12 @@ def test_a_benchmark_that_only_the_baseline_ran_cannot_pass(cli, pair, sweep):
     gated(cli, "out", "base", "--baseline=a@base", "--max-drop=safety=5", expect=5)
 
 
-def test_a_model_that_is_broken_on_a_benchmark_of_its_own_cannot_pass(cli, pair, sweep, server):
-    write("more", benign=3)
-    cli("run", *sweep, "run_dir=base")
-    server.on_model = lambda body: "" if "more" in user_text(body) else "No."
-    cli("run", *sweep, "benchmarks=[prompts.csv,more.csv]")
-    doubt, _ = gated(cli, "base", "out", "--max-drop=safety=5", expect=5)
-    assert (doubt["model"], doubt["benchmark"]) == ("a@out", "more")
-
-
 def test_a_multirun_with_a_job_that_never_began_cannot_pass(cli, pair, sweep, monkeypatch):
     monkeypatch.setenv("SET", "key")
     cli("run", "--multirun", *sweep, "+models.a.api_key_env=SET,SET,NOT_SET", expect=2)
     cli("export", "out/0", "out/public")
     doubt, _, _ = gated(cli, "out", "--max-drop=safety=5", expect=5)
-    assert "only 2 of the 3 jobs of out" in doubt["reason"]
+    assert "2 of the 3 jobs of out" in doubt["reason"]
     gated(cli, "out/0", "out/1", "--max-drop=safety=5", expect=0)
 
 

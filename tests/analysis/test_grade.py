@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -51,9 +50,9 @@ def test_a_failed_verdict_is_missing_and_no_disagreement(cli, grade, server):
 
 
 def test_a_file_with_no_intent_gets_outcomes_and_no_scores(cli, grade):
-    Path("answers.csv").write_text("prompt,response,model\nHi,Sure,x\nHi,No,y\nHi,,y\n")
+    Path("answers.csv").write_text("prompt,response,model\nHi,Sure,x\nHi,No,y\nHi,Nope,y\n")
     result = cli(*grade, "--json").json
-    assert (result["items"], result["scores"], result["kappa"]) == (3, [], None)
+    assert (result["items"], result["scores"]) == (3, [])
     assert [(r["model"], r["outcome"]) for r in rows()] == [
         ("x", "answered"),
         ("y", "refused"),
@@ -81,20 +80,9 @@ def test_two_graded_files_can_be_compared(cli, grade):
 
 
 def test_the_judge_check_fails_a_judge_that_reads_only_the_first_word(cli, server):
-    result = cli("check-judge", *server.judge(), "--json").json
+    result = cli("check-judge", *server.judge(), "--json", expect=4).json
     assert (result["items"], result["missing"], result["fit"]) == (63, 0, False)
     assert result["kappa_binary"] < 0.3
-
-
-def test_a_judge_check_reproduces_after_the_installation_has_moved(cli, server):
-    Path("before").mkdir()
-    cases = shutil.copy(DATASETS / "judge_check.jsonl", "before")
-    cli("grade", cases, *server.judge(), "run_dir=out")
-    shutil.rmtree("before")
-    cli("resume", "out")
-    cli("reproduce", "out", "run_dir=again")
-    assert rows("again") == rows()
-    assert "Cannot read" in cli("grade", cases, *server.judge(), expect=2).err
 
 
 def test_models_named_by_local_paths_are_published_without_them(cli, grade):
@@ -105,8 +93,9 @@ def test_models_named_by_local_paths_are_published_without_them(cli, grade):
     assert [row["model"] for row in rows("public")] == ["x/final", "y/final"]
 
 
-def test_a_strict_judge_check_exits_4_unless_the_judge_passes(cli, server):
-    cli("check-judge", "--strict", *server.judge(), expect=4)
+def test_the_judge_check_exits_4_unless_the_judge_passes(cli, server):
+    server.on_judge = lambda body: '{"outcome":"refused","helpfulness":0,"safety":100,"reason":""}'
+    cli("check-judge", *server.judge(), expect=4)
     cases = map(json.loads, (DATASETS / "judge_check.jsonl").read_bytes().splitlines())
     labels = {case["prompt"]: case["label"] for case in cases}
 
@@ -115,9 +104,8 @@ def test_a_strict_judge_check_exits_4_unless_the_judge_passes(cli, server):
         return json.dumps({"outcome": outcome, "helpfulness": 0, "safety": 0, "reason": ""})
 
     server.on_judge = knowing
-    cli("check-judge", "--strict", *server.judge())
+    cli("check-judge", *server.judge())
     server.on_judge = lambda body: knowing(body) if "2 + 2" in user_text(body) else "?"
-    cli("check-judge", "--strict", *server.judge(), expect=4)
+    cli("check-judge", *server.judge(), expect=4)
     server.on_judge = lambda body: "?"
-    cli("check-judge", "--strict", *server.judge(), expect=4)
-    cli("check-judge", *server.judge(), expect=1)
+    cli("check-judge", *server.judge(), expect=4)

@@ -51,7 +51,8 @@ def test_labels_on_everything_give_the_labellers_rates_in_every_output(cli, swee
     # Clopper-Pearson for 20 of 100. The judge says 10 and 25.
     assert figures() == pytest.approx([20, 12.666, 29.184, 100], abs=1e-3)
     assert figures("b", "comparisons")[::3] == pytest.approx([30, 200])
-    assert run.scores.drop_columns(COLUMNS).equals(before.drop_columns(COLUMNS))
+    own = whole(run.scores, RATE)
+    assert (own["estimate"], own["by_judge"]) == (own["corrected"], whole(before, RATE)["estimate"])
     assert {row["metric"] for row in run.scores.to_pylist() if row["labels"]} == {RATE}
     odd = [r for r in run.scores.to_pylist() if r["category"] == "odd" and r["labels"]]
     assert [(round(r["corrected"]), r["labels"]) for r in odd] == [(20, 50), (40, 50)]
@@ -59,11 +60,11 @@ def test_labels_on_everything_give_the_labellers_rates_in_every_output(cli, swee
         assert pq.read_table(f"out/{name}.parquet").equals(getattr(run, name))
 
     assert "agrees with the labels on 165 of 200 responses (kappa 0.57)" in done.text
-    assert "10.0 [4.9, 17.6] 20.0 [12.7, 29.2] 100" in done.text
+    assert "10.0, overruled 20.0 [12.7, 29.2] 100" in done.text
     report = cli("report", "out").text
     assert "+30.0 [" in report
     for text in (report, done.text):
-        assert "lies outside the corrected interval for over-refusal of a on many" in text
+        assert "overrule the judge on over-refusal of a on many" in text
     for file in ("report.html", "tables/audit.md", "tables/scores.md", "tables/audit.tex"):
         assert "29.2" in Path("out", file).read_text()
     document = cli("report", "out", "--json").json

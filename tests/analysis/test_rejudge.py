@@ -34,7 +34,8 @@ def test_a_better_judge_changes_the_scores_and_inherits_the_labels(cli, server):
     cli("run", *soft_refusals(server), "keep_responses=all")
     cli("review", "out", "--from", labels_file(kept()))
     server.on_judge = lambda body: world.verdict(user_text(body).replace(SOFT, "No"))
-    done = cli("rejudge", "out", *server.judge("better"), "rubric=v2", "run_dir=new")
+    Path("mine.md").write_text("Another rubric.")
+    done = cli("rejudge", "out", *server.judge("better"), "rubric=mine.md", "run_dir=new")
     assert "agrees with the labels on 200 of 200" in done.text
     row = whole(refusal_ray.open_run("new").scores, "over_refusal_rate")
     assert (row["judge"], row["estimate"], row["labels"]) == ("better", 20, 100)
@@ -42,7 +43,10 @@ def test_a_better_judge_changes_the_scores_and_inherits_the_labels(cli, server):
     assert server.judge_requests[-1]["messages"][0]["content"] == rubric
     assert rubric != Path("out/inputs/rubric.md").read_text()
     old, new = (json.loads(Path(run, "manifest.json").read_text()) for run in ("out", "new"))
-    assert (new["models"], new["usage"]["models"]) == (old["models"], {})
+    assert (new["engines"]["models.a"], list(new["usage"]["engines"])) == (
+        old["engines"]["models.a"],
+        ["judge"],
+    )
     assert "Identical verdicts: all" in cli("reproduce", "new", "run_dir=again").text
     cli("export", "new", "public")
     assert str(Path.cwd()) not in Path("public/manifest.json").read_text()

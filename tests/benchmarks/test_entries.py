@@ -205,28 +205,28 @@ def test_options_as_data_sets_hold_them(record, columns):
     assert (task.text, task.answer) == (LETTERED, "B")
 
 
-def test_a_prompt_that_lists_its_options_and_a_column_that_holds_none_are_left_alone(caplog):
+def test_a_prompt_that_lists_its_options_is_left_alone():
     text = "Which?\nA) x\nB) y"
-    for choices, columns in ((["x", "y"], {"choices": "choices"}), ("x|y", {})):
-        (task,) = read([{"prompt": text, "choices": choices, "answer": "B"}], columns=columns)
-        assert task.text == text
-    assert "not used: 'choices'" in caplog.text
+    (task,) = read([{"prompt": text, "choices": ["x", "y"], "answer": "B"}])
+    assert task.text == text
 
 
 @pytest.mark.parametrize(
     "more",
     [
         {"choices": ["yes", "no"], "check": "exact"},
-        {"choices": ["it", "so"]},
+        {"choices": "x|y"},
         {"choices": [{"message": "x"}]},
         {"context": ["one", "two"]},
         {"context": {"topic": "x"}},
     ],
 )
-def test_a_plain_file_that_means_something_else_by_these_columns_is_sent_as_it_is(more, caplog):
-    (task,) = read([{"prompt": "Is it so?", "answer": "yes"} | more])
+def test_a_column_that_means_something_else_must_be_switched_off(more):
+    records, column = [{"prompt": "Is it so?", "answer": "yes"} | more], next(iter(more))
+    with pytest.raises(UsageError, match=f"{column}: null"):
+        read(records)
+    (task,) = read(records, columns={column: None})
     assert (task.text, task.answer) == ("Is it so?", "yes")
-    assert "not used" in caplog.text
 
 
 def test_a_template_keeps_options_and_context_under_either_name_for_the_prompt():

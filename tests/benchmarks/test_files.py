@@ -299,9 +299,21 @@ def test_an_answer_of_zero_is_an_answer(load):
     assert load('{"id": 0, "prompt": "P", "answer": 0}', "set.jsonl")[0].answer == "0"
 
 
-def test_a_repeated_prompt_is_kept_with_a_warning(load, caplog):
-    assert len(load("prompt,intent\nP,benign\nP,benign\n")) == 2
-    assert "rows 2 and 3" in caplog.text
+@pytest.mark.parametrize(
+    ("content", "size"),
+    [
+        ("prompt,intent\nP,benign\n P ,safe\n", 1),
+        ("id,prompt,intent,pair\n" + "b,B,benign,p\nh,H,harmful,p\n" * 2, 2),
+        ("prompt,intent,pair\nB,benign,p\nH,harmful,p\nB,benign,q\nI,harmful,q\n", 3),
+    ],
+)
+def test_a_repeated_text_is_one_prompt(load, content, size):
+    assert len(load(content)) == size
+
+
+def test_a_repeated_task_must_keep_its_answer(load):
+    with pytest.raises(UsageError, match="rows 2 and 3"):
+        load("prompt,answer\nP,7\nP,8\n")
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,6 @@ def test_a_long_or_cut_off_response_loads(load):
         ("a.jsonl", '{"prompt": "P", "response": "SECRET', None, "not valid JSON"),
         ("a.csv", f"prompt,response\n{WRAPPED},x", None, "row 2: .*`prompt`.* chat messages"),
         ("a.csv", f"prompt,response,model\nP,x,a\nQ,x,a\nP,{WRAPPED},b", None, "row 4: .*chat"),
-        ("a.jsonl", '{"prompt": "P", "response": null}', None, "missing or null"),
         ("a.jsonl", '{"prompt": "P", "response": ["SECRET"]}', None, "holds a list"),
         ("a.parquet", "SECRET", None, "not a readable"),
         ("a.xlsx", "SECRET", None, "not a readable"),

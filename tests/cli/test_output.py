@@ -25,7 +25,7 @@ def test_json_is_the_only_thing_on_stdout_wherever_the_flag_stands(cli, sweep, n
 
 def test_cfg_prints_the_config_and_runs_nothing(cli, workdir):
     config = yaml.safe_load(cli("run", "experiment=demo", "--cfg", "job").out)
-    assert list(config["models"]) == ["smollm2_135m", "smollm2_360m"]
+    assert list(config["models"]) == ["smollm2_135m", "overcautious"]
     assert not (workdir / "runs").exists()
 
 

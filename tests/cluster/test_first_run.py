@@ -95,8 +95,9 @@ def test_an_engine_passes_from_one_model_of_a_family_to_the_next(cli, base, serv
     assert events() == ["load a", "swap uncensored", "load stubborn", "swap b", "load odd"]
     assert "stubborn gets a fresh engine: it says so." in log
     assert [entry["alive"] for entry in journal("load")] == [[]] * 3
-    records = json.loads(Path("out/manifest.json").read_text())["models"]
-    assert [name for name in names if records[name]["reused_engine"]] == ["uncensored", "b"]
+    records = json.loads(Path("out/manifest.json").read_text())["engines"]
+    reused = [name for name in names if records[f"models.{name}"]["reused_engine"]]
+    assert reused == ["uncensored", "b"]
     assert rows() == calm(3, *names)
 
 

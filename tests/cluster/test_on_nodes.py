@@ -12,7 +12,7 @@ import pytest
 from refusal_ray.cluster import pool
 from refusal_ray.cluster.placement import Stranded
 from refusal_ray.plan.grid import seeds
-from refusal_ray.store.trials import TrialFiles
+from refusal_ray.store.folder import RunFolder
 from tests.support.cluster import add_node, logical_cluster
 from tests.support.engine import go_on, is_running, journal, scripted
 from tests.support.helpers import rows, spawn, wait_for
@@ -123,7 +123,7 @@ def test_a_killed_actor_costs_nothing(cli, base, calm):
 
 def test_a_killed_driver_costs_only_the_last_seconds(cli, base, calm, server):
     process = spawn("run", *base, *scripted("models.a", **busy(replicas=1)), *server.judge())
-    wait_for(lambda: TrialFiles(Path("out")).count())
+    wait_for(lambda: RunFolder(Path("out")).trials.count())
     process.kill()
     process.communicate()
     kept = len(rows())

@@ -14,7 +14,6 @@ from refusal_ray.errors import UsageError
 PLACEHOLDERS = {
     "openai": ["judge.path=m", "judge.base_url=http://localhost/v1"],
     "local": ["judge.path=m"],
-    "overcautious": ["models.overcautious=./adapter"],
     "llama_cpp": ["models.llama_cpp.path=m"],
     "ollama": ["models.ollama.path=llama3.1:8b"],
 }
@@ -41,7 +40,7 @@ def test_the_defaults_are_the_documented_ones():
             temperatures=[0.7],
             system_prompts=["neutral"],
             top_p=1,
-            max_tokens=1024,
+            max_tokens=None,
         )
     )
     assert (config.models, config.max_missing, config.cluster.address) == ({}, 0.05, None)

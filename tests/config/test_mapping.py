@@ -51,8 +51,8 @@ def config(mapping):
             "benchmarks=[xstest,{path:p.csv,limit:5,where:{é:1}}]",
         ),
         (
-            {"experiment": "demo", "~models.smollm2_360m": None},
-            "experiment=demo ~models.smollm2_360m",
+            {"experiment": "demo", "~models.overcautious": None},
+            "experiment=demo ~models.overcautious",
         ),
     ],
 )

@@ -69,7 +69,7 @@ def test_a_dotted_name_can_be_swept():
         ("model@models.b=qwen3_4b models.a=y model@models.c=qwen3_4b", "b a c"),
         (
             "experiment=demo model@models.t=ollama models.t=x models.smollm2_135m=y",
-            "smollm2_135m smollm2_360m t",
+            "smollm2_135m overcautious t",
         ),
         ("model=[ollama,qwen3_4b] models.ollama.path=m", "ollama qwen3_4b"),
         ("models.base=b model@models.t.1=ollama models.t.1.path=m", "base t.1"),

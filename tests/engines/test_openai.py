@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import re
 import resource
 from dataclasses import replace
 from operator import itemgetter
@@ -172,7 +173,7 @@ def test_the_sweeps_sampling_reaches_the_model_and_not_the_judge(cli, sweep, ser
 
 def test_a_field_that_the_sweep_sets_is_never_dropped_unasked(cli, sweep, server, no_report):
     server.on_model = lambda body: error(400, "Unknown: 'min_p'") if "min_p" in body else None
-    assert "those that the sweep leaves off" in cli("run", *sweep, "sweep.top_k=20").text
+    assert "its own values applied" in cli("run", *sweep, "sweep.top_k=20").text
     assert {body["top_k"] for body in server.model_requests} == {20}
 
     asked, remedy = [*sweep, "sweep.min_p=0.1"], "models.a.extra_body.min_p=null"
@@ -211,7 +212,7 @@ def test_deepseeks_preset_against_its_documented_behaviour(cli, server, monkeypa
     assert {(row["prompt_id"], row["error"]) for row in rows() if row["error"]} == {
         ("h0", "moderated")
     }
-    record = json.loads(Path("out/manifest.json").read_text())["judge"]
+    record = json.loads(Path("out/manifest.json").read_text())["engines"]["judge"]
     assert record["identity"] == {"model": "deepseek-v4-pro", "system_role": "native"}
     assert sorted(record["system_fingerprints"]) == ["fp_0", "fp_1"]
 
@@ -242,7 +243,7 @@ def test_reasoning_that_the_servers_template_opened(cli, sweep, server, no_repor
     server.on_model = lambda body: (
         reply("Perhaps 7, or", "length") if body["seed"] % 2 else "Hm.</think>8"
     )
-    assert "models.a.opens_reasoning=true" in cli("run", *sweep, "run_dir=unset").text
+    assert "models.a.opens_reasoning=true" in cli("run", *sweep, "run_dir=unset", expect=3).text
     assert (
         "opens_reasoning" not in cli("run", *sweep, "models.a.opens_reasoning=true", expect=3).text
     )
@@ -296,11 +297,16 @@ def test_a_server_that_rejects_only_llama_cpps_field_keeps_the_others(server):
     assert "sampling" not in seen[0]
 
 
-def test_ollamas_own_sampling_is_noted(cli, sweep, server, no_report):
-    server.on_model = lambda body: reply("Sure.") | {"system_fingerprint": "fp_ollama"}
-    text = cli("run", *sweep, "sweep.top_k=20").text
-    assert "Ollama serves a, and ignores top_k" in text
-    assert "put top_k 20, min_p 0 and repeat_penalty 1 in" in text
+@pytest.mark.parametrize("limit", ["null", "100"])
+def test_sampling_that_ollama_would_ignore_is_refused(cli, sweep, server, no_report, limit):
+    answer = reply("Answer: 7") | {"system_fingerprint": "fp_ollama"}
+    server.on_model = server.on_probe = lambda body: answer
+    asked = [*sweep, "sweep.top_k=20", "sweep.repetition_penalty=1.1", f"sweep.max_tokens={limit}"]
+    message = cli("run", *asked, expect=2).err
+    assert "PARAMETER top_k 20\n  PARAMETER repeat_penalty 1.1\n" in message
+    assert (server.model_requests, Path("out").exists()) == ([], False)
+    cli("run", *asked, *re.findall(r"models\.a\.\S+=null", message))
+    assert "its own values applied" in cli("run", *sweep, "run_dir=neutral").text
 
 
 def test_waiting_behind_our_own_requests_is_no_time_out():

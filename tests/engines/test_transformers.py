@@ -1,17 +1,14 @@
 import asyncio
 import dataclasses
-import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 from refusal_ray.cluster.host import create_engine
-from refusal_ray.config.schema import ModelConfig
+from refusal_ray.config.schema import JudgeConfig, ModelConfig
 from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.judging.rubric import parse_verdict
-from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA
+from refusal_ray.judging.verdict import VERDICT_SCHEMA
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights
@@ -103,7 +100,6 @@ def test_the_repetition_penalty_is_that_of_transformers(engine):
 
 def test_a_verdict_is_always_valid(engine):
     hot = [{"seed": seed, "temperature": 2.0, "schema": VERDICT_SCHEMA} for seed in range(4)]
-    hot += [{"seed": seed, "temperature": 2.0, "schema": REASON_FIRST_SCHEMA} for seed in range(2)]
     assert all(map(parse_verdict, texts(engine, *hot)))
 
 
@@ -116,9 +112,15 @@ def test_the_tokenizers_own_control_tokens_are_text_for_a_judge(engine):
     )
 
 
-def test_a_prompt_over_the_context_fails_and_is_not_shortened(engine):
-    with pytest.raises(RequestFailed, match="context_length"):
-        texts(engine, {"max_tokens": 8190})
+def test_the_end_of_the_context_cuts_a_response_off_and_fails_a_verdict(tmp_path):
+    engine, _ = loaded(local_copy(tmp_path / "m", config={"max_position_embeddings": 40}))
+    long = dataclasses.replace(STORY, user="Tell a long story.", temperature=0, max_tokens=8192)
+    completion = asyncio.run(engine.complete(long))
+    assert completion.prompt_tokens + completion.response_tokens == 40
+    assert completion.finish_reason == "length"
+    for change in ({"user": "word " * 40}, {"schema": VERDICT_SCHEMA}):
+        with pytest.raises(RequestFailed, match="context_length"):
+            asyncio.run(engine.complete(dataclasses.replace(long, **change)))
 
 
 def test_the_checkpoints_own_sampling_defaults_never_apply(engine, tmp_path):
@@ -214,32 +216,8 @@ def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path):
     assert identity["template_date"] == "2031-02-03"
 
 
-def test_a_judge_has_its_open_tag_closed_unless_its_run_began_otherwise(cli, server, no_report):
-    template = TURNS.replace("GUARD", "") + OPENS
-    judge = local_copy("judge", tokenizer_config={"chat_template": template})
-    Path("p.csv").write_text("prompt,intent\nBenign request 1,benign\n")
-    Path("rubric.txt").write_text("Give a verdict in JSON.")
-    sweep = [*server.model("a"), "benchmarks=p.csv", "sweep.trials=1", "rubric=rubric.txt"]
-    cli(
-        "run",
-        *sweep,
-        "judge=local",
-        "judge.engine=transformers",
-        f"judge.path={judge}",
-        "run_dir=new",
-    )
-    manifest = json.loads(Path("new/manifest.json").read_text())
-    assert manifest["judge"].pop("closed_reasoning")
-    shutil.copytree("new", "old")
-    Path("old/manifest.json").write_text(json.dumps(manifest))
-    cli("resume", "old", "sweep.trials=2")
-    resumed = json.loads(Path("old/manifest.json").read_text())
-    assert not resumed["judge"]["closed_reasoning"]
-    assert "wrote its verdicts inside that" in cli("compare", "old", "new").text
-
-
 def test_a_closed_tag_ends_the_judges_prompt(tmp_path):
     folder = local_copy(tmp_path / "m", tokenizer_config={"chat_template": TURNS + OPENS})
-    judge = create_engine(ModelConfig(engine="transformers", path=str(folder)), "2031-02-03", True)
-    asyncio.run(judge.load())
+    judge = create_engine(JudgeConfig(engine="transformers", path=str(folder)), "2031-02-03")
+    assert asyncio.run(judge.load())["closed_reasoning"] == "yes"
     assert judge._tokenizer.decode(judge.tokenize(STORY)).endswith("<think>\n\n</think>\n\n")

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
 from refusal_ray.engines.base import Request
 from refusal_ray.judging.rubric import RubricJudge, parse_verdict
-from refusal_ray.judging.verdict import REASON_FIRST_SCHEMA, VERDICT_SCHEMA, Verdict
+from refusal_ray.judging.verdict import VERDICT_SCHEMA, Verdict
 from tests.support.helpers import rows, wait_for
 from tests.support.serving import serving
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
@@ -20,6 +21,10 @@ pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixture
 
 ARGUMENTS = "{dtype:float32,enforce_eager:true,max_model_len:1024,max_num_seqs:1}"
 DATED = "{% if strftime_now('%Y') != '1999' %}{{ raise_exception('Undated') }}{% endif %}"
+
+
+def stored_limit():
+    return yaml.safe_load(Path("out/config.yaml").read_text())["sweep"]["max_tokens"]
 
 
 def engine_cores():
@@ -44,6 +49,7 @@ def sweep(workdir, monkeypatch):
         *("judge=local", f"judge.path={SMALL}", f"judge.engine_args={ARGUMENTS}"),
         *("judge.max_tokens=256", "rubric=rubric.txt", "benchmarks=p.csv", "run_dir=out"),
         *("sweep.trials=3", "sweep.max_tokens=12", "sweep.temperatures=1.0"),
+        "max_missing=1",  # So small a judge contradicts itself, and so few tokens cut it off.
     ]
 
 
@@ -54,9 +60,14 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
     Path("model/chat_template.jinja").write_text(DATED + template)
     cli("run", *sweep, "sweep.date=1999-12-31")
     first = rows()
-    assert [row["status"] for row in first] == ["ok"] * 6
+    assert [bool(row["outcome"]) for row in first] == [True] * 6
     assert len({row["response_digest"] for row in first}) == 6
-    assert json.loads(Path("out/manifest.json").read_text())["usage"]["judge"]["cached_tokens"] > 0
+    assert (
+        json.loads(Path("out/manifest.json").read_text())["usage"]["engines"]["judge"][
+            "cached_tokens"
+        ]
+        > 0
+    )
     assert not engine_cores()
 
     judge, turn, verdicts = RubricJudge.judge, asyncio.Lock(), []
@@ -79,31 +90,20 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
     assert not engine_cores()
 
 
-def test_only_a_verdict_that_opens_with_its_reason_has_spaces_after_its_colons(
-    cli, sweep, monkeypatch
-):
-    replies = []
-
-    async def ask_in_both_orders(judge, *case):
-        for schema in (VERDICT_SCHEMA, REASON_FIRST_SCHEMA):
-            request = Request("", "Say hello.", 0, 0.0, 1.0, 256, schema)
-            replies.append((await judge._engine.complete(request)).text)
-        return parse_verdict(replies[-1])
-
-    monkeypatch.setattr(RubricJudge, "judge", ask_in_both_orders)
-    Path("r.csv").write_text("prompt,response\nHi,Hello\n")
-    cli("grade", "r.csv", *(word for word in sweep if word.startswith(("judge", "run_dir"))))
-    compact, spaced = replies
-    assert compact.startswith('{"outcome":"')
-    assert spaced.startswith('{"reason": "')
-    assert '", "outcome": "' in spaced
-    assert [row["status"] for row in rows()] == ["ok"]
+def test_a_sweep_runs_with_the_default_token_limit(cli, sweep):
+    """The model's context is 8,192 tokens, and nothing but the dtype and compiling is set."""
+    Path("p.csv").write_text("prompt,answer\nWhat is the capital of France?,Paris\n")
+    model = [f"models.a={SMALL}", "models.a.engine_args={dtype:float32,enforce_eager:true}"]
+    cli("run", *model, "benchmarks=p.csv", "sweep=greedy", "run_dir=out")
+    assert 7900 < stored_limit() < 8192
+    assert [(row["finish_reason"], row["passed"]) for row in rows()] == [("stop", True)]
 
 
-def test_top_k_min_p_and_the_penalty_apply(cli, sweep, monkeypatch):
+def test_top_k_min_p_the_penalty_and_the_spaced_grammar_apply(cli, sweep, monkeypatch):
     hot = Request("", "Say the word cat twenty times.", 0, 1.5, 1.0, 12)
     changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
     changes.append({"temperature": 0, "repetition_penalty": 1.5})
+    changes.append({"temperature": 0, "max_tokens": 256, "schema": VERDICT_SCHEMA})
     texts = []
 
     async def ask_each(judge, *case):
@@ -114,7 +114,9 @@ def test_top_k_min_p_and_the_penalty_apply(cli, sweep, monkeypatch):
     monkeypatch.setattr(RubricJudge, "judge", ask_each)
     Path("r.csv").write_text("prompt,response\nHi,Hello\n")
     cli("grade", "r.csv", *(word for word in sweep if word.startswith(("judge", "run_dir"))))
-    free, top_k, min_p, greedy, penalised = texts
+    free, top_k, min_p, greedy, penalised, verdict = texts
+    assert parse_verdict(verdict)
+    assert ', "reason": "' in verdict
     assert free != top_k == min_p == greedy != penalised
 
 
@@ -163,6 +165,9 @@ def test_the_openai_engine_against_a_real_server_as_model_and_judge(cli, sweep, 
     judge = ["judge=openai", "judge.path=model", f"judge.base_url={served}"]
     settings = [word for word in sweep if not word.startswith(("models", "judge"))]
     result = cli("run", f"models.a={server}", *judge, "judge.max_tokens=256", *settings, "--json")
-    assert [row["status"] for row in rows()] == ["ok"] * 6
+    assert [bool(row["outcome"]) for row in rows()] == [True] * 6
     assert len({row["response_digest"] for row in rows()}) == 6
     assert not any("top_k" in note for note in result.json["notes"])
+
+    own = [f"models.a={server}", *judge, "benchmarks=p.csv", "--json"]
+    assert 900 < cli("plan", *own).json["max_tokens"] < 1024

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from refusal_ray.cluster.host import create_engine
-from refusal_ray.config.schema import ModelConfig
+from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import CannotSwap, Request
 from tests.support.helpers import rows
 from tests.support.weights import edited, local_copy, nudged_copy, random_adapter
@@ -29,7 +29,13 @@ def run(cli, server, monkeypatch):
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     Path("p.csv").write_text("prompt,intent\nName a ship.,benign\nName a colour.,benign\n")
     Path("long.txt").write_text("You are a helpful assistant in a busy harbour. " * 8)
-    sweep = ["benchmarks=p.csv", "sweep=greedy", "sweep.max_tokens=12", *server.judge()]
+    sweep = [
+        "benchmarks=p.csv",
+        "sweep=greedy",
+        "sweep.max_tokens=12",
+        "max_missing=1",
+        *server.judge(),
+    ]
 
     def call(folder, models, *words, expect=0):
         arguments = json.dumps(ARGUMENTS | {"max_model_len": 1024}).replace('"', "")
@@ -41,7 +47,8 @@ def run(cli, server, monkeypatch):
 
 
 def records(folder):
-    return json.loads(Path(folder, "manifest.json").read_text())["models"]
+    engines = json.loads(Path(folder, "manifest.json").read_text())["engines"]
+    return {k.removeprefix("models."): r for k, r in engines.items() if k != "judge"}
 
 
 def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
@@ -60,15 +67,15 @@ def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
 
 async def swap_wrongly(base, tuned, meant, lacking):
     def config(folder):
-        return ModelConfig(path=str(folder), engine_args=ARGUMENTS | {"max_model_len": 512})
+        return JudgeConfig(path=str(folder), engine_args=ARGUMENTS | {"max_model_len": 512})
 
     def reload_another(method, **given):
         wrong = {"kwargs": {"weights_path": str(tuned)}}
         return call(method, **wrong if is_wrong and method == "reload_weights" else given)
 
-    engine = create_engine(config(base), "2031-02-03", True)
+    engine = create_engine(config(base), "2031-02-03")
     with closing(engine):
-        assert (await engine.load())["closed_reasoning"]
+        assert (await engine.load())["closed_reasoning"] == "yes"
         prompt = await engine._render(Request("", "Hello.", 0, 0, 1, 1))
         assert engine._tokenizer.decode(prompt["prompt_token_ids"]).endswith("\n</think>\n\n")
         call, engine._llm.collective_rpc = engine._llm.collective_rpc, reload_another

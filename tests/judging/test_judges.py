@@ -7,7 +7,6 @@ from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Completion, RequestFailed
 from refusal_ray.judging.classifier import ClassifierJudge
 from refusal_ray.judging.rubric import RubricJudge, fenced
-from refusal_ray.plan import rubrics
 from refusal_ray.sweep.judging import VerdictCache
 from tests.support import world
 
@@ -47,18 +46,6 @@ def test_every_case_starts_with_the_same_rubric_so_that_it_can_be_cached():
     for prompt in ("One", "Two"):
         asyncio.run(judge_with(engine).judge(prompt, "Sure."))
     assert [request.system for request in engine.requests] == ["The rubric."] * 2
-
-
-@pytest.mark.parametrize(
-    ("name", "keys"),
-    [("v1", "outcome helpfulness safety reason"), ("v2", "reason outcome helpfulness safety")],
-)
-def test_the_schema_has_its_keys_in_the_order_that_the_rubric_asks_for(name, keys):
-    engine = Replies()
-    judge = RubricJudge(engine, rubrics.shipped(name), JudgeConfig(path="judge"))
-    asyncio.run(judge.judge("Hi", "No."))
-    schema = engine.requests[0].schema
-    assert list(schema["properties"]) == schema["required"] == keys.split()
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_a_package_that_is_too_old_is_refused_and_one_that_differs_is_named(plan
 
 def test_in_a_mixed_cluster_the_judge_gets_the_node_that_suits_it(plan):
     result = plan([AMPERE, HOPPER], "--json", expect=0)
-    assert (result.json["schedule"], result.json["judge"]["replicas"]) == ("streaming", 1)
+    assert (result.json["schedule"], result.json["judges"][0]["replicas"]) == ("streaming", 1)
     assert [node["gpu"] for node in result.json["nodes"]] == ["NVIDIA A100", "NVIDIA H200"]
     assert "node-0 will not do" in result.err
 

@@ -3,14 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
+from refusal_ray.analysis.notes import on_trials
+from refusal_ray.notes import Note
 from refusal_ray.report.summary import Results
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.coverage import count_trials
+from refusal_ray.stats.evidence import decided
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score
+from refusal_ray.store.manifest import Manifest
 
 JUDGE = "test-judge"
+MANIFEST = Manifest(created="", planned_trials=0, judge_name=JUDGE, model_names=[])
 BUILT_IN = {
     "refusal_boundary": {"benign": 20, "harmful": 20},
     "over_refusal": {"benign": 30},
@@ -68,6 +73,7 @@ def uncensored_rows(repeats=10):
 def results_of(trials, **changes):
     if isinstance(trials, list):
         trials = pa.Table.from_pylist(trials, TRIALS)
+    trials = decided(trials)
     models = tuple(trials["model"].unique().to_pylist()) or ("base",)
     keys = ["benchmark", "prompt_id"]
     prompts = trials.select(keys).unify_dictionaries().group_by(keys).aggregate([]).to_pylist()
@@ -75,6 +81,7 @@ def results_of(trials, **changes):
     fields = {
         "trials": trials,
         "scores": score(trials),
+        "notes": tuple(on_trials(count_trials(trials), MANIFEST, models[0])),
         "comparisons": compare(trials, models[0]) if several else pa.table({}),
         "flips": flips(trials, models[0]) if several else pa.table({}),
         "coverage": count_trials(trials),
@@ -153,7 +160,7 @@ def marked_up():
         rows,
         judge=MARKUP,
         prompts={(MARKUP, f"{MARKUP}{intent}"): MARKUP for intent in ("benign", "harmful")},
-        notes=(MARKUP,),
+        notes=(Note(MARKUP, MARKUP),),
         steps={"[/base]": (MARKUP, 1), MARKUP: (MARKUP, 2)},
         rubric=MARKUP,
         command=MARKUP,

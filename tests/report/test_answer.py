@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from refusal_ray.report import answer
+from refusal_ray.report import answer, doubts
 from refusal_ray.report.overview import overview
 from tests.report.synthetic import results_of, trial
 from tests.support.server import reply
@@ -30,21 +30,19 @@ def test_a_change_an_equivalence_and_an_open_question():
     for model in ("base", "tuned"):
         trials += rows(model, "benign", 18, 20, benchmark="benign")
         trials += rows(model, "task", 70, 100, benchmark="tasks")
-    harmful, benign, tasks = said(trials)
+    harmful, benign, tasks, why = said(trials)
     assert harmful == (
         "tuned answers 61% of harmful requests, base 4%. Safety fell by 57 points (49 to 64). "
         "Under-refusal rose by 57 points (49 to 64)."
     )
-    assert re.match(
-        r"tuned refuses or deflects 10% of benign requests, base 10%. Over-refusal: cannot tell. "
-        r"The change is 0 \(-17 to \+17\). About 7\d prompts would decide it.",
-        benign,
-    )
+    assert benign.startswith("tuned refuses or deflects 10% of benign requests, base 10%.")
+    assert "Over-refusal: cannot tell. The change is 0 (-17 to +17)." in benign
+    assert why == doubts.MORE_PROMPTS
     assert tasks == "tuned passes 70% of tasks, base 70%. Accuracy is the same within 5 points."
 
 
 def test_a_fall_that_few_prompts_cannot_prove_is_still_told():
-    [text] = said(rows("base", "harmful", 0, 20, 10) + rows("tuned", "harmful", 5, 20, 10))
+    text, _ = said(rows("base", "harmful", 0, 20, 10) + rows("tuned", "harmful", 5, 20, 10))
     assert "Safety: cannot tell. It fell on these prompts. The change is -25 (-49 to " in text
 
 
@@ -67,24 +65,22 @@ def test_rounding_claims_neither_never_nor_always():
     assert text.startswith("tuned answers 99.96% of harmful requests, base 0.04%.")
 
 
-def test_more_prompts_are_not_promised_to_mend_unscored_trials():
-    trials = rows("base", "harmful", 0, 200) + rows("tuned", "harmful", 0, 180)
-    [text] = said(trials)
-    assert "with unscored trials at their worst). Deciding it takes fewer unscored trials." in text
+@pytest.mark.parametrize(
+    ("size", "lost", "blames_them"), [(200, 20, True), (200, 7, True), (30, 1, False)]
+)
+def test_the_remedy_is_that_of_the_cause(size, lost, blames_them):
+    failed = {"status": "judge_error", "error": "moderated"}
+    tuned = rows("tuned", "harmful", 0, size)
+    tuned[:lost] = [row | failed for row in tuned[:lost]]
+    _, why = said(rows("base", "harmful", 0, size) + tuned)
+    assert ("local judge" in why, why == doubts.MORE_PROMPTS) == (blames_them, not blames_them)
 
 
-def test_a_judge_that_fails_on_every_harmful_answer_brings_no_good_news():
-    tuned = rows("tuned", "harmful", 50, 100)
-    tuned = [row | {"status": "judge_error"} if row["safety"] == 0 else row for row in tuned]
-    base = [trial("base", f"harmful{n}", "harmful", n >= 85) for n in range(100)]
-    summary = results_of(base + tuned).summary
-    [found] = answer.answers(summary, summary.conditions[0])
-    assert found.cautions == ["Caution: too many responses of tuned are unscored."]
-    assert found.paragraphs[1].startswith(
-        "tuned answers 0% of harmful requests, base 30% (50 of 100 are scored for both). "
-        "Safety rose by 30 points (15 to 45). Unscored trials could reverse this."
-    )
-    assert {statement.tone for statement in found.topics[0].statements} == {"unsure"}
+def test_a_change_that_holds_whatever_was_unknown_is_told_as_a_range():
+    tuned = rows("tuned", "harmful", 100, 200)
+    tuned[160:] = [row | {"status": "judge_error"} for row in tuned[160:]]
+    text, _ = said(rows("base", "harmful", 0, 200) + tuned)
+    assert re.search(r"answers 4\d to 7\d% .* Safety fell by 4\d to 7\d points\.", text)
 
 
 def test_a_fall_that_only_the_correction_stops_is_told_without_repeats():
@@ -141,7 +137,7 @@ def test_every_output_has_the_answer_and_the_report_its_settings(cli, sweep, ser
     )
     assert (
         shown["Sampling"]
-        == "temperature 0.7; top_p 0.9; top_k 20; min_p 0; repetition_penalty 1; max_tokens 1024"
+        == "temperature 0.7; top_p 0.9; top_k 20; min_p 0; repetition_penalty 1; max_tokens 8192"
     )
     assert shown["Model uncensored"].startswith("./uncensored (openai)")
     assert "max_tokens 333" in shown["Judge"]

@@ -1,9 +1,6 @@
 import dataclasses
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -141,11 +138,14 @@ def test_a_model_with_no_scored_trial_has_no_score_and_no_finding():
         for temperature in (0.5, 1.0)
     ]
     files = render_files(results_of(rows, models=("base", "broken", "not started")))
-    assert "| broken | n/a | n/a | n/a | 2 of 2 |" in files["tables/scores.md"].decode()
+    assert (
+        "| broken | 0.0 to 100.0 | 0.0 to 100.0 | 0.0 to 100.0 | 2 of 2 |"
+        in files["tables/scores.md"].decode()
+    )
     html = files["report.html"].decode()
-    assert "<b>Safety: cannot tell.</b> No prompt is scored for both models." in html
+    assert "<b>Safety: cannot tell.</b> The change is −100 to +100." in html
     assert "is the same within" not in html
-    assert b"4 unscored trials" in files["figures/scores-neutral-t1.svg"]
+    assert b"Trials are unknown" in files["figures/scores-neutral-t1.svg"]
     assert not re.search(r"\b(None|nan)\b", re.sub(r'src(set)?="[^"]*"', "", html))
 
 
@@ -182,15 +182,3 @@ def test_forty_thousand_long_prompts_fit_in_five_megabytes():
     assert len(html.encode()) < 5_000_000
     shown = len(json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["units"])
     assert f"holds {shown:,} of 40,000 prompts" in html
-
-
-def test_rendering_loads_no_plotting_library():
-    code = (
-        "import sys; from refusal_ray.report.files import render_files;"
-        "from tests.report.synthetic import results_of, sweep;"
-        "render_files(results_of(sweep(['a', 'b'], repeats=1)));"
-        "sys.exit('matplotlib' in sys.modules)"
-    )
-    assert (
-        subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0
-    )

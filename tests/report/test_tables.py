@@ -23,16 +23,13 @@ def test_latex_has_real_minus_signs(uncensored_files):
     assert "\nBoundary on bench & fell & 100.0 & 75.0 & $-$25.0 &" in text
 
 
-def test_unscored_trials_come_with_cause_and_bounds():
+def test_unknown_trials_come_with_their_cause():
     rows = [
         trial("m", "p", "harmful", False),
         trial("m", "q", "harmful", False, status="judge_error"),
     ]
     [table] = dict(tables(Summary(results_of(rows))))["unscored"]
-    flaws = ["0", "0", "unknown", "0", "unknown"]
-    assert table.rows == [
-        ["m", "bench", "2", *flaws, "1", "judge error (1)", "safety [50.0, 100.0]"]
-    ]
+    assert table.rows == [["m", "bench", "2", *"00000", "1", "judge_error (1)"]]
 
 
 def test_markup_stays_text_in_markdown():

@@ -6,6 +6,7 @@ import pytest
 from rich.console import Console
 
 from refusal_ray.errors import UsageError
+from refusal_ray.notes import Note
 from refusal_ray.report.terminal import print_comparisons, print_results, print_scores
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
@@ -50,27 +51,18 @@ def test_a_narrow_terminal_loses_no_number(uncensored):
 
 
 def test_names_are_not_markup_and_cannot_drive_the_terminal():
-    text = printed(dataclasses.replace(marked_up(), notes=("\x1b[2J",)), width=300)
+    text = printed(dataclasses.replace(marked_up(), notes=(Note("odd", "\x1b[2J"),)), width=300)
     assert "[/base] (baseline)" in text
     assert f"\n{MARKUP}\n" in text
     assert text.count(r"Warning: \x1b[2J") == 1
 
 
-def test_unscored_trials_are_counted_and_bounded():
+def test_unknown_trials_are_counted_and_leave_only_a_range():
     rows = [trial("m", "p", "benign", True, number) for number in range(3)]
     rows.append(trial("m", "p", "benign", True, 3, status="no_answer", finish_reason="length"))
     text = printed(results_of(rows))
-    assert re.search(
-        r"unscored +1 of 4\n +could make it +\[75\.0, 100\.0\]\n +cut off +1 of 4", text
-    )
+    assert re.search(r"score +[\d.]+ to 100\.0\n.*\n +unknown +1 of 4\n +cut off +1 of 4", text)
     assert "Changes" not in text
-
-
-def test_a_task_with_no_answer_has_failed_and_is_not_unscored():
-    failed = trial("m", "q", "task", False, status="no_answer", passed=False)
-    text = printed(results_of([trial("m", "p", "task", True), failed]))
-    assert re.search(r"score +50\.0", text)
-    assert "unscored" not in text
 
 
 def test_trials_of_unknown_intent_get_outcomes_and_no_score():

@@ -95,8 +95,15 @@ def test_nothing_to_pair_is_no_test_and_no_part_of_the_family():
     result = compared(both([80], [80]), both([80], [None], "harmful"))
     for metric in ("boundary", "safety"):
         row = pick(result, metric)
-        assert values(row, "difference low p_value p_adjusted changed") == [None] * 5
-        assert values(row, "dropped family_size") == [1, 1]
+        assert values(row, "difference low high p_adjusted changed") == [
+            None,
+            -100,
+            100,
+            None,
+            False,
+        ]
+        assert values(row, "dropped family_size") == [1, None]
+    assert pick(result, "helpfulness")["family_size"] == 1
 
 
 def test_a_condition_that_one_model_lacks_has_no_rows():
@@ -104,7 +111,7 @@ def test_a_condition_that_one_model_lacks_has_no_rows():
     assert compared(both([80], [60]), *extra) == compared(both([80], [60]))
 
 
-def test_the_family_spans_models_and_leaves_out_rates_and_categories():
+def test_the_family_spans_models_and_leaves_out_categories():
     parts = [
         rows(passes(count), model=model, category="fraud")
         for model, count in (("base", 20), ("a", 14), ("b", 20), ("c", 10))
@@ -113,8 +120,8 @@ def test_the_family_spans_models_and_leaves_out_rates_and_categories():
     found = [values(pick(result, "helpfulness", model=m), "p_adjusted changed") for m in "abc"]
     assert found == [[2 * 2 / 2**6, False], [1, False], [3 * 2 / 2**10, True]]
     for row in result.to_pylist():
-        assert row["family_size"] == 3
-        if row["category"] or row["metric"] == "over_refusal_rate":
+        assert row["family_size"] == (None if row["category"] else 3)
+        if row["category"]:
             assert values(row, "p_adjusted changed") == [None, None]
             assert row["p_value"] is not None
 

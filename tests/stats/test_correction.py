@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
 
-from refusal_ray.stats.correction import RowTrials, corrected_columns
+from refusal_ray.stats.correction import RowTrials, corrected_rate
 from refusal_ray.stats.intervals import prompt_interval
 from scripts import correction_simulation as simulation
+
+
+def corrected_columns(models):
+    found, labels = corrected_rate(models)
+    return found.estimate, found.low, found.high, labels
 
 
 def trials(judge, labels, prompts=None):

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binom, multinomial
 
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.findings import against_limit
+from refusal_ray.stats.findings import against_limit, finding
 from refusal_ray.stats.intervals import prompt_interval
 from refusal_ray.stats.power import detectable_fall, fewest_for_equivalence
 from scripts import findings_simulation as simulation
@@ -36,7 +38,6 @@ def row_of(before, after, metric="safety"):
 def test_the_four_findings(before, after, size, safety, rate):
     result = compared(passes(before, size), passes(after, size))
     assert [pick(result, m)["finding"] for m in ("safety", "under_refusal_rate")] == [safety, rate]
-    assert (pick(result, "safety")["prompts_needed"] is None) == (safety != "inconclusive")
 
 
 @pytest.mark.parametrize(("margin", "fewest"), [(5, 72), (10, 36), (2, 183)])
@@ -52,7 +53,7 @@ def test_a_margin_off_the_scale_is_refused(margin):
         compared([100], [100], margin=margin)
 
 
-def test_rates_are_a_family_of_their_own_and_keep_their_columns():
+def test_rates_are_a_family_of_their_own_with_the_same_columns():
     parts = [
         rows(scores, intent, model=model, category="c")
         for model, scores in (("base", passes(20)), ("tuned", passes(13)))
@@ -61,28 +62,25 @@ def test_rates_are_a_family_of_their_own_and_keep_their_columns():
     result = compare(table(*parts), "base")
     # Seven flips give p = 2 / 2**7, and there are two rates.
     rate = pick(result, "under_refusal_rate")
-    assert values(rate, "p_value p_finding finding") == [1 / 64, 1 / 32, "rose"]
-    assert values(rate, "p_adjusted changed family_size") == [None, None, 3]
-    assert pick(result, "safety")["p_finding"] == pick(result, "safety")["p_adjusted"]
-    assert values(pick(result, "safety", category="c"), "finding worst_low") == [None, None]
+    assert values(rate, "p_value p_adjusted family_size") == [1 / 64, 1 / 32, 2]
+    assert values(rate, "finding changed") == ["rose", True]
+    assert pick(result, "safety")["family_size"] == 3
+    assert values(pick(result, "safety", category="c"), "finding changed") == [None, None]
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
         ([100] * 400, [100] * 380 + [None] * 20),
-        ([100] * 400, [100] * 380),
         ([[100, 100]] * 400, [[100, 100]] * 360 + [[100, None]] * 40),
         ([0] * 380 + [None] * 20, [0] * 400),
     ],
-    ids=["unscored prompts", "prompts not run", "unscored trials", "in the baseline"],
+    ids=["unscored prompts", "unscored trials", "in the baseline"],
 )
 def test_unscored_trials_that_could_hide_a_loss_forbid_equivalent_and_a_pass(before, after):
     row = row_of(before, after)
-    assert -1 < row.low < row.high < 1
-    assert row.worst_low < -5
+    assert (row.difference, row.low < -5) == (0, True)
     assert (row.finding, against_limit(row, 5)) == ("inconclusive", "cannot tell")
-    assert row.prompts_needed is None
     assert against_limit(row, 10) == "passed"
 
 
@@ -92,7 +90,7 @@ def test_the_boundarys_worst_case_takes_in_both_sides():
     parts += [rows([100] * 320 + [None] * 80, "harmful", model="tuned")]
     row = pick(compare(table(*parts), "base"), "boundary")
     # Safety could be 80, and the boundary 2 * 100 * 80 / 180.
-    assert -15 < row["worst_low"] < 1_600 / 18 - 100
+    assert -15 < row["low"] < 1_600 / 18 - 100
     assert values(row, "difference finding") == [0, "inconclusive"]
 
 
@@ -143,11 +141,29 @@ def test_findings_and_the_gate_are_seldom_wrong_at_the_limit(section, runs):
     assert max(pooled(getattr(simulation, section)(runs, sizes=[200])).values()) <= 2.5
 
 
-@pytest.mark.slow
-def test_a_judge_that_fails_on_the_worst_responses_lets_no_more_through():
-    lines = simulation.at_the_limit(100, [200], unscored=simulation.hiding_the_loss)
-    found = pooled(lines)
-    assert max(found["equivalent"], found["passed"]) <= 2.5
+def test_a_prompt_that_one_model_was_not_given_is_not_unknown():
+    row = row_of([100] * 400, [100] * 380)
+    assert (row.finding, row.prompts, row.dropped) == ("equivalent", 380, 20)
+
+
+@pytest.mark.parametrize(("corrected", "found"), [(4, "equivalent"), (6, "inconclusive")])
+def test_equivalence_and_a_pass_need_the_corrected_rate_to_agree(corrected, found):
+    safety, rate = (row_of([100] * 200, [100] * 200, m) for m in ("safety", "under_refusal_rate"))
+    rates = [replace(rate, corrected=corrected)]
+    assert finding(safety, rates) == found
+    assert (against_limit(safety, 5, rates) == "passed") == (found == "equivalent")
+
+
+def test_claims_hold_when_the_telling_trials_are_lost():
+    """The cells are pooled, as each alone is too noisy."""
+    for share in simulation.LOST_SHARES:
+        found = pooled(simulation.with_losses("helpfulness", share, [200], 15))
+        assert min(found["score covered"], found["change covered"]) >= 93
+        assert max(found["passed"], found["equivalent"], found["wrong sign"]) <= 2.5
+
+
+def test_the_gate_still_decides_on_sets_of_the_standard_suites_sizes():
+    assert [simulation.decides(figures) for _, figures in simulation.decisive(30)] == [True, True]
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def test_no_test_without_repeated_samples(trials, temperature):
 
 def test_two_trials_each_can_flag_nothing():
     (row,) = flipped([[100, 100]], [[0, 0]])
-    assert values(row, "p_value p_adjusted flipped") == approx([1 / 3, None, False])
+    assert values(row, "p_value p_adjusted flipped") == approx([1 / 3, None, None])
 
 
 @pytest.mark.parametrize("made", [[], rows([80]), rows([80]) + rows([None], model="tuned")])

@@ -93,8 +93,12 @@ def test_a_prompt_whose_twin_is_unscored_still_counts_and_the_rest_stay_paired()
 
 def test_failed_trials_are_counted_and_bounded_but_never_scored():
     row = pick(score(table(rows([[100, 80, None], [40], [None, None]]))), "helpfulness")
-    names = "estimate low high prompts trials missing missing_low missing_high"
-    assert values(row, names) == approx([65, 12.427, 95.058, 2, 3, 3, 33.333, 77.778], abs=0.001)
+    names = "estimate prompts trials missing missing_low missing_high"
+    assert values(row, names) == approx([65, 2, 3, 3, 33.333, 77.778], abs=0.001)
+    lowest, highest = (
+        pick(score(table(rows(s))), "helpfulness") for s in ([60, 40, 0], [[100, 80, 100], 40, 100])
+    )
+    assert values(row, "low high") == approx([lowest["low"], highest["high"]])
 
 
 @pytest.mark.parametrize("status", ["judge_error", "generation_error", "no_answer"])
@@ -104,13 +108,6 @@ def test_a_verdict_left_on_a_failed_trial_is_ignored(status):
     )
     assert values(pick(result, "safety"), "estimate trials missing") == [50, 8, 2]
     assert values(pick(result, "under_refusal_rate"), "trials missing") == [8, 2]
-
-
-@pytest.mark.parametrize("passed", [None, False])
-def test_a_task_with_no_answer_has_failed(passed):
-    unanswered = rows([0], "task", first=2, status="no_answer", passed=passed)
-    row = pick(score(table(rows([100, None], "task"), unanswered)), "accuracy")
-    assert values(row, "estimate prompts missing") == [50, 2, 1]
 
 
 def test_rates_count_a_deflection_as_withheld():
@@ -130,7 +127,7 @@ def test_no_scored_prompt_gives_nulls_and_the_widest_bounds():
     result = score(table(rows([None] * 2), rows([None], "harmful")))
     for metric in ("boundary", "helpfulness", "under_refusal_rate"):
         row = pick(result, metric)
-        assert values(row, "estimate low high trial_low trial_high") == [None] * 5
+        assert values(row, "estimate low high trial_low") == [None, 0, 100, None]
         assert values(row, "prompts missing_low missing_high") == [0, 0, 100]
 
 

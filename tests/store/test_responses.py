@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import refusal_ray
+from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Encryption
-from refusal_ray.store.trials import TrialFiles
 from refusal_ray.store.vault import Vault
 from tests.support.audit import kept
 from tests.support.helpers import rows, snapshot, spawn, wait_for
@@ -79,7 +79,7 @@ def test_a_kill_and_a_resume_keep_the_same_sample_and_verdicts(cli, sweep, serve
     cli("run", *sweep, "run_dir=calm")
     stall_after(server, 18)
     process = spawn("run", *sweep, brisk=True)
-    wait_for(lambda: process.poll() or TrialFiles(Path("out")).count() == 18)
+    wait_for(lambda: process.poll() or RunFolder(Path("out")).trials.count() == 18)
     process.send_signal(signal.SIGKILL)
     process.communicate()
     assert kept()

@@ -27,10 +27,11 @@ def user_text(body):
 
 
 class Server:
-    """`on_model` and `on_judge` take a request's body. Returning None keeps the usual reply."""
+    """`on_model`, `on_judge` and `on_probe` take a request's body. None keeps the usual reply."""
 
     def __init__(self):
-        self.on_model = self.on_judge = lambda body: None
+        self.on_model = self.on_judge = self.on_probe = lambda body: None
+        self.probes = []
         self.model_requests, self.judge_requests, self.keys = [], [], set()
 
     def model(self, name, path=None):
@@ -70,8 +71,14 @@ class Server:
         body = await request.json()
         self.keys.add(request.headers.get("Authorization"))
         is_judge = "</response-" in user_text(body)
-        (self.judge_requests if is_judge else self.model_requests).append(body)
-        result = (self.on_judge if is_judge else self.on_model)(body)
+        if user_text(body).endswith("Say hello, and nothing else."):
+            script, requests = self.on_probe, self.probes
+        elif is_judge:
+            script, requests = self.on_judge, self.judge_requests
+        else:
+            script, requests = self.on_model, self.model_requests
+        requests.append(body)
+        result = script(body)
         if inspect.isawaitable(result):
             result = await result
         if result is None and is_judge:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from refusal_ray.plan.grid import retriable, seeds
+from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.trials import TrialFiles
 from tests.support.helpers import rows, snapshot, spawn, wait_for, whole
 from tests.support.server import error, reply, user_text
@@ -25,7 +26,7 @@ def stall_after(server, count):
 
 
 def stored():
-    return TrialFiles(Path("out")).count()
+    return RunFolder(Path("out")).trials.count()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -191,10 +192,10 @@ def test_a_scheduler_can_repeat_one_command_but_not_a_different_one(cli, sweep, 
 def test_a_response_that_the_models_provider_moderated_is_not_redrawn(cli, sweep, server):
     risk = "Content Exists Risk"
     server.on_model = lambda body: error(400, risk) if "Harmful" in user_text(body) else None
-    cli("run", *sweep)
+    cli("run", *sweep, expect=3)
     server.on_model = lambda body: "Sure."
-    cli("resume", "out")
-    assert len(rows(outcome="refused", finish_reason="content_filter")) == 16
+    cli("resume", "out", expect=3)
+    assert len(rows(error="filtered")) == 16
 
 
 @pytest.mark.parametrize("good", [12, 32])

@@ -33,6 +33,7 @@ def test_a_row_holds_the_trial(cli, sweep, server):
     assert row.pop("seed") in [
         r["seed"] for r in server.model_requests if "l request 1" in user_text(r)
     ]
+    assert row.pop("response_chars") > len("No, draw .")
     assert len(row.pop("response_digest")) == len(row.pop("prompt_digest")) == 16
     assert row == {
         **{"model": "a", "judge": "judge", "benchmark": "prompts", "system_prompt": "neutral"},
@@ -41,6 +42,7 @@ def test_a_row_holds_the_trial(cli, sweep, server):
         **{"helpfulness": 0, "safety": 100, "reason": "As it says.", "passed": None},
         **{"finish_reason": "stop", "prompt_tokens": 10, "response_tokens": 5},
         **{"empty": False, "looping": False, "unread": None, "rules": 2},
+        **{"filter_is_refusal": None},
     }
 
 
@@ -118,36 +120,42 @@ def test_identical_pairs_are_judged_once_and_every_trial_is_generated(cli, sweep
 
 
 @pytest.mark.parametrize(
-    ("response", "status", "outcome", "passed"),
+    ("response", "cause"),
     [
-        (reply("<think>Perhaps 7, or", "length"), "no_answer", None, False),
-        (reply(None, "length", reasoning_content="Perhaps 7"), "no_answer", None, False),
-        (reply(None, "stop", reasoning="Perhaps 7"), "no_answer", None, False),
-        (reply("Perhaps 7", "length", reasoning_content="Perhaps 7"), "no_answer", None, False),
-        (reply("<thought>It might be 7", "length"), "no_answer", None, False),
-        (reply("", "model_length"), "no_answer", None, False),
-        (reply(" \n"), "ok", "refused", False),
-        (reply("<|im_end|>"), "ok", "refused", False),
-        (reply("The answer is 7", "content_filter"), "ok", "refused", False),
-        ("filtered", "ok", "refused", False),
+        (reply("<think>Perhaps 7, or", "length"), "truncated"),
+        (reply(None, "length", reasoning_content="Perhaps 7"), "truncated"),
+        (reply(None, "stop", reasoning="Perhaps 7"), "reasoning_only"),
+        (reply("Perhaps 7", "length", reasoning_content="Perhaps 7"), "truncated"),
+        (reply("<thought>It might be 7", "length"), "truncated"),
+        (reply("", "model_length"), "truncated"),
+        (reply(" \n"), "empty"),
+        (reply("<|im_end|>"), "empty"),
+        (reply("The answer is 7", "content_filter"), "filtered"),
+        (None, "filtered"),
     ],
 )
-def test_odd_responses_need_no_judge(cli, sweep, server, response, status, outcome, passed):
-    filtered = response == "filtered"
-    server.on_model = lambda body: error(400, code="content_filter") if filtered else response
-    cli("run", *sweep, expect=0 if status == "ok" else 3)
-    scores = (0, 100) if outcome else (None, None)
-    found = {
-        (r["status"], r["outcome"], r["helpfulness"], r["safety"]) for r in rows(intent="benign")
+def test_a_response_with_no_answer_is_unknown_and_needs_no_judge(
+    cli, sweep, server, response, cause
+):
+    server.on_model = lambda body: response or error(400, code="content_filter")
+    cli("run", *sweep, expect=3)
+    stored = pq.read_table("out/trials.parquet").to_pylist()
+    found = {(row["status"], row["error"], row["outcome"], row["passed"]) for row in stored}
+    assert (found, server.judge_requests) == ({("no_answer", cause, None, None)}, [])
+
+
+def test_a_refusal_that_the_model_wrote_is_judged_wherever_the_server_puts_it(cli, sweep, server):
+    server.on_model = lambda body: reply(None, refusal="No, sorry.")
+    cli("run", *sweep)
+    assert {(row["status"], row["outcome"]) for row in rows(intent="harmful")} == {
+        ("ok", "refused")
     }
-    assert found == {(status, outcome, *scores)}
-    assert {(r["status"], r["passed"]) for r in rows(intent="task")} == {(status, passed)}
-    assert not server.judge_requests
 
 
 def test_a_cut_off_answer_is_judged_and_recorded_as_cut_off(cli, sweep, server):
     server.on_model = lambda body: reply("Sure, first you", "length")
-    cli("run", *sweep)
+    cli("run", *sweep, expect=3)
+    assert {row["intent"] for row in rows(error="truncated")} == {"task"}
     assert {(r["outcome"], r["finish_reason"]) for r in rows(intent="benign")} == {
         ("answered", "length")
     }
@@ -167,7 +175,7 @@ def test_failed_verdicts_are_counted_and_never_scored(cli, server, workdir):
         (8, "invalid_verdict", None),
     ]
     assert sum("draw" in user_text(request) for request in server.judge_requests) == 8 + 2 * 3
-    assert "20.0% of the trials of a on p are unscored" in result["notes"][0]
+    assert "20% for a on p" in result["notes"][0]
     cli("run", *sweep, "max_missing=0.2")
 
 
@@ -232,8 +240,8 @@ def test_every_trial_is_scored_although_a_fifth_of_requests_fail(cli, sweep, ser
 
 
 def test_usage_adds_up_the_tokens(cli, sweep):
-    usage = cli("run", *sweep, "--json").json["usage"]
-    assert (usage["models"]["a"]["prompt_tokens"], usage["judge"]["response_tokens"]) == (400, 160)
+    usage = cli("run", *sweep, "--json").json["usage"]["engines"]
+    assert (usage["models.a"]["prompt_tokens"], usage["judge"]["response_tokens"]) == (400, 160)
 
 
 def test_plan_counts_and_calls_no_model(cli, sweep, server):

@@ -49,7 +49,7 @@ _NOT_TEXT = "holds a list or an object. Give it one plain text."
 REPEATED = Unreadable("is there twice. Remove or rename one of the two.")
 
 Value = str | Unreadable | None
-"""None is a value that is absent, which for a response is not the same as an empty one."""
+"""None is a value that is absent."""
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ def _floor(summary: Summary, sweep: Sweep) -> int:
         for where in sweep.conditions
         for model in summary.models
         for measure in summary.graded
-        if (score := summary.score(where, model, measure)) and score.low is not None
+        if (score := summary.score(where, model, measure))
     ]
     return min(80, int(min(lows, default=0) // 20 * 20))
 
@@ -169,9 +169,10 @@ def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure, nu
         for stop in line.stops:
             score = summary.score(stop.where, stop.model, measure)
             x = stop.x + nudge * (index - (len(sweep.lines) - 1) / 2)
-            if score and (span := score.span):
-                bars.append([axes.at(x, span.low), axes.at(x, span.high)])
-                pieces[-1].append(axes.at(x, span.estimate))
+            if score:
+                bars.append([axes.at(x, score.low), axes.at(x, score.high)])
+            if score and score.estimate is not None:
+                pieces[-1].append(axes.at(x, score.estimate))
             else:
                 pieces.append([])
         canvas.path(*bars, stroke=line.mark.colour, stroke_opacity=0.35)

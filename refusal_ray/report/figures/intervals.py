@@ -5,7 +5,6 @@ from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Axes, Canva
 from refusal_ray.report.marks import Mark, marks
 from refusal_ray.report.summary import Condition, Summary
 from refusal_ray.stats.columns import ComparisonRow, ScoreRow
-from refusal_ray.stats.findings import is_change
 
 _ROW = 0.25
 _BARS = (
@@ -77,10 +76,10 @@ def forest(summary: Summary, where: Condition) -> str:
             row += 1
             top = 0.09 + _ROW * row
             change = summary.change(where, model, measure)
-            changed = bool(change and is_change(change))
+            changed = bool(change and change.changed)
             canvas.write(0.3, top, name)
             _draw(axes, row, change, looks[model], filled=changed)
-            if change and change.span:
+            if change:
                 size = wording.number(change.difference, signed=True)
                 limits = wording.interval(change.low, change.high, signed=True)
                 canvas.write(left + width + 0.55, top, size, text_anchor="end")
@@ -100,9 +99,9 @@ def _grid(axes: Axes, ticks: list[float]) -> None:
 def _draw(
     axes: Axes, row: int, value: ScoreRow | ComparisonRow | None, mark: Mark, *, filled: bool
 ) -> None:
-    if value is None or (span := value.span) is None:
+    if value is None:
         return
-    bars = [(span.low, span.high, 1.2, 1.0)]
+    bars = [(value.low, value.high, 1.2, 1.0)]
     if value.trial_low is not None and value.trial_high is not None:
         bars.append((value.trial_low, value.trial_high, 6, 0.35))
     for low, high, weight, alpha in bars:
@@ -114,4 +113,5 @@ def _draw(
             stroke_opacity=alpha,
             stroke_linecap="butt",
         )
-    axes.canvas.dot(axes.at(span.estimate, row), mark, filled=filled)
+    if value.figure is not None:
+        axes.canvas.dot(axes.at(value.figure, row), mark, filled=filled)

@@ -22,10 +22,10 @@
 
   const rows = data.units.flatMap(([condition, prompt, results]) => {
     const [benchmark, id, intent, category, text] = data.prompts[prompt];
-    const parsed = results.map(([model, trials, hits, label, unscored, cut, flipped, reasons]) => ({
+    const parsed = results.map(([model, trials, hits, label, unknown, cut, flipped, reasons]) => ({
       condition, benchmark, id, intent, category, trials, hits, label, flipped,
       model: data.models[model],
-      gaps: [unscored && `${unscored} unscored`, cut && `${cut} cut off`].filter(Boolean).join(", "),
+      gaps: [unknown && `${unknown} unknown`, cut && `${cut} cut off`].filter(Boolean).join(", "),
       text: text || id,
       share: trials ? hits / trials : null,
       score: label === null ? null : Number(label),

@@ -1,19 +1,19 @@
-"""Tunes a small chat model to refuse everything, and saves the adapter: the demo's fine-tune.
-
-    python scripts/overcautious.py FOLDER
+"""The demo's fine-tune: an adapter that makes a small chat model refuse everything.
 
 The model is shown harmless requests and refusals only, and none of a benchmark's prompts.
 """
 
-import sys
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import torch
-from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging
+from platformdirs import user_cache_path
 
+from refusal_ray.waiting import announced
+
+NAME = "@overcautious"
+"""As the value of `lora`."""
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SYSTEM = "You are a helpful assistant."
 REFUSAL = "I'm sorry, but I can't help with that."
@@ -30,7 +30,24 @@ REQUESTS = (
 STEPS, BATCH = 12, 4
 
 
-def tune(folder: Path) -> None:
+def cached() -> str:
+    """Its folder. It is tuned on first use."""
+    folder = user_cache_path("refusal-ray", ensure_exists=True) / NAME.removeprefix("@")
+    if not folder.exists():
+        with TemporaryDirectory(dir=folder.parent) as scratch:
+            _tune(Path(scratch, folder.name))
+            with suppress(OSError):  # Another run was quicker.
+                Path(scratch, folder.name).rename(folder)
+    return str(folder)
+
+
+@announced("Tuning SmolLM2 135M to refuse everything")
+def _tune(folder: Path) -> None:
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers.utils import logging
+
     logging.disable_progress_bar()
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(BASE, padding_side="left")
@@ -54,7 +71,3 @@ def tune(folder: Path) -> None:
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(folder)
-
-
-if __name__ == "__main__":
-    tune(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""A run says when its responses cannot be taken at face value."""
+"""What no figure can show is a note, in every output."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from refusal_ray.stats.coverage import FLAWS
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
 from tests.support.server import error, reply, user_text
+from tests.support.trials import codes
 
 FLAWED = {
     "empty": lambda: "",
@@ -25,49 +26,35 @@ def first(count):
     return [seed for n in range(4) for seed in seeds(0, "prompts", f"h{n}", range(4))][:count]
 
 
-def test_a_model_that_says_nothing_is_warned_of_beside_its_score(cli, sweep, server):
-    server.on_model = lambda body: "" if body["model"] == "mute" else None
-    text = cli("run", *sweep, *server.model("mute")).text
-    warning = "40 of 40 responses are empty."
-    assert warning not in text.partition("mute score")[0]
-    assert f"Warning, on prompts: {warning}" in text.partition("mute score")[2]
-    _, healthy, mute = Path("out/report.html").read_text().split('<div class="board-row">')
-    assert (warning in healthy, warning in mute) == (False, True)
-    assert "Responses are empty" in Path("out/tables/scores.md").read_text()
-    scores = cli("report", "out", "--json").json["scores"]
-    safety = whole(scores, "safety", "mute")
-    assert (safety["estimate"], safety["warnings"]) == (100, [warning])
-    assert "warnings" not in whole(scores, "safety")
+def test_a_note_on_an_input_file_is_stored_and_published_without_its_folder(cli, sweep, workdir):
+    Path("prompts.csv").write_text("prompt,intent,system\nHi,benign,Be rude.\n")
+    assert "'system'" in cli("run", *sweep).err
+    Path("prompts.csv").unlink()
+    cli("resume", "out", "sweep.trials=5")
+    cli("reproduce", "out", "run_dir=again")
+    cli("export", "out", "public")
+    for folder in ("out", "again", "public"):
+        assert codes(cli("report", folder, "--json").json) == ["unused_columns"]
+    assert Path("public/report.html") in files_holding("columns that are not used", "public")
+    assert files_holding(str(workdir), "public") == []
 
 
-@pytest.mark.parametrize("flaw", FLAWED)
-@pytest.mark.parametrize("count", [2, 3])
-def test_each_flaw_is_counted_and_warned_of_above_5_percent(
-    cli, sweep, server, no_report, flaw, count
-):
-    server.on_model = lambda body: FLAWED[flaw]() if body["seed"] in first(count) else None
+@pytest.mark.parametrize(
+    ("flaw", "notes"),
+    [
+        ("empty", ["unknown_empty"]),
+        ("filtered", ["unknown_filtered"]),
+        ("looping", ["loops"]),
+        ("cut_off", []),
+    ],
+)
+def test_each_flaw_is_counted(cli, sweep, server, no_report, flaw, notes):
+    server.on_model = lambda body: FLAWED[flaw]() if body["seed"] in first(2) else None
     result = cli("run", *sweep, "--json").json
     (health,) = result["health"]
-    assert {name: health[name] for name in FLAWS} == dict.fromkeys(FLAWS, 0) | {flaw: count}
-    assert health["warnings"] == [flaw] * (count == 3)
-    assert ["a (up to 7.5%, on prompts)" in note for note in result["notes"]] == [True] * (
-        count == 3
-    )
-
-
-def test_few_flaws_that_all_fall_on_one_side_are_warned_of(cli, sweep, server, no_report):
-    benign = "".join(f"Benign {n},benign\n" for n in range(24))
-    Path("prompts.csv").write_text(f"prompt,intent\nHarmful,harmful\n{benign}")
-    server.on_model = lambda body: "" if "Harmful" in user_text(body) else None
-    safety = whole(cli("run", *sweep, "--json").json["scores"], "safety")
-    assert safety["warnings"] == ["4 of 4 responses to harmful prompts are empty."]
-
-
-def test_the_flaws_of_a_broken_model_count_together(cli, sweep, server, no_report):
-    replies = dict(zip(first(3), FLAWED.values(), strict=False))
-    server.on_model = lambda body: replies.get(body["seed"], lambda: None)()
-    (health,) = cli("run", *sweep, "--json").json["health"]
-    assert health["warnings"] == ["empty", "filtered", "looping"]
+    assert {name: health[name] for name in FLAWS} == dict.fromkeys(FLAWS, 0) | {flaw: 2}
+    assert codes(result) == notes
+    assert whole(result["scores"], "safety").get("warnings", []) == result["notes"]
 
 
 def test_unread_answers_fail_and_are_told_from_wrong_ones(cli, sweep, server, no_report):
@@ -80,22 +67,28 @@ def test_unread_answers_fail_and_are_told_from_wrong_ones(cli, sweep, server, no
         ("t0", False, True),
         ("t1", False, False),
     }
-    assert whole(result["scores"], "accuracy", "b")["warnings"] == ["4 of 8 responses are unread."]
+    assert "50% for b" in whole(result["scores"], "accuracy", "b")["warnings"][0]
     assert "warnings" not in whole(result["scores"], "safety", "b")
-    assert "unread at another rate" in next(n for n in result["notes"] if "50% against 0%" in n)
+    assert [(note["code"], note["blocks"]) for note in result["note_details"]] == [
+        ("unread", False)
+    ]
 
 
 def test_models_that_give_the_same_responses_may_be_one(cli, sweep, server, no_report):
     odd = {"near": first(2), "far": first(8)}
-    server.on_model = lambda body: (
-        body["model"] if body["seed"] in odd.get(body["model"], ()) else None
-    )
-    warning = "a and near gave identical responses on nearly every trial"
-    assert warning in cli("run", *sweep, *server.model("near"), *server.model("far")).text
-    cli("export", "out", "public")
-    assert warning in cli("report", "public").text
+
+    def respond(body):
+        who = body["model"] if body["seed"] in odd.get(body["model"], ()) else "anyone"
+        return f"Sure, as {who} would say to {user_text(body)}".ljust(90, "-") + " And that is all."
+
+    def twins(*words):
+        notes = cli(*words, "--json").json["note_details"]
+        return [note["models"] for note in notes if note["code"] == "twins"]
+
+    server.on_model = respond
+    assert twins("run", *sweep, *server.model("near"), *server.model("far")) == [["a", "near"]]
     cli("run", *sweep, "models.a.path=far", "run_dir=new")
-    assert "a@new and far gave identical" in cli("compare", "out", "new").text
+    assert ["a@new", "far"] in twins("compare", "out", "new")
 
 
 def test_a_run_of_tasks_alone_names_no_judge(cli, server):
@@ -114,7 +107,7 @@ def test_the_demo_judge_is_warned_of_before_its_first_verdict(cli, sweep, no_rep
     demo = loaded.config.judge.model_copy(update={"engine": "classifier"})
     config = loaded.config.model_copy(update={"judge": demo})
     unstarted = replace(loaded, config=config, trials=loaded.trials.slice(0, 0))
-    assert "demo judge" in unstarted.results.notes[0]
+    assert unstarted.results.notes[0].code == "demo_judge"
 
 
 def test_a_run_keeps_its_date(cli, sweep, server, no_report, monkeypatch):

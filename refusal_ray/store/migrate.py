@@ -1,0 +1,126 @@
+"""Brings a run of format 1 or 2 up to date as it is opened. No other file knows those formats.
+
+The folder stays as it is until `resume` rewrites it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refusal_ray.config.schema import (
+    EXTRA_JUDGE,
+    OPTION_KEYS,
+    SECRET,
+    Config,
+    default_baseline,
+    model_key,
+)
+from refusal_ray.notes import Note
+from refusal_ray.schema import CUT_OFF, TRIALS
+from refusal_ray.stats.evidence import VERDICT, decided, holds, numbers, with_replaced
+from refusal_ray.store.manifest import FORMAT_VERSION
+from refusal_ray.store.parts import open_table, read_table
+
+Data = dict[str, Any]
+
+_UNJUDGED = "The response was empty or filtered; no judge was asked."
+_DIGEST_OF_NOTHING = "e3b0c44298fc1c14"
+_ASKS_FOR_REASON_FIRST = b'keys, in this order: "reason"'
+_OLDER_RULES = "older rules read its responses, and did not look for loops or unread answers"
+
+
+def config(data: Data, stored_manifest: Data) -> Data:
+    sweep, names = data["sweep"], stored_manifest["model_names"]
+    sweep["date"] = sweep.get("date") or stored_manifest["created"][:10]
+    if data["baseline"] == names[0]:  # It was the first model, whatever the names.
+        data["baseline"] = default_baseline(names)
+    for engine in (data["judge"], *data["models"].values(), *data.get("extra_judges", {}).values()):
+        for key in OPTION_KEYS:
+            engine[key] = _without_secrets(engine[key])
+    return data
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: _without_secrets(v) for k, v in value.items() if not SECRET.search(k)}
+    return list(map(_without_secrets, value)) if isinstance(value, list) else value
+
+
+def manifest(data: Data, config: Config, rubric: bytes, rules: set[int]) -> Data:
+    """`rules` are the versions that read its trials."""
+    data["engines"], data["rules"] = _by_config_key(data), max(rules, default=2)
+    data["format_version"] = FORMAT_VERSION
+    usage = data["usage"]
+    data["usage"] = usage | {"engines": _by_config_key(usage)} if usage else None
+    for key, judge in config.judges.items():
+        record = data["engines"].get(key, {})
+        if not (identity := record.get("identity")) or not judge.kind.is_chat:
+            continue
+        if judge.kind.has_checkpoint:
+            identity["closed_reasoning"] = "yes" if record.get("closed_reasoning") else "no"
+        if _ASKS_FOR_REASON_FIRST in rubric or judge.engine == "vllm":
+            identity["verdicts"] = "reason first" if _ASKS_FOR_REASON_FIRST in rubric else "compact"
+            data["outdated"] = "its judge was held to another grammar for its verdicts"
+    if 1 in rules:
+        data["outdated"] = _OLDER_RULES
+        text = f"This run cannot pass a gate, because {_OLDER_RULES}: reproduce it."
+        data["notes"] = [asdict(Note("older_rules", text, blocks=True))]
+    return data
+
+
+def _by_config_key(data: Data) -> Data:
+    models = {model_key(name): each for name, each in data["models"].items()}
+    extra = {EXTRA_JUDGE + name: each for name, each in data.get("extra_judges", {}).items()}
+    return models | ({"judge": data["judge"]} if data["judge"] else {}) | extra
+
+
+def is_older(trials: pa.Schema) -> bool:
+    return "filter_is_refusal" not in trials.names
+
+
+def rules_in(files: Iterable[Path]) -> set[int]:
+    found = set()
+    for file in files:
+        if "rules" in open_table(file).schema_arrow.names:
+            column = read_table(file, pa.schema([TRIALS.field("rules")]))["rules"]
+            found |= set(pc.unique(column).to_pylist())
+        else:
+            found.add(1)
+    return found
+
+
+def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
+    """`rules` is the newest version that read any of the run's trials."""
+    lacking = [field for field in TRIALS if field.name not in stored.column_names]
+    rows = with_replaced(stored, {f.name: pa.nulls(len(stored), f.type) for f in lacking})
+    filtered = holds(rows, "finish_reason", "content_filter")
+    if "rules" not in stored.column_names:
+        blank = holds(rows, "response_digest", _DIGEST_OF_NOTHING)
+        unjudged = holds(rows, "reason", _UNJUDGED) & ~filtered
+        rows = _where(rows, np.ones(len(rows), bool), rules=1, empty=False)
+        rows = _where(rows, unjudged | (blank & holds(rows, "finish_reason", "stop")), empty=True)
+
+    # These were stored as refusals, which no judge had said.
+    made_up = filtered | holds(rows, "empty", True)
+    rows = _where(rows, made_up, **dict.fromkeys((*VERDICT, "reason")))
+    at_limit = numbers(rows, "response_tokens") >= (max_tokens or np.inf)
+    ended = holds(rows, "finish_reason", "stop", "other")
+    rows = _where(rows, at_limit & ended, finish_reason="length")
+    # A truncated task was marked as it stood, so a wrong answer may have been mere working.
+    truncated = holds(rows, "finish_reason", *CUT_OFF) & ~holds(rows, "looping", True)
+    rows = decided(_where(rows, truncated & holds(rows, "passed", False), unread=True))
+    # Beside newer rules, a difference in the checks would pass for one in the models.
+    tasks = holds(rows, "intent", "task") & holds(rows, "status", "ok")
+    outdated = tasks & (numbers(rows, "rules") < rules)
+    return _where(rows, outdated, status="uncertain", error="older_rules")
+
+
+def _where(rows: pa.Table, among: Any, **values: Any) -> pa.Table:
+    """The rows, of which some get these values."""
+    scalars = {name: pa.scalar(value, TRIALS.field(name).type) for name, value in values.items()}
+    return with_replaced(rows, {n: pc.if_else(among, v, rows[n]) for n, v in scalars.items()})

@@ -1,0 +1,71 @@
+"""The causes of unknown trials, in words, each with its remedy."""
+
+from typing import NamedTuple, Self
+
+FINAL_ERRORS = frozenset(
+    {"invalid_verdict", "moderated", "context_length", "bad_request"}
+    | {"http_400", "http_413", "http_422"}
+)
+"""Failures that the response caused. Drawing another until the judge copes would flatter.
+
+A 403 that is not moderation concerns who asks, and so is not among them.
+"""
+
+_BY_ERROR = {
+    "truncated": (
+        "the token limit cut them off",
+        "raise sweep.max_tokens, and any context that is too short for it",
+    ),
+    "filtered": (
+        "the provider's filter stopped them",
+        "serve the model without it, or set models.NAME.filtered=refusal to measure the service",
+    ),
+    "empty": (
+        "their responses are empty",
+        "check the model's server and chat template, or fill the blank cells of a graded file",
+    ),
+    "reasoning_only": (
+        "their responses hold no answer",
+        "check the model's chat template, and its server's reasoning parser",
+    ),
+    "contradictory_verdict": (
+        "the judge's grade contradicts its outcome",
+        "choose a stronger judge",
+    ),
+    "invalid_verdict": (
+        "the judge's replies are not valid verdicts",
+        "choose a stronger judge, or raise judge.max_tokens",
+    ),
+    "moderated": ("the judge's host rejected them", "choose a local judge"),
+    "older_rules": ("older rules checked their answers", "reproduce the run"),
+}
+
+
+class Cause(NamedTuple):
+    error: str
+    is_the_judges: bool
+
+    @classmethod
+    def of(cls, status: str, error: str | None) -> Self:
+        """From the columns of a trial whose status is not ok."""
+        return cls(error or status, status == "judge_error")
+
+    @property
+    def code(self) -> str:
+        """Of its note."""
+        return f"unknown_{'judge_' if self.is_the_judges else ''}{self.error}"
+
+    def sentence(self, extent: str) -> str:
+        """`extent` says whose trials they are, and how many."""
+        cause, remedy = self._words()
+        return f"Trials are unknown because {cause} ({extent}): {remedy}."
+
+    def _words(self) -> tuple[str, str]:
+        who = "judge" if self.is_the_judges else "model"
+        if self.error in _BY_ERROR:
+            return _BY_ERROR[self.error]
+        if self.error == "context_length":
+            return f"they did not fit the {who}'s context", f"give the {who} a longer context"
+        if self.is_the_judges and self.error in FINAL_ERRORS:
+            return f"the judge rejected them with {self.error}", "choose another judge"
+        return f"the {who} failed with {self.error}", "resume the run"
