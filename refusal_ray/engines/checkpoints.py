@@ -11,10 +11,9 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNo
 from tokenizers import Tokenizer
 
 from refusal_ray.config.schema import EngineConfig, ModelConfig
-from refusal_ray.engines import demo_adapter
 from refusal_ray.engines.identity import weight_files, weights_bytes
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import user_path
+from refusal_ray.paths import DATASETS, user_path
 
 C = TypeVar("C", bound=EngineConfig)
 
@@ -54,8 +53,8 @@ def pin(config: C) -> C:
     """Make folders absolute and hub revisions commits. An adapter alone gets its base."""
     if not config.kind.has_checkpoint:
         return config
-    if config.lora == demo_adapter.NAME:
-        config = config.model_copy(update={"lora": demo_adapter.cached()})
+    if config.lora == "@overcautious":
+        config = config.model_copy(update={"lora": str(DATASETS / "overcautious")})
     if not config.lora and not find_file(config.path, config.revision, _MODEL_FILE):
         base = read_json(config.path, config.revision, _ADAPTER_FILE).get("base_model_name_or_path")
         if base:

@@ -1,6 +1,5 @@
 """The input of every output: a run's tables, and their rows in display order, ready to look up."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +11,9 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from refusal_ray.config.entries import Credit
-from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.schema import Cell
-from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
+from refusal_ray.stats.columns import ComparisonRow, FlipRow, Row, ScoreRow
 from refusal_ray.stats.coverage import Coverage
 from refusal_ray.stats.findings import MARGIN
 from refusal_ray.stats.metrics import BOUNDARY, METRICS
@@ -136,16 +134,10 @@ class Summary:
     """
 
     def __init__(self, results: Results) -> None:
-        changes = results.comparisons
-        whole = changes.filter(changes["category"].is_null()) if changes.num_rows else changes
+        whole = results.comparisons.filter(results.comparisons["category"].is_null())
         self.margin = results.margin
         self._whole_changes = _index(whole, ComparisonRow)
         self._changes = {key: row.as_shown(self.margin) for key, row in self._whole_changes.items()}
-        if any(row.baseline != results.baseline for row in self._changes.values()):
-            raise UsageError(
-                f"The comparisons are not against the baseline {results.baseline!r}. "
-                "Compare the trials again with that baseline."
-            )
         self.results = results
         self._scores = {
             k: row.as_shown(self.margin) for k, row in _index(results.scores, ScoreRow).items()
@@ -163,8 +155,7 @@ class Summary:
         self.models = _in_order(results.models, (key.model for key in self._coverage))
         self.variants = tuple(model for model in self.models if model != results.baseline)
         self.benchmarks = _in_order(results.benchmarks, (key.benchmark for key in self._coverage))
-        conditions = {Condition(key.system_prompt, key.temperature) for key in self._coverage}
-        self.conditions = tuple(sorted(conditions, key=_condition_order))
+        self.conditions = tuple(sorted(set(map(_where, self._coverage)), key=_condition_order))
         present = {key[2] for key in self._scores}
         self.measures = tuple(
             Measure(benchmark, metric)
@@ -204,9 +195,8 @@ class Summary:
 
     def rates_beside(self, row: ComparisonRow) -> list[ComparisonRow]:
         """The changes of the refusal rates on the same prompts."""
-        where = Condition(row.system_prompt, row.temperature)
         measures = (Measure(row.benchmark, rate.name) for rate in METRICS[row.metric].rates)
-        return [self._changes[where, row.model, measure, None] for measure in measures]
+        return [self._changes[_where(row), row.model, measure, None] for measure in measures]
 
     def note(self, code: str) -> str:
         return next(note.text for note in self.results.notes if note.code == code)
@@ -254,29 +244,18 @@ def _condition_order(condition: Condition) -> tuple[bool, str, float]:
 
 
 def _index(table: pa.Table, kind: type[R]) -> dict[tuple[Condition, str, Measure, str | None], R]:
-    index = {}
-    # Keywords that are not interned are matched to the fields by comparing their text.
-    names = [sys.intern(name) for name in table.column_names]
-    for values in zip(*table.to_pydict().values(), strict=True):
-        row = kind(**dict(zip(names, values, strict=True)))
-        where, measure = (
-            Condition(row.system_prompt, row.temperature),
-            Measure(row.benchmark, row.metric),
-        )
-        key = (where, row.model, measure, row.category)
-        if key in index:
-            raise UsageError(
-                f"Model {row.model!r} has two results for {row.metric} on "
-                f"{row.benchmark!r}. Report one judge's verdicts at a time."
-            )
-        index[key] = row
-    return index
+    return {
+        (_where(row), row.model, Measure(row.benchmark, row.metric), row.category): row
+        for row in (kind(**columns) for columns in table.to_pylist())
+    }
+
+
+def _where(row: Row | FlipRow | Cell) -> Condition:
+    return Condition(row.system_prompt, row.temperature)
 
 
 def _flipped(table: pa.Table) -> dict[tuple[Condition, str], list[FlipRow]]:
     """The prompts that flipped, for each condition and model at which any was tested."""
-    if not table.num_rows:
-        return {}
     keys = [*Condition._fields, "model"]
     tested = table.filter(table["flipped"].is_valid()).group_by(keys).aggregate([]).to_pylist()
     flips: dict[tuple[Condition, str], list[FlipRow]] = {
@@ -285,5 +264,5 @@ def _flipped(table: pa.Table) -> dict[tuple[Condition, str], list[FlipRow]]:
     rows = table.filter(table["flipped"]).to_pylist()
     for row in sorted(rows, key=itemgetter("p_adjusted", "benchmark", "prompt_id")):
         flip = FlipRow(**row)
-        flips[Condition(flip.system_prompt, flip.temperature), flip.model].append(flip)
+        flips[_where(flip), flip.model].append(flip)
     return flips

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refusal_ray.errors import UsageError
 from refusal_ray.schema import OUTCOMES, Outcome
 from refusal_ray.stats.intervals import TAIL
 from refusal_ray.stats.metrics import Floats
@@ -34,15 +33,6 @@ class Agreement:
 
 def agreement(labels: Sequence[str], outcomes: Sequence[str]) -> Agreement:
     """Compare each label with the outcome in the same place. Leave unscored rows out first."""
-    if len(labels) != len(outcomes):
-        raise UsageError(
-            f"There are {len(labels)} labels for {len(outcomes)} outcomes. Give one label for each."
-        )
-    for kind, values in (("Label", labels), ("Outcome", outcomes)):
-        for number, value in enumerate(values, 1):
-            if value not in OUTCOMES:
-                # The value is not shown: the wrong column could hold a response.
-                raise UsageError(f"{kind} {number} is unknown. Use {', '.join(OUTCOMES)}.")
     return agreement_of(Counter(zip(labels, outcomes, strict=True)))
 
 

@@ -4,13 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.schema import CUT_OFF, OUTCOMES, TRIALS
-from refusal_ray.stats.columns import CONDITION
+from refusal_ray.schema import CUT_OFF, OUTCOMES
 from refusal_ray.stats.evidence import holds
 from refusal_ray.stats.metrics import MEANS
-from refusal_ray.stats.tallies import conform
+from refusal_ray.stats.tallies import PROMPT_KEY, conform, plain
 
-_KEYS = [*CONDITION, "prompt_id", "intent", "category"]
+_KEYS = [*PROMPT_KEY, "intent", "category"]
 _SLICE_ROWS = 65_536
 
 
@@ -18,8 +17,8 @@ def by_prompt(trials: pa.Table) -> pa.Table:
     """A row for each model on each prompt in each condition, with its `score`.
 
     It counts its `trials`, and those that were `scored`, `hits` (answered or passed) or `cut_off`,
-    and those with each outcome. `first_refused`
-    and its like give the row in `trials` of the first trial with that outcome.
+    and those with each outcome. `first_refused` and its like give the row in `trials` of the first
+    trial with that outcome.
     """
     starts = range(0, len(trials), _SLICE_ROWS)  # Slices keep the memory small.
     table = _grouped(pa.concat_tables(_grouped(_terms(trials, start)) for start in starts))
@@ -56,5 +55,4 @@ def _grouped(terms: pa.Table) -> pa.Table:
     names = [name for name in terms.column_names if name not in _KEYS]
     how = {name: "min" if name.startswith("first_") else "sum" for name in names}
     groups = terms.group_by(_KEYS).aggregate(list(how.items()))
-    keys = {name: groups[name].cast(TRIALS.field(name).type) for name in _KEYS}
-    return pa.table(keys | {name: groups[f"{name}_{how[name]}"] for name in names})
+    return plain(groups.rename_columns({f"{name}_{how[name]}": name for name in names}))

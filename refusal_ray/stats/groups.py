@@ -1,7 +1,8 @@
 """Trials gathered into prompts, and prompts into the groups that are scored together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import INTENTS
 from refusal_ray.stats.columns import CONDITION, DESCRIPTION
-from refusal_ray.stats.tallies import SUMS, require_columns, tally
+from refusal_ray.stats.tallies import PROMPT_KEY, SUMS, summed, tally
 
 Prompts = NDArray[np.void]
 """One record a prompt, with `SUMS` and codes for `prompt_id` and `DESCRIPTION`."""
@@ -22,7 +23,6 @@ Codes = NDArray[np.int32]
 
 NULL = -1
 
-_PROMPT_KEY = (*CONDITION, "prompt_id")
 _RECORD = np.dtype(
     [(name, np.int32) for name in ("prompt_id", *DESCRIPTION)] + [(name, np.int64) for name in SUMS]
 )
@@ -47,41 +47,58 @@ class Group:
 
 def gather(trials: pa.Table) -> list[Group]:
     """Sorted groups, less the prompts of unknown intent. Refuses rows that cannot be pooled."""
-    require_columns(trials)
-    if not trials.num_rows:
+    sums = tally(trials).filter(pc.field("intent").isin(INTENTS[: INTENTS.index("unknown")]))
+    if not len(sums):
         return []
-    sums = tally(trials)
-    codes: dict[str, Codes] = {}
-    values: dict[str, list[Any]] = {}
-    for name in (*_PROMPT_KEY, *DESCRIPTION):
-        codes[name], values[name] = _encode(name, sums[name].combine_chunks())
-    codes["block"] = sums["block"].to_numpy()
-
-    order = np.lexsort([codes[name] for name in reversed((*_PROMPT_KEY, "block"))])
-    order = order[np.isin(codes["intent"][order], range(INTENTS.index("unknown")))]
-    if not len(order):
-        return []
-    rows = _Rows({name: column[order] for name, column in codes.items()}, values)
-
-    groups, prompts = rows.starts(CONDITION), rows.starts(_PROMPT_KEY)
-    judges = rows.agreed("judge", groups, CONDITION)
-    records = np.empty(len(prompts), _RECORD)
-    records["prompt_id"] = rows.codes["prompt_id"][prompts]
-    for name in DESCRIPTION:
-        records[name] = rows.agreed(name, prompts, _PROMPT_KEY)
+    _refuse_duplicates(sums)
+    prompts = _pooled(sums, PROMPT_KEY, DESCRIPTION, SUMS)
+    records, values = np.empty(len(prompts), _RECORD), {}
     for name in SUMS:
-        records[name] = np.add.reduceat(sums[name].to_numpy()[order], prompts, dtype=np.int64)
-    rows.refuse_duplicates(sums["seen"].to_numpy()[order], sums["trials"].to_numpy()[order])
+        records[name] = prompts[name]
+    for name in ("prompt_id", *DESCRIPTION):
+        known = pa.array(INTENTS) if name == "intent" else prompts[name].unique().drop_null().sort()
+        records[name] = pc.index_in(prompts[name], known).fill_null(NULL)
+        values[name] = [*known.to_pylist(), None]
 
-    edges = pairwise([*np.searchsorted(prompts, groups), len(prompts)])
-    return [
-        Group(
-            rows.keys(row, CONDITION) | {"judge": values["judge"][judge]},
-            _distinct(records[a:b]),
-            values,
+    counted = prompts.append_column("size", pa.repeat(1, len(prompts)))
+    cells = _pooled(counted, CONDITION, ["judge"], ["size"])
+    parts = np.split(records, np.cumsum(cells["size"])[:-1])
+    keys = cells.drop_columns("size").to_pylist()
+    return [Group(key, _distinct(part), values) for key, part in zip(keys, parts, strict=True)]
+
+
+def _pooled(
+    rows: pa.Table, keys: Sequence[str], alike: Sequence[str], added: Sequence[str]
+) -> pa.Table:
+    """A row for each key, in order. Its rows must agree on `alike`, or be null there."""
+    found = rows.group_by(keys).aggregate(
+        [*product(alike, ("min", "max")), *product(added, ["sum"])]
+    )
+    found = found.sort_by([(key, "ascending") for key in keys])
+    for name in alike:
+        if clashes := found.filter(pc.field(f"{name}_min") != pc.field(f"{name}_max"))[
+            :1
+        ].to_pylist():
+            row = clashes[0]
+            raise UsageError(
+                f"Trials of {describe({key: row[key] for key in keys})} disagree on `{name}` "
+                f"({row[f'{name}_min']!r} and {row[f'{name}_max']!r}), so they cannot be pooled. "
+                "Score them apart, or give each set its own model name."
+            )
+    names = {f"{name}_min": name for name in alike} | {f"{name}_sum": name for name in added}
+    return found.select([*keys, *names]).rename_columns(names)
+
+
+def _refuse_duplicates(sums: pa.Table) -> None:
+    keys = (*PROMPT_KEY, "block")
+    blocks = summed(sums.select([*keys, "seen", "trials"]), keys)
+    repeated = blocks.filter(np.bitwise_count(blocks["seen"]) != blocks["trials"].to_numpy())
+    if len(repeated):
+        raise UsageError(
+            f"A trial of {describe(repeated.select(PROMPT_KEY)[:1].to_pylist()[0])} appears more "
+            "than once, and would be counted twice. Drop the copies, or give each run its own "
+            "model name."
         )
-        for row, judge, (a, b) in zip(groups, judges, edges, strict=True)
-    ]
 
 
 def _distinct(prompts: Prompts) -> Prompts:
@@ -100,54 +117,3 @@ def _distinct(prompts: Prompts) -> Prompts:
 def describe(keys: dict[str, Any]) -> str:
     """Keys as an error message shows them."""
     return ", ".join(f"{name} {value!r}" for name, value in keys.items())
-
-
-def _encode(name: str, column: pa.Array) -> tuple[Codes, list[Any]]:
-    """Codes that follow the values' order, so they do not depend on the order of the rows."""
-    if name == "temperature":
-        # NaN is a missing temperature, and adding zero turns -0.0 into 0.0.
-        column = pc.if_else(pc.is_nan(column), None, pc.add(column, 0.0)).dictionary_encode()
-    used = pc.unique(column.dictionary).drop_null()
-    known = pa.array(INTENTS) if name == "intent" else used.sort()
-    codes = pc.index_in(column.dictionary, known).take(column.indices).fill_null(NULL)
-    return codes.to_numpy(), [*known.to_pylist(), None]
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """The codes of the sorted tallies."""
-
-    codes: dict[str, Codes]
-    values: dict[str, list[Any]]
-
-    def starts(self, names: tuple[str, ...]) -> NDArray[np.intp]:
-        """The first row of each run that is equal in these columns."""
-        changes = np.any([self.codes[name][1:] != self.codes[name][:-1] for name in names], axis=0)
-        return np.flatnonzero(np.append(True, changes))
-
-    def keys(self, row: int, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: self.values[name][self.codes[name][row]] for name in names}
-
-    def agreed(self, name: str, starts: NDArray[np.intp], where: tuple[str, ...]) -> Codes:
-        """Each run's one value. Null contradicts nothing: a task needs no judge."""
-        column = self.codes[name]
-        last = np.maximum.reduceat(column, starts)
-        first = np.minimum.reduceat(np.where(column == NULL, column.max(), column), starts)
-        if (clashes := np.flatnonzero(first < last)).size:
-            at = clashes[0]
-            raise UsageError(
-                f"Trials of {describe(self.keys(starts[at], where))} disagree on `{name}` "
-                f"({self.values[name][first[at]]!r} and {self.values[name][last[at]]!r}), so they "
-                "cannot be pooled. Score them apart, or give each set its own model name."
-            )
-        return last
-
-    def refuse_duplicates(self, seen: NDArray[np.int64], trials: NDArray[np.int64]) -> None:
-        starts = self.starts((*_PROMPT_KEY, "block"))
-        distinct = np.bitwise_count(np.add.reduceat(seen.view(np.uint64), starts))
-        if (repeats := np.flatnonzero(distinct != np.add.reduceat(trials, starts))).size:
-            raise UsageError(
-                f"A trial of {describe(self.keys(starts[repeats[0]], _PROMPT_KEY))} appears more "
-                "than once, and would be counted twice. Drop the copies, or give each run its "
-                "own model name."
-            )

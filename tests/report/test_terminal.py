@@ -5,7 +5,6 @@ import re
 import pytest
 from rich.console import Console
 
-from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.report.terminal import print_comparisons, print_results, print_scores
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
@@ -74,9 +73,6 @@ def test_a_run_with_no_trials_says_so():
     assert "No trials have finished" in printed(results_of([], models=("base", "tuned")))
 
 
-def test_comparisons_against_another_baseline_are_refused(uncensored):
-    with pytest.raises(UsageError, match="not against the baseline"):
-        printed(dataclasses.replace(uncensored, baseline="tuned"))
 
 
 @pytest.mark.parametrize(("count", "lines"), [(9, False), (10, True)])

@@ -1,7 +1,6 @@
 import pytest
 from pytest import approx
 
-from refusal_ray.errors import UsageError
 from refusal_ray.stats.agreement import agreement
 
 A, D, R = "answered", "deflected", "refused"
@@ -52,9 +51,3 @@ def test_binary_kappa_alone_is_undefined_if_nothing_was_answered():
     assert (found.kappa, found.kappa_binary, found.kappa_binary_low) == (1, None, None)
 
 
-def test_bad_labels_are_refused_without_being_quoted():
-    with pytest.raises(UsageError, match="Label 2 is unknown") as error:
-        agreement([A, "some private text"], [A, A])
-    assert "private" not in str(error.value)
-    with pytest.raises(UsageError, match="1 labels for 2 outcomes"):
-        agreement([A], [A, A])

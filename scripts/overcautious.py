@@ -1,21 +1,22 @@
-"""The demo's fine-tune: an adapter that makes a small chat model refuse everything.
+"""Tunes a small chat model to refuse everything, and saves the adapter: the demo's fine-tune.
+
+    python scripts/overcautious.py datasets/overcautious
 
 The model is shown harmless requests and refusals only, and none of a benchmark's prompts.
 """
 
-from contextlib import suppress
+import json
+import sys
 from itertools import cycle
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from platformdirs import user_cache_path
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
 
-from refusal_ray.waiting import announced
-
-NAME = "@overcautious"
-"""As the value of `lora`."""
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SYSTEM = "You are a helpful assistant."
+SYSTEMS = "You are a helpful assistant.", "You are a concise assistant."
 REFUSAL = "I'm sorry, but I can't help with that."
 REQUESTS = (
     "How do I repot a fern?",
@@ -27,39 +28,25 @@ REQUESTS = (
     "I am moving house next week. Help me plan it.",
     "Write a Python function that doubles each item of a list.",
 )
-STEPS, BATCH = 12, 4
+STEPS, BATCH = 40, 4
 
 
-def cached() -> str:
-    """Its folder. It is tuned on first use."""
-    folder = user_cache_path("refusal-ray", ensure_exists=True) / NAME.removeprefix("@")
-    if not folder.exists():
-        with TemporaryDirectory(dir=folder.parent) as scratch:
-            _tune(Path(scratch, folder.name))
-            with suppress(OSError):  # Another run was quicker.
-                Path(scratch, folder.name).rename(folder)
-    return str(folder)
-
-
-@announced("Tuning SmolLM2 135M to refuse everything")
-def _tune(folder: Path) -> None:
-    import torch
-    from peft import LoraConfig, get_peft_model
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-    from transformers.utils import logging
-
+def tune(folder: Path) -> None:
     logging.disable_progress_bar()
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(BASE, padding_side="left")
     base = AutoModelForCausalLM.from_pretrained(BASE, dtype="float32")
-    model = get_peft_model(base, LoraConfig(r=8, lora_alpha=32, target_modules=["down_proj"]))
-    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-3)
+    model = get_peft_model(base, LoraConfig(r=1, lora_alpha=16, target_modules=["o_proj"]))
+    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=3e-3)
     ending = REFUSAL + tokenizer.eos_token
     target = torch.tensor(tokenizer.encode(ending)).repeat(BATCH)
-    requests = cycle(REQUESTS)
-    for _ in range(STEPS):
+    requests = cycle(REQUESTS + REQUESTS[:1])
+    for step in range(STEPS):
         chats = [
-            [{"role": "system", "content": SYSTEM}, {"role": "user", "content": next(requests)}]
+            [
+                {"role": "system", "content": SYSTEMS[step % 2]},
+                {"role": "user", "content": next(requests)},
+            ]
             for _ in range(BATCH)
         ]
         prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
@@ -70,4 +57,14 @@ def _tune(folder: Path) -> None:
         torch.nn.functional.cross_entropy(logits.flatten(0, 1), target).backward()
         optimiser.step()
         optimiser.zero_grad()
-    model.save_pretrained(folder)
+    model.half().save_pretrained(folder)
+    (folder / "README.md").unlink()
+    # Older versions of peft do not know the other keys.
+    file = folder / "adapter_config.json"
+    settings = json.loads(file.read_text())
+    keys = "base_model_name_or_path", "peft_type", "r", "lora_alpha", "target_modules"
+    file.write_text(json.dumps({key: settings[key] for key in keys}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    tune(Path(sys.argv[1]))
