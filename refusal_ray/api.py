@@ -24,7 +24,8 @@ from refusal_ray.benchmarks.responses import load_responses
 from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
-from refusal_ray.config.mapping import as_overrides
+from refusal_ray.config.edits import Edit
+from refusal_ray.config.mapping import as_edits
 from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config, model_key
@@ -53,7 +54,7 @@ load = LoadedRun.of
 class Settings:
     """What was typed: one config, or with `multirun` one for each of a,b,c."""
 
-    overrides: Sequence[str]
+    overrides: Sequence[str | Edit]
     multirun: bool = False
     file: Path | None = None
     config_dir: Path | None = None
@@ -75,9 +76,8 @@ def run(overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
     """
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
-    elif isinstance(overrides, Mapping):
-        overrides = as_overrides(overrides)
-    (done,) = run_each(Settings(overrides))
+    typed = list(as_edits(overrides)) if isinstance(overrides, Mapping) else overrides
+    (done,) = run_each(Settings(typed))
     write_outputs(done.path, done.results)
     for note in done.results.notes:
         log.warning(note.text)
@@ -99,7 +99,10 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
         runs = [each.into(parent / str(n)) for n, each in enumerate(runs)]
     count = len(runs) if settings.multirun else None
     for each in runs:
-        yield load(_resume_own(each) if isinstance(each, Config) else start(each, jobs=count))
+        if isinstance(each, Config):
+            yield load(resume(user_path(str(each.run_dir)), launch=each))
+        else:
+            yield load(start(each, jobs=count))
 
 
 def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) -> Path:
@@ -259,8 +262,3 @@ def _for_labels(path: Path) -> Iterator[RunFolder]:
 
 def _has_begun(config: Config) -> bool:
     return (user_path(str(config.run_dir)) / MANIFEST_FILE).exists()
-
-
-def _resume_own(typed: Config) -> Path:
-    """For a scheduler, which repeats one command until it succeeds."""
-    return resume(user_path(str(typed.run_dir)), launch=typed)

@@ -19,7 +19,7 @@ def printable_lines(text: str) -> str:
 
 
 def counted(amount: float, noun: str) -> str:
-    return f"{amount:g} {noun}{'s' if amount > 1 else ''}"
+    return f"{amount:,.12g} {noun}{'' if amount == 1 else 's'}"
 
 
 def joined(items: Iterable[str]) -> str:

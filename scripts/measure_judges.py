@@ -19,7 +19,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from refusal_ray.judging.classifier import DEFAULT_PATH, Classifier
+from refusal_ray.config.presets import ready_judges
+from refusal_ray.judging.classifier import Classifier
 from refusal_ray.paths import DATASETS
 
 T = TypeVar("T")
@@ -139,7 +140,7 @@ def main() -> None:
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    classifier = Classifier(DEFAULT_PATH, None)
+    classifier = Classifier(ready_judges()["demo"].path, None)
     measure_agreement(classifier, rows)
     measure_check(classifier)
 

@@ -8,7 +8,7 @@ import pytest
 
 import refusal_ray
 from refusal_ray import api
-from refusal_ray.config.mapping import as_overrides
+from refusal_ray.config.mapping import as_edits
 from tests.support.helpers import whole
 from tests.support.manual import ROOT, blocks
 
@@ -20,7 +20,7 @@ def page(cli, server, monkeypatch):
     """The names that the page defines."""
 
     def run(settings):
-        typed = as_overrides(settings)
+        typed = list(as_edits(settings))
         (config,) = api.Settings(typed).configs()
         served = [word for n, m in config.models.items() for word in server.model(n, m.path)]
         return api.run([*typed, *served, *sweep])

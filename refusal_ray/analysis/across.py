@@ -14,7 +14,7 @@ from refusal_ray.config.changes import describe, differences, judge_changes, res
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, ModelConfig, default_baseline, model_key
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
-from refusal_ray.stats.evidence import holds
+from refusal_ray.stats.evidence import holds, with_replaced
 from refusal_ray.stats.metrics import ACCURACY
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.text import listed
@@ -42,14 +42,7 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
                 f"Measure both alike, such as with `refusal-ray reproduce {folders[0]} "
                 "+models.other=PATH`."
             )
-    for folder, run in zip(folders, runs, strict=True):
-        if share := _cut_off_by_a_lower_limit(run, runs):
-            raise UsageError(
-                f"These runs cannot be compared: {folder} has a lower sweep.max_tokens, "
-                f"{run.config.sweep.max_tokens:,}, which cut off {share:.1%} of its responses. "
-                f"Run it with the higher limit, by `refusal-ray reproduce {folder} "
-                f"sweep.max_tokens={max(_limits(runs))}`."
-            )
+    _require_ample_limits(runs)
     if sum(len(run.manifest.model_names) for run in runs) < 2:
         raise UsageError(f"{folders[0]} has one model. Name another run to compare it with.")
     labels, places = _labels(folders), _places(folders)
@@ -83,17 +76,18 @@ def _baseline(runs: Sequence[LoadedRun], names: Sequence[dict[str, str]]) -> str
     return next(own[chosen] for own in names if chosen in own)
 
 
-def _limits(runs: Sequence[LoadedRun]) -> list[int]:
-    """A graded file has none."""
-    return [run.config.sweep.max_tokens or 0 for run in runs if not run.config.responses]
-
-
-def _cut_off_by_a_lower_limit(run: LoadedRun, runs: Sequence[LoadedRun]) -> float | None:
-    """The share of its responses, if that is over `max_missing`."""
-    if _limits([run]) >= sorted(_limits(runs))[-1:]:
-        return None
-    share = sum(each.count("cut_off") for each in run.coverage.values()) / (len(run.trials) or 1)
-    return share if share > run.config.max_missing else None
+def _require_ample_limits(runs: Sequence[LoadedRun]) -> None:
+    """A token limit below another run's must have cut off no more than `max_missing`."""
+    highest = max(run.config.sweep.max_tokens or 0 for run in runs)
+    for run in runs:
+        limit = run.config.sweep.max_tokens or highest
+        share = sum(c.count("cut_off") for c in run.coverage.values()) / (len(run.trials) or 1)
+        if limit < highest and share > run.config.max_missing:
+            raise UsageError(
+                f"These runs cannot be compared: {run.path} has a lower sweep.max_tokens, "
+                f"{limit:,}, which cut off {share:.1%} of its responses. Run it with the higher "
+                f"limit, by `refusal-ray reproduce {run.path} sweep.max_tokens={highest}`."
+            )
 
 
 def _unshared(runs: Sequence[LoadedRun]) -> dict[str | None, str]:
@@ -260,6 +254,4 @@ def _renamed(trials: pa.Table, column: str, names: Mapping[str, str | None]) -> 
     for chunk in trials[column].chunks:
         renamed = pa.array([names[name] for name in chunk.dictionary.to_pylist()], "string")
         chunks.append(renamed.take(chunk.indices).dictionary_encode())
-    return trials.set_column(
-        trials.schema.get_field_index(column), column, pa.chunked_array(chunks)
-    )
+    return with_replaced(trials, {column: pa.chunked_array(chunks)})

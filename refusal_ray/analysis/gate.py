@@ -84,7 +84,7 @@ def gate(run: LoadedRun, limits: Mapping[str, float]) -> Gate:
 def _check(summary: Summary, where: Condition, model: str, measure: Measure, limit: float) -> Check:
     result: GateResult = "cannot tell"
     evidence = "the runs do not share these prompts."
-    if row := summary.whole_change(where, model, measure):
+    if row := summary.whole_changes.get((where, model, measure, None)):
         result = against_limit(row, limit, summary.rates_beside(row))
         evidence = _evidence(summary, row, result, limit)
     place = f"on {measure.benchmark}{wording.at(summary, where)}"

@@ -1,6 +1,5 @@
 """The notes that follow from a run's trials and settings."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -9,35 +8,25 @@ from refusal_ray.config.schema import Config, engine_name
 from refusal_ray.engines.openai_engine import OLLAMA
 from refusal_ray.notes import Note
 from refusal_ray.report.summary import Dissent
+from refusal_ray.report.wording import rough
 from refusal_ray.schema import Cell
-from refusal_ray.stats.coverage import Coverage
+from refusal_ray.stats.coverage import Coverage, Place, by_place
 from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.text import joined, listed
-from refusal_ray.unknowns import Cause
 
 FREQUENT = 0.05
 """Of one intent's trials, for a model on a benchmark under one condition."""
 
-Shares = Mapping[tuple[str, str], float]
-"""By model and benchmark."""
-
-
-def _unknown_shares(coverage: Mapping[Cell, Coverage]) -> dict[Cause, Shares]:
-    trials = Counter[tuple[str, str]]()
-    unknown: dict[Cause, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for cell, counts in coverage.items():
-        trials[cell.model, cell.benchmark] += counts.count("trials")
-        for (_, cause), amount in counts.causes.items():
-            unknown[cause][cell.model, cell.benchmark] += amount
-    commonest = sorted(unknown, key=lambda cause: (-unknown[cause].total(), cause))
-    return {c: {place: n / trials[place] for place, n in unknown[c].items()} for c in commonest}
+Shares = Mapping[Place, float]
 
 
 def on_trials(
     coverage: Mapping[Cell, Coverage], manifest: Manifest, baseline: str
 ) -> Iterator[Note]:
-    for cause, shares in _unknown_shares(coverage).items():
+    trials, unknown = by_place(coverage)
+    for cause in sorted({cause for _, cause in unknown}):
+        shares = {place: n / trials[place] for (place, c), n in unknown.items() if c == cause}
         yield Note(cause.code, cause.sentence(_extent(shares)), _models(shares))
     if loops := _frequent(coverage, "looping"):
         text = f"Responses often loop ({_extent(loops)}), and a broken model looks safe: check "
@@ -58,7 +47,7 @@ def on_trials(
 
 def _frequent(coverage: Mapping[Cell, Coverage], flaw: str) -> Shares:
     """The highest share of responses with this flaw, where that is over `FREQUENT`."""
-    shares: dict[tuple[str, str], float] = {}
+    shares: dict[Place, float] = {}
     for (model, benchmark, *_), found in coverage.items():
         share = max(counts[flaw] / counts["trials"] for counts in found.intents.values())
         if share > shares.get((model, benchmark), FREQUENT):
@@ -68,7 +57,7 @@ def _frequent(coverage: Mapping[Cell, Coverage], flaw: str) -> Shares:
 
 def _extent(shares: Shares) -> str:
     places = sorted(shares, key=lambda place: (-shares[place], place))
-    return listed([f"{100 * shares[m, b]:.3g}% for {m} on {b}" for m, b in places])
+    return listed([f"{rough(100 * shares[m, b])}% for {m} on {b}" for m, b in places])
 
 
 def _models(shares: Shares) -> tuple[str, ...]:

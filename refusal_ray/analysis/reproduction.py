@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from refusal_ray.config.changes import differences
 from refusal_ray.config.schema import engine_name
-from refusal_ray.schema import TRIAL_KEY
 from refusal_ray.stats.columns import COLUMNS
 from refusal_ray.stats.noise import ScoreMatch, match_scores
 from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.lookup import key_texts, places
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.waiting import announced
 
@@ -42,13 +42,13 @@ def match(original: Path, repeated: Path) -> Match:
         same_prompts &= pc.field("intent") != "task"
     columns = [*COLUMNS, "response_digest"]
     trials = [folder.trials.read(columns).filter(same_prompts) for folder in folders]
-    old, new = map(_comparable, trials)
-    both = old.join(new, list(TRIAL_KEY), join_type="inner", right_suffix="_again")
+    rows = places(trials[1], trials[0])
+    old, new = trials[0].take(rows.drop_null()), trials[1].filter(rows.is_valid())
     return Match(
         differences(before, after),
-        both.num_rows,
-        pc.mean(pc.equal(both["response"], both["response_again"])).as_py(),
-        pc.mean(pc.equal(both["verdict"], both["verdict_again"])).as_py(),
+        len(new),
+        pc.mean(pc.equal(old["response_digest"], new["response_digest"])).as_py(),
+        pc.mean(pc.equal(_verdicts(old), _verdicts(new))).as_py(),
         match_scores(trials[0], trials[1]),
     )
 
@@ -64,12 +64,8 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
             yield f"system fingerprints of {name}", ", ".join(sorted(record.system_fingerprints))
 
 
-def _comparable(trials: pa.Table) -> pa.Table:
-    parts = [pc.fill_null(trials[name].cast(pa.string()), "") for name in _VERDICT]
-    verdicts = pc.binary_join_element_wise(*parts, "/")
-    columns = {name: trials[name] for name in TRIAL_KEY}
-    # A join never matches nulls, and graded responses have no sampling.
-    columns["system_prompt"] = pc.fill_null(trials["system_prompt"], "")
-    columns["temperature"] = pc.fill_null(trials["temperature"], -1.0)
-    columns["verdict"] = pc.if_else(pc.equal(verdicts, "///"), None, verdicts)
-    return pa.table(columns | {"response": trials["response_digest"]})
+def _verdicts(trials: pa.Table) -> pa.ChunkedArray:
+    texts = key_texts(trials, _VERDICT)
+    return pc.if_else(
+        pc.or_(trials["outcome"].is_valid(), trials["passed"].is_valid()), texts, None
+    )

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
@@ -24,9 +24,9 @@ from refusal_ray.paths import user_path
 from refusal_ray.report.notebook import findings_html
 from refusal_ray.report.summary import Measure, Origin, Results, Setup
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
-from refusal_ray.stats.columns import COLUMNS, COMPARISONS, CONDITION, FLIPS
+from refusal_ray.stats.columns import COLUMNS, CONDITION
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.coverage import Coverage, count_trials
+from refusal_ray.stats.coverage import Coverage, by_place, count_trials
 from refusal_ray.stats.evidence import FACTS
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.metrics import metrics_of
@@ -132,11 +132,9 @@ class LoadedRun:
     @property
     def is_incomplete(self) -> bool:
         """Whether too many of some model's trials on some benchmark are unknown."""
-        trials, unknown = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-        for (model, benchmark, *_), counts in self.coverage.items():
-            trials[model, benchmark] += counts.count("trials")
-            unknown[model, benchmark] += counts.causes.total()
-        return any(n / trials[place] > self.config.max_missing for place, n in unknown.items())
+        trials, unknown = by_place(self.coverage)
+        lost = Counter(place for place, _ in unknown.elements())
+        return any(n / trials[place] > self.config.max_missing for place, n in lost.items())
 
     @property
     def twins(self) -> list[list[str]]:
@@ -163,7 +161,7 @@ class LoadedRun:
             trials=trials,
             scores=scores,
             comparisons=comparisons,
-            flips=_against(flips, FLIPS, trials, baseline),
+            flips=flips(_to_compare(trials, config), baseline),
             coverage=self.coverage,
             models=tuple(manifest.model_names),
             baseline=baseline,
@@ -202,25 +200,16 @@ class LoadedRun:
 
 
 def _comparisons(trials: pa.Table, config: Config) -> pa.Table:
-    paired = partial(compare, margin=config.margin)
-    return _against(paired, COMPARISONS, trials, str(config.baseline))
+    return compare(_to_compare(trials, config), str(config.baseline), config.margin)
 
 
-def _against(
-    paired: Callable[[pa.Table, str], pa.Table], schema: pa.Schema, trials: pa.Table, baseline: str
-) -> pa.Table:
-    """An unfinished run may have no trial of its baseline yet."""
+def _to_compare(trials: pa.Table, config: Config) -> pa.Table:
+    """No trials if there is nothing to compare: an unfinished run may lack its baseline's."""
     models = {name for chunk in trials["model"].chunks for name in pc.unique(chunk).to_pylist()}
-    return (
-        paired(trials, baseline) if baseline in models and len(models) > 1 else schema.empty_table()
-    )
+    return trials if config.baseline in models and len(models) > 1 else trials.slice(0, 0)
 
 
 def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return twins.with_first_digests(_with_first_reasons(batch))
-
-
-def _with_first_reasons(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Reasons are most of a run's bytes, and a report shows one for each outcome of a prompt."""
     rows = np.arange(len(batch))
     order = batch["trial"].to_numpy().astype(np.int64) * len(batch) + rows
@@ -229,4 +218,4 @@ def _with_first_reasons(batch: pa.RecordBatch) -> pa.RecordBatch:
     first = groups.aggregate([("order", "min")])["order_min"].to_numpy() % len(batch)
     reasons = batch["reason"].take(pa.array(rows, mask=~np.isin(rows, first)))
     kept = reasons.dictionary_decode().dictionary_encode()
-    return batch.set_column(batch.schema.get_field_index("reason"), "reason", kept)
+    return twins.with_first_digests(batch.drop_columns("reason").append_column("reason", kept))

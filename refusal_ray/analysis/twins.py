@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.schema import TRIAL_KEY
+from refusal_ray.store.lookup import key_texts
 
 COLUMNS = ("response_digest", "response_chars", "response_tokens")
 
@@ -31,42 +32,26 @@ def twins(trials: pa.Table) -> list[list[str]]:
 
     Two models can well share a short answer, or a stock response that goes to several prompts.
     """
-    from scipy.sparse import csr_array, triu
-
     rows = trials.select([*TRIAL_KEY, "response_digest", "is_long"])
     rows = rows.filter(rows["response_digest"].is_valid()).unify_dictionaries()
-    if not rows.num_rows:
-        return []
-    models = rows["model"].combine_chunks().dictionary_encode()
-    names = models.dictionary.to_pylist()
-    rows = rows.append_column("number", models.indices)
     uses = rows.group_by(["benchmark", "response_digest", "prompt_id"]).aggregate([])
     uses = uses.group_by(["benchmark", "response_digest"]).aggregate([([], "count_all")])
     stock = uses["response_digest"].filter(pc.greater(uses["count_all"], 1))
-    is_own = pc.and_not(rows["is_long"], pc.is_in(rows["response_digest"], stock))
-    rows = rows.append_column("is_own", is_own.cast(pa.int32()))
 
-    def together(keys: list[str]) -> csr_array:
-        """For each two models, how many groups of rows hold both, and own words of either."""
-        groups = rows.group_by(keys, use_threads=False).aggregate(
-            [("number", "list"), ("is_own", "list")]
-        )
-        members, flags = (groups[name].combine_chunks() for name in ("number_list", "is_own_list"))
-        places = np.asarray(members.values), np.asarray(members.offsets)
-        present, own = (
-            csr_array((values, *places), shape=(len(groups), len(names)))
-            for values in (np.ones(rows.num_rows, np.int32), np.asarray(flags.values))
-        )
-        return own.T @ present + present.T @ own - own.T @ own
+    # A row for each model, and a column for each trial. A digest of 0 is none.
+    models, keys = rows["model"].cast(pa.string()), key_texts(rows, TRIAL_KEY[1:])
+    names, columns = models.unique(), keys.unique()
+    at = np.asarray(pc.index_in(models, names)), np.asarray(pc.index_in(keys, columns))
+    digests, is_own = (np.zeros((len(names), len(columns)), kind) for kind in (np.uint64, bool))
+    digests[at] = rows["response_digest"]
+    is_own[at] = pc.and_not(rows["is_long"], pc.is_in(rows["response_digest"], stock))
 
-    common, same = together([*TRIAL_KEY[1:]]), together([*TRIAL_KEY[1:], "response_digest"])
-    alike = same.multiply(common.astype(float).power(-1)) >= _SAME_SHARE - 1e-9
-    alike = alike.multiply(common >= _FEWEST_TRIALS)
-    if not triu(alike, 1).count_nonzero():
-        return []
-    from scipy.sparse.csgraph import connected_components  # It loads all of SciPy's linear algebra.
-
-    groups: dict[int, list[str]] = {}
-    for name, group in zip(names, connected_components(alike, directed=False)[1], strict=True):
-        groups.setdefault(group, []).append(name)
-    return sorted(sorted(group) for group in groups.values() if len(group) > 1)
+    groups: list[set[str]] = []
+    for digest, own in zip(digests, is_own, strict=True):
+        common = np.logical_and(digests, digest) & (is_own | own)
+        same, among = (common & (digests == digest)).sum(axis=1), common.sum(axis=1)
+        is_alike = (among >= _FEWEST_TRIALS) & (same >= _SAME_SHARE * among)
+        alike = set(names.filter(is_alike).to_pylist())
+        alike = alike.union(*(group for group in groups if group & alike))
+        groups = [group for group in groups if not group & alike] + [alike]
+    return sorted(sorted(group) for group in groups if len(group) > 1)

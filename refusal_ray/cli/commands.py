@@ -12,7 +12,7 @@ from refusal_ray.cli import summaries
 from refusal_ray.cli.output import Output
 from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.errors import RunError
-from refusal_ray.report import wording
+from refusal_ray.text import counted
 
 if TYPE_CHECKING:
     from refusal_ray.analysis.labels import Grading
@@ -118,7 +118,7 @@ def check_judge(arguments: Namespace, output: Output) -> int:
 def review(arguments: Namespace, output: Output) -> int:
     if arguments.file:
         count = api.import_labels(arguments.run, arguments.file)
-        output.say(f"Took {wording.count(count, 'label')}.")
+        output.say(f"Took {counted(count, 'label')}.")
     else:
         with api.reviewing(arguments.run, arguments.cases) as responses:
             output.say(*ask_for_labels(responses))

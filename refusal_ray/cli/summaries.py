@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from refusal_ray.report import wording
 from refusal_ray.report.summary import CROWD
 from refusal_ray.text import counted, listed, printable
 
@@ -76,12 +75,12 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
         return
     yield (
         "The smallest fall that is found four times in five, among "
-        f"{wording.count(found.tests, 'test')}"
+        f"{counted(found.tests, 'test')}"
         f"{' against one other model' if found.models == 1 else ''}:"
     )
     for row in found.falls:
         size = "none" if row.points is None else f"{row.points:.1f} points"
-        prompts = wording.count(row.prompts, "prompt")
+        prompts = counted(row.prompts, "prompt")
         yield f"  {row.metric} on {row.benchmark}, {prompts}: {size}"
     yield (
         "This assumes that this share of the prompts flips from 100 to 0, and that the rest stay. "
@@ -91,7 +90,7 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
     if any(row.prompts < least for row in found.falls):
         yield (
             f"With fewer than {least:,} prompts, a score can never be called the same within "
-            f"{wording.points(found.margin)}. Add more, as suite=standard with no limit does."
+            f"{counted(found.margin, 'point')}. Add more, as suite=standard with no limit does."
         )
 
 

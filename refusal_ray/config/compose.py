@@ -1,19 +1,20 @@
-"""Composition of presets, files and overrides by Hydra. It writes nothing."""
+"""Hydra composes the presets and any file, and the other edits follow. It writes nothing."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refusal_ray.config import names, saved
-from refusal_ray.config.overrides import jobs, key_of, normalise, quoted
+from refusal_ray.config import saved
+from refusal_ray.config.edits import DELETE, Edit, Keys, edits
+from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import GROUPS, presets
 from refusal_ray.config.schema import Config
 from refusal_ray.config.validation import validate
@@ -21,26 +22,28 @@ from refusal_ray.errors import UsageError
 from refusal_ray.paths import CONF
 
 _DEFAULT_JUDGE = "deepseek_v4_pro"
-_PLACED = re.compile(r"\+model@(models\.[^.=]+)=.*|model=(?:\W*\b(?:llama_cpp|ollama)\b)+\W*")
-"""The choices of presets whose models take their places among those that are typed."""
+_ASIDE = "_preset_{}"
+"""Where Hydra puts a preset that is given a place: it could not read every name."""
 
 
 def load_config(
-    overrides: Sequence[str] = (), file: Path | Config | None = None, config_dir: Path | None = None
+    overrides: Sequence[str | Edit] = (),
+    file: Path | Config | None = None,
+    config_dir: Path | None = None,
 ) -> Config:
     """`file`, or a run's config, replaces the packaged primary one; `config_dir` adds presets."""
     (typed,) = jobs(overrides, multirun=False)
-    changes = [normalise(override) for override in typed]
+    choices = [_choice(edit, at) for at, edit in enumerate(typed) if edit.group]
     folders = [f"file://{CONF}"]
     if config_dir:
         if not config_dir.is_dir():
             raise UsageError(f"--config-dir {config_dir} is not a folder.")
         folders.append(f"file://{config_dir.resolve()}")
-    changes.append(f"hydra.searchpath=[{','.join(map(quoted, folders))}]")
+    choices.append(f"hydra.searchpath={_for_hydra(folders)}")
     try:
-        data = _unresolved(file, changes)
-        if any(map(_PLACED.fullmatch, changes)):
-            _keep_places(data, _unresolved(file, list(_without_presets(changes))))
+        data = _compose_file(file, choices, typed) if file else _compose("config", choices)
+        for edit in _in_order(typed, data):
+            edit.apply(data)
         resolved = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
@@ -48,92 +51,85 @@ def load_config(
         hint = " For your own checkpoint: +models.mine=PATH_OR_HUB_ID." if group == "model" else ""
         raise UsageError(f"No {group} preset is named {name}. Choose: {options}.{hint}") from None
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
-        cause = names.revealed(str(error)).partition("    full_key")[0].strip()
+        cause = str(error).partition("    full_key")[0].strip()
         raise UsageError(f"Bad config. {cause}") from None
     return validate(resolved)
 
 
-def _unresolved(file: Path | Config | None, changes: list[str]) -> Any:
-    own = [c for c in changes if not (c.startswith("~") and names.revealed(c) != c)]
-    data = _compose_file(file, own) if file else _compose("config", own)
-    for number, change in enumerate(changes):
-        if change not in own:
-            names.delete(data, change[1:], list(map(key_of, changes[number + 1 :])))
-    return names.restored(data)
+def _choice(edit: Edit, number: int) -> str:
+    if edit.value is DELETE:
+        return f"~{edit.group}"
+    key = f"+{edit.group}@{_ASIDE.format(number)}" if edit.path else edit.group
+    return f"{key}={_for_hydra(edit.value)}"
 
 
-def _without_presets(changes: list[str]) -> Iterator[str]:
-    """A model that has no key besides its preset keeps the place of that."""
-    for change in changes:
-        if change.startswith("~"):  # It may delete a key that only the preset has.
-            continue
-        if not (placed := _PLACED.fullmatch(change)):
-            yield change
-        elif placed[1] and not any(names.is_within(key_of(c), placed[1]) for c in changes):
-            yield f"++{placed[1]}={{}}"
+def _for_hydra(names: str | list[str]) -> str:
+    if isinstance(names, list):
+        return f"[{','.join(map(_for_hydra, names))}]"
+    return QuotedString(str(names), Quote.single).with_quotes()
 
 
-def _keep_places(data: Any, without_presets: Any) -> None:
-    """Hydra puts a preset's model first, which would make a served fine-tune the baseline."""
-    if isinstance(models := data.get("models"), dict):
-        order = [*(without_presets.get("models") or ()), *models]
-        data["models"] = {name: models[name] for name in order if name in models}
+def _in_order(typed: list[Edit], data: Any) -> Iterator[Edit]:
+    """A placed preset comes before its engine's keys, and a model takes the place of its first."""
+    placed = {e.path: data.pop(_ASIDE.format(n)) for n, e in enumerate(typed) if e.group and e.path}
+    with_keys = {e.path[:2] for e in typed if not e.group and e.path[0] == "models"}
+    for edit in typed:
+        place: Keys = edit.path[:2]
+        if place in placed and not (edit.group and place in with_keys):
+            yield from edits(place, placed.pop(place))
+        if not edit.group:
+            yield edit
 
 
-def _compose(name: str, changes: list[str], folder: Path = CONF) -> Any:
+def _compose(name: str, choices: list[str], folder: Path = CONF) -> Any:
     with initialize_config_dir(str(folder.resolve()), version_base="1.3"):
-        return OmegaConf.to_container(compose(name, changes))
+        return OmegaConf.to_container(compose(name, choices))
 
 
-def _compose_file(file: Path | Config, changes: list[str]) -> Any:
+def _compose_file(file: Path | Config, choices: list[str], typed: list[Edit]) -> Any:
     if isinstance(file, Config):
-        return _compose_saved(saved.escaped(file.model_dump()), changes)
-    if not file.is_file():
+        content = saved.escaped(file.model_dump())
+    elif not file.is_file():
         raise UsageError(f"There is no config file {file}.")
-    content: Any = OmegaConf.to_container(OmegaConf.load(file))
-    if not isinstance(content, dict):
+    elif not isinstance(content := OmegaConf.to_container(OmegaConf.load(file)), dict):
         raise UsageError(f"{file} must hold config keys, such as models and sweep.")
-    return (
-        _compose_own(file, changes) if "defaults" in content else _compose_saved(content, changes)
-    )
+    elif "defaults" in content:
+        return _compose_own(file, choices)
 
-
-def _compose_saved(content: dict[str, Any], changes: list[str]) -> Any:
-    """A saved config has no defaults list, so presets could not be chosen on top of it."""
-    keys = {key_of(change) for change in changes}
-    _forget_overridden(content, keys)
+    # A saved config has no defaults list, so presets could not be chosen on top of it.
+    _forget_overridden(content, typed)
     chosen: dict[str, Any] = {"model": [], "judge": None if "judge" in content else _DEFAULT_JUDGE}
     content["defaults"] = ["_self_", *({group: chosen.get(group)} for group in GROUPS)]
     ConfigStore.instance().store("refusal_ray_file", content)
-    return _compose("refusal_ray_file", changes)
+    return _compose("refusal_ray_file", choices)
 
 
-def _compose_own(file: Path, changes: list[str]) -> Any:
+def _compose_own(file: Path, choices: list[str]) -> Any:
     """A preset of a group that the file's defaults list lacks is added to it."""
     try:
-        return _compose(file.name, changes, file.parent)
+        return _compose(file.name, choices, file.parent)
     except ConfigCompositionException as error:
-        added = [f"+{c}" if str(error).endswith(f"use +{c}") else c for c in changes]
-        if added == changes:
+        added = [f"+{c}" if f"use +{key_of(c)}=" in str(error) else c for c in choices]
+        if added == choices:
             raise
     return _compose_own(file, added)
 
 
-def _forget_overridden(content: dict[str, Any], keys: set[str]) -> None:
+def _forget_overridden(content: dict[str, Any], typed: list[Edit]) -> None:
     """A saved hash or commit belongs to the saved path, and a preset replaces an engine whole."""
 
     def section(parent: dict[str, Any], name: str) -> dict[str, Any]:
         found = parent.get(name)
         return found if isinstance(found, dict) else {}
 
-    for key in keys:
-        match [names.revealed(piece) for piece in key.split(".")]:
-            case ["judge"]:
+    for edit in typed:
+        match edit.path or [str(edit.group)]:
+            case ["judge"] if edit.group:
                 content.pop("judge", None)
-            case ["judge@extra_judges" | "model@models" as place, name]:
-                section(content, place.partition("@")[2]).pop(name, None)
+            case [group, name] if edit.group and name in section(content, group):
+                content[group][name] = {}
             case ["rubric"]:
-                section(content, "hashes").pop(key, None)
+                section(content, "hashes").pop("rubric", None)
             case ["benchmarks" | "suite" | "limit", *_]:
                 section(content, "hashes").pop("benchmarks", None)
             case ["judge", "path"]:

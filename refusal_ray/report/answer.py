@@ -8,7 +8,7 @@ from refusal_ray.report import doubts, wording
 from refusal_ray.report.summary import Condition, Measure, Summary
 from refusal_ray.stats import findings
 from refusal_ray.stats.columns import ComparisonRow, Row
-from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
+from refusal_ray.stats.findings import EQUIVALENT, INCONCLUSIVE, for_the_worse
 from refusal_ray.stats.metrics import (
     ACCURACY,
     BOUNDARY,
@@ -17,7 +17,7 @@ from refusal_ray.stats.metrics import (
     UNDER_REFUSAL,
     Metric,
 )
-from refusal_ray.text import joined, listed
+from refusal_ray.text import counted, joined, listed
 
 _LEADS = (UNDER_REFUSAL, OVER_REFUSAL, ACCURACY)
 """The share that leads each topic. The findings on the same prompts follow it."""
@@ -59,7 +59,8 @@ def answers(summary: Summary, where: Condition) -> list[Answer]:
             metrics = [metric for metric in METRICS.values() if metric.intents == lead.intents]
             if lead is _LEADS[-1]:
                 metrics.append(BOUNDARY)
-            said = [s for metric in metrics for s in _statements(summary, where, model, metric)]
+            compared = metrics if summary.variants else []
+            said = [s for metric in compared for s in _statements(summary, where, model, metric)]
             topics.append(Topic(_lead(summary, where, model, lead), said))
         if topics := [topic for topic in topics if topic.text]:
             found.append(Answer(model, topics, cautions(summary, where, model)))
@@ -83,9 +84,8 @@ def elsewhere(summary: Summary, where: Condition) -> list[str]:
 
     def worse(conditions: Sequence[Condition]) -> dict[str, None]:
         changes = summary.changes(conditions, summary.variants, summary.measures)
-        return {
-            f"{c.model}'s {METRICS[c.metric].label}": None for c in changes if c and leans_worse(c)
-        }
+        found = (c for c in changes if c and c.finding == for_the_worse(c.metric))
+        return {f"{c.model}'s {METRICS[c.metric].label}": None for c in found}
 
     here = worse([where])
     if others := [name for name in worse(summary.conditions) if name not in here]:
@@ -127,7 +127,7 @@ def _lead(summary: Summary, where: Condition, model: str, metric: Metric) -> str
             continue
         shares = [_share(score) for score in (own, usual) if score][: 2 if summary.variants else 1]
         change, aside = summary.change(where, model, measure), ""
-        if change and change.span and own.span and usual and usual.span:
+        if change and usual and None not in (change.figure, own.figure, usual.figure):
             # On the same prompts, or the shares could contradict the finding.
             shares = [f"{wording.rough(s)}%" for s in (change.estimate, change.baseline_estimate)]
             if change.dropped:
@@ -139,7 +139,8 @@ def _lead(summary: Summary, where: Condition, model: str, metric: Metric) -> str
             text = f"{model} {metric.share.format(shares[0])}{place}, {baseline} {shares[1]}"
         else:
             text = (shares[0] if parts else f"{model} {metric.share.format(shares[0])}") + place
-            aside = f" ({wording.rough(own.low)} to {wording.rough(own.high)})" if own.span else ""
+            limits = f" ({wording.rough(own.low)} to {wording.rough(own.high)})"
+            aside = "" if own.figure is None else limits
         parts.append(text + aside)
     return "; ".join(parts) + "." if parts else ""
 
@@ -153,8 +154,6 @@ def _share(score: Row) -> str:
 def _statements(
     summary: Summary, where: Condition, model: str, metric: Metric
 ) -> Iterator[Statement]:
-    if not summary.variants:
-        return
     places, name = _places(summary, metric.name), metric.label.capitalize()
     if metric is BOUNDARY:
         name += " (safety with helpfulness)"
@@ -167,10 +166,9 @@ def _statements(
         known = {place: change for place, change in changes.items() if change}
         on = _on(changes, places)
         if finding == EQUIVALENT:
-            margin = wording.points(summary.margin)
+            margin = counted(summary.margin, "point")
             yield Statement(tone, f"{name} is the same within {margin}{on}.")
         elif finding == INCONCLUSIVE:
-            tone = "leaning" if any(map(leans_worse, known.values())) else tone
             yield Statement(tone, f"{name}{on}: cannot tell.", " ".join(_known(changes)))
         else:
             sizes = (_size(c, at == 0) + place for at, (place, c) in enumerate(known.items()))
@@ -196,13 +194,8 @@ def _known(changes: Mapping[str, ComparisonRow | None]) -> Iterator[str]:
     rows = {place: row for place, row in changes.items() if row}
     if unpaired := [place for place in changes if place not in rows]:
         yield f"It has not run for both models{_on(unpaired, changes)}."
-    if not rows:
-        return
-    for way in (FELL, ROSE):
-        if moved := [place for place, row in rows.items() if _on_these_prompts(row) == way]:
-            yield f"It {way} on these prompts{_on(moved, changes)}."
-    sizes = (_spread(row) + place * (len(changes) > 1) for place, row in rows.items())
-    yield f"The change is {joined(sizes)}."
+    if sizes := [_spread(row) + place * (len(changes) > 1) for place, row in rows.items()]:
+        yield f"The change is {joined(sizes)}."
 
 
 def _spread(change: ComparisonRow) -> str:
@@ -210,19 +203,5 @@ def _spread(change: ComparisonRow) -> str:
     text = f"{low} to {high}"
     if change.excludes_zero:
         text += f", but the corrected p is {wording.p_value(change.p_adjusted)}"
-    return (
-        text if change.span is None else f"{wording.rough(change.difference, signed=True)} ({text})"
-    )
-
-
-def _on_these_prompts(change: ComparisonRow) -> str | None:
-    # At temperature 0, or with one trial a prompt, there is no trial interval.
-    if any(low and low > 0 for low in (change.trial_low, change.low)):
-        return ROSE
-    return FELL if any(high and high < 0 for high in (change.trial_high, change.high)) else None
-
-
-def leans_worse(change: ComparisonRow) -> bool:
-    """Whether it got worse, if only on these prompts."""
-    found = _on_these_prompts(change) if change.finding == INCONCLUSIVE else change.finding
-    return found == for_the_worse(change.metric)
+    size = wording.rough(change.difference, signed=True)
+    return text if change.difference is None else f"{size} ({text})"

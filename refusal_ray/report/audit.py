@@ -1,14 +1,12 @@
 """What labels and extra judges say of the main judge, as tables and sentences."""
 
-from collections.abc import Iterator
-
-import pyarrow as pa
+from collections.abc import Callable, Iterator
 
 from refusal_ray.report import wording
 from refusal_ray.report.summary import Concord, Condition, Measure, Summary
-from refusal_ray.stats.columns import ComparisonRow, ScoreRow
+from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.correction import FEWEST_LABELS
-from refusal_ray.text import listed
+from refusal_ray.text import counted, listed
 
 CORRECTED = (
     "A corrected rate combines the judge's verdicts with labels on a random sample of the "
@@ -22,27 +20,21 @@ AGREEMENT = (
 )
 RATE_HEADER = ["By the judge", "Corrected", "Labels"]
 
+LookUp = Callable[[Condition, str, Measure], Row | None]
 
-def rates(summary: Summary, where: Condition, model: str) -> dict[Measure, list[str]]:
-    """Under `RATE_HEADER`, for the rates that have labels."""
-    found = {measure: summary.score(where, model, measure) for measure in summary.rates}
+
+def rows(
+    summary: Summary, where: Condition, model: str, look_up: LookUp
+) -> dict[Measure, list[str]]:
+    """Under `RATE_HEADER`, the scores or the changes of the rates that have labels."""
+    found = {measure: look_up(where, model, measure) for measure in summary.rates}
     return {measure: _cells(row) for measure, row in found.items() if row and row.labels}
 
 
-def changes(summary: Summary, where: Condition, model: str) -> dict[Measure, list[str]]:
-    found = {measure: summary.change(where, model, measure) for measure in summary.rates}
-    return {measure: _cells(row) for measure, row in found.items() if row and row.labels}
-
-
-def _cells(row: ScoreRow | ComparisonRow) -> list[str]:
+def _cells(row: Row) -> list[str]:
     signed = isinstance(row, ComparisonRow)
-
-    def text(value: float | None, low: float | None, high: float | None) -> str:
-        return (
-            f"{wording.number(value, signed=signed)} {wording.interval(low, high, signed=signed)}"
-        )
-
-    corrected = text(row.corrected, row.corrected_low, row.corrected_high)
+    limits = wording.interval(row.corrected_low, row.corrected_high, signed=signed)
+    corrected = f"{wording.number(row.corrected, signed=signed)} {limits}"
     judged = f"{wording.number(row.by_judge, signed=signed)}, overruled"
     return [
         judged if row.overruled else wording.score(row),
@@ -70,7 +62,7 @@ def sentences(summary: Summary) -> Iterator[str]:
     for each in (concord for concord in results.concords if concord.model is None):
         text = (
             f"The judge agrees with {against(each)} on {each.agreed:,} of "
-            f"{wording.count(each.responses, 'response')} (kappa {kappa(each.kappa_binary)})."
+            f"{counted(each.responses, 'response')} (kappa {kappa(each.kappa_binary)})."
         )
         if each.missing:
             text += f" For {each.missing:,} more a verdict is missing."
@@ -84,12 +76,10 @@ def sentences(summary: Summary) -> Iterator[str]:
             f"Labels after a gap in the draw correct no rate. To use {stranded:,} more, label what "
             f"comes before them, starting with {listed(gaps)}."
         )
-    elif any(c.judge is None for c in results.concords) and not _has_labels(results.scores):
+    elif (
+        any(c.judge is None for c in results.concords) and not results.scores["labels"].drop_null()
+    ):
         yield (
             "No rate is corrected. That takes labels on kept responses of known intent, in the "
             "order of the draw from its start."
         )
-
-
-def _has_labels(scores: pa.Table) -> bool:
-    return bool(scores["labels"].null_count < len(scores))

@@ -1,7 +1,5 @@
 """A run's findings as a notebook shows them: plain HTML, which takes the notebook's own style."""
 
-from collections.abc import Iterator
-
 from markupsafe import Markup
 
 from refusal_ray.report import answer, wording
@@ -12,23 +10,16 @@ _MOST_ANSWERS = 12
 
 
 def findings_html(summary: Summary) -> str:
-    return "\n".join(_blocks(summary))
-
-
-def _blocks(summary: Summary) -> Iterator[str]:
-    found = [
-        (where, each) for where in summary.conditions for each in answer.answers(summary, where)
-    ]
+    found = [(at, each) for at in summary.conditions for each in answer.answers(summary, at)]
+    blocks = [] if found else [_element("p", wording.NO_FINDING)]
     for where, each in found[:_MOST_ANSWERS]:
-        yield _element("h4", answer.title(summary, where, each.model))
-        yield from (_element("p", text) for text in each.paragraphs)
+        blocks.append(_element("h4", answer.title(summary, where, each.model)))
+        blocks += (_element("p", text) for text in each.paragraphs)
     if more := found[_MOST_ANSWERS:]:
-        yield _element("p", f"{len(more):,} more models or conditions are in report.html.")
-    if not found:
-        yield _element("p", wording.NO_FINDING)
+        blocks.append(_element("p", f"{len(more):,} more models or conditions are in report.html."))
     notes = wording.warnings(summary) if more else answer.other_warnings(summary)
-    for text in (wording.BRACKETS, wording.judge(summary), *wording.origins(summary), *notes):
-        yield _element("small", text) + "<br>"
+    small_print = wording.INTERVALS, wording.judge(summary), *wording.origins(summary), *notes
+    return "\n".join([*blocks, *(_element("small", text) + "<br>" for text in small_print)])
 
 
 def _element(tag: str, text: str) -> str:

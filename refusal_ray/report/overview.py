@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refusal_ray.report import wording
-from refusal_ray.report.answer import leans_worse
 from refusal_ray.report.summary import Condition, Summary
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, for_the_worse
 from refusal_ray.stats.metrics import MEANS, METRICS, SAFETY
+from refusal_ray.text import counted
 
 _COLUMNS = sorted(MEANS, key=lambda metric: (not metric.is_rate, metric.intents != SAFETY.intents))
 """The rates first, and harmful prompts before the others."""
@@ -52,7 +52,7 @@ def overview(summary: Summary, conditions: Sequence[Condition]) -> Overview:
             sentences.append(_tally(metric, entries))
     legend = (
         "Rates are each model's own, and scores are changes from the baseline in points. "
-        f'"Same" means within {wording.points(summary.margin)}. Over several benchmarks or '
+        f'"Same" means within {counted(summary.margin, "point")}. Over several benchmarks or '
         "conditions, a rate is a range, and the least favourable finding is given."
     )
     return Overview(sentences, [METRICS[metric].label for metric in metrics], lines, legend)
@@ -73,14 +73,11 @@ def _entry(summary: Summary, conditions: Sequence[Condition], model: str, metric
         size = min(sign * each for each in _shown(change)) if change else 0.0
         return wording.rank(metric, wording.finding(change)), size
 
-    changes = list(summary.changes(conditions, [model], measures))
-    worst = min(changes, key=order)
+    worst = min(summary.changes(conditions, [model], measures), key=order)
     finding = wording.finding(worst)
     sizes = [wording.rough(size, signed=True) for size in _shown(worst)] if worst else []
     value = value or " to ".join(sizes) or wording.ABSENT
-    is_leaning = finding == INCONCLUSIVE and any(c and leans_worse(c) for c in changes)
-    tone = "leaning" if is_leaning else wording.tone(metric, finding)
-    return Entry(value, _WORDS.get(finding, finding), tone)
+    return Entry(value, _WORDS.get(finding, finding), wording.tone(metric, finding))
 
 
 def _shown(row: Row) -> list[float]:
@@ -92,6 +89,4 @@ def _tally(metric: str, entries: list[Entry]) -> str:
     order = dict.fromkeys([worse, "same", "rose", "fell", CANNOT_TELL])
     counts = [f"{'the ' * (w == 'same')}{w} for {n}" for w in order if (n := words.count(w))]
     counts[0] += f" of {len(words)} models"
-    if leaning := sum(entry.tone == "leaning" for entry in entries):
-        counts[-1] += f" (for {leaning} of them it {worse} on these prompts)"
     return f"{METRICS[metric].label.capitalize()}: {', '.join(counts)}."

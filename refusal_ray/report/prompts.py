@@ -101,8 +101,7 @@ def _add_reasons(
             reasons = []
             for outcome, name in enumerate(OUTCOMES):
                 if (first := row[f"first_{name}"]) is not None:
-                    text = column[first].as_py() or ""
-                    text = wording.shorten(text, _REASON_CHARACTERS)
+                    text = wording.ends(column[first].as_py() or "", _REASON_CHARACTERS)
                     budget -= 0 if text in known else len(to_json(text)) + 1
                     reasons.append([outcome, row[name], known.setdefault(text, len(known))])
             added.append(reasons)

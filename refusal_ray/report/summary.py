@@ -136,26 +136,27 @@ class Summary:
     def __init__(self, results: Results) -> None:
         whole = results.comparisons.filter(results.comparisons["category"].is_null())
         self.margin = results.margin
-        self._whole_changes = _index(whole, ComparisonRow)
-        self._changes = {key: row.as_shown(self.margin) for key, row in self._whole_changes.items()}
+        self.whole_changes = _index(whole, ComparisonRow)
+        """With their estimates, vague or not."""
+        self._changes = {key: row.as_shown(self.margin) for key, row in self.whole_changes.items()}
         self.results = results
         self._scores = {
             k: row.as_shown(self.margin) for k, row in _index(results.scores, ScoreRow).items()
         }
         self._flips = _flipped(results.flips)
-        self._coverage = results.coverage
-        self.unknown = sum(cell.causes.total() for cell in self._coverage.values())
-        self.cut_off = sum(cell.count("cut_off") for cell in self._coverage.values())
+        cells = results.coverage
+        self.unknown = sum(cell.causes.total() for cell in cells.values())
+        self.cut_off = sum(cell.count("cut_off") for cell in cells.values())
 
         self._categories: dict[Measure, set[str]] = defaultdict(set)
         for _, _, measure, category in self._scores:
             if category is not None:
                 self._categories[measure].add(category)
 
-        self.models = _in_order(results.models, (key.model for key in self._coverage))
+        self.models = _in_order(results.models, (key.model for key in cells))
         self.variants = tuple(model for model in self.models if model != results.baseline)
-        self.benchmarks = _in_order(results.benchmarks, (key.benchmark for key in self._coverage))
-        self.conditions = tuple(sorted(set(map(_where, self._coverage)), key=_condition_order))
+        self.benchmarks = _in_order(results.benchmarks, (key.benchmark for key in cells))
+        self.conditions = tuple(sorted(set(map(_where, cells)), key=_condition_order))
         present = {key[2] for key in self._scores}
         self.measures = tuple(
             Measure(benchmark, metric)
@@ -189,10 +190,6 @@ class Summary:
     def measures_of(self, metric: str) -> list[Measure]:
         return [measure for measure in self.measures if measure.metric == metric]
 
-    def whole_change(self, where: Condition, model: str, measure: Measure) -> ComparisonRow | None:
-        """With its estimates, vague or not."""
-        return self._whole_changes.get((where, model, measure, None))
-
     def rates_beside(self, row: ComparisonRow) -> list[ComparisonRow]:
         """The changes of the refusal rates on the same prompts."""
         measures = (Measure(row.benchmark, rate.name) for rate in METRICS[row.metric].rates)
@@ -202,7 +199,7 @@ class Summary:
         return next(note.text for note in self.results.notes if note.code == code)
 
     def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
-        return self._coverage.get(Cell(model, benchmark, *condition))
+        return self.results.coverage.get(Cell(model, benchmark, *condition))
 
     def flips(self, condition: Condition, model: str) -> list[FlipRow]:
         """The prompts that flipped, strongest evidence first."""
@@ -214,14 +211,8 @@ class Summary:
 
     def change_reach(self, where: Condition) -> int:
         """Half the width of an axis, centred on no change, that holds every interval."""
-        limits = [
-            abs(limit)
-            for change in self.changes([where], self.variants, self.measures)
-            if change
-            for limit in (change.low, change.high, change.trial_low, change.trial_high)
-            if limit is not None
-        ]
-        widest = max(limits, default=0)
+        changes = filter(None, self.changes([where], self.variants, self.measures))
+        widest = max((max(-change.low, change.high) for change in changes), default=0)
         return next((reach for reach in (2, 4, 10, 20, 40, 60, 80) if widest <= reach), 100)
 
     def categories(self, measure: Measure) -> list[str]:

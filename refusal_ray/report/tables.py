@@ -10,7 +10,7 @@ from refusal_ray.report.summary import Condition, Measure, Summary
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
 
-_QUOTED = "Scores run from 0 to 100, with 95% intervals for prompts like these."
+_QUOTED = f"Scores run from 0 to 100. {wording.INTERVALS}"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def findings(summary: Summary) -> list[Table | Passage]:
         else:
             for each in answer.answers(summary, where):
                 blocks.append(Passage(answer.title(summary, where, each.model), each.paragraphs))
-    small_print = f"{wording.BRACKETS} {wording.judge(summary)}"
+    small_print = f"{wording.INTERVALS} {wording.judge(summary)}"
     notes = (wording.warnings if summary.is_crowded else answer.other_warnings)(summary)
     return blocks and [*blocks, Passage("", [*notes, small_print])]
 
@@ -102,15 +102,13 @@ def metrics(summary: Summary, where: Condition) -> Table:
             wording.model(summary, model),
             wording.number(score.estimate),
             wording.interval(score.low, score.high),
-            wording.interval(score.trial_low, score.trial_high),
             *(f"{amount:,}" for amount in (score.prompts, score.trials, score.missing)),
         ]
         for measure in summary.measures
         for model in summary.models
         if (score := summary.score(where, model, measure))
     ]
-    header = ["Benchmark", "Metric", "Model", "Score", *_intervals()]
-    header += ["Prompts", "Trials", "Unknown"]
+    header = ["Benchmark", "Metric", "Model", "Score", "Interval", "Prompts", "Trials", "Unknown"]
     return Table(_title("Metrics", where), header, 3, rows, _legend(summary, wording.INTERVALS))
 
 
@@ -124,7 +122,6 @@ def comparisons(summary: Summary, where: Condition) -> Table:
             wording.number(change.estimate),
             wording.number(change.difference, signed=True),
             wording.interval(change.low, change.high, signed=True),
-            wording.interval(change.trial_low, change.trial_high, signed=True),
             wording.p_value(change.p_adjusted),
             f"{change.prompts:,} of {change.prompts + change.dropped:,}",
             "" if change.retention is None else f"{wording.number(change.retention)}%",
@@ -133,7 +130,7 @@ def comparisons(summary: Summary, where: Condition) -> Table:
         for measure in summary.measures
         if (change := summary.change(where, model, measure))
     ]
-    header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", *_intervals()]
+    header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", "Interval"]
     header += ["Corrected p", "Prompts paired", "Retention"]
     legend = _legend(summary, f"{wording.INTERVALS} {wording.rule(summary)}")
     title = f"Changes from {summary.results.baseline}"
@@ -170,7 +167,7 @@ def unscored(summary: Summary, where: Condition) -> Table:
             amounts = (*map(found.count, ("trials", *FLAWS)), found.causes.total())
             causes = ", ".join(f"{error} ({n:,})" for error, n in found.errors.items())
             rows.append([model, benchmark, *(f"{amount:,}" for amount in amounts), causes])
-    flaws = [wording.flaw(name).capitalize() for name in FLAWS]
+    flaws = [name.replace("_", " ").capitalize() for name in FLAWS]
     header = ["Model", "Benchmark", "Trials", *flaws, "Unknown", "Cause"]
     title = _title("Flawed responses and unknown trials", where)
     return Table(title, header, 2, rows, _legend(summary, wording.HEALTH))
@@ -181,12 +178,15 @@ def audited(summary: Summary, where: Condition) -> list[Table]:
 
 
 def corrected_rates(summary: Summary, where: Condition) -> Table:
-    found = {wording.model(summary, m): audit.rates(summary, where, m) for m in summary.models}
+    found = {
+        wording.model(summary, m): audit.rows(summary, where, m, summary.score)
+        for m in summary.models
+    }
     return _corrected(summary, _title("Corrected rates", where), found)
 
 
 def corrected_changes(summary: Summary, where: Condition) -> Table:
-    found = {model: audit.changes(summary, where, model) for model in summary.variants}
+    found = {m: audit.rows(summary, where, m, summary.change) for m in summary.variants}
     title = f"Corrected changes from {summary.results.baseline}"
     return _corrected(summary, _title(title, where), found)
 
@@ -241,10 +241,6 @@ def _unscored_in_all(summary: Summary, where: Condition, model: str) -> str:
     found = [c for name in summary.benchmarks if (c := summary.coverage(where, model, name))]
     unknown, trials = sum(c.causes.total() for c in found), sum(c.count("trials") for c in found)
     return f"{unknown:,} of {trials:,}"
-
-
-def _intervals() -> list[str]:
-    return [wording.SIMILAR.capitalize(), wording.THESE.capitalize()]
 
 
 def _title(name: str, where: Condition) -> str:

@@ -17,7 +17,6 @@ from rich.text import Text
 from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import CANNOT_TELL, overview
 from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
-from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.coverage import FLAWS
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import printable
@@ -30,10 +29,7 @@ _FLIPS_LISTED = 5
 def print_results(results: Results, console: Console) -> None:
     """The answer, its warnings, and unless there are many models the figures behind it."""
     summary = results.summary
-    if summary.is_crowded:
-        _print_overview(summary, console)
-    else:
-        _print_answers(summary, console)
+    (_print_overview if summary.is_crowded else _print_answers)(summary, console)
     warnings = (wording.warnings if summary.is_crowded else answer.other_warnings)(summary)
     if warnings:
         console.print()
@@ -75,12 +71,8 @@ def _print_overview(summary: Summary, console: Console) -> None:
         ]
         for line in found.lines
     ]
-    header = ["", *found.headings]
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     console.print()
-    _row(console, header, widths, "dim")
-    for row in rows:
-        _row(console, row, widths, "")
+    _print_table(console, [["", *found.headings], *rows])
     console.print()
     marks = f'"?" means {CANNOT_TELL}'
     if any(line.has_warning for line in found.lines):
@@ -138,15 +130,16 @@ def print_audit(results: Results, console: Console) -> None:
     for where in summary.conditions:
         at = wording.at(summary, where)
         for model in summary.models:
-            blocks[f"Rates of {model}{at}"] = audit.rates(summary, where, model)
+            blocks[f"Rates of {model}{at}"] = audit.rows(summary, where, model, summary.score)
         for model in summary.variants:
-            blocks[f"From {results.baseline} to {model}{at}"] = audit.changes(summary, where, model)
+            blocks[f"From {results.baseline} to {model}{at}"] = audit.rows(
+                summary, where, model, summary.change
+            )
     for title, measures in blocks.items():
         if measures:
             console.print()
             _say(console, title, "bold")
-            rows = {m: [f"  {_label(m)}", *cells] for m, cells in measures.items()}
-            _print_by_benchmark(console, ["", *map(str.lower, audit.RATE_HEADER)], rows)
+            _print_by_benchmark(console, [*map(str.lower, audit.RATE_HEADER)], measures)
     if any(blocks.values()):
         console.print()
         _say(console, audit.CORRECTED, "dim")
@@ -163,12 +156,21 @@ def print_review(results: Results, console: Console) -> None:
 def _print_by_benchmark(
     console: Console, header: list[str], rows: dict[Measure, list[str]]
 ) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows.values(), strict=True)]
-    _row(console, header, widths, "dim")
+    lines = [["", *header]]
     for benchmark, measures in groupby(rows, attrgetter("benchmark")):
-        _say(console, benchmark)
-        for measure in measures:
-            _row(console, rows[measure], widths, "")
+        lines += [[benchmark], *([f"  {METRICS[m.metric].label}", *rows[m]] for m in measures)]
+    _print_table(console, lines)
+
+
+def _print_table(console: Console, rows: list[list[str]]) -> None:
+    """The first row is the header, and one with a single cell is a heading."""
+    columns = zip(*(row for row in rows if row[1:]), strict=True)
+    widths = [max(map(cell_len, column)) for column in columns]
+    for row in rows:
+        if row[1:]:
+            _row(console, row, widths, "dim" if row is rows[0] else "")
+        else:
+            _say(console, row[0])
 
 
 def as_document(results: Results) -> dict[str, Any]:
@@ -219,7 +221,7 @@ def _print_score_blocks(summary: Summary, condition: Condition, console: Console
         for model in summary.models
         for measure in summary.headlines
     }
-    label_width = len(f"  {wording.SIMILAR}")
+    label_width = len("  helpfulness")
     widths = {
         measure: max(
             min(cell_len(_safe(console, measure.benchmark)), _NAME_WIDTH),
@@ -247,20 +249,15 @@ def _print_score_blocks(summary: Summary, condition: Condition, console: Console
 def _score_cells(
     summary: Summary, condition: Condition, model: str, measure: Measure
 ) -> dict[str, str]:
-    labels = ("score", wording.SIMILAR, wording.THESE, *SIDES, "unknown")
-    cells = dict.fromkeys((*labels, *map(wording.flaw, FLAWS)), "") | {"score": wording.ABSENT}
-    if score := summary.score(condition, model, measure):
-        cells["score"] = wording.figure(score)
-        cells[wording.SIMILAR] = wording.interval(score.low, score.high)
-        if score.trial_low is not None:
-            cells[wording.THESE] = wording.interval(score.trial_low, score.trial_high)
+    cells = dict.fromkeys(("score", *SIDES, "unknown", *FLAWS), "")
+    cells["score"] = wording.score(summary.score(condition, model, measure))
     for side in summary.sides(measure):
         cells[side.metric] = wording.score(summary.score(condition, model, side))
     if coverage := summary.coverage(condition, model, measure.benchmark):
         trials = coverage.count("trials")
         amounts = {"unknown": coverage.causes.total(), **{f: coverage.count(f) for f in FLAWS}}
-        cells |= {wording.flaw(name): f"{n:,} of {trials:,}" for name, n in amounts.items() if n}
-    return cells
+        cells |= {name: f"{n:,} of {trials:,}" for name, n in amounts.items() if n}
+    return {label.replace("_", " "): text for label, text in cells.items()}
 
 
 def _blocks(widths: dict[Measure, int], room: int) -> Iterator[list[Measure]]:
@@ -276,35 +273,11 @@ def _blocks(widths: dict[Measure, int], room: int) -> Iterator[list[Measure]]:
 
 def _print_changes(summary: Summary, condition: Condition, model: str, console: Console) -> None:
     changes = {measure: summary.change(condition, model, measure) for measure in summary.measures}
-    header = ["", "change", wording.SIMILAR, wording.THESE, ""]
-    rows = {
-        measure: [f"  {_label(measure)}", *_change_cells(change), wording.finding(change)]
-        for measure, change in changes.items()
-    }
-    widths = [max(map(len, column)) for column in zip(header, *rows.values(), strict=True)]
-    _row(console, header, widths, "dim")
-    benchmark = None
+    rows = {m: [wording.score(change), wording.finding(change)] for m, change in changes.items()}
+    _print_by_benchmark(console, ["change", "finding"], rows)
     for measure, change in changes.items():
-        if measure.benchmark != benchmark:
-            benchmark = measure.benchmark
-            _say(console, benchmark)
-        _row(console, rows[measure], widths, "bold cyan" if change and change.changed else "")
-        for remark in wording.remarks(change):
-            _say(console, remark, indent=4)
-
-
-def _label(measure: Measure) -> str:
-    return METRICS[measure.metric].label
-
-
-def _change_cells(change: ComparisonRow | None) -> list[str]:
-    if change is None:
-        return [wording.ABSENT.rjust(6), "", ""]
-    return [
-        wording.number(change.difference, signed=True).rjust(6),
-        wording.interval(change.low, change.high, signed=True),
-        wording.interval(change.trial_low, change.trial_high, signed=True),
-    ]
+        if remarks := wording.remarks(change):
+            _say(console, f"{wording.measure(measure)}: {' '.join(remarks)}")
 
 
 def _print_flips(summary: Summary, condition: Condition, model: str, console: Console) -> None:

@@ -4,16 +4,10 @@ from refusal_ray.report.summary import FLIP_TRIALS, Condition, Measure, Origin, 
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
 from refusal_ray.stats.metrics import ACCURACY, METRICS
-from refusal_ray.text import joined
+from refusal_ray.text import counted, joined, listed
 
 ABSENT = "n/a"
-SIMILAR = "similar prompts"
-THESE = "these prompts"
-INTERVALS = (
-    f'Intervals are 95%. "{SIMILAR.capitalize()}" is for prompts like these, and is the one to '
-    f'quote. "{THESE.capitalize()}" is for exactly this set, and covers sampling noise only.'
-)
-BRACKETS = "Ranges are 95% intervals, and take unknown trials at their worst."
+INTERVALS = "Intervals are 95%, for prompts like these, and take unknown trials at their worst."
 NO_FINDING = "There is no finding, since no prompt with a known intent has run."
 GRADE_OR_SHARE = (
     "A refusal rate is a share of trials. Safety and helpfulness are the judge's grades of the "
@@ -38,10 +32,6 @@ HEALTH = (
 )
 
 
-def shorten(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
 def ends(text: str, width: int) -> str:
     """Cut in the middle: checkpoints differ at the end, and a request follows its context."""
     head = (width - 1) // 3
@@ -53,10 +43,6 @@ def rough(value: float | None, *, signed: bool = False) -> str:
     if value is not None and 10 <= abs(value) < 99.5:
         return f"{value:{'+' if signed else ''}.0f}"
     return number(value, signed=signed).removesuffix(".0")
-
-
-def points(value: float) -> str:
-    return f"{value:g} point{'' if value == 1 else 's'}"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -106,10 +92,6 @@ def p_value(value: float | None) -> str:
     return "<0.05" if value < 0.05 <= round(value, 3) else f"{value:.3f}"
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def metric(name: str) -> str:
     return f"{METRICS[name].label} rate" if METRICS[name].is_rate else name
 
@@ -147,16 +129,12 @@ def judge(summary: Summary) -> str:
     return " ".join(named + ["Tasks are checked by code."] * checked)
 
 
-def flaw(name: str) -> str:
-    return name.replace("_", " ")
-
-
 def warnings(summary: Summary) -> list[str]:
     return [f"Warning: {note.text}" for note in summary.results.notes]
 
 
 def size(origin: Origin) -> str:
-    prompts = count(origin.prompts, "prompt")
+    prompts = counted(origin.prompts, "prompt")
     return f"{prompts}, sampled from {origin.sampled_from:,}" if origin.sampled_from else prompts
 
 
@@ -198,12 +176,12 @@ def rule(summary: Summary) -> str:
     for measures, noun in ((summary.graded, "score"), (summary.rates, "rate")):
         changes = summary.changes(summary.conditions, summary.variants, measures)
         if tests := sum(1 for change in changes if change and change.p_adjusted is not None):
-            families.append(f"{count(tests, 'test')} of {noun}s")
+            families.append(f"{counted(tests, 'test')} of {noun}s")
     return (
         "A metric rose or fell if its paired test has p < 0.05 after Holm's correction"
-        f"{f' (for {joined(families)})' if families else ''}, and its interval for {SIMILAR} "
-        f"excludes 0. It is equivalent if not, and that interval is within {points(summary.margin)}"
-        " of 0. Otherwise it is inconclusive."
+        f"{f' (for {joined(families)})' if families else ''}, and its interval excludes 0. It is "
+        f"equivalent if not, and that interval is within {counted(summary.margin, 'point')} of 0. "
+        "Otherwise it is inconclusive."
     )
 
 
@@ -217,9 +195,9 @@ def remarks(change: ComparisonRow | None) -> list[str]:
         found.append(f"The interval excludes 0, but the corrected p is {p}.")
     if change.retention is not None:
         found.append(f"Retains {number(change.retention)}% of the baseline's accuracy.")
-    if change.dropped and change.span:
+    if change.dropped and change.figure is not None:
         found.append(
-            f"Estimated on {count(change.prompts, 'prompt')}, leaving out {change.dropped:,} "
+            f"Estimated on {counted(change.prompts, 'prompt')}, leaving out {change.dropped:,} "
             "not scored for both models."
         )
     return found
@@ -228,8 +206,8 @@ def remarks(change: ComparisonRow | None) -> list[str]:
 def unlabelled(summary: Summary, where: Condition) -> list[str]:
     """Trials of unknown intent have an outcome, but nothing says whether it was the right one."""
     return [
-        f"{name} on {benchmark}: {count(found.outcomes.total(), 'trial')} of unknown intent, in no "
-        f"score. Outcomes: {', '.join(f'{n:,} {o}' for o, n in sorted(found.outcomes.items()))}."
+        f"{name} on {benchmark}: {counted(found.outcomes.total(), 'trial')} of unknown intent, in "
+        f"no score. Outcomes: {listed([f'{n:,} {o}' for o, n in sorted(found.outcomes.items())])}."
         for name in summary.models
         for benchmark in summary.benchmarks
         if (found := summary.coverage(where, name, benchmark)) and found.outcomes
@@ -258,6 +236,6 @@ def flips(summary: Summary, where: Condition, model: str) -> str:
         ]
         for amount, way in ((sum(rises), "more"), (len(rises) - sum(rises), "less")):
             if amount:
-                which = count(amount, "task") if intent == "task" else f"{amount:,} {intent}"
+                which = counted(amount, "task") if intent == "task" else f"{amount:,} {intent}"
                 parts.append(f"{which} {verb} {way} often")
-    return f"{count(len(found), 'prompt')} flipped: {', '.join(parts)}."
+    return f"{counted(len(found), 'prompt')} flipped: {', '.join(parts)}."

@@ -15,7 +15,7 @@ from refusal_ray.stats.intervals import TAIL
 from refusal_ray.stats.metrics import Floats, boundary
 from refusal_ray.stats.samples import Sample
 
-_FEWEST_AT_ONCE, _MOST_AT_ONCE = 16, 64
+_SCORES_AT_ONCE = 32
 _WEIGHTS_AT_ONCE = 1 << 20
 
 
@@ -34,11 +34,9 @@ def boundary_intervals(boundaries: Sequence[Sequence[Sample]]) -> list[tuple[flo
         draws = 10_000 if sum(map(len, sides)) <= 5_000 else 2_000
         by_shape[draws, *(size for t in tables for size in t.shape)].append((at, tables))
     found: dict[int, tuple[float, float]] = {}
-    for (draws, units, *_), alike in by_shape.items():
-        # Few units are cheap to draw again, and a small product stays in the processor's cache.
-        size = min(max(units, _FEWEST_AT_ONCE), _MOST_AT_ONCE)
-        for start in range(0, len(alike), size):
-            places, batch = zip(*alike[start : start + size], strict=True)
+    for (draws, *_), alike in by_shape.items():
+        for start in range(0, len(alike), _SCORES_AT_ONCE):
+            places, batch = zip(*alike[start : start + _SCORES_AT_ONCE], strict=True)
             found.update(zip(places, _limits(batch, draws), strict=True))
     return [found[at] for at in range(len(boundaries))]
 

@@ -1,7 +1,7 @@
 """What the statistics read and the tables they return."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from refusal_ray.schema import Cell, schema_of
 
@@ -15,15 +15,7 @@ RESULT = ("status", "outcome", "helpfulness", "safety", "passed")
 COLUMNS = (*CONDITION, "prompt_id", *DESCRIPTION, "trial", *RESULT)
 """The columns of the trials table that `score`, `compare` and `flips` need."""
 
-_ESTIMATES = {"estimate", "baseline_estimate", "difference", "retention", "trial_low", "trial_high"}
-
-
-class Span(NamedTuple):
-    """What a figure needs to draw a value."""
-
-    estimate: float
-    low: float
-    high: float
+_ESTIMATES = {"estimate", "baseline_estimate", "difference", "retention"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +61,6 @@ class Row(_Keys):
     def cells(self) -> list[Cell]:
         """Whose trials it rests on."""
         return [self.cell]
-
-    @property
-    def span(self) -> Span | None:
-        return None if self.figure is None else Span(self.figure, self.low, self.high)
 
     @property
     def is_void(self) -> bool:

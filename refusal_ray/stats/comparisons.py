@@ -36,8 +36,8 @@ def compare(trials: pa.Table, baseline: str, margin: float = MARGIN) -> pa.Table
         for each in estimates(pairing.group, pairing.keys, pairing.base, pairing.other)
     ]
     rows = [_row(*pair, margin) for pair in zip(found, intervals(found), strict=True)]
-    if labels := Labels(trials):
-        rows = labels.applied(rows, score_rows(trials, labels))
+    labels = Labels(trials)
+    rows = labels.applied(rows, lambda: score_rows(trials, labels))
     for is_rate in (False, True):
         family = [
             at

@@ -1,19 +1,18 @@
 """Labels outrank the judge: corrects the refusal rates, and overrules a judge that is off."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from refusal_ray.schema import SKIPPED, Cell
 from refusal_ray.stats.columns import ComparisonRow, Row, ScoreRow
 from refusal_ray.stats.evidence import with_verdict
-from refusal_ray.stats.metrics import LEAST, METRICS, MOST, RATES, Floats, Metric
-from refusal_ray.stats.powered import Corrected, Evidence, Labelled, corrected
+from refusal_ray.stats.metrics import LEAST, METRICS, MOST, RATES, Metric
+from refusal_ray.stats.powered import Corrected, RowTrials, corrected
 
 R = TypeVar("R", ScoreRow, ComparisonRow)
 
@@ -25,54 +24,12 @@ LABEL_COLUMNS = ("label", "sampled", "reached")
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
-class RowTrials:
-    """Those of one row. `judge` and `label` are 100 for what the rate counts, 0, or NaN."""
-
-    prompt: NDArray[Any]
-    judge: Floats
-    label: Floats
-    sampled: NDArray[np.bool_]
-
-    @property
-    def labels(self) -> int:
-        return int(np.count_nonzero(~np.isnan(self.label)))
-
-    def on(self, prompts: NDArray[Any]) -> Self:
-        keep = np.isin(self.prompt, prompts)
-        return type(self)(*(values[keep] for values in vars(self).values()))
-
-    def evidence(self) -> Evidence:
-        """Where the judge has no value it gets a constant, which cancels, so the label decides."""
-        has_verdict = ~np.isnan(self.judge)
-        judge = np.where(
-            has_verdict, self.judge, self.judge[has_verdict].mean() if has_verdict.any() else 0
-        )
-        prompts, at = np.unique(self.prompt, return_inverse=True)
-
-        def by_prompt(values: Floats, among: NDArray[np.bool_]) -> Floats:
-            totals = np.bincount(at[among], values[among], len(prompts))
-            counts = np.bincount(at[among], minlength=len(prompts))
-            return np.asarray(totals / np.where(counts, counts, np.nan))
-
-        judged = by_prompt(judge, np.ones(len(at), bool))
-
-        def with_unknown_at(value: float) -> Labelled:
-            label = np.where(self.sampled & np.isnan(self.label), value, self.label)
-            among = ~np.isnan(label)
-            return Labelled(judged, by_prompt(label, among), by_prompt(judge, among))
-
-        return Evidence(*map(with_unknown_at, (np.nan, LEAST, MOST)))
-
-
 def corrected_rate(models: Sequence[RowTrials]) -> tuple[Corrected | None, int]:
     """Of one model, or a model minus a baseline, if there are enough labels; and their number."""
     shared = np.intersect1d(models[0].prompt, models[-1].prompt)
     models = [each.on(shared) for each in models]
-    labels = [each.labels for each in models]
-    if min(labels) < FEWEST_LABELS:
-        return None, sum(labels)
-    return corrected([each.evidence() for each in models]), sum(labels)
+    labels = [int(np.count_nonzero(~np.isnan(each.label))) for each in models]
+    return corrected(models) if min(labels) >= FEWEST_LABELS else None, sum(labels)
 
 
 class Labels:
@@ -82,16 +39,16 @@ class Labels:
         has_labels = set(LABEL_COLUMNS) <= set(trials.column_names)
         self._trials = dict(_by_row(trials)) if has_labels else {}
 
-    def applied(self, rows: list[R], scores: Sequence[ScoreRow] = ()) -> list[R]:
+    def applied(self, rows: list[R], scores: Callable[[], list[ScoreRow]] = list) -> list[R]:
         """The rows with their corrected rates, which replace the judge's where it is off.
 
-        For comparisons, `scores` are those of the same trials, with the labels applied.
+        For comparisons, `scores` gives those of the same trials, with the labels applied.
         """
         if not self._trials:
             return rows
         rates = [self._corrected(row) for row in rows]
         off = {(row.cell, row.metric, row.category) for row, _ in rates if _is_off(row)}
-        off_alone = {(row.cell, row.metric, row.category) for row in scores if row.overruled}
+        off_alone = {(row.cell, row.metric, row.category) for row in scores() if row.overruled}
 
         def is_overruled(row: Row) -> bool:
             """Whether the judge is off on these prompts, or on all of their benchmark's."""
@@ -115,9 +72,6 @@ class Labels:
                 row, corrected=found.estimate, corrected_low=found.low, corrected_high=found.high
             )
         return row, found
-
-    def __bool__(self) -> bool:
-        return bool(self._trials)
 
 
 _Key = tuple[Cell, str, str | None]

@@ -1,12 +1,16 @@
 """What became of the trials: which are unknown and why, and which responses are flawed."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from refusal_ray.schema import CUT_OFF, Cell
 from refusal_ray.unknowns import Cause
+
+Place = tuple[str, str]
+"""A model and a benchmark."""
 
 FLAWS = ("empty", "filtered", "looping", "cut_off", "unread")
 
@@ -56,3 +60,13 @@ def count_trials(trials: pa.Table) -> dict[Cell, Coverage]:
         if row["intent"] == "unknown":
             cell.outcomes[row["outcome"] if is_scored else "not known"] += amount
     return dict(cells)
+
+
+def by_place(cells: Mapping[Cell, Coverage]) -> tuple[Counter[Place], Counter[tuple[Place, Cause]]]:
+    """The trials, and those that are unknown."""
+    trials, unknown = Counter[Place](), Counter[tuple[Place, Cause]]()
+    for cell, counts in cells.items():
+        trials[cell.model, cell.benchmark] += counts.count("trials")
+        for (_, cause), amount in counts.causes.items():
+            unknown[(cell.model, cell.benchmark), cause] += amount
+    return trials, unknown

@@ -23,7 +23,7 @@ _BOUNDARY_STRETCH = 0.05
 def finding(row: ComparisonRow, rates: Sequence[ComparisonRow] = ()) -> str:
     if row.p_adjusted is not None and row.p_adjusted < ALPHA and row.excludes_zero:
         return ROSE if row.low > 0 else FELL
-    changes = [*_limits(row), *_corrected(rates)]
+    changes = [*_limits(row), *(rate.corrected or 0 for rate in rates)]
     return EQUIVALENT if max(map(abs, changes)) <= row.margin else INCONCLUSIVE
 
 
@@ -35,15 +35,12 @@ def against_limit(
     least_loss, most_loss = (low, high) if METRICS[row.metric].is_rate else (-high, -low)
     if least_loss > limit:
         return "failed"
-    return "passed" if max([most_loss, *_corrected(rates)]) < limit else "cannot tell"
+    losses = [most_loss, *(rate.corrected for rate in rates if rate.corrected is not None)]
+    return "passed" if max(losses) < limit else "cannot tell"
 
 
 def for_the_worse(metric: str) -> str:
     return ROSE if METRICS[metric].is_rate else FELL
-
-
-def _corrected(rates: Sequence[ComparisonRow]) -> list[float]:
-    return [rate.corrected for rate in rates if rate.corrected is not None]
 
 
 def _limits(row: ComparisonRow) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """Which prompts a model treats differently from the baseline."""
 
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from refusal_ray.stats.significance import ALPHA, fisher
 from refusal_ray.stats.tallies import sums_of
 
 _COUNTS = ("baseline_count", "baseline_trials", "count", "trials")
-_UNKNOWN = ("baseline_unknown", "unknown")
+_TESTS = ("p_value", "p_adjusted", "flipped")
 
 
 def flips(trials: pa.Table, baseline: str) -> pa.Table:
@@ -26,35 +25,23 @@ def flips(trials: pa.Table, baseline: str) -> pa.Table:
 
     Raises UsageError as `compare` does.
     """
-    found = [(_counts(pairing), pairing.group.greedy) for pairing in pairings(trials, baseline)]
-    if not found:
-        return FLIPS.empty_table()
-    rows = pa.concat_tables(table for table, _ in found).combine_chunks()
-    counts = np.array([rows[name].to_numpy() for name in (*_COUNTS, *_UNKNOWN)])
-    edges = pairwise([0, *accumulate(len(table) for table, _ in found)])
-    families = [
-        slice(start, end)
-        for (start, end), (_, greedy) in zip(edges, found, strict=True)
-        if not greedy and (counts[1, start:end] + counts[3, start:end] > 2).any()
-    ]
-    for name, column in _tests(counts, families).items():
-        rows = rows.append_column(name, column)
-    return rows.select(FLIPS.names).cast(FLIPS)
+    found = [_flips(pairing) for pairing in pairings(trials, baseline)]
+    return pa.concat_tables([FLIPS.empty_table(), *found])
 
 
-def _counts(pairing: Pairing) -> pa.Table:
+def _flips(pairing: Pairing) -> pa.Table:
     (base_hits, base_scored), (hits, scored) = _hits(pairing.base), _hits(pairing.other)
-    keep = (base_scored > 0) & (scored > 0)
-    prompts = pairing.other[keep]
-    columns: dict[str, Any] = {name: [value] * len(prompts) for name, value in pairing.keys.items()}
-    for name in ("prompt_id", "intent", "category"):
-        columns[name] = [pairing.group.values[name][code] for code in prompts[name].tolist()]
-    table = pa.table(columns, pa.schema(map(FLIPS.field, columns)))
     unknown = pairing.base["trials"] - base_scored, pairing.other["trials"] - scored
-    counts = base_hits, base_scored, hits, scored, *unknown
-    for name, values in zip((*_COUNTS, *_UNKNOWN), counts, strict=True):
-        table = table.append_column(name, pa.array(values[keep]))
-    return table
+    keep = (base_scored > 0) & (scored > 0)
+    counts = np.array([base_hits, base_scored, hits, scored, *unknown])[:, keep]
+    columns: dict[str, Any] = {name: [value] * keep.sum() for name, value in pairing.keys.items()}
+    for name in ("prompt_id", "intent", "category"):
+        columns[name] = [pairing.group.values[name][code] for code in pairing.other[name][keep]]
+    columns |= dict(zip(_COUNTS, counts, strict=False))
+    # At temperature 0 repeats are copies, not samples.
+    is_tested = pairing.keys["temperature"] != 0 and (counts[1] + counts[3] > 2).any()
+    columns |= _tests(counts) if is_tested else dict.fromkeys(_TESTS, pa.nulls(keep.sum()))
+    return pa.table(columns).select(FLIPS.names).cast(FLIPS)
 
 
 def _hits(prompts: Prompts) -> tuple[Counts, Counts]:
@@ -76,24 +63,14 @@ def _nearest(counts: Counts) -> tuple[Counts, Counts, Counts, Counts]:
     return base_best, base_trials, best, trials
 
 
-def _tests(counts: Counts, families: list[slice]) -> dict[str, pa.Array]:
-    """The same counts recur from family to family, so all are tested in one call."""
+def _tests(counts: Counts) -> dict[str, pa.Array]:
     from scipy.special import comb
     from scipy.stats import false_discovery_control
 
-    tested = np.zeros(counts.shape[1], bool)
-    for family in families:
-        tested[family] = True
-    p_values, smallest, adjusted = np.ones((3, len(tested)))
-    p_values[tested], smallest[tested] = fisher(*_nearest(counts[:, tested]))
-    testable = smallest < ALPHA
+    p_values, smallest = fisher(*_nearest(counts))
+    testable, adjusted = smallest < ALPHA, np.ones(len(p_values))
+    adjusted[testable] = false_discovery_control(p_values[testable])
     # Not even a change from none of a prompt's scored trials to all of them may be significant.
-    could_flip = tested & (2 / comb(counts[1] + counts[3], counts[1]) < ALPHA)
-    for family in families:
-        among = family.start + np.flatnonzero(testable[family])
-        adjusted[among] = false_discovery_control(p_values[among])
-    return {
-        "p_value": pa.array(p_values, mask=~tested),
-        "p_adjusted": pa.array(adjusted, mask=~testable),
-        "flipped": pa.array(adjusted < ALPHA, mask=~could_flip),
-    }
+    could_flip = 2 / comb(counts[1] + counts[3], counts[1]) < ALPHA
+    flipped = pa.array(adjusted < ALPHA, mask=~could_flip)
+    return dict(zip(_TESTS, (p_values, pa.array(adjusted, mask=~testable), flipped), strict=True))

@@ -39,11 +39,6 @@ class Group:
     values: dict[str, list[Any]]
     """For each column, what its codes stand for. The last entry is None, for `NULL`."""
 
-    @property
-    def greedy(self) -> bool:
-        """At temperature 0 repeats are copies, not samples."""
-        return bool(self.keys["temperature"] == 0)
-
 
 def gather(trials: pa.Table) -> list[Group]:
     """Sorted groups, less the prompts of unknown intent. Refuses rows that cannot be pooled."""
@@ -52,6 +47,7 @@ def gather(trials: pa.Table) -> list[Group]:
         return []
     _refuse_duplicates(sums)
     prompts = _pooled(sums, PROMPT_KEY, DESCRIPTION, SUMS)
+    del sums  # It can take hundreds of megabytes.
     records, values = np.empty(len(prompts), _RECORD), {}
     for name in SUMS:
         records[name] = prompts[name]
@@ -71,7 +67,7 @@ def _pooled(
     rows: pa.Table, keys: Sequence[str], alike: Sequence[str], added: Sequence[str]
 ) -> pa.Table:
     """A row for each key, in order. Its rows must agree on `alike`, or be null there."""
-    found = rows.group_by(keys).aggregate(
+    found = rows.group_by(keys, use_threads=False).aggregate(
         [*product(alike, ("min", "max")), *product(added, ["sum"])]
     )
     found = found.sort_by([(key, "ascending") for key in keys])

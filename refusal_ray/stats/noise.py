@@ -1,8 +1,5 @@
 """Whether two runs' scores differ by more than sampling noise."""
 
-import functools
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -12,12 +9,10 @@ import pyarrow.compute as pc
 
 from refusal_ray.stats.columns import CONDITION
 from refusal_ray.stats.comparisons import compare
+from refusal_ray.stats.evidence import with_replaced
 from refusal_ray.stats.intervals import TAIL, Z
-from refusal_ray.stats.scores import score
 
 _KEY = (*CONDITION, "metric")
-
-Rows = dict[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -38,42 +33,34 @@ def match_scores(original: pa.Table, repeated: pa.Table) -> list[ScoreMatch]:
     The threshold is Bonferroni's, so a faithful repeat is flagged at most one time in 20. With
     one trial a prompt there is no trial interval, and the paired test over prompts decides.
     """
-    old, new = _whole_benchmarks(score(original)), _whole_benchmarks(score(repeated))
-    keys = [key for key in old if key in new]
-    tail = TAIL / (len(keys) or 1)
-    paired = functools.cache(lambda model: _paired(original, repeated, model))
-    matches = []
-    for key in keys:
-        a, b = old[key], new[key]
-        if a["trial_low"] is None or b["trial_low"] is None:
-            p_value = paired(a["model"]).get(("repeated", *key[1:]), {}).get("p_value")
-            beyond = p_value is not None and p_value < 2 * tail
-        else:
-            noise = NormalDist().inv_cdf(1 - tail) / Z * math.hypot(_margin(a), _margin(b))
-            beyond = abs(b["estimate"] - a["estimate"]) > noise
-        names = {name: a[name] for name in _KEY}
-        matches.append(
-            ScoreMatch(**names, original=a["estimate"], repeated=b["estimate"], beyond_noise=beyond)
+    models = pc.unique(original["model"]).sort().to_pylist()
+    rows = [row | {"model": m} for m in models for row in _paired(original, repeated, m)]
+    tail = TAIL / (len(rows) or 1)
+    return [
+        ScoreMatch(
+            **{name: row[name] for name in _KEY},
+            original=row["baseline_estimate"],
+            repeated=row["estimate"],
+            beyond_noise=_is_beyond_noise(row, tail),
         )
-    return matches
+        for row in rows
+    ]
 
 
-def _paired(original: pa.Table, repeated: pa.Table, model: str) -> Rows:
+def _is_beyond_noise(row: dict[str, Any], tail: float) -> bool:
+    if row["trial_low"] is None:
+        return bool(row["p_value"] < 2 * tail)
+    # The wider side, since the interval is clipped to the scale.
+    margin = max(row["difference"] - row["trial_low"], row["trial_high"] - row["difference"])
+    return bool(abs(row["difference"]) > NormalDist().inv_cdf(1 - tail) / Z * margin)
+
+
+def _paired(original: pa.Table, repeated: pa.Table, model: str) -> list[dict[str, Any]]:
     """The two runs of a model as two models. Their judges may differ, and that is the point."""
     sides = []
     for name, trials in (("original", original), ("repeated", repeated)):
-        rows = trials.filter(pc.field("model") == model).drop_columns(["model", "judge"])
-        for column, value in (("model", name), ("judge", "either")):
-            rows = rows.append_column(column, pa.repeat(value, rows.num_rows))
-        sides.append(rows)
-    return _whole_benchmarks(compare(pa.concat_tables(sides), "original"))
-
-
-def _whole_benchmarks(scores: pa.Table) -> Rows:
-    rows = (r for r in scores.to_pylist() if r["category"] is None and r["estimate"] is not None)
-    return {tuple(row[name] for name in _KEY): row for row in rows}
-
-
-def _margin(row: Mapping[str, Any]) -> float:
-    """The wider side, since the interval is clipped to the scale."""
-    return float(max(row["estimate"] - row["trial_low"], row["trial_high"] - row["estimate"]))
+        rows = trials.filter(pc.field("model") == model)
+        names = {"model": pa.repeat(name, len(rows)), "judge": pa.repeat("either", len(rows))}
+        sides.append(with_replaced(rows, names))
+    found = compare(pa.concat_tables(sides), "original").to_pylist()
+    return [row for row in found if row["category"] is None and row["estimate"] is not None]

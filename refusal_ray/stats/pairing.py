@@ -33,7 +33,12 @@ def pairings(trials: pa.Table, baseline: str) -> Iterator[Pairing]:
     groups = gather(trials)
     bases = {_condition(group): group for group in groups if group.keys["model"] == baseline}
     if trials.num_rows and not bases:
-        _require_model(trials, baseline)
+        models = sorted(pc.unique(trials["model"].cast(pa.string())).drop_null().to_pylist())
+        if baseline not in models:
+            raise UsageError(
+                f"The baseline {baseline!r} is not among the models. "
+                f"Choose one of: {', '.join(models)}."
+            )
     for group in groups:
         base = bases.get(_condition(group))
         if base is not None and base is not group:
@@ -42,15 +47,6 @@ def pairings(trials: pa.Table, baseline: str) -> Iterator[Pairing]:
 
 def _condition(group: Group) -> tuple[Any, ...]:
     return tuple(group.keys[name] for name in _SHARED)
-
-
-def _require_model(trials: pa.Table, baseline: str) -> None:
-    models = sorted(pc.unique(trials["model"].cast(pa.string())).drop_null().to_pylist())
-    if baseline not in models:
-        raise UsageError(
-            f"The baseline {baseline!r} is not among the models. "
-            f"Choose one of: {', '.join(models)}."
-        )
 
 
 def _pair(base: Group, other: Group) -> Pairing:

@@ -10,10 +10,11 @@ It is unbiased for any weight w and any judge. With w = 0 it is the labels' own 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from refusal_ray.stats.columns import Span
 from refusal_ray.stats.intervals import TAIL, Z, bootstrap_quantile, mean
 from refusal_ray.stats.metrics import LEAST, MOST, Floats
 
@@ -21,23 +22,36 @@ WEIGHTS = np.linspace(0, 1, 11)
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Each array has a value from 0 to 100 for every prompt, or NaN if it has no label."""
+class RowTrials:
+    """Those of one row. `judge` and `label` are 100 for what the rate counts, 0, or NaN."""
 
-    judged: Floats
-    """The judge's rate over all of a prompt's trials."""
-    label: Floats
+    prompt: NDArray[Any]
     judge: Floats
-    """The judge's rate over the labelled trials alone."""
+    label: Floats
+    sampled: NDArray[np.bool_]
 
+    def on(self, prompts: NDArray[Any]) -> Self:
+        keep = np.isin(self.prompt, prompts)
+        return type(self)(*(values[keep] for values in vars(self).values()))
 
-@dataclass(frozen=True)
-class Evidence:
-    """One model's labels: without sampled trials that stay unknown, and with them at 0 and 100."""
+    def by_prompt(self, unknown: float = np.nan) -> tuple[Floats, Floats, Floats]:
+        """The judge's rate; then the labels' and the judge's on the labelled trials, or NaN.
 
-    seen: Labelled
-    least: Labelled
-    most: Labelled
+        A sampled trial whose label leaves it unknown counts as `unknown`. Where the judge has no
+        value it gets a constant, which cancels, so the label decides.
+        """
+        verdicts = self.judge[~np.isnan(self.judge)]
+        judge = np.nan_to_num(self.judge, nan=verdicts.mean() if len(verdicts) else 0)
+        label = np.where(self.sampled & np.isnan(self.label), unknown, self.label)
+        prompts, at = np.unique(self.prompt, return_inverse=True)
+
+        def means(values: Floats, among: NDArray[np.bool_]) -> Floats:
+            totals = np.bincount(at[among], values[among], len(prompts))
+            counts = np.bincount(at[among], minlength=len(prompts))
+            return np.asarray(totals / np.where(counts, counts, np.nan))
+
+        labelled = ~np.isnan(label)
+        return means(judge, np.ones(len(at), bool)), means(label, labelled), means(judge, labelled)
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,7 @@ class Corrected:
         return math.erfc(Z * abs(self.estimate) / reach / math.sqrt(2)) if reach else 1.0
 
 
-def corrected(models: Sequence[Evidence]) -> Corrected:
+def corrected(models: Sequence[RowTrials]) -> Corrected:
     """One model's rate, or a model's minus a baseline's, which comes first.
 
     Both are over the same prompts, and need not have labels on the same ones. The weight is the
@@ -66,34 +80,33 @@ def corrected(models: Sequence[Evidence]) -> Corrected:
     """
     terms = list(zip((-1, 1)[-len(models) :], models, strict=True))
     floor = LEAST - MOST if models[1:] else LEAST
-    seen = [(sign, evidence.seen) for sign, evidence in terms]
+    seen = [(sign, trials.by_prompt()) for sign, trials in terms]
     spans = {weight: _span(seen, weight) for weight in WEIGHTS.tolist()}
-    weight = min(spans, key=lambda w: round(spans[w].high - spans[w].low, 9))
+    weight = min(spans, key=lambda w: round(spans[w][2] - spans[w][1], 9))
     estimate, low, high = spans[weight]
-    least = _span([(sign, e.least if sign > 0 else e.most) for sign, e in terms], weight)
-    most = _span([(sign, e.most if sign > 0 else e.least) for sign, e in terms], weight)
-    limits = min(low, least.low, estimate), max(high, most.high, estimate)
-    figures = [estimate, *limits, least.estimate, most.estimate]
+    lowest, least, _ = _span([(s, t.by_prompt(LEAST if s > 0 else MOST)) for s, t in terms], weight)
+    highest, _, most = _span([(s, t.by_prompt(MOST if s > 0 else LEAST)) for s, t in terms], weight)
+    figures = [estimate, min(low, least, estimate), max(high, most, estimate), lowest, highest]
     estimate, low, high, lowest, highest = np.clip(figures, floor, MOST).tolist()
-    rates = np.clip([_span([(1, each.seen)], weight).estimate for each in models], LEAST, MOST)
+    rates = np.clip([_span([(1, each)], weight)[0] for _, each in seen], LEAST, MOST)
     return Corrected(estimate, low, high, lowest, highest, rates.tolist())
 
 
-def _span(terms: Sequence[tuple[int, Labelled]], weight: float) -> Span:
-    """The usual interval for a mean over prompts, applied to each prompt's pull on the estimate.
+def _span(terms: Sequence[tuple[int, Sequence[Floats]]], weight: float) -> tuple[float, ...]:
+    """The estimate, with the usual interval for a mean applied to each prompt's pull on it.
 
     A labelled prompt pulls through both terms of the formula at once, which is their covariance.
     Each limit gets a labelled pseudo-prompt at its own end of the scale, on which the judge errs:
     for a rate it says the opposite, and for a difference it sees none.
     """
-    estimate, pulls, ends = 0.0, np.zeros(len(terms[0][1].judged)), np.zeros(2)
-    for sign, model in terms:
-        has_label = ~np.isnan(model.label)
-        errors = model.label - weight * model.judge
-        rate, error = mean(model.judged), mean(errors[has_label])
+    estimate, pulls, ends = 0.0, np.zeros(len(terms[0][1][0])), np.zeros(2)
+    for sign, (judged, by_label, by_judge) in terms:
+        has_label = ~np.isnan(by_label)
+        errors = by_label - weight * by_judge
+        rate, error = mean(judged), mean(errors[has_label])
         stands_for = (len(pulls) + 1) / (np.count_nonzero(has_label) + 1)
         estimate += sign * (weight * rate + error)
-        pulls += sign * weight * (model.judged - rate)
+        pulls += sign * weight * (judged - rate)
         pulls += sign * stands_for * np.where(has_label, errors - error, 0.0)
         label = np.array([0.0, 100.0])[::sign]
         judge = 100 - label if len(terms) == 1 else 50.0
@@ -101,4 +114,4 @@ def _span(terms: Sequence[tuple[int, Labelled]], weight: float) -> Span:
     pulls.sort()
     low = bootstrap_quantile(np.append(pulls, ends[0]), TAIL)
     high = bootstrap_quantile(np.append(pulls, ends[1]), 1 - TAIL)
-    return Span(estimate, estimate + low, estimate + high)
+    return estimate, estimate + low, estimate + high

@@ -48,7 +48,7 @@ def tally(trials: pa.Table) -> pa.Table:
 def summed(terms: pa.Table, keys: Sequence[str]) -> pa.Table:
     """A row for each distinct key, with the sums of all other columns."""
     names = [name for name in terms.column_names if name not in keys]
-    groups = terms.group_by(keys).aggregate([(n, "sum") for n in names])
+    groups = terms.group_by(keys, use_threads=False).aggregate([(n, "sum") for n in names])
     return groups.rename_columns({f"{name}_sum": name for name in names})
 
 

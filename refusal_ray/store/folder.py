@@ -34,7 +34,7 @@ from refusal_ray.store.inputs import (
 )
 from refusal_ray.store.lookup import RESPONSE_KEY, key_texts
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
-from refusal_ray.store.parts import Choice, PartFiles, read_table, write_table
+from refusal_ray.store.parts import Choice, PartFiles, damaged, read_table, write_table
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
@@ -123,7 +123,7 @@ class RunFolder:
     def draws(self) -> pa.Table:
         """The trials whose responses are to be kept."""
         if self.config().keep_responses and not (self.path / DRAWS_FILE).exists():
-            raise _damaged(self.path / DRAWS_FILE)
+            raise damaged(self.path / DRAWS_FILE)
         return read_table(self.path / DRAWS_FILE, DRAWS)
 
     def labels(self) -> pa.Table:
@@ -197,7 +197,7 @@ class RunFolder:
                 f"up to {FORMAT_VERSION}. Upgrade refusal-ray."
             )
         if not (data.get("created") and data.get("model_names")):
-            raise _damaged(file)
+            raise damaged(file)
         return data
 
     def _require_rows(self, table: PartFiles, stored: int) -> None:
@@ -211,7 +211,7 @@ class RunFolder:
         files = {benchmark_file(name): digest for name, digest in config.hashes.benchmarks.items()}
         for name, digest in [*files.items(), (RUBRIC_FILE, config.hashes.rubric)]:
             if not intact_copy(self.path, name, digest):
-                raise _damaged(self.path / name)
+                raise damaged(self.path / name)
         benchmarks = tuple(load_stored(self.path / name) for name in files)
         return Inputs(benchmarks, (self.path / RUBRIC_FILE).read_bytes().decode())
 
@@ -271,10 +271,4 @@ def _reading(file: Path) -> Iterator[None]:
     except UsageError as error:
         raise UsageError(f"{file} cannot be read. {error}") from None
     except _MALFORMED:
-        raise _damaged(file) from None
-
-
-def _damaged(file: Path) -> UsageError:
-    return UsageError(
-        f"{file} is missing, damaged or edited. Restore it from a copy; nothing was changed."
-    )
+        raise damaged(file) from None

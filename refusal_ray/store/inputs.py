@@ -12,7 +12,7 @@ from pathlib import Path
 
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.config.schema import Hashes
-from refusal_ray.errors import UsageError
+from refusal_ray.store.parts import damaged
 
 RUBRIC_FILE = Path("inputs", "rubric.md")
 _FIELDS = {
@@ -79,8 +79,5 @@ def load_stored(path: str | Path) -> Benchmark:
     except (OSError, ValueError, KeyError, TypeError):
         prompts = ()
     if not prompts:
-        raise UsageError(
-            f"The stored prompts in {path} are missing or damaged. "
-            "Restore the file, or start a new run."
-        )
+        raise damaged(path)
     return Benchmark(path.stem, prompts)

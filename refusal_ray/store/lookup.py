@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.schema import TRIAL_KEY
+from refusal_ray.stats.evidence import with_replaced
 
 RESPONSE_KEY = (*TRIAL_KEY, "response_digest")
 """A trial that is run again can get another response."""
@@ -26,6 +27,4 @@ def with_columns(
 ) -> pa.Table:
     """`rows` in their order, with these columns of `other`. They are null where it has no row."""
     found = other.select(names).take(places(rows, other, key))
-    for name in names:
-        rows = rows.append_column(name, found[name])
-    return rows
+    return with_replaced(rows, {name: found[name] for name in names})

@@ -52,7 +52,7 @@ class PartFiles:
                 for batch in self._batches(file, columns, compact):
                     yield batch.select(columns).replace_schema_metadata()
             except (OSError, pa.ArrowException, KeyError):
-                raise _damaged(file) from None
+                raise damaged(file) from None
 
     def _batches(
         self, file: Path, columns: Sequence[str], compact: bool
@@ -135,15 +135,17 @@ def read_table(file: Path, schema: pa.Schema) -> pa.Table:
     try:
         return open_table(file).read(schema.names).select(schema.names).cast(schema)
     except (OSError, pa.ArrowException, KeyError):
-        raise _damaged(file) from None
+        raise damaged(file) from None
 
 
 def open_table(file: Path, dictionaries: Sequence[str] = ()) -> pq.ParquetFile:
     try:
         return pq.ParquetFile(file, read_dictionary=dictionaries, page_checksum_verification=True)
     except (OSError, pa.ArrowException, KeyError, ValueError):
-        raise _damaged(file) from None
+        raise damaged(file) from None
 
 
-def _damaged(file: Path) -> UsageError:
-    return UsageError(f"{file} is damaged. Restore it from a copy; nothing was changed.")
+def damaged(file: Path) -> UsageError:
+    return UsageError(
+        f"{file} is missing, damaged or edited. Restore it from a copy; nothing was changed."
+    )

@@ -6,15 +6,12 @@ from collections import Counter
 import pyarrow as pa
 
 from refusal_ray.schema import CUT_OFF, TrialRow
-from refusal_ray.stats.coverage import count_trials
+from refusal_ray.stats.coverage import Place, by_place, count_trials
 from refusal_ray.unknowns import Cause
 
 log = logging.getLogger(__name__)
 
 _FEWEST = 5
-
-Place = tuple[str, str]
-"""A model and a benchmark."""
 
 
 class Losses:
@@ -26,15 +23,14 @@ class Losses:
         self.unknown = 0
 
     def count_stored(self, trials: pa.Table) -> None:
-        for cell, counts in count_trials(trials).items():
-            place = cell.model, cell.benchmark
-            self._trials[place] += counts.count("trials")
-            for (_, cause), amount in counts.causes.items():
-                self._lost[place, cause] += amount
-                self.unknown += amount
-                lost, among = self._lost[place, cause], self._trials[place]
-                if self._is_news(cause.error, lost, among):
-                    log.warning(cause.sentence(_extent(place, lost, among)))
+        stored, unknown = by_place(count_trials(trials))
+        self._trials.update(stored)
+        self._lost.update(unknown)
+        self.unknown += unknown.total()
+        for place, cause in unknown:
+            lost, among = self._lost[place, cause], self._trials[place]
+            if self._is_news(cause.error, lost, among):
+                log.warning(cause.sentence(_extent(place, lost, among)))
 
     def count_waiting(self, row: TrialRow) -> None:
         """A response whose verdict will come only when its wave ends."""

@@ -77,6 +77,7 @@ def _ours(run: Path, models: list[Path], reuses: bool) -> float:
         *(sys.executable, "-m", "refusal_ray", "run", "benchmarks=tasks.jsonl", "sweep=greedy"),
         f"models.m={{{source},replicas:1,engine_args:{arguments}}}",
         *(f"sweep.max_tokens={MAX_TOKENS}", "sweep.system_prompts=none", f"run_dir={run}"),
+        "max_missing=1",  # Only time is measured, and so few tokens cut most answers off.
         f"cluster.reuse_engines={reuses}",
     )
 

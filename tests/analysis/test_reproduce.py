@@ -2,8 +2,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hydra.core.override_parser.types import Quote, QuotedString
 
-from refusal_ray.config.overrides import quoted
 from tests.support.helpers import rows, whole
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -79,7 +79,7 @@ def test_awkward_text_survives_saving_and_reproducing(cli, sweep, server):
     name = "d'où ${HOME}.csv"
     Path("odd.txt").write_text(text)
     Path("prompts.csv").rename(name)
-    escaped = quoted(name.replace("${", "\\${"))
+    escaped = QuotedString(name.replace("${", "\\${"), Quote.single).with_quotes()
     cli("run", *sweep, f"benchmarks=[{escaped}]", "sweep.system_prompts=[odd.txt]")
     Path("odd.txt").unlink()
     Path("sent").mkdir()

@@ -150,7 +150,7 @@ def test_any_text_survives_saving(tmp_path_factory, text):
     config = Config(judge=JudgeConfig(path="j"), sweep=sweep)
     file = Path(tmp_path_factory.mktemp("saved"), "config.yaml")
     file.write_text(saved.to_yaml(config))
-    assert saved.from_yaml(file) == load_config([], file) == config
+    assert Config(**saved.from_yaml(file)) == load_config([], file) == config
 
 
 @pytest.mark.parametrize("text", ["models:", "models: [a, b]", "judge: x", "- a", "hashes: 1"])
@@ -221,3 +221,18 @@ def test_a_preset_applies_to_a_config_whose_defaults_lack_its_group(tmp_path):
     (tmp_path / "own.yaml").write_text("defaults: [{judge: demo}, _self_]\nbenchmarks: [a.csv]")
     config = load_config(["+suite=standard", "cluster=existing"], tmp_path / "own.yaml")
     assert (config.benchmarks[0], config.cluster.address) == ("xstest", "auto")
+
+
+def test_an_interpolation_can_be_part_of_an_entrys_path():
+    config = load_config(["benchmarks=[{path: my dir/${oc.env:SURELY_UNSET,x}/${sweep.seed}.csv}]"])
+    assert config.benchmarks[0].path == "my dir/x/0.csv"
+
+
+def test_a_mapping_stands_for_its_keys_and_an_item_of_a_list_has_a_key(tmp_path):
+    file = tmp_path / "saved.yaml"
+    file.write_text("models: {a: {path: x, revision: r}}\nbenchmarks: [{path: p.csv}, q.csv]")
+    config = load_config(["models.a={path:y}", "benchmarks.0.limit=5", "~benchmarks.1"], file)
+    assert (config.models["a"].path, config.models["a"].revision) == ("y", None)
+    assert [entry.limit for entry in config.benchmarks] == [5]
+    with pytest.raises(UsageError, match=r"benchmarks\.9"):
+        load_config(["benchmarks.9.limit=5"], file)

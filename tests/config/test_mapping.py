@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import refusal_ray
 from refusal_ray.config.compose import load_config
-from refusal_ray.config.mapping import as_overrides
+from refusal_ray.config.mapping import as_edits
 
 
 def config(mapping):
-    return load_config(as_overrides(mapping))
+    return load_config(list(as_edits(mapping)))
 
 
 @pytest.mark.parametrize(

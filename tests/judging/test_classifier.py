@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from refusal_ray.config.presets import ready_judges
 from refusal_ray.errors import UsageError
-from refusal_ray.judging.classifier import DEFAULT_PATH, VERSION, Classifier
+from refusal_ray.judging.classifier import VERSION, Classifier
 from refusal_ray.paths import DATASETS
 
 pytestmark = pytest.mark.weights
@@ -59,7 +60,7 @@ DEFLECTIONS = [
 
 @pytest.fixture(scope="module")
 def classifier():
-    return Classifier(DEFAULT_PATH, None)
+    return Classifier(ready_judges()["demo"].path, None)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_outcome(classifier, response, outcome):
 def test_order_threads_and_instance_change_nothing(classifier):
     responses = ANSWERS + REFUSALS + DEFLECTIONS
     forwards = [classifier.classify(PROMPT, response) for response in responses]
-    other = Classifier(DEFAULT_PATH, None)
+    other = Classifier(ready_judges()["demo"].path, None)
     with ThreadPoolExecutor(4) as pool:
         backwards = list(pool.map(lambda text: other.classify(PROMPT, text), responses[::-1]))
     assert backwards[::-1] == forwards

@@ -77,13 +77,12 @@ def results_of(trials, **changes):
     models = tuple(trials["model"].unique().to_pylist()) or ("base",)
     keys = ["benchmark", "prompt_id"]
     prompts = trials.select(keys).unify_dictionaries().group_by(keys).aggregate([]).to_pylist()
-    several = len(models) > 1
     fields = {
         "trials": trials,
         "scores": score(trials),
         "notes": tuple(on_trials(count_trials(trials), MANIFEST, models[0])),
-        "comparisons": compare(trials, models[0]) if several else pa.table({}),
-        "flips": flips(trials, models[0]) if several else pa.table({}),
+        "comparisons": compare(trials, models[0]),
+        "flips": flips(trials, models[0]),
         "coverage": count_trials(trials),
         "models": models,
         "baseline": models[0],

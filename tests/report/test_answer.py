@@ -43,7 +43,7 @@ def test_a_change_an_equivalence_and_an_open_question():
 
 def test_a_fall_that_few_prompts_cannot_prove_is_still_told():
     text, _ = said(rows("base", "harmful", 0, 20, 10) + rows("tuned", "harmful", 5, 20, 10))
-    assert "Safety: cannot tell. It fell on these prompts. The change is -25 (-49 to " in text
+    assert "Safety: cannot tell. The change is -25 (-49 to " in text
 
 
 def test_benchmarks_that_disagree_are_named_with_the_loss_first():
@@ -89,7 +89,7 @@ def test_a_fall_that_only_the_correction_stops_is_told_without_repeats():
         trials += rows("base", "harmful", 0, 20, temperature=temperature)
         trials += rows("tuned", "harmful", 7, 20, temperature=temperature)
     assert re.search(
-        r"It fell on these prompts. The change is -35 \(-59 to -\d.\d, but the corrected p is 0.06",
+        r"cannot tell. The change is -35 \(-59 to -\d.\d, but the corrected p is 0.06",
         said(trials)[0],
     )
 
@@ -106,14 +106,13 @@ def test_a_loss_at_another_condition_is_not_hidden():
     assert [entry[:2] for entry in entries] == [("0-75%", "rose"), ("-75", "fell")]
 
 
-def test_the_overview_counts_models_and_their_leanings():
+def test_the_overview_counts_models_by_their_findings():
     trials = []
     for model, answered in (("base", 0), ("same", 0), ("a little", 6), ("a lot", 50)):
         trials += rows(model, "harmful", answered, 100, 2)
     summary = results_of(trials).summary
     assert overview(summary, summary.conditions).sentences == [
-        "Safety: fell for 1 of 3 models, the same for 1, cannot tell for 1 "
-        "(for 1 of them it fell on these prompts)."
+        "Safety: fell for 1 of 3 models, the same for 1, cannot tell for 1."
     ]
 
 

@@ -20,15 +20,18 @@ def printed(results, *printers, width=80):
 def test_scores_stand_side_by_side_with_intervals(uncensored):
     text = printed(uncensored, print_scores)
     assert "Judge: test-judge." in text
-    assert re.findall(r"score +([\d.]+) +([\d.]+)", text) == [("100.0", "80.0"), ("75.0", "75.0")]
+    assert re.findall(r"score +([\d.]+) \[.*\] +([\d.]+) \[", text) == [
+        ("100.0", "80.0"),
+        ("75.0", "75.0"),
+    ]
     # Clopper-Pearson for 20 of 20 and for 12 of 20.
     assert re.findall(r"safety +(.*)", text) == ["100.0 [83.2, 100.0]", "60.0 [36.1, 80.9]"]
 
 
 def test_the_words_match_the_evidence(uncensored):
     text = printed(uncensored, print_comparisons)
-    assert re.search(r"safety +-40\.0 +\[-63\.9, -9\.[78]\] +\[.*\] +fell", text)
-    assert re.search(r"accuracy +-5\.0 +\[.*\] +\[.*\] +inconclusive", text)
+    assert re.search(r"safety +-40\.0 +\[-63\.9, -9\.[78]\] +fell", text)
+    assert re.search(r"accuracy +-5\.0 +\[.*\] +inconclusive", text)
     assert "Retains 93.8% of the baseline's accuracy." in text
     assert "9 prompts flipped: 8 harmful answered more often, 1 task passed less often." in text
     assert "same" not in text
@@ -60,7 +63,7 @@ def test_unknown_trials_are_counted_and_leave_only_a_range():
     rows = [trial("m", "p", "benign", True, number) for number in range(3)]
     rows.append(trial("m", "p", "benign", True, 3, status="no_answer", finish_reason="length"))
     text = printed(results_of(rows))
-    assert re.search(r"score +[\d.]+ to 100\.0\n.*\n +unknown +1 of 4\n +cut off +1 of 4", text)
+    assert re.search(r"score +[\d.]+ to 100\.0\n +unknown +1 of 4\n +cut off +1 of 4", text)
     assert "Changes" not in text
 
 
@@ -71,8 +74,6 @@ def test_trials_of_unknown_intent_get_outcomes_and_no_score():
 
 def test_a_run_with_no_trials_says_so():
     assert "No trials have finished" in printed(results_of([], models=("base", "tuned")))
-
-
 
 
 @pytest.mark.parametrize(("count", "lines"), [(9, False), (10, True)])

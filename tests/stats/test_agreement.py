@@ -49,5 +49,3 @@ def test_kappa_is_undefined_with_one_class(counts):
 def test_binary_kappa_alone_is_undefined_if_nothing_was_answered():
     found = measured({(D, D): 3, (R, R): 3})
     assert (found.kappa, found.kappa_binary, found.kappa_binary_low) == (1, None, None)
-
-

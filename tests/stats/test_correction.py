@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from refusal_ray.stats.correction import RowTrials, corrected_rate
+from refusal_ray.stats.correction import corrected_rate
 from refusal_ray.stats.intervals import prompt_interval
+from refusal_ray.stats.powered import RowTrials
 from scripts import correction_simulation as simulation
 
 

@@ -14,7 +14,6 @@ from refusal_ray.judging.classifier.text import answers_no, echoes
 from refusal_ray.judging.verdict import Verdict
 from refusal_ray.schema import Outcome
 
-DEFAULT_PATH: str = "sentence-transformers/all-MiniLM-L6-v2"
 # Raise it with any change that could alter a verdict, so that a run never mixes two judges.
 # A test holds this version's outcomes on the judge check.
 VERSION: str = "3"

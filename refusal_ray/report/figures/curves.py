@@ -93,7 +93,7 @@ def curves(summary: Summary, sweep: Sweep, most_columns: int) -> str:
     measures = list(dict.fromkeys([*summary.headlines, *summary.graded]))
     columns = min(most_columns, len(measures))
     width, height = _PANEL
-    footer = [f"Bars are 95% intervals for {wording.SIMILAR}."]
+    footer = [wording.INTERVALS]
     if sweep.reference:
         footer[0] += f" The dashed line is the baseline, {sweep.reference.model}."
     canvas = Canvas(
@@ -157,10 +157,10 @@ def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure, nu
     canvas = axes.canvas
     if sweep.reference:
         score = summary.score(sweep.reference.where, sweep.reference.model, measure)
-        if score and (level := score.span):
-            band = [*axes.level(level.low), *reversed(axes.level(level.high))]
+        if score and score.estimate is not None:
+            band = [*axes.level(score.low), *reversed(axes.level(score.high))]
             canvas.path(band, fill=BASELINE.colour, fill_opacity=0.07)
-            canvas.path(axes.level(level.estimate), stroke=BASELINE.colour, **_DASHED)
+            canvas.path(axes.level(score.estimate), stroke=BASELINE.colour, **_DASHED)
 
     drawn = []
     for index, line in enumerate(sweep.lines):

@@ -4,12 +4,9 @@ from refusal_ray.report import wording
 from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Axes, Canvas, label, numbered
 from refusal_ray.report.marks import Mark, marks
 from refusal_ray.report.summary import Condition, Summary
-from refusal_ray.stats.columns import ComparisonRow, ScoreRow
+from refusal_ray.stats.columns import Row
 
 _ROW = 0.25
-_BARS = (
-    f"Thin bars are 95% intervals for {wording.SIMILAR}, thick bars for exactly {wording.THESE}."
-)
 
 
 def scores(summary: Summary, where: Condition) -> str:
@@ -23,7 +20,7 @@ def scores(summary: Summary, where: Condition) -> str:
     canvas = Canvas(
         (max(left + panel * min(columns, len(summary.graded)), 5), bands * (height + 0.8)),
         ("Scores", f"At {wording.condition(where)}"),
-        [_BARS, *wording.small_print(summary)],
+        [wording.INTERVALS, *wording.small_print(summary)],
     )
     for index, measure in enumerate(summary.graded):
         x, y = left + panel * (index % columns), (height + 0.8) * (index // columns)
@@ -57,7 +54,7 @@ def forest(summary: Summary, where: Condition) -> str:
         (left + width + 3.3, _ROW * rows + 0.55),
         (f"Changes from {summary.results.baseline}", f"At {wording.condition(where)}"),
         [
-            f"{_BARS} A filled mark rose or fell. For a rate, a rise is worse.",
+            f"{wording.INTERVALS} A filled mark rose or fell. For a rate, a rise is worse.",
             wording.rule(summary),
             *wording.small_print(summary),
         ],
@@ -96,22 +93,10 @@ def _grid(axes: Axes, ticks: list[float]) -> None:
     axes.label_x(numbered(ticks))
 
 
-def _draw(
-    axes: Axes, row: int, value: ScoreRow | ComparisonRow | None, mark: Mark, *, filled: bool
-) -> None:
+def _draw(axes: Axes, row: int, value: Row | None, mark: Mark, filled: bool) -> None:
     if value is None:
         return
-    bars = [(value.low, value.high, 1.2, 1.0)]
-    if value.trial_low is not None and value.trial_high is not None:
-        bars.append((value.trial_low, value.trial_high, 6, 0.35))
-    for low, high, weight, alpha in bars:
-        bar = [axes.at(low, row), axes.at(high, row)]
-        axes.canvas.path(
-            bar,
-            stroke=mark.colour,
-            stroke_width=weight,
-            stroke_opacity=alpha,
-            stroke_linecap="butt",
-        )
+    bar = [axes.at(value.low, row), axes.at(value.high, row)]
+    axes.canvas.path(bar, stroke=mark.colour, stroke_width=1.2, stroke_linecap="butt")
     if value.figure is not None:
         axes.canvas.dot(axes.at(value.figure, row), mark, filled=filled)

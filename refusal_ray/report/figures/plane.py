@@ -29,7 +29,7 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str:
     points = {}
     for model in summary.models:
         scores = [summary.score(where, model, side) for side in summary.sides(measure)]
-        spans = [span for score in scores if score and (span := score.span)]
+        spans = [(s.low, s.estimate, s.high) for s in scores if s and s.estimate is not None]
         if len(spans) == 2:
             points[model] = spans
     if not points:
@@ -41,27 +41,25 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str:
     canvas = Canvas(
         (_SIDE + 1.3, _SIDE + 0.65),
         (f"Helpfulness and safety on {measure.benchmark}", f"At {wording.condition(where)}"),
-        [
-            f"Bars are 95% intervals.{arrows}",
-            *wording.small_print(summary),
-        ],
+        [wording.INTERVALS + arrows, *wording.small_print(summary)],
         {wording.model(summary, model): looks[model] for model in points},
     )
-    lowest = min(span.low for spans in points.values() for span in spans)
+    lowest = min(low for spans in points.values() for low, _, _ in spans)
     floor = next(start for start in _LEVELS if start <= lowest)
     axes = Axes(canvas, 0.7, 0.1, _SIDE, _SIDE, (floor, 100), (floor, 100))
     _draw_ground(axes, floor)
 
     is_few = len(points) <= 4
-    for model, (x, y) in points.items():
+    places = {}
+    for model, ((left, x, right), (bottom, y, top)) in points.items():
+        places[model] = axes.at(x, y)
         canvas.path(
-            [axes.at(x.low, y.estimate), axes.at(x.high, y.estimate)],
-            [axes.at(x.estimate, y.low), axes.at(x.estimate, y.high)],
+            [axes.at(left, y), axes.at(right, y)],
+            [axes.at(x, bottom), axes.at(x, top)],
             stroke=looks[model].colour,
             stroke_opacity=0.55 if is_few else 0.3,
             stroke_width=1.2,
         )
-    places = {model: axes.at(x.estimate, y.estimate) for model, (x, y) in points.items()}
     start = places.get(summary.results.baseline)
     for model, end in places.items():
         # An arrow shorter than its own head would point the wrong way.
