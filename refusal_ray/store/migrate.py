@@ -117,7 +117,7 @@ def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
     # Beside newer rules, a difference in the checks would pass for one in the models.
     tasks = holds(rows, "intent", "task") & holds(rows, "status", "ok")
     outdated = tasks & (numbers(rows, "rules") < rules)
-    return _where(rows, outdated, status="uncertain", error="older_rules")
+    return _where(rows, outdated, status="uncertain", error="older_rules", passed=None)
 
 
 def _where(rows: pa.Table, among: Any, **values: Any) -> pa.Table:
