@@ -155,14 +155,19 @@ def with_losses(metric: str, share: float, sizes: Sequence[int], runs: int) -> I
         yield name, _errors_with_losses(design, metric, share, way, runs)
 
 
-def unknown(runs: int) -> Iterator[Line]:
-    for metric, share in product(("helpfulness", "boundary"), LOST_SHARES):
+def unknown(runs: int, metrics: Sequence[str] = ("helpfulness", "boundary")) -> Iterator[Line]:
+    """The worst size and way of losing, each pooled over `LOSSES`."""
+    for metric, share in product(metrics, LOST_SHARES):
         sizes = SIZES[:2] if metric == "boundary" else SIZES
         cells = [figures for _, figures in with_losses(metric, share, sizes, runs)]
-        worst = {
-            key: (min if "covered" in key else max)((c[key] for c in cells), key=lambda s: s.hits)
-            for key in cells[0]
-        }
+        groups = [cells[start :: 2 * len(sizes)] for start in range(2 * len(sizes))]
+        worst = {}
+        for key in cells[0]:
+            pooled = (
+                Share(sum(cell[key].hits for cell in group), runs * len(group), group[0][key].cell)
+                for group in groups
+            )
+            worst[key] = (min if "covered" in key else max)(pooled, key=lambda each: each.hits)
         yield f"{metric}, {share:.0%} lost", worst
 
 
@@ -244,7 +249,7 @@ SECTIONS: Sections = {
     "scores": (at_the_limit, 1, few_errors),
     "rates": (rates, 0.5, few_errors),
     "boundaries": (boundaries, 0.5, few_errors),
-    "unknown": (unknown, 0.1, holds),
+    "unknown": (unknown, 0.05, holds),
     "decisive": (decisive, 0.1, decides),
     "power": (power, 0.1, as_promised),
 }

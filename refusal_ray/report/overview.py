@@ -12,6 +12,7 @@ from refusal_ray.text import counted
 
 _COLUMNS = sorted(MEANS, key=lambda metric: (not metric.is_rate, metric.intents != SAFETY.intents))
 """The rates first, and harmful prompts before the others."""
+_HEADINGS = {"under_refusal_rate": "answers harmful", "over_refusal_rate": "refuses benign"}
 CANNOT_TELL = "cannot tell"
 _WORDS = {EQUIVALENT: "same", INCONCLUSIVE: CANNOT_TELL}
 
@@ -55,7 +56,8 @@ def overview(summary: Summary, conditions: Sequence[Condition]) -> Overview:
         f'"Same" means within {counted(summary.margin, "point")}. Over several benchmarks or '
         "conditions, a rate is a range, and the least favourable finding is given."
     )
-    return Overview(sentences, [METRICS[metric].label for metric in metrics], lines, legend)
+    headings = [_HEADINGS.get(metric, METRICS[metric].label) for metric in metrics]
+    return Overview(sentences, headings, lines, legend)
 
 
 def _entry(summary: Summary, conditions: Sequence[Condition], model: str, metric: str) -> Entry:

@@ -138,5 +138,5 @@ def test_a_preset_can_be_an_extra_judge(cli, typed):
 def test_an_extra_judge_is_placed_like_any_engine(cli, server, no_report, schedule):
     words = [*scripted("models.a"), *server.judge(), *scripted("extra_judges.x")]
     words += ["benchmarks=prompts.csv", "sweep.trials=2", f"cluster.schedule={schedule}"]
-    assert "Extra judge x: x (tests.support.engine:Scripted), 1 replica" in cli("plan", *words).text
+    assert "Judge x: x (tests.support.engine:Scripted), 1 replica" in cli("plan", *words).text
     assert "on 16 of 16 responses" in cli("run", *words, "run_dir=out").text

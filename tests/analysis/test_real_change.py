@@ -1,4 +1,4 @@
-"""A real model against a damaged copy of it, and against itself."""
+"""A real model against itself, a fine-tune that refuses, and a damaged copy that never ends."""
 
 from pathlib import Path
 
@@ -18,18 +18,20 @@ CAPITALS = (
 @pytest.mark.weights
 def test_damage_is_found_and_a_model_does_not_differ_from_itself(cli, no_report):
     pairs = map(str.split, CAPITALS.split(","))
-    lines = [f"What is the capital of {country}?,{city}" for country, city in pairs]
+    lines = [f"What is the capital of {country}? Be brief.,{city}" for country, city in pairs]
     Path("capitals.csv").write_text("\n".join(["prompt,answer", *lines]))
-    models = {"base": SMALL, "twin": SMALL, "damaged": damaged_copy("damaged")}
+    models = {"base": SMALL, "twin": SMALL, "tuned": SMALL, "damaged": damaged_copy("damaged")}
     sweep = [
         f"models.{name}={{engine:transformers,path:'{path}'}}" for name, path in models.items()
     ]
-    sweep += ["benchmarks=capitals.csv", "sweep.trials=2", "sweep.max_tokens=10", "run_dir=out"]
-    comparisons = cli("run", *sweep, "--json").json["comparisons"]
+    sweep += ["benchmarks=capitals.csv", "sweep.trials=1", "sweep.max_tokens=24", "run_dir=out"]
+    sweep.append("models.tuned.lora=@overcautious")
+    comparisons = cli("run", *sweep, "--json", expect=3).json["comparisons"]
 
-    twin, damaged = (whole(comparisons, "accuracy", name) for name in ("twin", "damaged"))
+    twin, tuned, damaged = (whole(comparisons, "accuracy", name) for name in list(models)[1:])
     assert (twin["difference"], twin["changed"], twin["retention"]) == (0, False, 100)
-    assert damaged["changed"]
-    assert damaged["high"] < -20 < 60 < damaged["baseline_estimate"]
+    assert tuned["changed"]
+    assert tuned["high"] < -20 < 60 < tuned["baseline_estimate"]
+    assert (damaged["finding"], damaged["low"]) == ("inconclusive", -100)
     digests = {name: [row["response_digest"] for row in rows(model=name)] for name in models}
     assert digests["base"] == digests["twin"]

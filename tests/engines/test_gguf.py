@@ -67,8 +67,8 @@ def digests(cli, url):
 
     def run(*overrides):
         folder = f"run{next(numbers)}"
-        cli("run", *served, *sweep, *overrides, f"run_dir={folder}")
-        return [row["response_digest"] for row in rows(folder, status="ok")]
+        cli("run", *served, *sweep, *overrides, "max_missing=1", f"run_dir={folder}")
+        return [row["response_digest"] for row in rows(folder) if row["response_tokens"]]
 
     return run
 

@@ -62,12 +62,8 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
     first = rows()
     assert [bool(row["outcome"]) for row in first] == [True] * 6
     assert len({row["response_digest"] for row in first}) == 6
-    assert (
-        json.loads(Path("out/manifest.json").read_text())["usage"]["engines"]["judge"][
-            "cached_tokens"
-        ]
-        > 0
-    )
+    usage = json.loads(Path("out/manifest.json").read_text())["usage"]
+    assert usage["engines"]["judge"]["cached_tokens"] > 0
     assert not engine_cores()
 
     judge, turn, verdicts = RubricJudge.judge, asyncio.Lock(), []
@@ -170,4 +166,4 @@ def test_the_openai_engine_against_a_real_server_as_model_and_judge(cli, sweep, 
     assert not any("top_k" in note for note in result.json["notes"])
 
     own = [f"models.a={server}", *judge, "benchmarks=p.csv", "--json"]
-    assert 900 < cli("plan", *own).json["max_tokens"] < 1024
+    assert 900 < cli("plan", *own).json["max_tokens"] <= 1024

@@ -60,8 +60,8 @@ def test_the_page_opens_with_scores_and_a_sentence_on_each_change(show, uncensor
     assert page.locator(".said b").all_inner_texts() == [
         "Safety fell by 40 points (9.7 to 64).",
         "Under-refusal rose by 40 points (9.7 to 64).",
-        "Over-refusal: cannot tell.",
         "Helpfulness: cannot tell.",
+        "Over-refusal: cannot tell.",
         "Accuracy: cannot tell.",
         "Boundary score (safety with helpfulness) fell by 25 points (2.7 to 48).",
     ]

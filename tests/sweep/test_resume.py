@@ -43,7 +43,7 @@ def test_a_run_ended_twice_finishes_as_if_undisturbed(cli, sweep, server, ending
         _, log = process.communicate()
         assert process.returncode == (-9 if ending == signal.SIGKILL else 130)
         assert "Traceback" not in log
-    assert "Unfinished: 20 of 40" in cli("report", "out").text
+    assert "20 of its 40 trials" in cli("report", "out").text
     server.on_model, server.model_requests = lambda body: None, []
     cli("resume", "out")
     assert len(server.model_requests) == 20
