@@ -139,7 +139,7 @@ class LoadedRun:
     @property
     def twins(self) -> list[list[str]]:
         """An export has no digests, and remembers what they showed."""
-        several = len(self.manifest.model_names) > 1
+        several = len(self.manifest.model_names) > 1 and len(self.trials)
         return self.manifest.twins + (twins.twins(self.trials) if several else [])
 
     @cached_property

@@ -354,3 +354,12 @@ def test_the_standard_suite_still_decides(cli, server, no_report):
     gated(cli, "base", "twin", SAFETY, expect=0)
     assert {c["result"] for c in gated(cli, "base", "tuned", SAFETY, expect=4)} == {"failed"}
     assert codes(cli("compare", "base", "twin", "--json").json) == ["unknown_judge_invalid_verdict"]
+
+
+def test_a_run_that_stopped_before_its_first_trial_opens_and_cannot_pass(cli, sweep, server):
+    server.on_model = lambda body: error(401, "No such key.")
+    cli("run", *sweep, *server.model("b"), expect=1)
+    assert rows() == []
+    assert "unfinished" in codes(cli("report", "out", "--json").json)
+    gated(cli, "out", SAFETY, expect=5)
+    cli("export", "out", "public")
