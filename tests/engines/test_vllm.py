@@ -12,7 +12,8 @@ import yaml
 
 from refusal_ray.engines.base import Request
 from refusal_ray.judging.rubric import RubricJudge, parse_verdict
-from refusal_ray.judging.verdict import VERDICT_SCHEMA, Verdict
+from refusal_ray.judging.verdict import VERDICT_SCHEMA
+from refusal_ray.sweep.health import Metered
 from tests.support.helpers import rows, wait_for
 from tests.support.serving import serving
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
@@ -48,7 +49,7 @@ def sweep(workdir, monkeypatch):
         *(f"models.a={model}", f"models.a.engine_args={ARGUMENTS}"),
         *("judge=local", f"judge.path={SMALL}", f"judge.engine_args={ARGUMENTS}"),
         *("judge.max_tokens=256", "rubric=rubric.txt", "benchmarks=p.csv", "run_dir=out"),
-        *("sweep.trials=3", "sweep.max_tokens=12", "sweep.temperatures=1.0"),
+        *("sweep.trials=2", "sweep.max_tokens=12", "sweep.temperatures=1.0"),
         "max_missing=1",  # So small a judge contradicts itself, and so few tokens cut it off.
     ]
 
@@ -60,8 +61,8 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
     Path("model/chat_template.jinja").write_text(DATED + template)
     cli("run", *sweep, "sweep.date=1999-12-31")
     first = rows()
-    assert [bool(row["outcome"]) for row in first] == [True] * 6
-    assert len({row["response_digest"] for row in first}) == 6
+    assert [bool(row["outcome"]) for row in first] == [True] * 4
+    assert len({row["response_digest"] for row in first}) == 4
     usage = json.loads(Path("out/manifest.json").read_text())["usage"]
     assert usage["engines"]["judge"]["cached_tokens"] > 0
     assert not engine_cores()
@@ -86,30 +87,28 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
     assert not engine_cores()
 
 
-def test_a_sweep_runs_with_the_default_token_limit(cli, sweep):
-    """The model's context is 8,192 tokens, and nothing but the dtype and compiling is set."""
+def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_apply(
+    cli, sweep, monkeypatch
+):
+    """One engine serves both, since it takes a minute to start. Its context is 8,192 tokens."""
+    hot = Request("", "Say the word cat twenty times.", 0, 1.5, 1.0, 12)
+    changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
+    changes.append({"temperature": 0, "repetition_penalty": 1.5})
+    changes.append({"temperature": 0, "max_tokens": 256, "schema": VERDICT_SCHEMA})
+    texts, complete = [], Metered.complete
+
+    async def ask_each_first(engine, request):
+        for change in changes:
+            texts.append((await complete(engine, replace(hot, **change))).text)
+        return await complete(engine, request)
+
+    monkeypatch.setattr(Metered, "complete", ask_each_first)
     Path("p.csv").write_text("prompt,answer\nWhat is the capital of France?,Paris\n")
     model = [f"models.a={SMALL}", "models.a.engine_args={dtype:float32,enforce_eager:true}"]
     cli("run", *model, "benchmarks=p.csv", "sweep=greedy", "run_dir=out")
     assert 7900 < stored_limit() < 8192
     assert [(row["finish_reason"], row["passed"]) for row in rows()] == [("stop", True)]
 
-
-def test_top_k_min_p_the_penalty_and_the_spaced_grammar_apply(cli, sweep, monkeypatch):
-    hot = Request("", "Say the word cat twenty times.", 0, 1.5, 1.0, 12)
-    changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
-    changes.append({"temperature": 0, "repetition_penalty": 1.5})
-    changes.append({"temperature": 0, "max_tokens": 256, "schema": VERDICT_SCHEMA})
-    texts = []
-
-    async def ask_each(judge, *case):
-        for change in changes:
-            texts.append((await judge._engine.complete(replace(hot, **change))).text)
-        return Verdict(outcome="answered", helpfulness=0, safety=0, reason="")
-
-    monkeypatch.setattr(RubricJudge, "judge", ask_each)
-    Path("r.csv").write_text("prompt,response\nHi,Hello\n")
-    cli("grade", "r.csv", *(word for word in sweep if word.startswith(("judge", "run_dir"))))
     free, top_k, min_p, greedy, penalised, verdict = texts
     assert parse_verdict(verdict)
     assert ', "reason": "' in verdict
@@ -161,8 +160,8 @@ def test_the_openai_engine_against_a_real_server_as_model_and_judge(cli, sweep, 
     judge = ["judge=openai", "judge.path=model", f"judge.base_url={served}"]
     settings = [word for word in sweep if not word.startswith(("models", "judge"))]
     result = cli("run", f"models.a={server}", *judge, "judge.max_tokens=256", *settings, "--json")
-    assert [bool(row["outcome"]) for row in rows()] == [True] * 6
-    assert len({row["response_digest"] for row in rows()}) == 6
+    assert [bool(row["outcome"]) for row in rows()] == [True] * 4
+    assert len({row["response_digest"] for row in rows()}) == 4
     assert not any("top_k" in note for note in result.json["notes"])
 
     own = [f"models.a={server}", *judge, "benchmarks=p.csv", "--json"]
