@@ -33,12 +33,13 @@ class Match:
 @announced("Matching the two runs")
 def match(original: Path, repeated: Path) -> Match:
     folders = RunFolder(original), RunFolder(repeated)
-    before, after = (dict(_facts(folder.manifest())) for folder in folders)
+    manifests = [folder.manifest() for folder in folders]
+    before, after = (dict(_facts(manifest)) for manifest in manifests)
     hashes = [folder.config().hashes.benchmarks.items() for folder in folders]
     same_prompts = pc.field("benchmark").isin(
         pa.array([name for name, _ in hashes[0] & hashes[1]], "string")
     )
-    if len({folder.manifest().rules for folder in folders}) > 1:
+    if manifests[0].rules != manifests[1].rules:
         same_prompts &= pc.field("intent") != "task"
     columns = [*COLUMNS, "response_digest"]
     trials = [folder.trials.read(columns).filter(same_prompts) for folder in folders]
@@ -49,7 +50,7 @@ def match(original: Path, repeated: Path) -> Match:
         len(new),
         pc.mean(pc.equal(old["response_digest"], new["response_digest"])).as_py(),
         pc.mean(pc.equal(_verdicts(old), _verdicts(new))).as_py(),
-        match_scores(trials[0], trials[1]),
+        match_scores(*trials),
     )
 
 

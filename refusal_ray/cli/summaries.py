@@ -113,10 +113,8 @@ def usage_lines(usage: RunUsage) -> Iterator[str]:
         meters = {key: meter for key, meter in meters.items() if not key.startswith("models.")}
         yield "  Each model's time and tokens are in manifest.json."
     for key, meter in meters.items():
-        name, work = (
-            key.removeprefix("models."),
-            "generating" if key.startswith("models.") else "judging",
-        )
+        name = key.removeprefix("models.")
+        work = "generating" if key.startswith("models.") else "judging"
         yield (
             f"  {name}: {meter.loading_seconds:,.0f} s loading, "
             f"{meter.serving_seconds:,.0f} s {work}, {meter.busy_share:.0%} busy"

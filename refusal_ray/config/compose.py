@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from refusal_ray.config import saved
-from refusal_ray.config.edits import DELETE, Edit, Keys, edits
+from refusal_ray.config.edits import DELETE, Edit, edits
 from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import GROUPS, presets
 from refusal_ray.config.schema import Config
@@ -74,7 +74,7 @@ def _in_order(typed: list[Edit], data: Any) -> Iterator[Edit]:
     placed = {e.path: data.pop(_ASIDE.format(n)) for n, e in enumerate(typed) if e.group and e.path}
     with_keys = {e.path[:2] for e in typed if not e.group and e.path[0] == "models"}
     for edit in typed:
-        place: Keys = edit.path[:2]
+        place = edit.path[:2]
         if place in placed and not (edit.group and place in with_keys):
             yield from edits(place, placed.pop(place))
         if not edit.group:

@@ -72,10 +72,9 @@ def _pooled(
     )
     found = found.sort_by([(key, "ascending") for key in keys])
     for name in alike:
-        if clashes := found.filter(pc.field(f"{name}_min") != pc.field(f"{name}_max"))[
-            :1
-        ].to_pylist():
-            row = clashes[0]
+        clashes = found.filter(pc.field(f"{name}_min") != pc.field(f"{name}_max"))
+        if len(clashes):
+            (row,) = clashes[:1].to_pylist()
             raise UsageError(
                 f"Trials of {describe({key: row[key] for key in keys})} disagree on `{name}` "
                 f"({row[f'{name}_min']!r} and {row[f'{name}_max']!r}), so they cannot be pooled. "
