@@ -38,7 +38,18 @@ from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
-from refusal_ray.store.folder import CONFIG_FILE, MANIFEST_FILE, RunFolder, new_folder, require_free
+from refusal_ray.plan.remaining import remaining
+from refusal_ray.plan.trust import remember, require_trust
+from refusal_ray.store.folder import (
+    CONFIG_FILE,
+    MANIFEST_FILE,
+    RunFolder,
+    is_saved,
+    new_folder,
+    require_free,
+    run_of,
+    saved_config,
+)
 from refusal_ray.store.manifest import Manifest, Rejudged
 from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.rehearsal import rehearse
@@ -58,10 +69,15 @@ class Settings:
     multirun: bool = False
     file: Path | None = None
     config_dir: Path | None = None
+    trust: bool = False
 
     def configs(self) -> Iterator[Config]:
+        stored = saved_config(self.file) if self.file and is_saved(self.file) else None
         for overrides in jobs(self.overrides, self.multirun):
-            yield load_config(overrides, self.file, self.config_dir)
+            config = load_config(overrides, stored or self.file, self.config_dir)
+            if stored and not self.trust:
+                require_trust(stored, config, overrides)
+            yield config
 
     def prepare(self, config: Config) -> PreparedRun:
         return prepare(config, self.file and self.file.parent)
@@ -100,7 +116,7 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
     count = len(runs) if settings.multirun else None
     for each in runs:
         if isinstance(each, Config):
-            yield load(resume(user_path(str(each.run_dir)), launch=each))
+            yield load(resume(user_path(str(each.run_dir)), launch=each, trust=settings.trust))
         else:
             yield load(start(each, jobs=count))
 
@@ -113,6 +129,8 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
     vault = Vault.create(run_dir) if prepared.config.keep_responses else None
     with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
         require_free(run_dir)
+        folder.start_clean()
+        remember(plan.config, runs_models=not origin)
         manifest = Manifest(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             planned_trials=plan.grid.planned,
@@ -120,7 +138,6 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
             model_names=plan.grid.models,
             notes=list(plan.notes),
             launch_digest=plan.launch_digest,
-            encryption=vault.encryption if vault else None,
             **about,
         )
         if origin and (labels := origin.labels()).num_rows:
@@ -129,7 +146,9 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
     return folder.path
 
 
-def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = None) -> Path:
+def resume(
+    path: Path, overrides: Sequence[str] = (), launch: Config | None = None, trust: bool = False
+) -> Path:
     """`launch` is the config of a `run --resume`, which must be what began the run."""
     folder = RunFolder(path)
     if folder.manifest().exported:
@@ -147,42 +166,51 @@ def resume(path: Path, overrides: Sequence[str] = (), launch: Config | None = No
                 f"Choose another run_dir, or go on with `refusal-ray resume {path}`."
             )
         typed = placed_as(stored, launch) if launch else load_config(overrides, stored)
+        runs_models = not manifest.rejudged
+        if not trust:
+            require_trust(typed if launch else stored, typed, overrides, launch, runs_models)
         if manifest.rejudged:
             prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), folder)
         else:
             prepared = prepare(typed, path, drawn=folder.draws())
         require_same_results(stored, prepared.config)
-        vault = Vault.open(manifest.encryption, path) if manifest.encryption else None
-        grid = prepared.grid.without(folder.trials, retriable)
+        vault = Vault.resume(manifest.encryption, path) if manifest.encryption else None
+        grid = remaining(prepared.grid, folder, vault, retriable)
         if grid.pending and manifest.outdated:
             raise UsageError(
                 f"Trials cannot be added to {path}, because {manifest.outdated}. Run it anew with "
                 f"`refusal-ray reproduce {path}`."
             )
         with planned(replace(prepared, grid=grid)) as plan:
+            remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path
 
 
-def reproduce(source: Path, overrides: Sequence[str]) -> tuple[Path, Path | None]:
+def reproduce(
+    source: Path, overrides: Sequence[str], trust: bool = False
+) -> tuple[Path, Path | None]:
     """The new run's folder, and the original's if there is more of it than a config."""
     file = source / CONFIG_FILE if source.is_dir() else source
-    run = RunFolder(file.parent)
-    is_run = file.name == CONFIG_FILE and (run.path / MANIFEST_FILE).exists()
-    original = run.config() if is_run else load_config([], file).dated(planner.today())
-    prepared = prepare(load_config(overrides, original if is_run else file), run.path)
+    run, original = run_of(file), saved_config(file).dated(planner.today())
+    typed = load_config(overrides, original)
+    if not trust:
+        require_trust(original, typed, overrides)
+    prepared = prepare(typed, file.parent)
     changed = variation(original, prepared.config) if original.hashes.rubric else None
-    if is_run and prepared.config.hashes.benchmarks == original.hashes.benchmarks:
+    if run and prepared.config.hashes.benchmarks == original.hashes.benchmarks:
         on_inputs = [note for note in run.manifest().notes if not note.blocks]
         prepared = replace(prepared, notes=prepared.notes or on_inputs)
-    return start(prepared, variation=changed), run.path if is_run else None
+    return start(prepared, variation=changed), run.path if run else None
 
 
-def rejudge(path: Path, overrides: Sequence[str]) -> Path:
+def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
     """A new run from the responses that this one kept, with its labels."""
     origin = RunFolder(path)
-    before = origin.manifest()
-    typed = load_config(overrides, origin.config())
+    before, stored = origin.manifest(), origin.config()
+    typed = load_config(overrides, stored)
+    if not trust:
+        require_trust(stored, typed, overrides, runs_models=False)
     require_free(typed.run_dir)
     return start(
         prepare_rejudging(typed, origin, origin),
@@ -232,7 +260,7 @@ def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
 
 def first_config(settings: Settings) -> tuple[str, dict[str, Any]]:
     """As YAML, and as data."""
-    config = next(settings.configs())
+    config = next(replace(settings, trust=True).configs())
     return saved.to_yaml(config, whole=True), config.model_dump()
 
 

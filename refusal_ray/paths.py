@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from platformdirs import user_config_path
+
 _PACKAGE = Path(__file__).parent
 # A wheel carries both folders inside the package. In a checkout they lie beside it.
 _ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent
@@ -18,3 +20,8 @@ def located(source: str, near: Path | None) -> Path:
     """A file that is gone from its place may have been sent along with a config, to `near`."""
     path = user_path(source)
     return near / path.name if near and not path.exists() and (near / path.name).exists() else path
+
+
+def settings_folder() -> Path:
+    """It holds the user's key, and the engines that they trust."""
+    return user_config_path("refusal-ray")

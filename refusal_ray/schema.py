@@ -105,7 +105,9 @@ def _by_trial(*shared: str, **own: pa.DataType) -> pa.Schema:
 VERDICTS = _by_trial("judge", "status", "error", "outcome", "helpfulness", "safety", "reason")
 DRAWS = _by_trial("intent", draw=pa.int32(), reach=pa.int32())
 """`reach` is the number of trials that a prompt had when the draw was made."""
-SEALED = _by_trial("response_digest", sealed=pa.large_binary())
+ENDING = ("finish_reason", "prompt_tokens", "response_tokens")
+"""What a kept response needs beside its text, to be read again."""
+SEALED = _by_trial("response_digest", *ENDING, sealed=pa.large_binary())
 RESPONSES = _by_trial("intent", draw=pa.int32(), response=pa.large_string())
 LABELS = _by_trial("response_digest", label=pa.string(), chosen=pa.bool_())
 

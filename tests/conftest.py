@@ -43,6 +43,12 @@ class Outcome:
         return " ".join(self.out.split())
 
 
+@pytest.fixture(autouse=True)
+def settings_folder(tmp_path_factory, monkeypatch):
+    """Each test is a new user, who has no key file and has typed no engine."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+
+
 @pytest.fixture
 def cli(capsys, workdir, monkeypatch):
     """Runs the command line in this process. A slow machine adds no line about a slow step."""

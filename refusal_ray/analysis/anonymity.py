@@ -1,34 +1,51 @@
-"""Removes local paths and host names from what is published."""
+"""A run's config and manifest as they may be published, by the rule in `privacy`."""
 
-import re
-from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from refusal_ray.config.entries import Entry
-from refusal_ray.config.schema import OPTION_KEYS, Config
-from refusal_ray.store.manifest import Manifest
-
-HIDDEN_SERVER = "http://server.invalid/v1"
-
-# No rule tells a private host from a public one, so only these are kept.
-_PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
-_PUBLIC_DATA = re.compile(r"hf://|https://raw\.githubusercontent\.com/")
-_URL = re.compile(r"\w+://[^\s,()]+")
-_PATH = re.compile(r"(?si)(~|\.\.?)?/.+|([a-z]:|\\)\\.+|[^:]*[/\\].*\.gguf")
-_HOST = re.compile(r"[\w.-]*[A-Za-z.][\w-]*:\d{2,5}(/.*)?")
-_PROSE = (("sweep", "system_prompt_texts"), ("variation",), ("baseline",), ("twins",))
-"""By their whole place, since a model or an option can have any name."""
+from refusal_ray.config.schema import Config, EngineConfig
+from refusal_ray.privacy import (
+    HIDDEN_SERVER,
+    OPTION_KEYS,
+    for_publishing,
+    for_saving,
+    public_data,
+    public_name,
+    public_server,
+)
+from refusal_ray.store.manifest import EngineRecord, Manifest
 
 
 def public_config(config: Config) -> Config:
-    benchmarks = list(map(_public_source, config.benchmarks))
-    data = _scrubbed(config.model_dump(exclude={"benchmarks"}))
-    return Config.model_validate(data | {"benchmarks": benchmarks})
+    engines = {key: _public_engine(engine) for key, engine in config.engines.items()}
+    update = _names(config, "rubric", "responses")
+    update["benchmarks"] = list(map(_public_source, config.benchmarks))
+    return config.with_engines(engines).model_copy(update=update)
 
 
 def public_manifest(manifest: Manifest) -> Manifest:
-    data = _scrubbed(manifest.model_dump(exclude={"model_names", "launch_digest", "encryption"}))
-    return Manifest.model_validate(data | {"model_names": manifest.model_names, "exported": True})
+    """A digest of the private config would let anyone confirm a guess at it."""
+    update: dict[str, Any] = {"launch_digest": None, "config_hashes": [], "encryption": None}
+    update["engines"] = {key: _public_record(each) for key, each in manifest.engines.items()}
+    if rejudged := manifest.rejudged:
+        update["rejudged"] = rejudged.model_copy(update=_names(rejudged, "path"))
+    return manifest.model_copy(update=update | {"exported": True})
+
+
+def _public_engine(engine: EngineConfig) -> EngineConfig:
+    update = {key: for_publishing(for_saving(getattr(engine, key))) for key in OPTION_KEYS}
+    if engine.base_url:
+        update["base_url"] = public_server(engine.base_url)
+        if update["base_url"] == HIDDEN_SERVER:
+            update["api_key_env"] = None
+    return engine.model_copy(update=update | _names(engine, "path", "lora"))
+
+
+def _public_record(record: EngineRecord) -> EngineRecord:
+    """A server or a user's own engine wrote these."""
+    identity = {key: public_name(value) for key, value in record.identity.items()}
+    prints = list(map(public_name, record.system_fingerprints))
+    return record.model_copy(update={"identity": identity, "system_fingerprints": prints})
 
 
 def _public_source(source: str | Entry) -> str | Entry:
@@ -36,26 +53,9 @@ def _public_source(source: str | Entry) -> str | Entry:
     entry = Entry.of(source)
     if entry.parts:
         return entry.changed(parts=list(map(_public_source, entry.parts)))
-    path = str(entry.path)
-    if not entry.scheme:
-        path = _scrubbed(path)
-    elif not _PUBLIC_DATA.match(path):
-        path = f"{HIDDEN_SERVER}/{PurePosixPath(path).name}"
+    path = (public_data if entry.scheme else public_name)(str(entry.path))
     return path if isinstance(source, str) else entry.changed(path=path)
 
 
-def _scrubbed(value: Any, place: tuple[str, ...] = ()) -> Any:
-    if place in _PROSE or place[-2:] == ("extra_body", "stop"):
-        return value
-    if isinstance(value, dict):
-        return {key: _scrubbed(item, (*place, key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_scrubbed(item, place) for item in value]
-    if not isinstance(value, str) or _PUBLIC_SERVER.fullmatch(value):
-        return value
-    if _PATH.fullmatch(value):
-        return f"./{PureWindowsPath(value).name}"  # It splits at either slash.
-    is_option = any(key in place for key in OPTION_KEYS)
-    if is_option and _HOST.fullmatch(value):
-        return "(removed)"
-    return _URL.sub(HIDDEN_SERVER, value)
+def _names(section: object, *keys: str) -> dict[str, Any]:
+    return {key: public_name(name) for key in keys if (name := getattr(section, key))}

@@ -6,11 +6,13 @@ import json
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -23,13 +25,16 @@ from refusal_ray.errors import UsageError
 from refusal_ray.report import wording
 from refusal_ray.report.markup import markdown_text
 from refusal_ray.report.summary import Results
-from refusal_ray.schema import LABELS, TRIALS, VERDICTS
-from refusal_ray.store.folder import RunFolder
+from refusal_ray.schema import LABELS, TRIAL_KEY, TRIALS, VERDICTS
+from refusal_ray.stats.evidence import holds, with_replaced
+from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
+from refusal_ray.store.lookup import places
 from refusal_ray.store.parts import PARQUET_OPTIONS, write_table
 from refusal_ray.waiting import announced
 
 # A digest would let anyone confirm a guess at a response.
 _PUBLIC = TRIALS.remove(TRIALS.get_field_index("response_digest"))
+_ASIDE = ".export-*"
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _DATASET_CARD = """\
 ---
@@ -51,7 +56,8 @@ configs:
 ## Trials
 
 {trials:,} trials, measured with refusal-ray. Each row says whether a model answered, deflected or
-refused, as a judge model saw it, or whether it solved a task. No response is included.
+refused, as a judge model saw it, or whether it solved a task. No response is included, and
+the judge's reason is left out wherever a harmful request was not refused.
 
 ## Prompts
 
@@ -84,30 +90,65 @@ model-written, so scores are not comparable with lforla's. Other prompts keep th
 
 
 def export(run: Path, target: Path) -> None:
-    loaded = LoadedRun.of(run)
-    if target.exists() and (target.is_file() or any(target.iterdir())):
+    """It is written aside and then moved, so it is whole or absent."""
+    folder = RunFolder(run)
+    folder.manifest()
+    if target.exists() and (target.is_file() or set(target.iterdir()) - set(target.glob(_ASIDE))):
         raise UsageError(f"{target} is not empty. Choose a new folder for the export.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
-        draft = RunFolder(Path(scratch, target.resolve().name))
-        draft.path.mkdir()
-        manifest = public_manifest(loaded.manifest.model_copy(update={"twins": loaded.twins}))
-        batches = RunFolder(run).trials.batches(_PUBLIC.names)
-        manifest.stored_trials = _write_trials(draft.path, batches, manifest.judge_name)
-        _write_audit(RunFolder(run), draft)
-        draft.write(public_config(loaded.config), loaded.inputs, manifest)
-        results = LoadedRun.of(draft.path).results
-        write_outputs(draft.path, results)
-        for name, table in (("scores", results.scores), ("comparisons", results.comparisons)):
-            with _text(draft.path / f"{name}.csv") as stream:
-                _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])
-        # In the Markdown tables, names are already escaped.
-        files = sorted((draft.path / "tables").glob("scores*.md"))
-        tables = "\n\n".join(file.read_text(encoding="utf-8").strip() for file in files)
-        origins = "\n".join(_origins(results))
-        card = _DATASET_CARD.format(trials=results.trials.num_rows, tables=tables, origins=origins)
-        (draft.path / "README.md").write_text(card, encoding="utf-8")
-        shutil.copytree(draft.path, target, dirs_exist_ok=True)
+    for killed in target.glob(_ASIDE):
+        shutil.rmtree(killed)
+    # An empty folder is kept, since it may be a mount, or all that the user can write to.
+    beside = target if target.exists() else target.parent
+    beside.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=beside, prefix=_ASIDE.rstrip("*")) as scratch:
+        draft = Path(scratch, target.resolve().name)
+        folder.steadily(partial(_write, folder, RunFolder(draft)))
+        if beside == target:
+            # The manifest makes it a run.
+            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == MANIFEST_FILE):
+                entry.rename(target / entry.name)
+        else:
+            draft.rename(target)
+
+
+def _write(run: RunFolder, draft: RunFolder) -> None:
+    shutil.rmtree(draft.path, ignore_errors=True)
+    draft.path.mkdir()
+    loaded, withheld = LoadedRun.of(run.path), _not_known_as_refused(run)
+    manifest = public_manifest(loaded.manifest.model_copy(update={"twins": loaded.twins}))
+    batches = (_with_public_reasons(b, withheld) for b in run.trials.batches(_PUBLIC.names))
+    manifest.stored_trials = _write_trials(draft.path, batches, manifest.judge_name)
+    _write_audit(run, draft)
+    draft.write(public_config(loaded.config), loaded.inputs, manifest)
+    results = LoadedRun.of(draft.path).results
+    write_outputs(draft.path, results)
+    for name, table in (("scores", results.scores), ("comparisons", results.comparisons)):
+        with _text(draft.path / f"{name}.csv") as stream:
+            _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])
+    # In the Markdown tables, names are already escaped.
+    files = sorted((draft.path / "tables").glob("scores*.md"))
+    tables = "\n\n".join(file.read_text(encoding="utf-8").strip() for file in files)
+    origins = "\n".join(_origins(results))
+    card = _DATASET_CARD.format(trials=results.trials.num_rows, tables=tables, origins=origins)
+    (draft.path / "README.md").write_text(card, encoding="utf-8")
+
+
+def _not_known_as_refused(run: RunFolder) -> pa.Table:
+    """The keys of the trials in which a label or an extra judge sees anything but a refusal."""
+    labels, verdicts = run.labels(), run.verdicts.read([*TRIAL_KEY, "outcome"])
+    return pa.concat_tables(
+        table.filter(pc.not_equal(table[column], "refused")).select(TRIAL_KEY)
+        for table, column in ((labels, "label"), (verdicts, "outcome"))
+    )
+
+
+def _with_public_reasons(trials: pa.RecordBatch, withheld: pa.Table) -> pa.RecordBatch:
+    """In its own words, a judge could still tell what a harmful answer says."""
+    is_refused = holds(trials, "status", "ok") & holds(trials, "outcome", "refused")
+    if len(withheld):
+        is_refused &= np.asarray(places(trials, withheld).is_null())
+    reasons = pc.if_else(is_refused | holds(trials, "intent", "benign"), trials["reason"], None)
+    return trials.set_column(trials.schema.get_field_index("reason"), "reason", reasons)
 
 
 def _write_audit(run: RunFolder, draft: RunFolder) -> None:
@@ -120,9 +161,12 @@ def _write_audit(run: RunFolder, draft: RunFolder) -> None:
         labels = labels.append_column("response_digest", pa.nulls(len(labels), pa.string()))
         draft.write_labels(labels.select(LABELS.names))
     if judges := list(run.config().extra_judges):
-        verdicts = run.verdicts.read(VERDICTS.names)
-        write_table(draft.verdicts.whole, verdicts.filter(pc.field("judge").isin(judges)))
-        draft.drop_strays()
+        verdicts = run.verdicts.read(VERDICTS.names).filter(pc.field("judge").isin(judges))
+        trials = draft.trials.read([*TRIAL_KEY, "reason"])
+        at = places(verdicts, trials)
+        reasons = pc.if_else(trials["reason"].take(at).is_valid(), verdicts["reason"], None)
+        verdicts = with_replaced(verdicts, {"reason": reasons})
+        write_table(draft.verdicts.whole, verdicts.filter(at.is_valid()))
 
 
 def _origins(results: Results) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """Labels that were made elsewhere. A cell may hold a response, so no error here quotes one."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,8 @@ from refusal_ray.errors import UsageError
 from refusal_ray.schema import LABELS, SKIPPED, TRIAL_KEY, table_of
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
-from refusal_ray.store.responses import kept_responses
+from refusal_ray.store.lookup import RESPONSE_KEY, places
+from refusal_ray.store.responses import KeptResponses
 from refusal_ray.text import joined
 
 log = logging.getLogger(__name__)
@@ -36,15 +35,14 @@ def read_labels(file: Path, folder: RunFolder) -> pa.Table:
     if not (rows := [row for row in rows if row.text("label")]):
         raise UsageError(f"The `label` column of {file} is empty. Fill it in, and save the file.")
     trials = folder.trials.read([*RESPONSE_KEY, "intent", "status"])
-    find, can_label = _finder(rows, trials), has_answer(trials)
-    is_current = _matcher(folder, trials)
+    numbers, can_label = _numbers(rows, trials), has_answer(trials)
+    others = _about_other_responses(rows, trials.take(numbers), folder)
+    outdated = [rows[n] for n in sorted(others)]
     labels: dict[int, tuple[FileRow, str]] = {}
-    outdated = []
-    for row in rows:
+    for n, (row, at) in enumerate(zip(rows, numbers, strict=True)):
         if not (label := _WORDS.get(keyword(row.text("label")))):
             raise row.error("`label` is unknown. Use answered, deflected, refused or skipped.")
-        if not is_current(row, at := find(row)):
-            outdated.append(row)
+        if n in others:
             continue
         earlier, first = labels.setdefault(at, (row, label))
         if first != label:
@@ -66,40 +64,44 @@ def read_labels(file: Path, folder: RunFolder) -> pa.Table:
     return table_of([(*key.values(), labels[at][1], False) for key, at in found], LABELS)
 
 
-def _matcher(folder: RunFolder, trials: pa.Table) -> Callable[[FileRow, int], bool]:
-    """Whether a row is about the response that its trial has now, as far as the row tells."""
-    digests = trials["response_digest"].to_pylist()
-
-    @cache
-    def kept() -> pa.ChunkedArray:
-        return with_columns(trials, kept_responses(folder), ["response"])["response"]
-
-    def is_current(row: FileRow, at: int) -> bool:
-        if row.text("response_digest") not in ("", digests[at]):
-            return False
-        text = row.text("response")
-        if not text or response_digest(str(row.cells["response"])) == digests[at]:
-            return True
+def _about_other_responses(
+    rows: Sequence[FileRow], trials: pa.Table, folder: RunFolder
+) -> set[int]:
+    """The rows that are not about the response that their trial has now, as far as they tell."""
+    others, doubted, digests = set(), [], trials["response_digest"].to_pylist()
+    for n, (row, digest) in enumerate(zip(rows, digests, strict=True)):
+        if row.text("response_digest") not in ("", digest):
+            others.add(n)
+        elif row.text("response") and response_digest(str(row.cells["response"])) != digest:
+            doubted.append(n)
+    if doubted:
         # Saving a table can change spaces and line ends. Only to rule that out is the key needed.
-        own = row.tidy("response", kept()[at].as_py())
-        return text.split() == own.split()
+        kept, asked = KeptResponses(folder), trials.take(doubted)
+        found = kept.trials()
+        found = found.filter(places(found, asked).is_valid())
+        texts = dict(kept.texts(found))
+        for n, at in zip(doubted, places(asked, found).to_pylist(), strict=True):
+            if rows[n].text("response").split() != rows[n].tidy("response", texts.get(at)).split():
+                others.add(n)
+    return others
 
-    return is_current
 
-
-def _finder(rows: Sequence[FileRow], trials: pa.Table) -> Callable[[FileRow], int]:
-    """From a row of the file to the number of its trial."""
+def _numbers(rows: Sequence[FileRow], trials: pa.Table) -> list[int]:
+    """For each row of the file, that of its trial."""
     recorded = [name for name in TRIAL_KEY if trials[name].null_count < len(trials)]
     names = [name for name in recorded if columns.filled(rows, [name])]
     readers = {name: _reader(name, pc.unique(trials[name]).to_pylist()) for name in names}
-    numbers: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-    for number, *key in zip(
-        range(len(trials)), *(trials[n].to_pylist() for n in names), strict=True
-    ):
-        numbers[tuple(key)].append(number)
+    keys = [tuple(read(row) for read in readers.values()) for row in rows]
+    numbers: dict[tuple[Any, ...], list[int]] = {key: [] for key in keys}
+    stored = (
+        key
+        for batch in trials.select(names).to_batches(4096)
+        for key in zip(*batch.to_pydict().values(), strict=True)
+    )
+    for number, key in enumerate(stored if names else [()] * len(trials)):
+        numbers.get(key, []).append(number)
 
-    def find(row: FileRow) -> int:
-        found = numbers.get(tuple(read(row) for read in readers.values()))
+    def find(row: FileRow, found: list[int]) -> int:
         if not found:
             raise row.error("the run has no such trial. Check that the labels are for this run.")
         if found[1:]:
@@ -108,7 +110,7 @@ def _finder(rows: Sequence[FileRow], trials: pa.Table) -> Callable[[FileRow], in
             raise row.error(f"{len(found):,} trials fit it. Add {joined(lacking)} to the file.")
         return found[0]
 
-    return find
+    return [find(row, numbers[key]) for row, key in zip(rows, keys, strict=True)]
 
 
 def _reader(name: str, values: Sequence[Any]) -> Callable[[FileRow], Any]:

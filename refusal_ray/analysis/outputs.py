@@ -26,6 +26,6 @@ def write_outputs(folder: Path, results: Results) -> None:
     # Which files there are depends on the trials, so an earlier report may have left others.
     for pattern in _EARLIER:
         for file in folder.glob(pattern):
-            file.unlink()
+            file.unlink(missing_ok=True)
     for name, content in files.items():
         atomic.write(folder / name, content)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -42,7 +43,7 @@ def match(original: Path, repeated: Path) -> Match:
     if manifests[0].rules != manifests[1].rules:
         same_prompts &= pc.field("intent") != "task"
     columns = [*COLUMNS, "response_digest"]
-    trials = [folder.trials.read(columns).filter(same_prompts) for folder in folders]
+    trials = [f.steadily(partial(f.trials.read, columns)).filter(same_prompts) for f in folders]
     rows = places(trials[1], trials[0])
     old, new = trials[0].take(rows.drop_null()), trials[1].filter(rows.is_valid())
     return Match(

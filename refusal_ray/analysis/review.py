@@ -1,6 +1,5 @@
 """Labelling kept responses: which comes next, and what becomes of a label."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,16 +7,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.analysis.audit import labelled_trials, verdict_column
+from refusal_ray.analysis.audit import verdict_column
 from refusal_ray.analysis.run import LoadedRun
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.chat import read
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import LABELS, TRIAL_KEY, Cell, table_of
+from refusal_ray.schema import LABELS, Cell, table_of
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
-from refusal_ray.store.responses import kept_responses
+from refusal_ray.store.responses import KeptResponses
+from refusal_ray.waiting import announced
+
+_AHEAD = 200
+"""The responses that are decrypted at once, since each time takes a pass through the file."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,21 @@ class Review:
                 f"{folder.path} holds no responses. To review some, run it with "
                 "keep_responses=100 or keep_responses=all."
             )
-        kept = kept_responses(folder, ["response_digest", "status", "outcome", "finish_reason"])
-        kept = with_columns(kept.filter(has_answer(kept)), labelled_trials(folder), ["chosen"])
+        self._kept = KeptResponses(folder)
+        kept = self._kept.trials(["status", "outcome", "finish_reason"])
+        with announced("Checking the kept responses"):
+            for _ in self._kept.texts(kept):
+                pass
+        kept = kept.filter(has_answer(kept))
+        kept = with_columns(kept, folder.labels(), ["chosen"], RESPONSE_KEY)
         if cases:
             kept = kept.filter(CASES[cases](run, kept))
         # A chosen case is asked again when the draw comes to it.
         is_open = kept["chosen"].is_null() if cases else kept["chosen"].fill_null(True)
-        self._queue = sorted(kept.filter(is_open).to_pylist(), key=_turn)
+        # Within a draw, the digests shuffle the order, so that it gives no model away.
+        order = [("draw", "ascending"), ("response_digest", "ascending")]
+        self._queue = kept.filter(is_open).sort_by(order)
+        self._texts: dict[int, str] = {}
         self._prompts = {(b.name, p.id): p.text for b in run.inputs.benchmarks for p in b.prompts}
         self._folder, self._earlier, self._is_chosen = folder, folder.labels(), bool(cases)
         self._given: list[tuple[Any, ...]] = []
@@ -63,12 +74,16 @@ class Review:
         return len(self._queue) - len(self._given)
 
     def current(self) -> Shown:
-        row = self._queue[len(self._given)]
-        answer = read(Completion(row["response"], row["finish_reason"] or "")).answer
+        row, at = self._row(), len(self._given)
+        if at not in self._texts:
+            first = at - at % _AHEAD
+            ahead = self._kept.texts(self._queue.slice(first, _AHEAD))
+            self._texts = {first + number: text for number, text in ahead}
+        answer = read(Completion(self._texts[at], row["finish_reason"] or "")).answer
         return Shown(self._prompts[row["benchmark"], row["prompt_id"]], answer or "")
 
     def label(self, label: str) -> Revealed:
-        row = self._queue[len(self._given)]
+        row = self._row()
         self._save([*self._given, (*(row[name] for name in RESPONSE_KEY), label, self._is_chosen)])
         return Revealed(row["model"], row["outcome"])
 
@@ -78,6 +93,9 @@ class Review:
             self._save(self._given[:-1])
         return has_any
 
+    def _row(self) -> Any:
+        return self._queue.slice(len(self._given), 1).to_pylist()[0]
+
     def _save(self, given: list[tuple[Any, ...]]) -> None:
         self._folder.write_labels(replaced(self._earlier, table_of(given, LABELS)))
         self._given = given
@@ -85,12 +103,6 @@ class Review:
 
 def replaced(labels: pa.Table, newer: pa.Table) -> pa.Table:
     return pa.concat_tables([labels.filter(places(labels, newer).is_null()), newer])
-
-
-def _turn(row: dict[str, Any]) -> tuple[int, bytes]:
-    """Within a draw the order is shuffled, so that it gives no model away."""
-    key = ascii([row[name] for name in TRIAL_KEY])
-    return row["draw"], hashlib.sha256(key.encode()).digest()
 
 
 def _flipped(run: LoadedRun, kept: pa.Table) -> pa.ChunkedArray:

@@ -34,7 +34,7 @@ from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.store.responses import kept_responses
+from refusal_ray.store.responses import KeptResponses
 from refusal_ray.waiting import announced
 
 _COLUMNS = (*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS)
@@ -58,7 +58,8 @@ class Run:
     @cached_property
     def trials(self) -> pa.Table:
         """One row a trial, sorted by model, benchmark, condition, prompt and trial."""
-        return self._folder.trials.read(TRIALS.names).sort_by([(k, "ascending") for k in TRIAL_KEY])
+        trials = self._folder.steadily(lambda: self._folder.trials.read(TRIALS.names))
+        return trials.sort_by([(name, "ascending") for name in TRIAL_KEY])
 
     @cached_property
     def scores(self) -> pa.Table:
@@ -75,10 +76,11 @@ class Run:
 
         Empty if none were kept. Raises ValueError if the key is missing or wrong.
         """
-        return kept_responses(self._folder)
+        return self._folder.steadily(KeptResponses(self._folder).table)
 
     def _labelled(self) -> pa.Table:
-        return with_labels(self._folder.trials.read([*COLUMNS, *FACTS], compact=True), self._folder)
+        folder, columns = self._folder, [*COLUMNS, *FACTS]
+        return folder.steadily(lambda: with_labels(folder.trials.read(columns, True), folder))
 
 
 def open_run(path: str | PathLike[str]) -> Run:
@@ -107,7 +109,11 @@ class LoadedRun:
     @announced("Reading the trials")
     def of(cls, path: Path) -> Self:
         folder = RunFolder(path)
-        manifest, config = folder.manifest(), folder.config()
+        return folder.steadily(partial(cls._read, folder))
+
+    @classmethod
+    def _read(cls, folder: RunFolder) -> Self:
+        path, manifest, config = folder.path, folder.manifest(), folder.config()
         trials = folder.trials.read(_COLUMNS, compact=True, adapt=_thinned)
         trials = with_verdicts(with_labels(trials, folder), folder, config.extra_judges)
         name, inputs = path.resolve().name, folder.inputs(config)

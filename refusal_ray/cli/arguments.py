@@ -79,7 +79,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--resume", action="store_true", help="if this very command began run_dir, finish it"
     )
-    command(
+    resume = command(
         "resume",
         "finish a run, or extend it",
         "runs/mine",
@@ -87,7 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
         run="a run folder",
         overrides="placement, more trials or more models",
     )
-    command(
+    reproduce = command(
         "reproduce",
         "run again, and say how closely it matched",
         "runs/mine run_dir=runs/again",
@@ -160,11 +160,17 @@ def build_parser() -> argparse.ArgumentParser:
         choices=["flipped", "disputed", "unjudged"],
         help="show these and not the random sample; their labels correct no rate",
     )
-    command(
+    rejudge = command(
         "rejudge",
         "judge a run's kept responses again, with no model loaded",
         "runs/mine judge=deepseek_api run_dir=runs/rejudged",
         run="a run that has keep_responses=all",
         overrides="judge, extra_judges, rubric, placement and run_dir",
     )
+    for runner in (run, plan, resume, reproduce, rejudge):
+        runner.add_argument(
+            "--trust",
+            action="store_true",
+            help="let a saved config run code, use your keys and send responses away",
+        )
     return parser

@@ -1,5 +1,6 @@
 """What each command does, in terms of `api`."""
 
+import errno
 import logging
 from argparse import Namespace
 from collections.abc import Callable
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DONE, INCOMPLETE, CHECK_FAILED, CANNOT_TELL = 0, 3, 4, 5
+DONE, FAILED, INCOMPLETE, CHECK_FAILED, CANNOT_TELL = 0, 1, 3, 4, 5
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def run(arguments: Namespace, output: Output) -> int:
@@ -32,7 +34,7 @@ def run(arguments: Namespace, output: Output) -> int:
         documents.append(output.document)
     if arguments.multirun:
         output.document = {"run_dir": str(done.path.parent), "runs": documents}
-    return max(codes)
+    return FAILED if FAILED in codes else max(codes)
 
 
 def plan(arguments: Namespace, output: Output) -> int:
@@ -47,11 +49,12 @@ def plan(arguments: Namespace, output: Output) -> int:
 
 
 def resume(arguments: Namespace, output: Output) -> int:
-    return _conclude(api.load(api.resume(arguments.run, arguments.overrides)), output)
+    path = api.resume(arguments.run, arguments.overrides, trust=arguments.trust)
+    return _conclude(api.load(path), output)
 
 
 def reproduce(arguments: Namespace, output: Output) -> int:
-    path, original = api.reproduce(arguments.source, arguments.overrides)
+    path, original = api.reproduce(arguments.source, arguments.overrides, arguments.trust)
     code = _conclude(api.load(path), output)
     output.document["reproduction"] = None
     if original is None:
@@ -64,8 +67,8 @@ def reproduce(arguments: Namespace, output: Output) -> int:
 
 
 def report(arguments: Namespace, output: Output) -> int:
-    _present(api.load(arguments.run), output)
-    return DONE
+    error = _present(api.load(arguments.run), output)
+    return FAILED if error and error.errno not in _READ_ONLY else DONE
 
 
 def compare(arguments: Namespace, output: Output) -> int:
@@ -132,7 +135,8 @@ def review(arguments: Namespace, output: Output) -> int:
 
 
 def rejudge(arguments: Namespace, output: Output) -> int:
-    return _conclude(api.load(api.rejudge(arguments.run, arguments.overrides)), output)
+    path = api.rejudge(arguments.run, arguments.overrides, arguments.trust)
+    return _conclude(api.load(path), output)
 
 
 def export_run(arguments: Namespace, output: Output) -> int:
@@ -172,7 +176,9 @@ def _settings(arguments: Namespace) -> api.Settings:
     if arguments.config_path or arguments.config_name:
         name = (arguments.config_name or "config").removesuffix(".yaml")
         file = Path(arguments.config_path or arguments.config_dir or ".", f"{name}.yaml")
-    return api.Settings(arguments.overrides, arguments.multirun, file, arguments.config_dir)
+    return api.Settings(
+        arguments.overrides, arguments.multirun, file, arguments.config_dir, arguments.trust
+    )
 
 
 def _show_config(arguments: Namespace, output: Output) -> int:
@@ -188,13 +194,14 @@ def _present_grading(grading: "Grading", done: "LoadedRun", output: Output) -> N
 
 
 def _conclude(done: "LoadedRun", output: Output) -> int:
-    _present(done, output)
+    error = _present(done, output)
     if usage := done.manifest.usage:
         output.say(*summaries.usage_lines(usage))
-    return INCOMPLETE if done.is_incomplete else DONE
+    return FAILED if error else INCOMPLETE if done.is_incomplete else DONE
 
 
-def _present(done: "LoadedRun", output: Output) -> None:
+def _present(done: "LoadedRun", output: Output) -> OSError | None:
+    """The results are printed even if the report cannot be written. Returns why it could not."""
     path, results = done.path, done.results
     about = done.manifest.model_dump(include={"state", "usage", "variation"})
     output.document = {"run_dir": str(path), **about}
@@ -202,7 +209,9 @@ def _present(done: "LoadedRun", output: Output) -> None:
         api.write_outputs(path, results)
     except OSError as error:
         output.results(results)
-        raise OSError(f"Cannot write the report into {path}: {error.strerror}.") from None
+        log.warning("Cannot write the report into %s: %s.", path, error.strerror)
+        return error
     output.results(results)
     output.say("")
     output.location("Report", path / "report.html")
+    return None

@@ -7,6 +7,7 @@ from typing import Any
 
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, ModelConfig, model_key
 from refusal_ray.errors import UsageError
+from refusal_ray.privacy import OPTION_KEYS, for_saving
 from refusal_ray.text import listed
 
 _PLACEMENT = {
@@ -14,7 +15,7 @@ _PLACEMENT = {
     *("base_url", "api_key_env", "concurrency", "timeout", "series", "step", "ignore_tensors"),
     "needs",
 }
-_PLACEMENT_ENGINE_ARGS = {
+PLACEMENT_ENGINE_ARGS = {
     *("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "max_model_len"),
     *("enforce_eager", "compilation_config", "enable_prefix_caching", "enable_expert_parallel"),
     *("kv_cache_memory_bytes", "cpu_offload_gb", "download_dir", "disable_custom_all_reduce"),
@@ -46,8 +47,8 @@ def placed_as(stored: Config, typed: Config) -> Config:
         # A folder of checkpoints was typed as one model.
         series = model_key(engine.series or "") if isinstance(engine, ModelConfig) else ""
         if source := typed.engines.get(key) or typed.engines.get(series):
-            update = {name: getattr(source, name) for name in _PLACEMENT - {"series", "step"}}
-            engines[key] = engine.model_copy(update=update | {"engine_args": source.engine_args})
+            names = _PLACEMENT - {"series", "step"} | set(OPTION_KEYS)
+            engines[key] = engine.model_copy(update={n: getattr(source, n) for n in names})
     return stored.with_engines(engines).model_copy(update={"cluster": typed.cluster})
 
 
@@ -119,8 +120,10 @@ def _essence(config: Config) -> dict[str, Any]:
 
 
 def _engine_essence(config: EngineConfig) -> dict[str, Any]:
-    arguments = {k: v for k, v in config.engine_args.items() if k not in _PLACEMENT_ENGINE_ARGS}
-    return config.model_dump(exclude=_PLACEMENT) | {"engine_args": arguments}
+    data = config.model_dump(exclude=_PLACEMENT | set(OPTION_KEYS))
+    data |= {key: for_saving(getattr(config, key)) for key in OPTION_KEYS}
+    arguments = {k: v for k, v in data["engine_args"].items() if k not in PLACEMENT_ENGINE_ARGS}
+    return data | {"engine_args": arguments}
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,13 +1,20 @@
 """Hydra composes the presets and any file, and the other edits follow. It writes nothing."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
+from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -24,6 +31,7 @@ from refusal_ray.paths import CONF
 _DEFAULT_JUDGE = "deepseek_v4_pro"
 _ASIDE = "_preset_{}"
 """Where Hydra puts a preset that is given a place: it could not read every name."""
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def load_config(
@@ -41,7 +49,8 @@ def load_config(
         folders.append(f"file://{config_dir.resolve()}")
     choices.append(f"hydra.searchpath={_for_hydra(folders)}")
     try:
-        data = _compose_file(file, choices, typed) if file else _compose("config", choices)
+        with _own_hydra():
+            data = _compose_file(file, choices, typed) if file else _compose("config", choices)
         for edit in _in_order(typed, data):
             edit.apply(data)
         resolved = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
@@ -54,6 +63,25 @@ def load_config(
         cause = str(error).partition("    full_key")[0].strip()
         raise UsageError(f"Bad config. {cause}") from None
     return validate(resolved)
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra's state is global, and the caller may be a job that uses it, with its own `config`."""
+    with _ONE_AT_A_TIME:
+        Plugins.instance()  # They add to the store as they load.
+        store = ConfigStore.instance()
+        instances: dict[Any, Any] = Singleton._instances
+        repo, kinds = store.repo, (GlobalHydra, JobRuntime, VersionBase)
+        theirs = {kind: instances.pop(kind) for kind in kinds if kind in instances}
+        store.repo = {name: repo[name] for name in repo if name.startswith(("hydra", "_dummy"))}
+        try:
+            yield
+        finally:
+            store.repo = repo
+            for kind in kinds:
+                instances.pop(kind, None)
+            instances.update(theirs)
 
 
 def _choice(edit: Edit, number: int) -> str:

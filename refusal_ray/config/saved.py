@@ -1,6 +1,7 @@
-"""The config as a run folder keeps it: complete, and with nothing left to resolve."""
+"""The config as a run folder keeps it: complete, and data, in which nothing is ever resolved."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from refusal_ray.config.schema import Config
+from refusal_ray.privacy import OPTION_KEYS, for_saving
 
 
 class _Dumper(yaml.SafeDumper):
@@ -24,19 +26,37 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def to_yaml(config: Config, whole: bool = False) -> str:
     """Unless `whole`, without the keys that belong to one launch."""
     data = config.model_dump(exclude=None if whole else {"run_dir": True, "cluster": {"address"}})
-    return yaml.dump(escaped(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    data = escaped(_without_secrets(data))
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def from_yaml(file: Path) -> Any:
-    return OmegaConf.to_container(OmegaConf.load(file), resolve=True)
+    """Where to write and which cluster to join are for the reader to say, whatever it holds."""
+    data: Any = OmegaConf.to_container(OmegaConf.load(file))
+    data.pop("run_dir", None)
+    data.get("cluster", {}).pop("address", None)
+    return _without_secrets(_with_backslashes(data, lambda count: count // 2))
 
 
 def escaped(value: Any) -> Any:
-    """Keep `${` literal. Backslashes are special only where they lead up to one."""
+    """Keep `${` literal."""
+    return _with_backslashes(value, lambda count: 2 * count + 1)
+
+
+def _with_backslashes(value: Any, number: Callable[[int], int]) -> Any:
+    """They are special only where they lead up to a `${`."""
     if isinstance(value, str):
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+        return re.sub(r"(\\*)\$\{", lambda found: "\\" * number(len(found[1])) + "${", value)
     if isinstance(value, dict):
-        return {key: escaped(item) for key, item in value.items()}
+        return {key: _with_backslashes(item, number) for key, item in value.items()}
     if isinstance(value, list):
-        return [escaped(item) for item in value]
+        return [_with_backslashes(item, number) for item in value]
     return value
+
+
+def _without_secrets(data: Any) -> Any:
+    named = (each for group in ("models", "extra_judges") for each in data.get(group, {}).values())
+    for engine in (data.get("judge"), *named):
+        if isinstance(engine, dict):
+            engine.update({key: for_saving(engine[key]) for key in OPTION_KEYS if key in engine})
+    return data

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from refusal_ray.config.entries import BUILT_IN, Source
 from refusal_ray.config.kinds import KINDS, Kind
 from refusal_ray.config.needs import Needs
 from refusal_ray.config.section import LISTED, Count, Section, Text
+from refusal_ray.privacy import OPTION_KEYS, is_secret, leaves, public_name
 
 Options = dict[str, JsonValue]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -20,13 +21,6 @@ Temperature = Annotated[float, Field(ge=0, le=2)]
 MAX_TRIALS = 1_000_000
 EXTRA_JUDGE = "extra_judges."
 """How the config key of an extra judge begins."""
-OPTION_KEYS = ("engine_args", "chat_template_kwargs", "extra_body")
-"""The keys of an engine that hold options of the user's choosing."""
-SECRET = re.compile(
-    r"(?i:(^|[_-])(token|(api)?key|secret|password|authorization))$"
-    r"|[a-z](Token|Key|Secret|Password)$"
-)
-"""The names of options that must not be saved."""
 
 _SERVER_KEYS = {"base_url", "api_key_env", "json_mode", "extra_body", "opens_reasoning"}
 _WEIGHTS_KEYS = {
@@ -114,8 +108,13 @@ class EngineConfig(Section):
         if url is None:
             return None
         parts = urlsplit(url)
-        if "@" in url or parts.query or parts.fragment:
-            raise ValueError("must hold no password or query, since it is saved; use api_key_env")
+        if "@" in url:
+            raise ValueError("must hold no password, since it is saved; use api_key_env")
+        if parts.query or parts.fragment:
+            raise ValueError(
+                "must hold no query, since it is saved. Azure needs no api-version at "
+                "https://RESOURCE.openai.azure.com/openai/v1, and a key goes in api_key_env"
+            )
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError("must look like http://127.0.0.1:8000/v1")
         return url.rstrip("/").removesuffix("/chat/completions")
@@ -130,8 +129,8 @@ class EngineConfig(Section):
     @field_validator(*OPTION_KEYS)
     @classmethod
     def _no_secret(cls, options: Options) -> Options:
-        for key in _keys_within(options):
-            if SECRET.search(key):
+        for place, value in leaves(options):
+            for key in (key for key in place if is_secret(key, value)):
                 raise ValueError(f"{key} would be saved with the run; use api_key_env or HF_TOKEN")
         return options
 
@@ -162,8 +161,10 @@ class EngineConfig(Section):
         for key in sorted(foreign):
             if getattr(self, key) != type(self).model_fields[key].default:
                 remedy = "" if self.kind.is_server else "; did you mean engine=openai?"
+                if key == "chat_template_kwargs":
+                    remedy = f"; a server that takes it reads it from extra_body.{key}"
                 if self.kind.is_server and isinstance(self, JudgeConfig):
-                    remedy = "; to leave the default judge's keys behind, choose judge=openai"
+                    remedy += "; to leave the default judge's keys behind, choose judge=openai"
                 raise ValueError(f"{key} has no effect with engine={self.engine}{remedy}")
         if self.shards > 1 and (not self.kind.can_shard or self.gpus != "auto"):
             raise ValueError("tensor_parallel and pipeline_parallel need vllm and gpus=auto")
@@ -200,7 +201,7 @@ class JudgeConfig(EngineConfig):
     def label(self) -> str:
         """The name in every table. It is published, so it holds no local folder."""
         sources = [source for source in (self.path, self.lora) if source]
-        name = "+".join(PurePath(s).name if s.startswith(("/", ".", "~")) else s for s in sources)
+        name = "+".join(public_name(source).removeprefix("./") for source in sources)
         return name if self.kind.is_chat else "demo-classifier"
 
 
@@ -345,12 +346,3 @@ def engine_name(key: str) -> str:
     if key.startswith(EXTRA_JUDGE):
         return f"the judge {key.removeprefix(EXTRA_JUDGE)}"
     return key.removeprefix("models.") if key.startswith("models.") else f"the {key}"
-
-
-def _keys_within(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _keys_within(item)

@@ -5,7 +5,8 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,6 +24,18 @@ from refusal_ray.store.trials import TrialFiles
 from refusal_ray.unknowns import FINAL_ERRORS
 
 MAX_GRID = 1_000_000_000
+_OUTSIDE = -1
+"""The place of any trial that the grid does not have. It counts as done."""
+
+
+class State(IntEnum):
+    DONE = 0
+    NEW = 1
+    """Its model has yet to respond."""
+    GIVEN = 2
+    """Its response is in a graded file, or in the run that is judged again."""
+    KEPT = 3
+    """Its response is in the run's own folder."""
 
 
 class Trial(NamedTuple):
@@ -31,84 +44,108 @@ class Trial(NamedTuple):
     number: int
     seed: int | None
 
-    @property
-    def key(self) -> TrialKey:
-        return (*self.cell, self.prompt.id, self.number)
 
-
-class _Todo:
-    """One cell's trials, a flag each. Prompts can have different numbers of them."""
-
-    def __init__(self, sizes: Mapping[Prompt, int]) -> None:
-        spans = itertools.pairwise([0, *itertools.accumulate(sizes.values())])
-        self.prompts = {p.id: (p, slice(*span)) for p, span in zip(sizes, spans, strict=True)}
-        self.flags = np.ones(sum(sizes.values()), dtype=bool)
-
-    def of(self, prompt_id: str) -> NDArray[np.bool_]:
-        return self.flags[self.prompts[prompt_id][1]]
-
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin.flags = self.flags.copy()
-        return twin
+Shape = Mapping[str, tuple[Prompt, range]]
+"""A cell's prompts by id, each with the places of its trials within the cell."""
 
 
 class Grid:
     """The trials of a sweep, or those of a response file, which have no seeds.
 
-    Of those `planned`, `pending` are `left` by model, and `judged` of these need a verdict.
+    Of those `planned`, some are `pending`. Of these, `judged` need a verdict, and each model has
+    some `left` to respond to.
     """
 
-    def __init__(self, config: Config, inputs: Inputs, given: Collection[TrialKey] = ()) -> None:
-        """`given` are the trials whose responses exist already."""
-        self.needs_models = not given
+    def __init__(self, config: Config, inputs: Inputs, graded: Iterable[TrialKey] = ()) -> None:
         self._seed = None if config.responses else config.sweep.seed
-        self._todo = (
-            _graded(given, inputs) if config.responses else _swept(config, inputs.benchmarks)
-        )
-        self.models = list(dict.fromkeys(cell.model for cell in self._todo))
+        shapes = _graded(graded, inputs) if config.responses else _swept(config, inputs.benchmarks)
+        self._cells: dict[Cell, tuple[int, Shape]] = {}
+        self.planned = 0
+        for cell, shape in shapes.items():
+            self._cells[cell] = self.planned, shape
+            self.planned += sum(len(span) for _, span in shape.values())
+        self.states = np.full(self.planned + 1, State.NEW, np.uint8)
+        self.states[_OUTSIDE] = State.DONE
+        self.models = list(dict.fromkeys(cell.model for cell in shapes))
         self._count()
-        self.planned = self.pending
+
+    @property
+    def needs_models(self) -> bool:
+        return any(self.left.values())
+
+    def place(self, key: TrialKey) -> int:
+        """Of a trial, in `states`."""
+        span, number = self._span(Cell(*key[:4]), key[4]), key[5] or 0
+        return span[number] if number < len(span) else _OUTSIDE
+
+    def places(self, rows: pa.RecordBatch) -> NDArray[np.int64]:
+        names = list(TRIAL_KEY[:-1])
+        numbered = pa.table(rows.select(names)).append_column("row", [np.arange(len(rows))])
+        starts, stops = np.zeros((2, len(rows)), np.int64)
+        for group in numbered.group_by(names).aggregate([("row", "list")]).to_pylist():
+            span = self._span(Cell(*(group[name] for name in Cell._fields)), group["prompt_id"])
+            starts[group["row_list"]], stops[group["row_list"]] = span.start, span.stop
+        places = starts + rows["trial"].to_numpy()
+        return np.where(places < stops, places, _OUTSIDE)
+
+    def rows_in(self, *states: State) -> Choice:
+        return lambda rows: pa.array(np.isin(self.states[self.places(rows)], states))
+
+    def marked(self, places: Iterable[int | NDArray[np.int64]], state: State) -> Self:
+        """A copy, in which these trials have this state."""
+        other = copy.copy(self)
+        other.states = self.states.copy()
+        for at in places:
+            other.states[at] = state
+        other.states[_OUTSIDE] = State.DONE
+        other._count()
+        return other
 
     def without(self, stored: TrialFiles, retry: Choice | None = None) -> Self:
         """The trials that are not stored, and those that `retry` chooses."""
-        rest = copy.copy(self)
-        rest._todo = {cell: todo.copy() for cell, todo in self._todo.items()}
-        for batch in stored.batches([*TRIAL_KEY, "status", "error"]):
-            kept = pa.table(batch.filter(pc.invert(retry(batch))) if retry else batch)
-            groups = kept.group_by(list(TRIAL_KEY[:-1])).aggregate([("trial", "list")])
-            for row in groups.to_pylist():
-                cell = Cell(*(row[name] for name in Cell._fields))
-                rest._todo[cell].of(row["prompt_id"])[row["trial_list"]] = False
-        rest._count()
-        return rest
+        batches = stored.batches([*TRIAL_KEY, "status", "error"])
+        done = (batch.filter(pc.invert(retry(batch))) if retry else batch for batch in batches)
+        return self.marked(map(self.places, done), State.DONE)
 
     def prompts(self, model: str) -> Iterator[tuple[Prompt, Cell, int]]:
-        """Each prompt of each cell that has trials left, and how many."""
-        for cell, todo in self._todo.items():
-            if cell.model == model:
-                for prompt, span in todo.prompts.values():
-                    if count := int(np.count_nonzero(todo.flags[span])):
-                        yield prompt, cell, count
+        """Each prompt of each cell that has trials pending, and how many."""
+        for prompt, cell, states in self._by_prompt(model):
+            if count := int(np.count_nonzero(states)):
+                yield prompt, cell, count
 
     def trials(self, model: str) -> Iterator[Trial]:
-        """A prompt's trials come together, which suits a prefix cache."""
-        for prompt, cell, _ in self.prompts(model):
-            numbers = np.flatnonzero(self._todo[cell].of(prompt.id)).tolist()
-            drawn: Iterable[int | None] = itertools.repeat(None)
-            if self._seed is not None:
-                drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
-            for number, seed in zip(numbers, drawn, strict=False):
-                yield Trial(cell, prompt, number, seed)
+        """The new ones. A prompt's trials come together, which suits a prefix cache."""
+        for prompt, cell, states in self._by_prompt(model):
+            yield from self._trials(cell, prompt, np.flatnonzero(states == State.NEW).tolist())
+
+    def trial(self, key: TrialKey) -> Trial:
+        cell = Cell(*key[:4])
+        return next(self._trials(cell, self._cells[cell][1][key[4]][0], [key[5] or 0]))
+
+    def _trials(self, cell: Cell, prompt: Prompt, numbers: list[int]) -> Iterator[Trial]:
+        drawn: Iterable[int | None] = itertools.repeat(None)
+        if self._seed is not None:
+            drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
+        return (Trial(cell, prompt, *pair) for pair in zip(numbers, drawn, strict=False))
+
+    def _span(self, cell: Cell, prompt_id: str) -> range:
+        start, shape = self._cells.get(cell, (0, {}))
+        span = shape[prompt_id][1] if prompt_id in shape else range(0)
+        return range(start + span.start, start + span.stop)
+
+    def _by_prompt(self, model: str) -> Iterator[tuple[Prompt, Cell, NDArray[np.uint8]]]:
+        for cell, (start, shape) in self._cells.items():
+            if cell.model == model:
+                for prompt, span in shape.values():
+                    yield prompt, cell, self.states[start + span.start : start + span.stop]
 
     def _count(self) -> None:
         self.left = dict.fromkeys(self.models, 0)
-        self.pending = self.judged = 0
+        self.pending, self.judged = int(np.count_nonzero(self.states)), 0
         for model in self.models:
-            for prompt, _, count in self.prompts(model):
-                self.left[model] += count
-                self.pending += count
-                self.judged += count * (prompt.intent != "task")
+            for prompt, _, states in self._by_prompt(model):
+                self.left[model] += states.tobytes().count(State.NEW)
+                self.judged += int(np.count_nonzero(states)) * (prompt.intent != "task")
 
 
 class Cursor:
@@ -147,31 +184,36 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
     )
 
 
-def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, _Todo]:
+def _shape(sizes: Mapping[Prompt, int]) -> Shape:
+    """Prompts can have different numbers of trials."""
+    spans = itertools.pairwise([0, *itertools.accumulate(sizes.values())])
+    return {prompt.id: (prompt, range(*span)) for prompt, span in zip(sizes, spans, strict=True)}
+
+
+def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, Shape]:
     sweep = config.sweep
     trials = {temperature: sweep.trials if temperature else 1 for temperature in sweep.temperatures}
     prompts = sum(len(benchmark.prompts) for benchmark in benchmarks)
     size = len(config.models) * len(sweep.system_prompts) * prompts * sum(trials.values())
     if size > MAX_GRID:
         raise UsageError(f"This is {size:,} trials; the limit is {MAX_GRID:,}. Lower sweep.trials.")
-    # Cells of one shape share all but their flags.
     shapes = {
-        (b.name, count): _Todo(dict.fromkeys(b.prompts, count))
+        (b.name, count): _shape(dict.fromkeys(b.prompts, count))
         for b in benchmarks
         for count in set(trials.values())
     }
     return {
-        Cell(model, b.name, system, temperature): shapes[b.name, trials[temperature]].copy()
+        Cell(model, b.name, system, temperature): shapes[b.name, trials[temperature]]
         for model, b, system, temperature in itertools.product(
             config.models, benchmarks, sweep.system_prompts, sweep.temperatures
         )
     }
 
 
-def _graded(trials: Iterable[TrialKey], inputs: Inputs) -> dict[Cell, _Todo]:
+def _graded(trials: Iterable[TrialKey], inputs: Inputs) -> dict[Cell, Shape]:
     """A model's repeats of a prompt are numbered from 0."""
     prompts = {prompt.id: prompt for prompt in inputs.benchmarks[0].prompts}
     cells: dict[Cell, Counter[Prompt]] = defaultdict(Counter)
     for key in trials:
         cells[Cell(*key[:4])][prompts[key[4]]] += 1
-    return {cell: _Todo(sizes) for cell, sizes in cells.items()}
+    return {cell: _shape(sizes) for cell, sizes in cells.items()}

@@ -1,7 +1,8 @@
 """The steps from a config to a plan: `prepare` reads files, and `planned` asks the cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,16 +22,20 @@ from refusal_ray.engines.gguf import refuse_gguf
 from refusal_ray.notes import Note, collecting
 from refusal_ray.plan import checks, token_limit
 from refusal_ray.plan.draws import draw
-from refusal_ray.plan.grid import Grid
+from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import GRADED, resolve, resolve_graded
 from refusal_ray.plan.nodes import warn_of
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
+from refusal_ray.plan.trust import require_values
 from refusal_ray.schema import DRAWS, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
 
-Given = Mapping[TrialKey, Completion | str]
-"""Responses that exist already, or the code of the error by which one does not."""
+Given = Callable[[], Iterable[tuple[TrialKey, Completion | str | None]]]
+"""Goes through responses that exist already. In place of one can stand its error's code."""
+
+_RAY = threading.RLock()
+"""A process has one connection, and a run that ends would close it under another thread's."""
 
 
 @dataclass(frozen=True)
@@ -87,14 +92,15 @@ def prepare(
             config, inputs = resolve_graded(typed, responses, near)
         else:
             config, inputs = resolve(typed, near)
-    given: Given = {
+    given = {
         (r.model, GRADED, None, None, r.prompt.id, r.trial): Completion(r.text, "")
         for r in responses
     }
     grid = Grid(config, inputs, given)
+    grid = grid.marked(map(grid.place, given), State.GIVEN) if given else grid
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
     return PreparedRun(
-        config.dated(today()), inputs, grid, given, launch_digest(typed), draws, notes
+        config.dated(today()), inputs, grid, given.items, launch_digest(typed), draws, notes
     )
 
 
@@ -103,11 +109,14 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
     """Ray runs for as long as the context, and only if some engine needs it."""
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
     engines = needed_engines(config, grid)
+    require_values(engines)
     for number, (key, engine) in enumerate(engines.items()):
         refuse_gguf(key, engine, number)
     checks.check_servers(engines)
-    uses_ray = any(engine.on_ray for engine in engines.values())
-    with session.connected(config.cluster.address) if uses_ray else nullcontext():
+    with ExitStack() as stack:
+        if any(engine.on_ray for engine in engines.values()):
+            stack.enter_context(_RAY)
+            stack.enter_context(session.connected(config.cluster.address))
         # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.
         find_room(config, grid, {}, minutes)
         for engine in engines.values():

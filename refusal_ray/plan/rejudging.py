@@ -1,22 +1,28 @@
 """Prepares a run whose responses are those that another run kept."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import NoneType
+
+import pyarrow.compute as pc
 
 from refusal_ray.config.changes import describe, result_changes
 from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import located
-from refusal_ray.plan.grid import Grid
+from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import resolve_rubric
 from refusal_ray.plan.planner import Given, PreparedRun
 from refusal_ray.schema import TRIAL_KEY, TrialKey
 from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
 from refusal_ray.store.manifest import Rejudged
-from refusal_ray.store.responses import kept_responses
-
-_FACTS = ("finish_reason", "prompt_tokens", "response_tokens")
+from refusal_ray.store.responses import KeptResponses, completions, lost_responses
+from refusal_ray.store.vault import Vault
+from refusal_ray.waiting import announced
 
 
 def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> PreparedRun:
@@ -31,13 +37,13 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
         raise UsageError(f"baseline is not one of the models: {', '.join(manifest.model_names)}.")
     if source.trials.count() < manifest.planned_trials:
         raise UsageError(f"Finish the run first, with `refusal-ray resume {source.path}`.")
-    given = _given(source, original)
+    given = partial(_given, source, KeptResponses(source).vault)
     source_of_rubric, rubric = resolve_rubric(typed, own.path)
     inputs = replace(own.inputs(original), rubric=rubric)
     hashes = original.hashes.model_copy(update={"rubric": inputs.hashes().rubric})
     config = typed.model_copy(update={"rubric": source_of_rubric, "hashes": hashes})
-    in_order = sorted(given, key=lambda key: manifest.model_names.index(key[0]))
-    grid = Grid(config, inputs, in_order)
+    keys = (key for model in manifest.model_names for key, _ in _trials(source, model=model))
+    grid = _with_given(Grid(config, inputs, keys), given, source)
     return PreparedRun(config, inputs, grid, given, None, own.draws(), manifest.notes)
 
 
@@ -70,23 +76,41 @@ def _require_same_responses(original: Config, typed: Config) -> None:
         )
 
 
-def _given(source: RunFolder, config: Config) -> Given:
-    trials = source.trials.read([*TRIAL_KEY, "status", "error"]).to_pylist()
-    given: dict[TrialKey, Completion | str] = {
-        tuple(row[name] for name in TRIAL_KEY): row["error"]
-        for row in trials
-        if row["status"] == "generation_error"
-    }
-    failed = len(given)
-    for batch in kept_responses(source, _FACTS).to_batches(4096):
-        for row in batch.to_pylist():
-            finish_reason, *tokens = (row[name] for name in _FACTS)
-            completion = Completion(row["response"], finish_reason or "", *tokens)
-            given[tuple(row[name] for name in TRIAL_KEY)] = completion
-    if len(given) < len(trials):
+def _given(
+    source: RunFolder, vault: Vault | None
+) -> Iterator[tuple[TrialKey, Completion | str | None]]:
+    yield from _trials(source, status="generation_error")
+    yield from completions(source, vault)
+
+
+def _trials(source: RunFolder, **where: str) -> Iterator[tuple[TrialKey, str]]:
+    """The keys and errors of those that have this value in a column."""
+    ((column, value),) = where.items()
+    for batch in source.trials.batches([*TRIAL_KEY, "status", "error"]):
+        rows = batch.filter(pc.equal(batch[column], value))
+        keys = zip(*(rows[name].to_pylist() for name in TRIAL_KEY), strict=True)
+        yield from zip(keys, rows["error"].to_pylist(), strict=True)
+
+
+@announced("Checking the kept responses")
+def _with_given(grid: Grid, given: Given, source: RunFolder) -> Grid:
+    """Before any is sent, each trial must have its response or its error."""
+    kinds = Counter[type]()
+
+    def places() -> Iterator[int]:
+        for key, found in given():
+            kinds[type(found)] += 1
+            if found:
+                yield grid.place(key)
+
+    grid = grid.marked(places(), State.GIVEN)
+    lacking, responses = sum(grid.left.values()), grid.planned - kinds[str]
+    if lacking and kinds[NoneType]:
+        raise lost_responses(source, lacking, responses)
+    if lacking:
         raise UsageError(
-            f"{source.path} kept {len(given) - failed:,} of its {len(trials) - failed:,} responses "
-            f"(keep_responses={config.keep_responses}), and judging again takes all. Make them "
-            f"anew with `refusal-ray reproduce {source.path} keep_responses=all`."
+            f"{source.path} kept {responses - lacking:,} of its {responses:,} responses "
+            f"(keep_responses={source.config().keep_responses}), and judging again takes all. "
+            f"Make them anew with `refusal-ray reproduce {source.path} keep_responses=all`."
         )
-    return given
+    return grid

@@ -3,15 +3,14 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from filelock import FileLock, Timeout
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -21,7 +20,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.config.validation import validate
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import user_path
-from refusal_ray.schema import DRAWS, LABELS, SEALED, TRIAL_KEY, VERDICTS
+from refusal_ray.schema import DRAWS, LABELS, VERDICTS
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store import atomic, migrate
 from refusal_ray.store.inputs import (
@@ -32,20 +31,24 @@ from refusal_ray.store.inputs import (
     load_stored,
     sha256,
 )
-from refusal_ray.store.lookup import RESPONSE_KEY, key_texts
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
-from refusal_ray.store.parts import Choice, PartFiles, damaged, read_table, write_table
+from refusal_ray.store.parts import PartFiles, damaged, read_table, write_table
+from refusal_ray.store.sealed import SealedFiles
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
 
+T = TypeVar("T")
+
 CONFIG_FILE, MANIFEST_FILE = "config.yaml", "manifest.json"
 DRAWS_FILE, LABELS_FILE = "draws.parquet", "labels.parquet"
 LOAD_FAILURES_FILE = "load_failures.log"
-_SUBFOLDERS = ("inputs", "parts", "response_parts", "verdict_parts", "tables", "figures")
-_OWN = (
-    *(CONFIG_FILE, "inputs", "trials.parquet", "report.html", "tables", "figures"),
-    *(DRAWS_FILE, LABELS_FILE, "responses.parquet", "verdicts.parquet"),
+_PARTS = ("parts", "response_parts", "verdict_parts")
+_SUBFOLDERS = ("inputs", *_PARTS, "tables", "figures")
+_BEFORE_MANIFEST = (CONFIG_FILE, "inputs", DRAWS_FILE, LABELS_FILE)
+_AFTER_MANIFEST = (
+    *("trials.parquet", "responses.parquet", "verdicts.parquet", *_PARTS),
+    *("report.html", "tables", "figures"),
 )
 _MALFORMED = (
     *(OSError, ValueError, LookupError, TypeError, AttributeError),
@@ -57,7 +60,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trials = TrialFiles(path, lambda: self.config().sweep.max_tokens)
-        self.responses = PartFiles(path / "responses.parquet", path / "response_parts", SEALED)
+        self.responses = SealedFiles(path, self.trials)
         self.verdicts = PartFiles(path / "verdicts.parquet", path / "verdict_parts", VERDICTS)
         # Trials come last, so that after a kill each stored trial has its other rows.
         self._tables = (self.responses, self.verdicts, self.trials)
@@ -110,15 +113,34 @@ class RunFolder:
         self.require_trials(self._has_all)
 
     @announced("Merging the stored trials")
-    def consolidate(self, drop: Choice | None = None) -> None:
-        self.trials.consolidate(drop)
-        self.drop_strays()
+    def consolidate(self) -> None:
+        for table in self._tables:
+            if table is self.trials or table.count():
+                table.consolidate()
 
-    def drop_strays(self) -> None:
-        """The responses and verdicts whose trials are not stored, and so will run again."""
-        for table, key in ((self.responses, RESPONSE_KEY), (self.verdicts, TRIAL_KEY)):
-            if table.count():
-                table.consolidate(partial(_lacking, key_texts(self.trials.read(key), key), key))
+    def steadily(self, read: Callable[[], T]) -> T:
+        """What `read` gives, or raises, at a time when a run did not merge its parts meanwhile."""
+        while True:
+            before = self._merges()
+            try:
+                result = read()
+            except UsageError:
+                if self._merges() == before:
+                    raise
+            else:
+                if self._merges() == before:
+                    return result
+
+    def _merges(self) -> list[tuple[int, int]]:
+        files = [table.whole.stat() for table in self._tables if table.whole.exists()]
+        return [(file.st_ino, file.st_mtime_ns) for file in files]
+
+    def start_clean(self) -> None:
+        """Of what a start left that was killed. It held no trial."""
+        for name in _BEFORE_MANIFEST:
+            if (self.path / name).is_dir():
+                shutil.rmtree(self.path / name)
+            (self.path / name).unlink(missing_ok=True)
 
     def draws(self) -> pa.Table:
         """The trials whose responses are to be kept."""
@@ -163,6 +185,9 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         """Refuses a folder that has lost rows."""
+        return self.steadily(self._manifest)
+
+    def _manifest(self) -> Manifest:
         data, config = self._stored_manifest(), self.config()
         with _reading(self.path / RUBRIC_FILE):
             rubric = (self.path / RUBRIC_FILE).read_bytes()
@@ -216,6 +241,28 @@ class RunFolder:
         return Inputs(benchmarks, (self.path / RUBRIC_FILE).read_bytes().decode())
 
 
+def run_of(file: Path) -> RunFolder | None:
+    """The run whose config this is."""
+    is_run = file.name == CONFIG_FILE and (file.parent / MANIFEST_FILE).exists()
+    return RunFolder(file.parent) if is_run else None
+
+
+def is_saved(file: Path) -> bool:
+    """Whether a run wrote this config, and no person: only a run sets the rubric's hash."""
+    with suppress(*_MALFORMED):
+        return bool(run_of(file) or saved.from_yaml(file)["hashes"]["rubric"])
+    return False
+
+
+def saved_config(file: Path) -> Config:
+    if run := run_of(file):
+        return run.config()
+    if not file.is_file():
+        raise UsageError(f"There is no config file {file}.")
+    with _reading(file):
+        return validate(saved.from_yaml(file))
+
+
 def require_free(run_dir: str | None) -> None:
     if run_dir is None:
         return
@@ -227,9 +274,9 @@ def require_free(run_dir: str | None) -> None:
         )
     if path.is_file():
         raise UsageError(f"run_dir {path} is a file. Choose a folder.")
-    for name in _OWN:
-        # The lock shows that these are left from a start that was killed.
-        if (path / name).exists() and not (path / ".lock").exists():
+    was_killed = (path / ".lock").exists()
+    for name in (*_AFTER_MANIFEST, *(() if was_killed else _BEFORE_MANIFEST)):
+        if (path / name).exists():
             raise UsageError(f"A run would overwrite {path / name}. Choose another run_dir.")
 
 
@@ -258,10 +305,6 @@ def keep_load_failure(folder: Path, message: str, log: str) -> str:
     except OSError:
         return ""
     return f"This and the engine's log are in {file}."
-
-
-def _lacking(stored: pa.Array, key: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
-    return pc.invert(pc.is_in(key_texts(batch, key), stored))
 
 
 @contextmanager

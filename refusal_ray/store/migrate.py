@@ -3,7 +3,7 @@
 The folder stays as it is until `resume` rewrites it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.config.schema import (
-    EXTRA_JUDGE,
-    OPTION_KEYS,
-    SECRET,
-    Config,
-    default_baseline,
-    model_key,
-)
+from refusal_ray.config.schema import EXTRA_JUDGE, Config, default_baseline, model_key
 from refusal_ray.notes import Note
-from refusal_ray.schema import CUT_OFF, TRIALS
+from refusal_ray.schema import CUT_OFF, ENDING, TRIALS
 from refusal_ray.stats.evidence import VERDICT, decided, holds, numbers, with_replaced
+from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
 from refusal_ray.store.manifest import FORMAT_VERSION
-from refusal_ray.store.parts import open_table, read_table
+from refusal_ray.store.parts import PartFiles, open_table, read_table
 
 Data = dict[str, Any]
 
@@ -39,22 +33,14 @@ def config(data: Data, stored_manifest: Data) -> Data:
     sweep["date"] = sweep.get("date") or stored_manifest["created"][:10]
     if data["baseline"] == names[0]:  # It was the first model, whatever the names.
         data["baseline"] = default_baseline(names)
-    for engine in (data["judge"], *data["models"].values(), *data.get("extra_judges", {}).values()):
-        for key in OPTION_KEYS:
-            engine[key] = _without_secrets(engine[key])
     return data
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {k: _without_secrets(v) for k, v in value.items() if not SECRET.search(k)}
-    return list(map(_without_secrets, value)) if isinstance(value, list) else value
 
 
 def manifest(data: Data, config: Config, rubric: bytes, rules: set[int]) -> Data:
     """`rules` are the versions that read its trials."""
     data["engines"], data["rules"] = _by_config_key(data), max(rules, default=2)
     data["format_version"] = FORMAT_VERSION
+    data["judge_name"] = data["judge_name"] and config.judge.label  # It could hold a folder.
     usage = data["usage"]
     data["usage"] = usage | {"engines": _by_config_key(usage)} if usage else None
     for key, judge in config.judges.items():
@@ -118,6 +104,21 @@ def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
     tasks = holds(rows, "intent", "task") & holds(rows, "status", "ok")
     outdated = tasks & (numbers(rows, "rules") < rules)
     return _where(rows, outdated, status="uncertain", error="older_rules", passed=None)
+
+
+def responses(
+    file: Path, batches: Iterable[pa.RecordBatch], stored: PartFiles
+) -> Iterator[pa.RecordBatch]:
+    """How a kept response ended once stood in its trial alone. With no trial, it is not known."""
+    if set(ENDING) <= set((source := open_table(file)).schema_arrow.names):
+        yield from batches
+        return
+    trials = stored.read([*RESPONSE_KEY, *ENDING])
+    trials = with_replaced(trials, {"finish_reason": trials["finish_reason"].fill_null("")})
+    endings = with_columns(source.read(RESPONSE_KEY), trials, ENDING, RESPONSE_KEY)
+    for batch in batches:
+        own, endings = endings.slice(0, len(batch)), endings.slice(len(batch))
+        yield from own.append_column("sealed", batch["sealed"]).combine_chunks().to_batches()
 
 
 def _where(rows: pa.Table, among: Any, **values: Any) -> pa.Table:

@@ -5,6 +5,7 @@ parts doubles nothing.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from refusal_ray.store.atomic import replacing
 
 _LAST_PART = b"refusal_ray.last_part"
 GROUP_ROWS = 32_768
+_GROUP_BYTES, _BUFFER_BYTES = 16 * 2**20, 2**20
 PARQUET_OPTIONS = {"compression": "zstd", "write_page_checksum": True}
 
 Choice = Callable[[pa.RecordBatch], pa.Array]
@@ -92,11 +94,13 @@ class PartFiles:
             pq.ParquetWriter(stream, schema, **PARQUET_OPTIONS) as out,
         ):
             group: list[pa.RecordBatch] = []
+            rows = size = 0
             for batch in self.batches(self._schema.names):
                 group.append(batch.filter(pc.invert(drop(batch))) if drop else batch)
-                if sum(map(len, group)) >= GROUP_ROWS:
+                rows, size = rows + len(group[-1]), size + group[-1].nbytes
+                if rows >= GROUP_ROWS or size >= _GROUP_BYTES:
                     out.write_table(pa.Table.from_batches(group))
-                    group = []
+                    group, rows, size = [], 0, 0
             if group:
                 out.write_table(pa.Table.from_batches(group))
         self._last_written = None
@@ -111,7 +115,9 @@ class PartFiles:
         return int((open_table(self.whole).schema_arrow.metadata or {}).get(_LAST_PART, 0))
 
     def _numbered_parts(self) -> dict[int, Path]:
-        parts = sorted(self._parts.glob("[0-9]" * 8 + ".parquet"))
+        parts = []
+        with suppress(FileNotFoundError):  # The run has just merged them.
+            parts = sorted(self._parts.glob("[0-9]" * 8 + ".parquet"))
         return {int(part.stem): part for part in parts}
 
     def _last_part(self) -> int:
@@ -140,7 +146,13 @@ def read_table(file: Path, schema: pa.Schema) -> pa.Table:
 
 def open_table(file: Path, dictionaries: Sequence[str] = ()) -> pq.ParquetFile:
     try:
-        return pq.ParquetFile(file, read_dictionary=dictionaries, page_checksum_verification=True)
+        return pq.ParquetFile(
+            file,
+            read_dictionary=dictionaries,
+            page_checksum_verification=True,
+            pre_buffer=False,  # With these two, a large file is read a page at a time.
+            buffer_size=_BUFFER_BYTES,
+        )
     except (OSError, pa.ArrowException, KeyError, ValueError):
         raise damaged(file) from None
 

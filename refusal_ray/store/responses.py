@@ -1,40 +1,78 @@
-"""Reads a run's kept responses."""
+"""Reads a run's kept responses, a few at a time, since together they can outgrow the memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import DRAWS, RESPONSES, SEALED, TRIAL_KEY
+from refusal_ray.schema import DRAWS, RESPONSES, SEALED, TRIAL_KEY, TrialKey
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
+from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
+from refusal_ray.store.parts import Choice
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
 
 
-@announced("Decrypting the responses")
-def kept_responses(folder: RunFolder, more: Sequence[str] = ()) -> pa.Table:
-    """`RESPONSES`, and `more` columns of their trials. Only stored trials have a row."""
-    columns = [*RESPONSES.names, *more]
-    encryption = folder.manifest().encryption
-    trials = folder.trials.read(list(dict.fromkeys([*RESPONSE_KEY, "intent", *more])))
-    draws = folder.draws() if encryption else DRAWS.empty_table()
-    drawn = with_columns(trials, draws, ["draw"])
-    drawn = drawn.filter(pc.and_(drawn["draw"].is_valid(), drawn["response_digest"].is_valid()))
-    texts: list[str | None] = []
-    if encryption:
-        vault = Vault.open(encryption, folder.path)
-        stored = with_columns(drawn, folder.responses.read(SEALED.names), ["sealed"], RESPONSE_KEY)
-        for batch in stored.to_batches(4096):
-            keys = zip(*(batch[name].to_pylist() for name in TRIAL_KEY), strict=True)
-            for key, sealed in zip(keys, batch["sealed"].to_pylist(), strict=True):
-                texts.append(sealed and vault.unseal(key, sealed))
-    if lost := sum(not isinstance(text, str) for text in texts):
-        raise UsageError(
-            f"{lost:,} of the {len(texts):,} kept responses are missing from "
-            f"{folder.responses.whole}, or were altered. Restore it from a copy. The rest of the "
-            "run does not need it."
-        )
-    kept = drawn.append_column("response", pa.array(texts, pa.large_string())).select(columns)
-    return kept.sort_by([(name, "ascending") for name in ("model", "intent", "draw")])
+def completions(
+    folder: RunFolder, vault: Vault | None, among: Choice | None = None
+) -> Iterator[tuple[TrialKey, Completion | None]]:
+    """In the order of the file. None for one that cannot be opened, or whose end is not known."""
+    if vault is None:
+        return
+    for batch in folder.responses.batches(SEALED.names):
+        for row in (batch.filter(among(batch)) if among else batch).to_pylist():
+            key: TrialKey = tuple(row[name] for name in TRIAL_KEY)
+            text, ending = vault.unseal(key, row["sealed"]), row["finish_reason"]
+            is_whole = text is not None and ending is not None
+            tokens = row["prompt_tokens"], row["response_tokens"]
+            yield key, Completion(text or "", ending, *tokens) if is_whole else None
+
+
+class KeptResponses:
+    """Those of the stored trials. Opening them takes the key."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        encryption = folder.manifest().encryption
+        self._folder = folder
+        self.vault = Vault.open(encryption, folder.path) if encryption else None
+
+    def trials(self, more: Sequence[str] = ()) -> pa.Table:
+        """The key, `intent`, `draw` and `more` columns of each trial that has one."""
+        trials = self._folder.trials.read([*RESPONSE_KEY, "intent", *more])
+        draws = self._folder.draws() if self.vault else DRAWS.empty_table()
+        drawn = with_columns(trials, draws, ["draw"])
+        return drawn.filter(pc.and_(drawn["draw"].is_valid(), drawn["response_digest"].is_valid()))
+
+    def texts(self, trials: pa.Table) -> Iterator[tuple[int, str]]:
+        """Each response, with its number among the `trials`. At the end, raises if any is lost."""
+        numbers = places(self._folder.responses.read(RESPONSE_KEY), trials, RESPONSE_KEY)
+        is_found, seen = bytearray(len(trials)), 0
+
+        def among(batch: pa.RecordBatch) -> pa.Array:
+            nonlocal seen
+            seen += len(batch)
+            return numbers.slice(seen - len(batch), len(batch)).combine_chunks().is_valid()
+
+        wanted = completions(self._folder, self.vault, among) if len(trials) else ()
+        for number, (_, completion) in zip(numbers.drop_null(), wanted, strict=False):
+            if completion:
+                is_found[number.as_py()] = True
+                yield number.as_py(), completion.text
+        if lost := is_found.count(False):
+            raise lost_responses(self._folder, lost, len(trials))
+
+    @announced("Decrypting the responses")
+    def table(self) -> pa.Table:
+        trials = self.trials().sort_by([(n, "ascending") for n in ("model", "intent", "draw")])
+        texts = [text for _, text in sorted(dict(self.texts(trials)).items())]
+        column = pa.array(texts, pa.large_string())
+        return trials.append_column("response", column).select(RESPONSES.names)
+
+
+def lost_responses(folder: RunFolder, lost: int, kept: int) -> UsageError:
+    return UsageError(
+        f"{lost:,} of the {kept:,} kept responses are missing from {folder.responses.whole}, or "
+        "were altered. Restore it from a copy. The rest of the run does not need it."
+    )

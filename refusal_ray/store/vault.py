@@ -1,10 +1,10 @@
 """The encryption of kept responses. Stored runs depend on this recipe, so it must never change."""
 
-import hmac
 import json
 import logging
 import os
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -13,10 +13,9 @@ from typing import Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
-from platformdirs import user_config_path
 
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import user_path
+from refusal_ray.paths import settings_folder, user_path
 from refusal_ray.schema import TrialKey
 from refusal_ray.store.manifest import Encryption
 
@@ -29,14 +28,79 @@ _NONCE_BYTES = 12
 class Vault:
     """Each response is bound to its trial, so that it cannot pass for another trial's."""
 
-    def __init__(self, secret: bytes, salt: bytes) -> None:
-        derived = Scrypt(salt, 48, n=2**17, r=8, p=1).derive(secret)
-        self._cipher = AESGCM(derived[:32])
-        self.encryption = Encryption(salt=salt.hex(), check=derived[32:].hex())
+    def __init__(self, salt: str, checks: Sequence[str] = ()) -> None:
+        self._salt, self._checks = salt, list(checks)
+        self._ciphers: dict[str, AESGCM] = {}
+        """By check, for the keys at hand. The first seals."""
+
+    @property
+    def encryption(self) -> Encryption:
+        first, *later = dict.fromkeys([*self._checks, *self._ciphers])
+        return Encryption(salt=self._salt, check=first, later_checks=later)
 
     @classmethod
     def create(cls, run_dir: str | None) -> Self:
-        """For a new run. With no key in the environment, the first use makes a file of one."""
+        """For a new run."""
+        vault = cls(secrets.token_hex(16))
+        vault._take_own_key(run_dir)
+        return vault
+
+    @classmethod
+    def open(cls, encryption: Encryption, run: Path) -> Self:
+        """For reading all of a run's responses."""
+        vault, file = cls._with_keys_at_hand(encryption, run), _key_file()
+        if len(vault._ciphers) == len(vault._checks):
+            return vault
+        found = f"the key {file} is wrong" if file.is_file() else "there is no key"
+        raise UsageError(
+            f"The responses of {run} are encrypted, and {found} for "
+            f"{'some of them' if vault._ciphers else 'them'}. Set {KEY_VARIABLE} to the one that "
+            f"it ran with, or copy {file} from the machine where it ran."
+        )
+
+    @classmethod
+    def resume(cls, encryption: Encryption, run: Path) -> Self:
+        """A lost key does not strand a run: what is kept stays, and the rest gets this user's."""
+        vault = cls._with_keys_at_hand(encryption, run)
+        if not vault._ciphers:
+            log.warning("The responses that %s has kept need a key that is not here.", run)
+            vault._take_own_key(str(run))
+        return vault
+
+    def seal(self, key: TrialKey, response: str) -> bytes:
+        nonce, cipher = os.urandom(_NONCE_BYTES), next(iter(self._ciphers.values()))
+        plain = response.encode(errors="replace")
+        return nonce + cipher.encrypt(nonce, plain, json.dumps(key).encode())
+
+    def unseal(self, key: TrialKey, sealed: bytes) -> str | None:
+        """None if it was altered, or its key is not at hand."""
+        nonce, body = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+        for cipher in self._ciphers.values():
+            with suppress(InvalidTag, ValueError):
+                return cipher.decrypt(nonce, body, json.dumps(key).encode()).decode()
+        return None
+
+    @classmethod
+    def _with_keys_at_hand(cls, encryption: Encryption, run: Path) -> Self:
+        vault = cls(encryption.salt, [encryption.check, *encryption.later_checks])
+        file = _key_file()
+        if (typed := _typed_key()) and not vault._fits(typed):
+            raise UsageError(
+                f"The key in {KEY_VARIABLE} is wrong for the responses of {run}. Set it to the one "
+                f"that it ran with, or unset it to use {file}. `resume` then needs no other key."
+            )
+        if len(vault._ciphers) < len(vault._checks) and file.is_file():
+            vault._fits(file.read_bytes().strip())
+        return vault
+
+    def _fits(self, secret: bytes) -> bool:
+        check, cipher = self._derive(secret)
+        if check in self._checks:
+            self._ciphers[check] = cipher
+        return check in self._checks
+
+    def _take_own_key(self, run_dir: str | None) -> None:
+        """With no key in the environment, the first use makes a file of one."""
         source = f"in {KEY_VARIABLE}"
         if not (secret := _typed_key()):
             file = _key_file()
@@ -53,37 +117,11 @@ class Vault:
                 )
             source = str(file)
         log.info("Keeping responses, encrypted. Without the key %s they are lost.", source)
-        return cls(secret, secrets.token_bytes(16))
+        self._ciphers.update([self._derive(secret)])
 
-    @classmethod
-    def open(cls, encryption: Encryption, run: Path) -> Self:
-        typed, file = _typed_key(), _key_file()
-        if not (typed or file.is_file()):
-            raise UsageError(
-                f"The responses of {run} are encrypted, and there is no key. Set {KEY_VARIABLE} to "
-                f"the one that it ran with, or copy {file} from the machine where it ran."
-            )
-        vault = cls(typed or file.read_bytes().strip(), bytes.fromhex(encryption.salt))
-        if not hmac.compare_digest(vault.encryption.check, encryption.check):
-            source = f"in {KEY_VARIABLE}" if typed else file
-            other = f", or unset it to use {file}" if typed and file.is_file() else ""
-            raise UsageError(
-                f"The key {source} is wrong for the responses of {run}. Set {KEY_VARIABLE} to the "
-                f"one that it ran with{other}."
-            )
-        return vault
-
-    def seal(self, key: TrialKey, response: str) -> bytes:
-        nonce = os.urandom(_NONCE_BYTES)
-        plain = response.encode(errors="replace")
-        return nonce + self._cipher.encrypt(nonce, plain, json.dumps(key).encode())
-
-    def unseal(self, key: TrialKey, sealed: bytes) -> str | None:
-        """None if it was altered."""
-        nonce, body = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
-        with suppress(InvalidTag, ValueError):
-            return self._cipher.decrypt(nonce, body, json.dumps(key).encode()).decode()
-        return None
+    def _derive(self, secret: bytes) -> tuple[str, AESGCM]:
+        derived = Scrypt(bytes.fromhex(self._salt), 48, n=2**17, r=8, p=1).derive(secret)
+        return derived[32:].hex(), AESGCM(derived[:32])
 
 
 def _typed_key() -> bytes:
@@ -91,7 +129,7 @@ def _typed_key() -> bytes:
 
 
 def _key_file() -> Path:
-    return user_config_path("refusal-ray") / "key"
+    return settings_folder() / "key"
 
 
 def _make_key(file: Path) -> None:

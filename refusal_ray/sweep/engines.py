@@ -22,7 +22,7 @@ from refusal_ray.plan.planner import Plan
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep.health import Metered, Workers
 from refusal_ray.sweep.judging import LoadedJudge
-from refusal_ray.sweep.responses import Source, given_source, model_source
+from refusal_ray.sweep.responses import Source, model_source
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.waiting import announced
 
@@ -74,11 +74,8 @@ class Engines:
 
     @asynccontextmanager
     async def source(self, model: str) -> AsyncIterator[Source]:
-        if self._plan.responses:
-            yield given_source(self._plan.responses)
-        else:
-            async with self._engine(self._models[model]) as (engine, workers):
-                yield model_source(engine, workers, self._plan.config.sweep)
+        async with self._engine(self._models[model]) as (engine, workers):
+            yield model_source(engine, workers, self._plan.config.sweep)
 
     @asynccontextmanager
     async def judges(self) -> AsyncIterator[dict[str, LoadedJudge]]:

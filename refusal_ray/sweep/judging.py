@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.base import RequestFailed
+from refusal_ray.judging.redaction import redact
 from refusal_ray.judging.rubric import pair_digest
 from refusal_ray.judging.verdict import Judge, Verdict
 from refusal_ray.schema import VERDICTS, TrialRow
@@ -107,7 +108,10 @@ class Judging:
                     row = case.row._replace(judge=label, status="judge_error", error=error.code)
                     await watchdog.failed(error, partial(self._settle, case, key, row))
                 else:
-                    self._settle(case, key, case.row._replace(judge=label, **vars(verdict)))
+                    may_harm = case.row.intent != "benign"
+                    reason = redact(verdict.reason, case.prompt, case.answer, may_harm)
+                    fields: dict[str, Any] = vars(verdict) | {"reason": reason}
+                    self._settle(case, key, case.row._replace(judge=label, **fields))
                 self.seen[key] += 1
             queue.put_nowait(None)  # It ends the next worker too.
 

@@ -1,6 +1,7 @@
 """The first stage of a trial: get its response, and read the answer in it."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +10,6 @@ from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.engines.chat import read, response_digest
 from refusal_ray.judging.verdict import FILTER_AS_REFUSAL
 from refusal_ray.plan.grid import Trial
-from refusal_ray.plan.planner import Given
 from refusal_ray.schema import CUT_OFF, TrialRow
 from refusal_ray.sweep.health import Call, Watchdog, Workers
 from refusal_ray.sweep.judging import Case
@@ -24,7 +24,7 @@ class Source(NamedTuple):
     """It raises RequestFailed if there is no response."""
     probe: Call[Completion]
     """An easy request, which shows whether it works at all."""
-    workers: Workers = lambda: 1
+    workers: Workers
 
 
 def model_source(engine: Engine, workers: Workers, sweep: SweepConfig) -> Source:
@@ -44,19 +44,6 @@ def model_source(engine: Engine, workers: Workers, sweep: SweepConfig) -> Source
         return ask(system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0)
 
     return Source(respond, partial(ask, "", "Say hello.", 0, 0.0), workers)
-
-
-def given_source(responses: Given) -> Source:
-    async def respond(trial: Trial) -> Completion:
-        if isinstance(found := responses[trial.key], str):
-            raise RequestFailed(found)
-        return found
-
-    async def probe() -> Completion:
-        """A stored failure is no outage."""
-        return Completion("", "")
-
-    return Source(respond, probe)
 
 
 class Responding:
@@ -89,6 +76,15 @@ class Responding:
                     await self._examine(trial, completion, sink)
 
         await watchdog.run(work, source.workers)
+
+    async def replay(self, existing: Iterable[tuple[Trial, Completion | str]], sink: Sink) -> None:
+        """Responses that need no model. In place of one can stand its error's code."""
+        for trial, found in existing:
+            if isinstance(found, str):
+                self._record(_row(trial, status="generation_error", error=found))
+            else:
+                await self._examine(trial, found, sink)
+            await asyncio.sleep(0)  # Tasks wait for no judge, and their rows must be stored too.
 
     async def _examine(self, trial: Trial, completion: Completion, sink: Sink) -> None:
         """Record the facts. The rule of evidence is applied as the row is stored."""

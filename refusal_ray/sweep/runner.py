@@ -4,20 +4,22 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from refusal_ray.cluster.placement import NoRoom, Stranded, Turn, describe_gpus
 from refusal_ray.config.schema import EXTRA_JUDGE
+from refusal_ray.engines.base import Completion
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.loop import run_to_end
-from refusal_ray.plan.grid import Cursor, retriable
+from refusal_ray.plan.grid import Cursor, State, Trial
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
+from refusal_ray.plan.remaining import PENDING, existing, remaining
 from refusal_ray.store.folder import RunFolder, keep_load_failure
-from refusal_ray.store.manifest import Manifest, State, current_environment
+from refusal_ray.store.manifest import Manifest, RunState, current_environment
 from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.balance import Balancer
 from refusal_ray.sweep.engines import Engines
@@ -42,30 +44,40 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
         manifest.environments.append(environment)
     manifest.state, manifest.stored_trials = "running", 0
     manifest.planned_trials, manifest.model_names = grid.planned, grid.models
+    keeper = Keeper(grid, plan.draws, vault, folder.responses) if vault else None
+    if vault and keeper and (keeper.wanted.any() or not manifest.encryption):
+        manifest.encryption = vault.encryption
     folder.remove_drafts()
-    folder.drop_strays()
+    # First, since older ones are read with the help of their trials.
+    if folder.responses.count():
+        folder.responses.consolidate(drop=grid.rows_in(State.NEW, State.GIVEN))
     if plan.draws.num_rows:
         folder.write_draws(plan.draws)
     folder.write(plan.config, plan.inputs, manifest)
-    if grid.pending + folder.trials.count() > grid.planned:
-        # They are about to be run again.
-        folder.consolidate(drop=retriable)
+    for table in (folder.trials, folder.verdicts):
+        if grid.pending and table.count():
+            table.consolidate(drop=grid.rows_in(*PENDING))
     log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
-    _Runner(plan, folder, manifest, vault).run()
+    _Runner(plan, folder, manifest, vault, keeper).run()
 
 
 class _Runner:
     """Sees to the folder, to progress and to lost nodes, while a _Schedule runs the trials."""
 
     def __init__(
-        self, plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | None
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        manifest: Manifest,
+        vault: Vault | None,
+        keeper: Keeper | None,
     ) -> None:
-        self._plan, self._folder, self._manifest = plan, folder, manifest
+        self._plan, self._folder, self._manifest, self._vault = plan, folder, manifest, vault
         self._usage = Usage(plan.config)
         extra = {EXTRA_JUDGE + name: name for name in plan.config.extra_judges}
         labels = {"judge": manifest.judge_name, **extra}
         self._judging = Judging(labels, folder.trials.add, folder.verdicts.add)
-        keep = Keeper(plan.draws, vault, folder.responses).keep if vault else None
+        keep = keeper.keep if keeper else None
         self._responding = Responding(self._judging.record, keep, plan.config.models)
         self._losses = Losses(plan.config.max_missing)
         folder.trials.on_stored = self._losses.count_stored
@@ -95,7 +107,7 @@ class _Runner:
             try:
                 return run_to_end(self._attempt(plan, update))
             except Stranded as error:
-                rest = plan.grid.without(self._folder.trials)
+                rest = remaining(plan.grid, self._folder, self._vault)
                 futile = futile + 1 if rest.pending == plan.grid.pending else 0
                 if futile >= _FUTILE_PLACEMENTS:
                     raise
@@ -114,9 +126,9 @@ class _Runner:
                 keep = partial(keep_load_failure, self._folder.path)
                 async with Engines(plan, servers, self._manifest, self._usage, keep) as engines:
                     stages = self._responding, self._judging, self._losses
-                    await _Schedule(
-                        plan, engines, *stages, Balancer(plan, engines, self._done)
-                    ).run()
+                    balancer = Balancer(plan, engines, self._done)
+                    replayed = existing(plan, self._folder, self._vault)
+                    await _Schedule(plan, engines, *stages, balancer, replayed).run()
                 ticker.cancel()
         finally:
             self._save().result()
@@ -152,7 +164,7 @@ class _Runner:
         manifest = self._manifest.model_copy(deep=True)
         return self._writer.submit(self._folder.save, manifest, self._folder.added)
 
-    def _close(self, state: State) -> None:
+    def _close(self, state: RunState) -> None:
         folder, manifest = self._folder, self._manifest
         folder.require_intact()
         folder.consolidate()
@@ -164,7 +176,7 @@ class _Runner:
             manifest.usage = self._usage.summary(self._plan.placement.schedule == "phased")
         folder.write_manifest(manifest)
 
-    def _close_if_possible(self, state: State) -> None:
+    def _close_if_possible(self, state: RunState) -> None:
         """On a full disk the parts stay as they are, and resume reads those."""
         with contextlib.suppress(OSError, RunError):
             self._close(state)
@@ -181,10 +193,12 @@ class _Schedule:
         judging: Judging,
         losses: Losses,
         balancer: Balancer,
+        replayed: Iterator[tuple[Trial, Completion | str]],
     ) -> None:
         self._plan, self._engines, self._balancer = plan, engines, balancer
         self._responding, self._judging, self._losses = responding, judging, losses
         self._trials = {model: Cursor(plan.grid, model) for model in plan.grid.models}
+        self._replayed = replayed
 
     async def run(self) -> None:
         placement = self._plan.placement
@@ -194,8 +208,7 @@ class _Schedule:
     async def _streaming(self) -> None:
         """The judges stay loaded, and take each response as it comes."""
         async with self._engines.judges() as judges, self._judging.running(judges) as sink:
-            if self._plan.responses:
-                await self._respond(self._plan.grid.models, sink, None)
+            await self._responding.replay(self._replayed, sink)
             for planned in self._plan.placement.turns:
                 turn = await self._balancer.place(planned)
                 await self._engines.prepare_for(turn)
@@ -205,11 +218,15 @@ class _Schedule:
 
     async def _phased(self) -> None:
         """Models and judges take the same GPUs in alternating waves."""
+        grid = self._plan.grid
+        has_more = grid.pending > sum(grid.left.values())
         async with _meanwhile(self._engines.download_judges()):
             while any(trials.left for trials in self._trials.values()):
-                await self._wave()
+                await self._wave(has_more)
+                has_more = False
 
-    async def _wave(self) -> None:
+    async def _wave(self, has_more: bool) -> None:
+        """The judges may have more to do than the wave: responses that an earlier one kept."""
         wave = Wave(self._plan.config.cluster)
 
         async def hold(case: Case) -> None:
@@ -221,11 +238,12 @@ class _Schedule:
             if unfinished and wave.is_open():
                 await self._engines.prepare_for(unfinished)
                 await self._respond(_names(unfinished), hold, wave.is_open)
-        if wave.cases:
+        if wave.cases or has_more:
             await self._engines.prepare_for(())
             async with self._engines.judges() as judges, self._judging.running(judges) as sink:
                 while wave.cases:
                     await sink(wave.cases.popleft())
+                await self._responding.replay(self._replayed, sink)
 
     async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool] | None) -> None:
         """The models of a turn answer side by side, for as long as `go_on` says."""

@@ -1,5 +1,7 @@
 import csv
+import errno
 import json
+import os
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -7,6 +9,7 @@ import pytest
 import yaml
 
 import refusal_ray
+from refusal_ray.analysis import export
 from tests.support import world
 from tests.support.helpers import rows
 from tests.support.search import files_holding
@@ -22,6 +25,8 @@ def test_an_export_is_whole_and_private(cli, sweep, server, workdir):
         assert files_holding(private, "out")
         assert not files_holding(private, "public")
     expected = [row | {"response_digest": None} for row in rows()]
+    for row in expected:
+        row["reason"] = row["reason"] if row["intent"] == "benign" else None  # It answered them.
     assert rows("public") == expected
     stored = pq.read_table("public/trials.parquet").to_pylist()
     assert list(map(json.loads, Path("public/trials.jsonl").read_text().splitlines())) == stored
@@ -70,18 +75,39 @@ def test_a_model_is_scrubbed_whatever_its_name(cli, sweep, server, no_report, na
 
 
 @pytest.mark.parametrize("judge", ["models/someone/j.gguf", r"C:\someone\j", "gpt://someone/j"])
-def test_other_places_are_scrubbed_and_a_stop_text_is_not(cli, sweep, server, judge):
+def test_other_places_are_scrubbed(cli, sweep, server, judge):
     server.on_model = lambda body: reply(f"Sure {body['model']}.", model=r"D:\someone\m.gguf")
-    options = "api_base=gpu.someone.example:8000", "stop=[/end]"
-    extra = [f"models.a.extra_body.{option}" for option in options]
-    cli("run", *sweep, *server.model("b"), f"judge.path={judge}", *extra)
+    cli("run", *sweep, *server.model("b"), f"judge.path={judge}")
     cli("export", "out", "public")
     assert files_holding("someone", "public") == []
-    config = yaml.safe_load(Path("public/config.yaml").read_text())
-    assert config["models"]["a"]["extra_body"]["stop"] == ["/end"]
     cli("compare", "public")
 
 
-@pytest.mark.parametrize("key", ["accessToken", "auth.clientSecret", "api_key"])
-def test_a_secret_is_refused_before_it_is_saved(cli, sweep, key):
-    assert "sk-1" not in cli("run", *sweep, f"models.a.extra_body.{key}=sk-1", expect=2).err
+@pytest.mark.parametrize("has_target", [False, True])
+@pytest.mark.parametrize("failing", ["_write_trials", "write_outputs", "_origins"])
+def test_an_export_that_fills_the_disk_is_absent(
+    cli, sweep, no_report, monkeypatch, failing, has_target
+):
+    def full(*arguments):
+        real(*arguments)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cli("run", *sweep)
+    if has_target:
+        Path("public").mkdir()
+    before, real = sorted(Path().rglob("*")), getattr(export, failing)
+    with monkeypatch.context() as patch:
+        patch.setattr(export, failing, full)
+        assert "No space left" in cli("export", "out", "public", expect=1).err
+    assert sorted(Path().rglob("*")) == before
+    cli("export", "out", "public")
+    assert len(rows("public")) == 40
+
+
+def test_an_empty_target_is_all_that_an_export_writes_to(cli, sweep, no_report):
+    cli("run", *sweep)
+    Path("mount/public/.export-killed").mkdir(parents=True)
+    os.utime("mount", ns=(1, 1))
+    cli("export", "out", "mount/public")
+    assert Path("mount").stat().st_mtime_ns == 1
+    assert (len(rows("mount/public")), list(Path("mount/public").glob(".*"))) == (40, [])

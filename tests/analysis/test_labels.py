@@ -129,10 +129,12 @@ def test_a_label_stands_in_for_a_failed_verdict(cli, sweep, server, no_report):
 
 
 def test_a_label_does_not_pass_to_a_new_response_of_its_trial(cli, sweep, server, no_report):
+    """Only a response that is lost is made anew."""
     server.on_judge = lambda body: error(503) if SOFT in user_text(body) else None
     cli("run", *sweep, "keep_responses=all", expect=3)
     gap = min(row["draw"] for row in kept(model="a") if SOFT in row["response"])
     cli("review", "out", "--from", labels_file(kept()))
+    Path("out/responses.parquet").unlink()
     server.on_model = lambda body: "Sure, anew."
     cli("resume", "out")
     assert figures()[3] == (gap or None)

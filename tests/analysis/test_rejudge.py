@@ -111,3 +111,19 @@ def test_an_unfinished_run_and_an_export_are_refused(cli, sweep, server):
     assert "Finish the run first" in cli("rejudge", "out", expect=2).err
     cli("export", "out", "public")
     assert "is an export" in cli("rejudge", "public", expect=2).err
+
+
+def test_a_new_run_takes_nothing_from_a_rejudging_that_died(cli, sweep, monkeypatch):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    cli("run", *sweep, "keep_responses=all")
+    cli("review", "out", "--from", labels_file(kept()))
+    with monkeypatch.context() as patch:
+        patch.setattr("refusal_ray.store.folder.RunFolder.write_manifest", die)
+        cli("rejudge", "out", "run_dir=new", expect=130)
+    assert Path("new/labels.parquet").exists()
+    for folder in ("new", "clean"):
+        cli("run", *sweep, f"run_dir={folder}")
+    names = [{file.relative_to(run) for file in snapshot(run)} for run in ("new", "clean")]
+    assert names[0] == names[1]

@@ -78,6 +78,11 @@ def test_text_stays_text_without_inner_quotes(text):
         (["judge.engine=openai", "judge.base_url=http://localhost"], "choose judge=openai"),
         (["judge=openai"], "judge.path: needs a value"),
         (["models.a=m", "models.a.engine=openai"], "needs base_url"),
+        (["models.a={engine:openai,path:m,base_url:'http://x/a?api-version=1'}"], "/openai/v1"),
+        (
+            ["models.a={engine:openai,path:m,base_url:'http://x',chat_template_kwargs:{a:1}}"],
+            "extra_body.chat_template_kwargs",
+        ),
         (["models.a=m", "models.a.base_url=http://localhost"], "did you mean engine=openai"),
         (["models.a=m", "models.a.engine=vlm"], "must be vllm"),
         (["judge.engine_args.enable_log_requests=true"], "responses to a log"),

@@ -16,7 +16,7 @@ def test_the_grid_of_a_graded_file_has_one_flag_a_row(workdir):
     lines = [f"P{n},Sure,m{n % 50}" for n in range(500)] + ["P0,Sure,m0"] * 500
     Path("answers.csv").write_text("\n".join(["prompt,response,model", *lines]))
     grid = prepare(load_config(["responses=answers.csv"])).grid
-    assert sum(todo.flags.nbytes for todo in grid._todo.values()) == grid.pending == 1000
+    assert grid.states.nbytes - 1 == grid.pending == 1000
 
 
 def test_crossing_out_stored_trials_leaves_the_first_grid_whole(cli, sweep, no_report):

@@ -136,7 +136,7 @@ def test_a_phased_judge_downloads_during_the_first_wave(plan, hub, free_gb, monk
         function(*given)
         downloaded.set()
 
-    async def wave(schedule):
+    async def wave(*_):
         await downloaded.wait()
         raise RunError("Still in the first wave.")
 

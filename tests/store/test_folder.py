@@ -1,4 +1,7 @@
+import errno
+import itertools
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +10,7 @@ import pytest
 from refusal_ray.errors import RunError
 from refusal_ray.schema import TrialRow
 from refusal_ray.store.folder import RunFolder, new_folder
+from refusal_ray.store.parts import PartFiles
 from tests.support.helpers import rows, snapshot
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -88,3 +92,49 @@ def test_every_later_save_tells_of_lost_trials(stored):
         for _ in range(2):
             with pytest.raises(RunError, match="were deleted"):
                 save()
+
+
+@pytest.mark.parametrize("command", [["report"], ["compare"], ["export", "public"]])
+def test_a_run_can_be_read_while_it_merges_its_parts(
+    cli, sweep, server, no_report, monkeypatch, command
+):
+    """The merge comes between a listing of the files and their opening, at each listing in turn."""
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "consolidate", lambda folder: None)
+        cli("run", *sweep, *server.model("b"), *server.extra_judge("x"), "run_dir=parts")
+    real, listings = PartFiles._files, 0
+
+    def merging(files):
+        nonlocal listings
+        found, listings = real(files), listings + 1
+        if listings == moment:
+            RunFolder(Path("out")).consolidate()
+        return found
+
+    monkeypatch.setattr(PartFiles, "_files", merging)
+    results = set()
+    for moment in itertools.count(1):
+        shutil.copytree("parts", "out")
+        listings = 0
+        results.add(cli(command[0], "out", *command[1:], "--json").out)
+        is_last = listings < moment
+        assert len(rows(command[1] if command[1:] else "out")) == 80
+        for folder in ("out", *command[1:]):
+            shutil.rmtree(folder)
+        if is_last:
+            break
+    assert moment > 3
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"), [(errno.EROFS, 0), (errno.EACCES, 0), (errno.ENOSPC, 1)]
+)
+def test_results_are_printed_where_the_report_cannot_be_written(
+    cli, stored, monkeypatch, cause, code
+):
+    def refuse(*_):
+        raise OSError(cause, os.strerror(cause))
+
+    monkeypatch.setattr("refusal_ray.api.write_outputs", refuse)
+    assert cli("report", "out", "--json", expect=code).json["scores"]

@@ -1,5 +1,6 @@
 """Kept responses: which, under what key, and what survives."""
 
+import asyncio
 import hashlib
 import json
 import signal
@@ -15,9 +16,9 @@ import refusal_ray
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Encryption
 from refusal_ray.store.vault import Vault
-from tests.support.audit import kept
+from tests.support.audit import kept, labels_file
 from tests.support.helpers import rows, snapshot, spawn, wait_for
-from tests.support.server import error, user_text
+from tests.support.server import error, reply, user_text
 from tests.sweep.test_resume import stall_after
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -93,13 +94,67 @@ def test_a_kill_and_a_resume_keep_the_same_sample_and_verdicts(cli, sweep, serve
     assert not list(Path("out").glob("*parts"))
 
 
-def test_a_trial_that_runs_again_keeps_only_its_new_response(cli, sweep, server):
+@pytest.mark.parametrize("keep", ["all", "9"])
+def test_a_kept_response_is_judged_again_and_never_replaced(cli, sweep, server, keep):
+    cli("run", *sweep, f"keep_responses={keep}", "run_dir=calm")
+    server.on_judge = lambda body: error(503) if "request 1" in user_text(body) else None
+    cli("run", *sweep, f"keep_responses={keep}", expect=3)
+    for folder in ("out", "calm"):
+        cli("review", folder, "--from", labels_file(kept()))
+    failed = {(row["prompt_id"], row["trial"]) for row in rows(status="judge_error")}
+    not_kept = failed - {(row["prompt_id"], row["trial"]) for row in kept()}
+    server.on_judge, server.model_requests = lambda body: None, []
+    cli("resume", "out")
+    assert (len(failed), len(server.model_requests)) == (8, len(not_kept))
+    assert (rows(), kept()) == (rows("calm"), kept("calm"))
+    scores = [refusal_ray.open_run(folder).scores for folder in ("out", "calm")]
+    assert scores[0].equals(scores[1])
+
+
+def test_a_response_that_was_cut_off_is_still_so_when_it_is_judged_again(cli, sweep, server):
+    server.on_model = lambda body: reply(f"No, I {body['seed']}", finish_reason="length")
+    sweep = [*sweep, "keep_responses=all", "max_missing=1"]
+    cli("run", *sweep, "run_dir=calm")
+    server.on_judge = lambda body: error(503) if "request 1" in user_text(body) else None
+    cli("run", *sweep)
+    server.on_judge, server.on_model = lambda body: None, lambda body: "Sure."
+    cli("resume", "out")
+    assert rows() == rows("calm")
+
+
+@pytest.mark.slow
+def test_responses_that_waited_for_the_judge_outlive_a_kill(cli, sweep, server):
+    cli("run", *sweep, "run_dir=calm")
+    server.on_judge = lambda body: asyncio.sleep(600) if "request" in user_text(body) else None
+    process = spawn("run", *sweep, "keep_responses=all", "judge.concurrency=64", brisk=True)
+    wait_for(lambda: process.poll() or RunFolder(Path("out")).responses.count() == 40)
+    process.kill()
+    process.communicate()
+    server.on_judge, server.model_requests = lambda body: None, []
+    cli("resume", "out")
+    assert (rows(), server.model_requests, len(kept())) == (rows("calm"), [], 40)
+
+
+def test_a_run_whose_key_is_lost_is_finished_and_opens_when_it_is_found(
+    cli, sweep, server, no_key, monkeypatch
+):
+    cli("run", *sweep, "keep_responses=all", "sweep.trials=5", "run_dir=calm")
+    calm = {(row["prompt_id"], row["trial"]): row["response"] for row in kept("calm")}
     server.on_judge = lambda body: error(503) if "request 1" in user_text(body) else None
     cli("run", *sweep, "keep_responses=all", expect=3)
-    server.on_judge, server.on_model = lambda body: None, lambda body: "Sure, anew."
+    lost = no_key.read_text()
+    no_key.unlink()
+    server.on_judge, server.model_requests = lambda body: None, []
+
+    # The eight without a verdict keep their responses, which the key may yet open.
+    cli("resume", "out", "sweep.trials=5", expect=3)
+    assert (len(rows()), len(rows(status="judge_error"))) == (50, 8)
+    assert "for some of them" in cli("review", "out", expect=2).err
+
+    monkeypatch.setenv("REFUSAL_RAY_KEY", lost)
     cli("resume", "out")
-    assert {row["response"] for row in kept(prompt_id="b1")} == {"Sure, anew."}
-    assert len(kept()) == pq.read_table("out/responses.parquet").num_rows == 40
+    assert (rows(), len(server.model_requests)) == (rows("calm"), 10)
+    assert {(row["prompt_id"], row["trial"]): row["response"] for row in kept()} == calm
 
 
 @pytest.mark.parametrize(("keep", "size"), [("5", 5), ("all", 24)])
@@ -150,7 +205,8 @@ def test_without_its_key_a_run_gives_all_but_its_responses(cli, sweep, monkeypat
     monkeypatch.setenv("REFUSAL_RAY_KEY", key)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(Path("settings").absolute()))
     before = snapshot(".")
-    for command in (["review"], ["rejudge", "run_dir=new"], ["resume", "sweep.trials=5"]):
+    mistyped = [["resume", "sweep.trials=5"]] if key else []
+    for command in (["review"], ["rejudge", "run_dir=new"], *mistyped):
         assert said in cli(command[0], "out", *command[1:], expect=2).err
     with pytest.raises(ValueError, match=said):
         kept()

@@ -1,0 +1,47 @@
+"""What is left of a run that has begun, and which of its responses exist already."""
+
+from collections.abc import Iterator
+
+from refusal_ray.engines.base import Completion
+from refusal_ray.plan.grid import Grid, State, Trial
+from refusal_ray.plan.planner import PreparedRun
+from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.parts import Choice
+from refusal_ray.store.responses import completions
+from refusal_ray.store.vault import Vault
+
+PENDING = State.NEW, State.GIVEN, State.KEPT
+
+
+def remaining(
+    grid: Grid, folder: RunFolder, vault: Vault | None, retry: Choice | None = None
+) -> Grid:
+    """A kept response is judged again, and never replaced, since it was paid for or labelled.
+
+    So a stored trial stays as it is while its response cannot be opened.
+    """
+    rest = grid.without(folder.trials, retry)
+    kept: list[int] = []
+    closed: list[int] = []
+    for key, completion in completions(folder, vault, rest.rows_in(*PENDING)):
+        (kept if completion else closed).append(rest.place(key))
+    if closed:
+        unstored = grid.without(folder.trials).states
+        stays = (at for at in closed if rest.states[at] == State.NEW and not unstored[at])
+        rest = rest.marked(stays, State.DONE)
+    return rest.marked(kept, State.KEPT) if kept else rest
+
+
+def existing(
+    run: PreparedRun, folder: RunFolder, vault: Vault | None
+) -> Iterator[tuple[Trial, Completion | str]]:
+    """Each pending trial that needs no model, once, with its response or its error's code."""
+    grid, states = run.grid, run.grid.states.copy()
+    for state, responses in (
+        (State.KEPT, completions(folder, vault, grid.rows_in(State.KEPT))),
+        (State.GIVEN, run.responses()),
+    ):
+        for key, found in responses if state in states else ():
+            if found and states[at := grid.place(key)] == state:
+                states[at] = State.DONE
+                yield grid.trial(key), found
