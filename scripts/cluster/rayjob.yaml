@@ -1,7 +1,9 @@
 # A sweep on Kubernetes, with KubeRay 1.5.1 or later. Push the image of the Dockerfile beside this
 # file, name it below, create the volume claim (ReadWriteMany), then:
 #   kubectl apply -f rayjob.yaml
-# For a gated model, first: kubectl create secret generic refusal-ray --from-literal=HF_TOKEN=...
+# For a gated model, and for your own key to kept responses, first:
+#   kubectl create secret generic refusal-ray --from-literal=HF_TOKEN=... \
+#       --from-literal=REFUSAL_RAY_KEY=...
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -33,6 +35,12 @@ spec:
                 - name: HF_TOKEN
                   valueFrom:
                     secretKeyRef: {name: refusal-ray, key: HF_TOKEN, optional: true}
+                - name: REFUSAL_RAY_KEY
+                  valueFrom:
+                    secretKeyRef: {name: refusal-ray, key: REFUSAL_RAY_KEY, optional: true}
+                # Without that, a key is made here, where it outlives the pod.
+                - name: XDG_CONFIG_HOME
+                  value: /data/settings
               resources:
                 limits: {cpu: "4", memory: 16Gi}
               volumeMounts: &mounts

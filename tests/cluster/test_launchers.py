@@ -36,6 +36,24 @@ def test_the_ray_jobs_entrypoint_is_a_valid_command(cli):
     assert config["cluster"]["address"] == "auto"
 
 
+def test_the_ray_jobs_key_outlives_its_pod():
+    (head,) = JOB["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"]
+    variables = {variable["name"]: variable for variable in head["env"]}
+    assert "secretKeyRef" in variables["REFUSAL_RAY_KEY"]["valueFrom"]
+    folder = Path(variables["XDG_CONFIG_HOME"]["value"])
+    assert folder.is_relative_to(head["volumeMounts"][0]["mountPath"])
+
+
+def test_a_submitted_job_gets_the_key_and_no_command_line_holds_it(workdir, monkeypatch):
+    Path("ray").write_text('#!/bin/sh\necho "$@" >words\ncat "$6"\n')
+    Path("ray").chmod(0o700)
+    monkeypatch.setenv("PATH", str(workdir), prepend=":")
+    monkeypatch.setenv("REFUSAL_RAY_KEY", key := 'a "b": \\ é')
+    sent = subprocess.check_output([FOLDER / "submit", "http://127.0.0.1:1", "/run"])
+    assert yaml.safe_load(sent) == {"env_vars": {"REFUSAL_RAY_KEY": key}}
+    assert key not in Path("words").read_text()
+
+
 @pytest.mark.slow
 def test_the_launcher_for_an_existing_cluster_can_be_repeated(workdir, sweep, server):
     for _ in range(2):
