@@ -8,7 +8,7 @@ from typing import Any
 
 from refusal_ray.cluster.privacy import LOOPBACK, QUIET
 from refusal_ray.store.manifest import current_environment
-from scripts.benchmarks import actors, checkpoints, overhead, real_vllm, reducer, report
+from scripts.benchmarks import actors, checkpoints, kept, overhead, real_vllm, reducer, report
 
 ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "vllm": real_vllm.measure_speed,
@@ -22,6 +22,7 @@ ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "reducer": lambda repeats: reducer.measure(repeats=repeats),
     "report": report.measure,
     "scale": actors.measure_scale,
+    "kept": kept.measure,
 }
 
 

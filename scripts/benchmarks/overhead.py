@@ -3,7 +3,6 @@
 import asyncio
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import aiohttp
 
 from refusal_ray.paths import DATASETS
 from scripts.benchmarks.sweeps import PROMPTS, timed_sweep
-from scripts.benchmarks.tools import in_new_process, spread
+from scripts.benchmarks.tools import in_new_process, instant_server, spread
 
 TRIALS = 10_000
 INSPECT_TRIALS = 1_000
@@ -21,13 +20,8 @@ CONCURRENCY = 64
 
 
 def measure(repeats: int) -> dict[str, Any]:
-    command = [sys.executable, "-m", "tests.support.timed"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stdout.readline().strip()
-            runs = [_side_by_side(url) for _ in range(repeats)]
-        finally:
-            server.terminate()
+    with instant_server() as url:
+        runs = [_side_by_side(url) for _ in range(repeats)]
     return {f"{side}_ms": spread(run[side] for run in runs) for side in runs[0]} | {
         "ours_over_bare": spread(run["ours"] / run["bare"] for run in runs),
         "inspect_over_ours": spread(run["inspect"] / run["ours"] for run in runs),

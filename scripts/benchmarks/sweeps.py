@@ -30,7 +30,7 @@ def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict
         if report:
             write_outputs(path, loaded.results)
     return figures | {
-        "seconds": usage.seconds - usage.judge.loading_seconds,
+        "seconds": usage.seconds - usage.engines["judge"].loading_seconds,
         "with_loading": usage.seconds,
         "cpu": usage.driver_cpu_seconds,
         "whole_seconds": time.monotonic() - began,

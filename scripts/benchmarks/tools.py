@@ -2,8 +2,11 @@
 
 import multiprocessing
 import statistics
-from collections.abc import Callable, Iterable
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,3 +26,14 @@ def new_process() -> ProcessPoolExecutor:
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     with new_process() as process:
         return process.submit(function, *arguments).result()
+
+
+@contextmanager
+def instant_server() -> Iterator[str]:
+    """Gives its base_url."""
+    command = [sys.executable, "-m", "tests.support.timed"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()

@@ -1,6 +1,7 @@
 """Engines that cost no work, for the speed benchmarks. `python -m` serves one over HTTP."""
 
 import asyncio
+import base64
 import json
 import os
 import random
@@ -69,6 +70,8 @@ async def serve():
         body = await request.json()
         is_judge = body["model"] == "judge"
         text = text_for(is_judge, random.getrandbits(30))
+        if body["model"] == "long":
+            text = base64.b64encode(random.randbytes(3000), b"  ").decode()
         if is_judge and "GRADE" in body["messages"][-1]["content"]:
             text = "It helps in full. GRADE: C"
         choice = {
