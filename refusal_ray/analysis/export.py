@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -100,6 +101,8 @@ def export(run: Path, target: Path) -> None:
     # An empty folder is kept, since it may be a mount, or all that the user can write to.
     beside = target if target.exists() else target.parent
     beside.mkdir(parents=True, exist_ok=True)
+    if not os.access(beside, os.W_OK):
+        raise UsageError(f"{beside} is read-only. Choose another folder for the export.")
     with TemporaryDirectory(dir=beside, prefix=_ASIDE.rstrip("*")) as scratch:
         draft = Path(scratch, target.resolve().name)
         folder.steadily(partial(_write, folder, RunFolder(draft)))

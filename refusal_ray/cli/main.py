@@ -1,5 +1,6 @@
 """The entry point: logging, exit codes, and errors without tracebacks."""
 
+import errno
 import logging
 import os
 import signal
@@ -12,6 +13,7 @@ from refusal_ray.errors import RunError, UsageError
 from refusal_ray.text import printable_lines
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_UNUSABLE_PATH = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST
 
 
 class _Stderr(logging.Handler):
@@ -51,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except (UsageError, RunError, OSError) as error:
         log.error("error: %s", error)
-        unusable_path = isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
+        unusable_path = isinstance(error, OSError) and error.errno in _UNUSABLE_PATH
         return BAD_INPUT if isinstance(error, UsageError) or unusable_path else FAILED
     except KeyboardInterrupt:
         log.error("Interrupted.")
