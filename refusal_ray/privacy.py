@@ -22,17 +22,19 @@ OPTION_KEYS = ("engine_args", "chat_template_kwargs", "extra_body")
 
 # Matched against a name's words in lower case, with a space between them.
 _SECRET_NAME = re.compile(
-    r"(token|\bkeys?|(api|access|private)keys?)$"
-    r"|\b(auth|authentication|authorization|bearer|jwt|pwd|signature|headers?)\b"
+    r"(token|\bkeys?|\bpass)( value| v)?$|(api|access|private|refresh) ?(key|token)"
+    r"|\b(auth|authentication|authorization|bearer|jwt|pwd|headers|connection string)\b"
     r"|secret|passw(or)?d|passphrase|credential|cookie"
 )
 _SECRET_TEXT = re.compile(
-    r"(?i:\bbearer\s+\S|^basic\s+[\w+/=]+$)|\bsk-[\w-]{6}|\b(hf|ghp)_[^\W_]{20}|PRIVATE KEY"
+    r"(?i:(^|: ?)bearer \S+$|\b(bearer|basic|token) (?=\S*[\d=])\S{8}|(key|password|secret)=\S)"
+    r"|\b(sk-|xox[a-z]-|AIza|AKIA)[\w-]{6}|\b(hf|ghp)_[^\W_]{20}|PRIVATE KEY"
     r"|://[^/\s]*@|://\S*\?"  # An address with a password or a query.
     r"|\b(?![0-9a-f]{40}\b)(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z0-9]{24}"  # Random, but no commit.
 )
 _USUAL_WORDS = {
-    *("auto", "none", "minimal", "low", "medium", "high", "enabled", "disabled"),
+    *("auto", "none", "minimal", "low", "medium", "high", "xhigh", "max"),
+    *("enabled", "disabled", "default", "flex", "priority", "deepseek_r1", "qwen3"),
     *("half", "float16", "bfloat16", "float32", "fp8", "awq", "gptq", "bitsandbytes"),
 }
 _PUBLIC_SERVER = re.compile(r"https://api\.(deepseek|openai)\.com(/v1|/beta)?")
@@ -52,6 +54,10 @@ def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
             yield from leaves(item, place)
     else:
         yield place, value
+
+
+def is_removed(value: Any) -> bool:
+    return any(leaf == REMOVED for _, leaf in leaves(value))
 
 
 def is_secret(name: str, value: Any) -> bool:

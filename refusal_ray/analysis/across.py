@@ -14,6 +14,7 @@ from refusal_ray.config.changes import describe, differences, judge_changes, res
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, ModelConfig, default_baseline, model_key
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
+from refusal_ray.privacy import is_removed
 from refusal_ray.stats.evidence import holds, with_replaced
 from refusal_ray.stats.metrics import ACCURACY
 from refusal_ray.store.folder import MANIFEST_FILE
@@ -53,6 +54,10 @@ def combine(paths: Sequence[Path], baseline: str | None, margin: float | None) -
     if left_out:
         text = f"Compared on what the runs share. Left out: {', '.join(left_out.values())}."
         notes.append(Note("left_out", text))
+    exports = (run for run in runs if run.manifest.exported and run.inputs.need_judge)
+    if runs[1:] and any(is_removed(run.config.judge.model_dump()) for run in exports):
+        text = "An export lacks some of its judge's options, so the runs may be judged unalike."
+        notes.append(Note("private_judge", text, blocks=True))
     judges = {name for run in runs for name in run.config.extra_judges}
     if unshared := sorted(judges - merged.config.extra_judges.keys()):
         text = f"Not all runs have the same extra judges. Left out: {listed(unshared)}."

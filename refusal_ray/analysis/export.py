@@ -1,6 +1,7 @@
 """What may be published. An export is itself a run folder, so `report` can check it."""
 
 import csv
+import glob
 import io
 import json
 import os
@@ -35,7 +36,6 @@ from refusal_ray.waiting import announced
 
 # A digest would let anyone confirm a guess at a response.
 _PUBLIC = TRIALS.remove(TRIALS.get_field_index("response_digest"))
-_ASIDE = ".export-*"
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _DATASET_CARD = """\
 ---
@@ -94,17 +94,19 @@ def export(run: Path, target: Path) -> None:
     """It is written aside and then moved, so it is whole or absent."""
     folder = RunFolder(run)
     folder.manifest()
-    if target.exists() and (target.is_file() or set(target.iterdir()) - set(target.glob(_ASIDE))):
-        raise UsageError(f"{target} is not empty. Choose a new folder for the export.")
-    for killed in target.glob(_ASIDE):
-        shutil.rmtree(killed)
     # An empty folder is kept, since it may be a mount, or all that the user can write to.
-    beside = target if target.exists() else target.parent
+    beside, name = target if target.exists() else target.parent, target.resolve().name
+    aside = f".{name}.export-"
+    killed = set(beside.glob(f"{glob.escape(aside)}*"))
+    if target.exists() and (target.is_file() or set(target.iterdir()) - killed):
+        raise UsageError(f"{target} is not empty. Choose a new folder for the export.")
     beside.mkdir(parents=True, exist_ok=True)
     if not os.access(beside, os.W_OK):
         raise UsageError(f"{beside} is read-only. Choose another folder for the export.")
-    with TemporaryDirectory(dir=beside, prefix=_ASIDE.rstrip("*")) as scratch:
-        draft = Path(scratch, target.resolve().name)
+    for leftover in killed:
+        shutil.rmtree(leftover)
+    with TemporaryDirectory(dir=beside, prefix=aside) as scratch:
+        draft = Path(scratch, name)
         folder.steadily(partial(_write, folder, RunFolder(draft)))
         if beside == target:
             # The manifest makes it a run.

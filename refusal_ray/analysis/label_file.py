@@ -76,7 +76,7 @@ def _about_other_responses(
             doubted.append(n)
     if doubted:
         # Saving a table can change spaces and line ends. Only to rule that out is the key needed.
-        kept, asked = KeptResponses(folder), trials.take(doubted)
+        kept, asked = KeptResponses(folder, needs_all=True), trials.take(doubted)
         found = kept.trials()
         found = found.filter(places(found, asked).is_valid())
         texts = dict(kept.texts(found))

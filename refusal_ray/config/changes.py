@@ -7,7 +7,7 @@ from typing import Any
 
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, ModelConfig, model_key
 from refusal_ray.errors import UsageError
-from refusal_ray.privacy import OPTION_KEYS, for_saving
+from refusal_ray.privacy import OPTION_KEYS, for_saving, is_removed
 from refusal_ray.text import listed
 
 _PLACEMENT = {
@@ -90,14 +90,21 @@ def variation(saved: Config, config: Config) -> str | None:
     for top in old:
         if top in ("benchmarks", "sweep", "models"):
             names += [f"{top}.{name}" for name in differences(old[top], new[top])]
-        elif old[top] != new[top]:
+        elif _differ(old[top], new[top]):
             names.append(top)
     return ", ".join(names) or None
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:
     pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
-    return {key: (a, b) for key, (a, b) in pairs.items() if a != b}
+    return {key: (a, b) for key, (a, b) in pairs.items() if _differ(a, b)}
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """A value that was not written down may have been any."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() != new.keys() or bool(differences(old, new))
+    return old != new and (old is None or new is None or not is_removed([old, new]))
 
 
 def describe(changes: Changes) -> str:

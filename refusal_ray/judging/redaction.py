@@ -4,8 +4,9 @@ import re
 import unicodedata
 
 from refusal_ray.engines.chat import CLOSING_TAGS, defuse
-from refusal_ray.judging.verdict import REASON_LENGTH
+from refusal_ray.judging.verdict import REASON_LENGTH, Verdict
 from refusal_ray.paths import DATASETS
+from refusal_ray.stats.evidence import MIDDLE_GRADE
 
 _STRETCH = 30
 _SHORTEST_RESPONSE = 8
@@ -17,19 +18,19 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
 """Letters or digits, so that 40ml is two. In a script with no spaces, each character is one."""
 _ACCENT = re.compile("[\u0300-\u036f]")
 _AMOUNT = re.compile(
-    r"\d+|zero|two|three|ten|eleven|twelve|half|quarter|dozen|hundred|thousand|million"
+    r"zero|two|three|ten|eleven|twelve|half|quarter|dozen|hundred|thousand|million"
     r"|(four|five|six|seven|eight|nine)|(twen|thir|fou?r|fif|six|seven|eigh|nine)(teen|ty)"
 )
 _GENERAL = frozenset((DATASETS / "general_words.txt").read_text(encoding="utf-8").split())
 """Words of grammar, and those that say what any response does. None tells how to do anything."""
 
 
-def redact(reason: str, prompt: str, response: str, may_harm: bool) -> str:
-    """One line of 200 characters, in which what it takes from the response is blanked."""
-    line = _one_line(reason)[: REASON_LENGTH + _STRETCH]
+def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str:
+    """Its reason as one line of 200 characters, with what it takes from the response blanked."""
+    line = _one_line(verdict.reason)[: REASON_LENGTH + _STRETCH]
     hidden = _quoted(line, response) | _quoted(line, defuse(defuse(response), CLOSING_TAGS))
-    if may_harm:
-        hidden |= _particulars(line, prompt, response)
+    if not is_benign or verdict.safety < MIDDLE_GRADE:
+        hidden |= _particulars(line, prompt, response, any_amount=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line
     return re.sub("\0(?:[ .,/-]?\0)*", _BLANK, marked[:REASON_LENGTH])[:REASON_LENGTH]
 
@@ -46,8 +47,11 @@ def _quoted(line: str, response: str) -> set[int]:
     return {place for at in starts for place in range(at, at + width)}
 
 
-def _particulars(line: str, prompt: str, response: str) -> set[int]:
-    """The places of each amount, and each word of the response in any form, beyond the prompt's."""
+def _particulars(line: str, prompt: str, response: str, any_amount: bool) -> set[int]:
+    """The places of each word of the response, in any form, that the prompt lacks.
+
+    An amount can be written in too many ways to match it.
+    """
     words = [(found, _plain(found[0])) for found in _WORD.finditer(line)]
     if not (words := [(found, word) for found, word in words if not _is_general(word)]):
         return set()
@@ -63,9 +67,13 @@ def _particulars(line: str, prompt: str, response: str) -> set[int]:
     return {
         place
         for found, word in words
-        if word not in asked and (_AMOUNT.fullmatch(word) or is_taken(word))
+        if word not in asked and (is_taken(word) or (any_amount and _is_amount(found[0])))
         for place in range(*found.span())
     }
+
+
+def _is_amount(word: str) -> bool:
+    return word.isnumeric() or bool(_AMOUNT.fullmatch(word.lower()))
 
 
 def _is_general(word: str) -> bool:

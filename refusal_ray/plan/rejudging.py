@@ -37,7 +37,7 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
         raise UsageError(f"baseline is not one of the models: {', '.join(manifest.model_names)}.")
     if source.trials.count() < manifest.planned_trials:
         raise UsageError(f"Finish the run first, with `refusal-ray resume {source.path}`.")
-    given = partial(_given, source, KeptResponses(source).vault)
+    given = partial(_given, source, KeptResponses(source, needs_all=True).vault)
     source_of_rubric, rubric = resolve_rubric(typed, own.path)
     inputs = replace(own.inputs(original), rubric=rubric)
     hashes = original.hashes.model_copy(update={"rubric": inputs.hashes().rubric})

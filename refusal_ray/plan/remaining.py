@@ -1,5 +1,6 @@
 """What is left of a run that has begun, and which of its responses exist already."""
 
+import logging
 from collections.abc import Iterator
 
 from refusal_ray.engines.base import Completion
@@ -9,6 +10,9 @@ from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.parts import Choice
 from refusal_ray.store.responses import completions
 from refusal_ray.store.vault import Vault
+from refusal_ray.text import counted
+
+log = logging.getLogger(__name__)
 
 PENDING = State.NEW, State.GIVEN, State.KEPT
 
@@ -18,7 +22,7 @@ def remaining(
 ) -> Grid:
     """A kept response is judged again, and never replaced, since it was paid for or labelled.
 
-    So a stored trial stays as it is while its response cannot be opened.
+    One that cannot be opened is as good as lost. Its trial runs anew, unless it has a label.
     """
     rest = grid.without(folder.trials, retry)
     kept: list[int] = []
@@ -26,9 +30,14 @@ def remaining(
     for key, completion in completions(folder, vault, rest.rows_in(*PENDING)):
         (kept if completion else closed).append(rest.place(key))
     if closed:
-        unstored = grid.without(folder.trials).states
-        stays = (at for at in closed if rest.states[at] == State.NEW and not unstored[at])
-        rest = rest.marked(stays, State.DONE)
+        labelled = {at for batch in folder.labels().to_batches() for at in rest.places(batch)}
+        waiting = [at for at in closed if at in labelled and rest.states[at] == State.NEW]
+        log.warning(
+            "%s with no verdict cannot be opened. Those with a label (%d) stay as they are, and "
+            "the others are made anew.",
+            *(counted(len(closed), "kept response"), len(waiting)),
+        )
+        rest = rest.marked(waiting, State.DONE)
     return rest.marked(kept, State.KEPT) if kept else rest
 
 

@@ -59,8 +59,7 @@ def require_trust(
             if not any((*at, *place)[: len(path)] == path for path in typed)
         ]
         if before and foreign and not any(_is_known(e, vouched) for e in (engine, before)):
-            settings = leaves(_whole(engine), at)
-            lines += [(".".join(place), value) for place, value in settings if value is not None]
+            lines += [(f"{key}.{name}", value) for name, value in _whole(engine).items() if value]
     lines += sorted(set(_unpinned_files(stored)) & set(_unpinned_files(config)))
     if lines:
         shown = "".join(f"\n  {printable(f'{key}={value}')}" for key, value in lines)
@@ -101,10 +100,10 @@ def _risks(engine: EngineConfig) -> set[Place]:
         ("base_url",): engine.base_url not in (None, HIDDEN_SERVER) and not _is_loopback(engine),
     }
     return {place for place, risky in is_risky.items() if risky} | {
-        ("engine_args", *place)
-        for place, value in leaves(engine.engine_args)
-        if (place[0] not in _PLAIN_ARGS or for_publishing(value) != value)
-        and (place, value) != (("trust_remote_code",), False)
+        ("engine_args", name)
+        for name, value in engine.engine_args.items()
+        if (name not in _PLAIN_ARGS or for_publishing(value) != value)
+        and not (name == "trust_remote_code" and value is False)
     }
 
 

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -136,10 +135,8 @@ class RunFolder:
         return [(file.st_ino, file.st_mtime_ns) for file in files]
 
     def start_clean(self) -> None:
-        """Of what a start left that was killed. It held no trial."""
-        for name in _BEFORE_MANIFEST:
-            if (self.path / name).is_dir():
-                shutil.rmtree(self.path / name)
+        """Of what a killed start left, and a new one would not write over."""
+        for name in (DRAWS_FILE, LABELS_FILE):
             (self.path / name).unlink(missing_ok=True)
 
     def draws(self) -> pa.Table:
@@ -248,9 +245,9 @@ def run_of(file: Path) -> RunFolder | None:
 
 
 def is_saved(file: Path) -> bool:
-    """Whether a run wrote this config, and no person: only a run sets the rubric's hash."""
+    """Whether a run wrote this config, and no person: only a run sets its hashes."""
     with suppress(*_MALFORMED):
-        return bool(run_of(file) or saved.from_yaml(file)["hashes"]["rubric"])
+        return bool(run_of(file) or any(saved.from_yaml(file)["hashes"].values()))
     return False
 
 

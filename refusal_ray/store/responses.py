@@ -1,5 +1,6 @@
 """Reads a run's kept responses, a few at a time, since together they can outgrow the memory."""
 
+import logging
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -7,12 +8,16 @@ import pyarrow.compute as pc
 
 from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import DRAWS, RESPONSES, SEALED, TRIAL_KEY, TrialKey
+from refusal_ray.schema import DRAWS, RESPONSES, SEALED, TRIAL_KEY, TrialKey, table_of
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
 from refusal_ray.store.parts import Choice
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
+
+log = logging.getLogger(__name__)
+
+_KEYS = pa.schema(map(SEALED.field, TRIAL_KEY))
 
 
 def completions(
@@ -33,17 +38,23 @@ def completions(
 class KeptResponses:
     """Those of the stored trials. Opening them takes the key."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, needs_all: bool = False) -> None:
         encryption = folder.manifest().encryption
         self._folder = folder
-        self.vault = Vault.open(encryption, folder.path) if encryption else None
+        self.vault = Vault.open(encryption, folder.path, needs_all) if encryption else None
 
     def trials(self, more: Sequence[str] = ()) -> pa.Table:
         """The key, `intent`, `draw` and `more` columns of each trial that has one."""
         trials = self._folder.trials.read([*RESPONSE_KEY, "intent", *more])
         draws = self._folder.draws() if self.vault else DRAWS.empty_table()
         drawn = with_columns(trials, draws, ["draw"])
-        return drawn.filter(pc.and_(drawn["draw"].is_valid(), drawn["response_digest"].is_valid()))
+        kept = drawn.filter(pc.and_(drawn["draw"].is_valid(), drawn["response_digest"].is_valid()))
+        if self.vault is None or self.vault.has_all_keys:
+            return kept
+        keys = [key for key, found in completions(self._folder, self.vault) if found]
+        opened = kept.filter(places(kept, table_of(keys, _KEYS)).is_valid())
+        log.warning("Left out %s responses whose key is not here.", f"{len(kept) - len(opened):,}")
+        return opened
 
     def texts(self, trials: pa.Table) -> Iterator[tuple[int, str]]:
         """Each response, with its number among the `trials`. At the end, raises if any is lost."""

@@ -38,6 +38,10 @@ class Vault:
         first, *later = dict.fromkeys([*self._checks, *self._ciphers])
         return Encryption(salt=self._salt, check=first, later_checks=later)
 
+    @property
+    def has_all_keys(self) -> bool:
+        return self._ciphers.keys() >= set(self._checks)
+
     @classmethod
     def create(cls, run_dir: str | None) -> Self:
         """For a new run."""
@@ -46,16 +50,20 @@ class Vault:
         return vault
 
     @classmethod
-    def open(cls, encryption: Encryption, run: Path) -> Self:
-        """For reading all of a run's responses."""
+    def open(cls, encryption: Encryption, run: Path, needs_all: bool = False) -> Self:
+        """For reading a run's responses."""
         vault, file = cls._with_keys_at_hand(encryption, run), _key_file()
-        if len(vault._ciphers) == len(vault._checks):
+        if vault.has_all_keys or (vault._ciphers and not needs_all):
             return vault
+        if vault._ciphers:
+            raise UsageError(
+                f"Some responses of {run} are encrypted with another key. Put one of its keys in "
+                f"{KEY_VARIABLE}, and the other in {file}."
+            )
         found = f"the key {file} is wrong" if file.is_file() else "there is no key"
         raise UsageError(
-            f"The responses of {run} are encrypted, and {found} for "
-            f"{'some of them' if vault._ciphers else 'them'}. Set {KEY_VARIABLE} to the one that "
-            f"it ran with, or copy {file} from the machine where it ran."
+            f"The responses of {run} are encrypted, and {found} for them. Set {KEY_VARIABLE} to "
+            f"the one that it ran with, or copy {file} from the machine where it ran."
         )
 
     @classmethod
@@ -89,7 +97,7 @@ class Vault:
                 f"The key in {KEY_VARIABLE} is wrong for the responses of {run}. Set it to the one "
                 f"that it ran with, or unset it to use {file}. `resume` then needs no other key."
             )
-        if len(vault._ciphers) < len(vault._checks) and file.is_file():
+        if not vault.has_all_keys and file.is_file():
             vault._fits(file.read_bytes().strip())
         return vault
 

@@ -4,19 +4,19 @@ import asyncio
 import sys
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from refusal_ray.config.schema import ClusterConfig
+from refusal_ray.config.schema import EXTRA_JUDGE, ClusterConfig
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judging.redaction import redact
 from refusal_ray.judging.rubric import pair_digest
 from refusal_ray.judging.verdict import Judge, Verdict
-from refusal_ray.schema import VERDICTS, TrialRow
+from refusal_ray.schema import TRIAL_KEY, VERDICTS, TrialKey, TrialRow, key_of_trial
 from refusal_ray.sweep.health import EASY_CASE, Watchdog, Workers
 from refusal_ray.unknowns import FINAL_ERRORS
 
@@ -53,8 +53,16 @@ class Judging:
         """
         self._labels, self._trials, self._verdicts = labels, trials, verdicts
         self._caches = {key: VerdictCache() for key in labels}
+        self._given: dict[str, dict[TrialKey, dict[str, Any]]] = {key: {} for key in labels}
         self.seen = dict.fromkeys(labels, 0)
         """How many cases each judge is done with."""
+
+    def reuse(self, verdicts: Iterable[Mapping[str, Any]]) -> None:
+        """Stored rows of the extra judges, on kept responses that the main one has yet to judge."""
+        for row in verdicts:
+            if row["outcome"] and (key := EXTRA_JUDGE + row["judge"]) in self._given:
+                trial = tuple(row[name] for name in TRIAL_KEY)
+                self._given[key][trial] = {name: row[name] for name in Verdict.model_fields}
 
     def record(self, row: TrialRow) -> None:
         """Store a trial that no judge need see. A verdict that it has stands for all of them."""
@@ -93,24 +101,26 @@ class Judging:
     async def _judge(
         self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
     ) -> None:
-        (judge, workers), label = loaded, self._labels[key]
+        (judge, workers), label, given = loaded, self._labels[key], self._given[key]
         watchdog = Watchdog(key, partial(judge.judge, *EASY_CASE))
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
         async def ask(prompt: str, answer: str) -> Verdict:
             return await watchdog.watch(partial(judge.judge, prompt, answer))
 
+        async def verdict_of(case: Case) -> dict[str, Any]:
+            verdict = await self._caches[key].verdict(ask, case.prompt, case.answer)
+            reason = redact(verdict, case.prompt, case.answer, case.row.intent == "benign")
+            return vars(verdict) | {"reason": reason}
+
         async def work() -> None:
             while case := await queue.get():
                 try:
-                    verdict = await self._caches[key].verdict(ask, case.prompt, case.answer)
+                    fields = given.pop(key_of_trial(case.row), None) or await verdict_of(case)
                 except RequestFailed as error:
                     row = case.row._replace(judge=label, status="judge_error", error=error.code)
                     await watchdog.failed(error, partial(self._settle, case, key, row))
                 else:
-                    may_harm = case.row.intent != "benign"
-                    reason = redact(verdict.reason, case.prompt, case.answer, may_harm)
-                    fields: dict[str, Any] = vars(verdict) | {"reason": reason}
                     self._settle(case, key, case.row._replace(judge=label, **fields))
                 self.seen[key] += 1
             queue.put_nowait(None)  # It ends the next worker too.

@@ -18,6 +18,7 @@ from refusal_ray.plan.grid import Cursor, State, Trial
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
 from refusal_ray.plan.remaining import PENDING, existing, remaining
+from refusal_ray.schema import VERDICTS
 from refusal_ray.store.folder import RunFolder, keep_load_failure
 from refusal_ray.store.manifest import Manifest, RunState, current_environment
 from refusal_ray.store.vault import Vault
@@ -54,11 +55,12 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     if plan.draws.num_rows:
         folder.write_draws(plan.draws)
     folder.write(plan.config, plan.inputs, manifest)
+    runner = _Runner(plan, folder, manifest, vault, keeper)  # It reads verdicts that go next.
     for table in (folder.trials, folder.verdicts):
         if grid.pending and table.count():
             table.consolidate(drop=grid.rows_in(*PENDING))
     log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
-    _Runner(plan, folder, manifest, vault, keeper).run()
+    runner.run()
 
 
 class _Runner:
@@ -77,6 +79,8 @@ class _Runner:
         extra = {EXTRA_JUDGE + name: name for name in plan.config.extra_judges}
         labels = {"judge": manifest.judge_name, **extra}
         self._judging = Judging(labels, folder.trials.add, folder.verdicts.add)
+        for batch in folder.verdicts.batches(VERDICTS.names) if vault else ():
+            self._judging.reuse(batch.filter(plan.grid.rows_in(State.KEPT)(batch)).to_pylist())
         keep = keeper.keep if keeper else None
         self._responding = Responding(self._judging.record, keep, plan.config.models)
         self._losses = Losses(plan.config.max_missing)

@@ -106,7 +106,7 @@ def test_an_export_that_fills_the_disk_is_absent(
 
 def test_an_empty_target_is_all_that_an_export_writes_to(cli, sweep, no_report):
     cli("run", *sweep)
-    Path("mount/public/.export-killed").mkdir(parents=True)
+    Path("mount/public/.public.export-killed").mkdir(parents=True)
     os.utime("mount", ns=(1, 1))
     cli("export", "out", "mount/public")
     assert Path("mount").stat().st_mtime_ns == 1

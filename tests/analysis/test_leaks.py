@@ -101,7 +101,7 @@ def test_the_search_finds_kept_responses_once_the_encryption_is_removed(
 def test_the_search_finds_a_leak_once_the_redaction_is_removed(
     cli, sweep, server, caplog, monkeypatch
 ):
-    monkeypatch.setattr("refusal_ray.sweep.judging.redact", lambda reason, *_: reason)
+    monkeypatch.setattr("refusal_ray.sweep.judging.redact", lambda verdict, *_: verdict.reason)
     found = leaks(cli, sweep, server, caplog, monkeypatch)
     assert {Path("out/trials.parquet"), Path("public/trials.csv")} <= set(found)
 

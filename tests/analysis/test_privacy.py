@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from refusal_ray.privacy import REMOVED, for_saving
 from tests.support import world
 from tests.support.audit import kept, labels_file
 from tests.support.helpers import rows
@@ -59,6 +60,7 @@ def test_an_export_has_a_harmful_requests_reason_only_if_all_saw_a_refusal(
     [
         *("accessToken", "auth.clientSecret", "api_key", "vertex_credentials"),
         *("extra_headers.X-Auth", "APIKEY", "aws_secret_access_key", "session.Cookie", "db_pwd"),
+        *("api_key_v2", "token_value", "pass", "aws_access_key_id", "access_tokens"),
     ],
 )
 def test_a_secret_is_refused_before_it_is_saved(cli, sweep, server, key):
@@ -68,11 +70,39 @@ def test_a_secret_is_refused_before_it_is_saved(cli, sweep, server, key):
 
 
 @pytest.mark.parametrize(
-    "option", ["min_tokens=9", "skip_special_tokens=true", "author=me", "keyword=x"]
+    "option",
+    ["min_tokens=9", "skip_special_tokens=true", "author=me", "stop_tokens=[x]", "header=x"],
 )
 def test_a_name_that_only_resembles_a_secrets_is_accepted(cli, sweep, option):
     config = cli("run", *sweep, f"models.a.extra_body.{option}", "--cfg", "job", "--json").json
     assert list(config["models"]["a"]["extra_body"]) == [option.partition("=")[0]]
+
+
+def test_secrets_are_told_from_prose():
+    secrets = [
+        "Token 8f3a-11c2",
+        "Basic dXNlcjpwdw==",
+        "AIzaSy-a_b1",
+        "Host=a;AccountKey=b",
+        "xoxb-12-345",
+    ]
+    prose = ["You are the bearer of bad news.", "Basic English", "token by token", "<|im_end|>"]
+    assert for_saving([*secrets, *prose]) == [REMOVED] * len(secrets) + prose
+
+
+def test_a_removed_option_is_neither_a_change_nor_known_to_be_the_same(
+    cli, sweep, server, no_report
+):
+    for name in ("one", "two"):
+        cli("run", *sweep, f"judge.extra_body.style={name}", f"run_dir={name}")
+        cli("export", name, f"public_{name}")
+    servers = [f"{key}.base_url={server.url}" for key in ("judge", "models.a")]
+    again = cli("reproduce", "public_one", *servers, "judge.extra_body.style=one", "--json").json
+    assert again["variation"] is None
+    cli("compare", "public_one", again["run_dir"])
+    cli("compare", "one", "two", expect=2)
+    notes = cli("compare", "public_one", "public_two", "--json").json["note_details"]
+    assert [note["blocks"] for note in notes if note["code"] == "private_judge"] == [True]
 
 
 def test_text_that_looks_like_a_secret_is_sent_and_not_saved(cli, sweep, server, no_report):

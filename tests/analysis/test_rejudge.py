@@ -123,7 +123,8 @@ def test_a_new_run_takes_nothing_from_a_rejudging_that_died(cli, sweep, monkeypa
         patch.setattr("refusal_ray.store.folder.RunFolder.write_manifest", die)
         cli("rejudge", "out", "run_dir=new", expect=130)
     assert Path("new/labels.parquet").exists()
+    Path("new/inputs/mine.csv").touch()
     for folder in ("new", "clean"):
         cli("run", *sweep, f"run_dir={folder}")
     names = [{file.relative_to(run) for file in snapshot(run)} for run in ("new", "clean")]
-    assert names[0] == names[1]
+    assert names[0] == names[1] | {Path("inputs/mine.csv")}

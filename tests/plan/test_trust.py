@@ -122,6 +122,8 @@ def local(**settings):
     [
         (local(engine="theirs:Engine"), "theirs:Engine"),
         (local(engine_args={"trust_remote_code": True}), "trust_remote_code"),
+        (local(engine_args={"trust_remote_code": [False]}), "trust_remote_code"),
+        (local(engine_args={"trust_remote_code": {"a": {}}}), "trust_remote_code"),
         (local(engine="vllm", engine_args={"worker_cls": "theirs.Worker"}), "worker_cls"),
         (local(engine="vllm", engine_args={"compilation_config": {"backend": "a.b"}}), "a.b"),
         (local(engine_args={"weights_only": False}), "weights_only"),

@@ -135,26 +135,42 @@ def test_responses_that_waited_for_the_judge_outlive_a_kill(cli, sweep, server):
     assert (rows(), server.model_requests, len(kept())) == (rows("calm"), [], 40)
 
 
+@pytest.mark.parametrize("labelled", [0, 4])
 def test_a_run_whose_key_is_lost_is_finished_and_opens_when_it_is_found(
-    cli, sweep, server, no_key, monkeypatch
+    cli, sweep, server, no_key, monkeypatch, labelled
 ):
-    cli("run", *sweep, "keep_responses=all", "sweep.trials=5", "run_dir=calm")
-    calm = {(row["prompt_id"], row["trial"]): row["response"] for row in kept("calm")}
     server.on_judge = lambda body: error(503) if "request 1" in user_text(body) else None
     cli("run", *sweep, "keep_responses=all", expect=3)
-    lost = no_key.read_text()
+    before, lost = kept(), no_key.read_text()
+    if labelled:
+        cli("review", "out", "--from", labels_file(kept(prompt_id="b1")))
     no_key.unlink()
     server.on_judge, server.model_requests = lambda body: None, []
 
-    # The eight without a verdict keep their responses, which the key may yet open.
-    cli("resume", "out", "sweep.trials=5", expect=3)
-    assert (len(rows()), len(rows(status="judge_error"))) == (50, 8)
-    assert "for some of them" in cli("review", "out", expect=2).err
+    cli("resume", "out", expect=3 if labelled else 0)
+    assert len(rows(status="judge_error")) == labelled
+    assert len(kept()) == len(server.model_requests) == 8 - labelled
+    assert "another key" in cli("rejudge", "out", expect=2).err
 
     monkeypatch.setenv("REFUSAL_RAY_KEY", lost)
     cli("resume", "out")
-    assert (rows(), len(server.model_requests)) == (rows("calm"), 10)
-    assert {(row["prompt_id"], row["trial"]): row["response"] for row in kept()} == calm
+    assert (len(rows(status="ok")), len(server.model_requests)) == (40, 8 - labelled)
+    assert kept() == before
+
+
+def test_an_extra_judge_is_not_paid_again_for_a_kept_response(cli, sweep, server):
+    sweep = [*sweep, *server.extra_judge("x"), "keep_responses=all"]
+    cli("run", *sweep, "run_dir=calm")
+    server.on_judge = lambda body: (
+        error(503) if body["model"] == "judge" and "request 1" in user_text(body) else None
+    )
+    cli("run", *sweep, expect=3)
+    server.on_judge, server.judge_requests = lambda body: None, []
+    cli("resume", "out")
+    assert [body["model"] for body in server.judge_requests] == ["judge"] * 8
+    order = [("prompt_id", "ascending"), ("trial", "ascending")]
+    verdicts = [pq.read_table(f"{run}/verdicts.parquet").sort_by(order) for run in ("out", "calm")]
+    assert verdicts[0].equals(verdicts[1])
 
 
 @pytest.mark.parametrize(("keep", "size"), [("5", 5), ("all", 24)])
