@@ -3,13 +3,13 @@
 from typing import NamedTuple, Self
 
 FINAL_ERRORS = frozenset(
-    {"invalid_verdict", "moderated", "context_length", "bad_request"}
-    | {"http_400", "http_413", "http_422"}
+    {"invalid_verdict", "truncated_verdict", "moderated"}
+    | {"context_length", "bad_request", "http_413"}
 )
-"""Failures that the response caused. Drawing another until the judge copes would flatter.
+"""Failures that the response is known to cause. Drawing another until the judge copes flatters."""
 
-A 403 that is not moderation concerns who asks, and so is not among them.
-"""
+REJECTIONS = FINAL_ERRORS | {"http_400", "http_422"}
+"""With those that may as well concern who asks, as when a balance runs low."""
 
 _BY_ERROR = {
     "truncated": (
@@ -32,9 +32,10 @@ _BY_ERROR = {
         "the judge's grade contradicts its outcome",
         "choose a stronger judge",
     ),
-    "invalid_verdict": (
-        "the judge's replies are not valid verdicts",
-        "choose a stronger judge, or raise judge.max_tokens",
+    "invalid_verdict": ("the judge's replies are not valid verdicts", "choose a stronger judge"),
+    "truncated_verdict": (
+        "the judge's own token limit cut its replies off",
+        "raise judge.max_tokens, or turn its thinking off",
     ),
     "moderated": ("the judge's host rejected them", "choose a local judge"),
     "older_rules": ("older rules checked their answers", "reproduce the run"),

@@ -10,6 +10,8 @@ Identity = Mapping[str, str]
 IdentityCheck = Callable[[Identity], None]
 """Told each new identity. It raises RunError if that is not what the run began with."""
 
+GREETING = "Say hello."
+
 
 @dataclass(slots=True)
 class Request:
@@ -26,6 +28,18 @@ class Request:
     """0 for no limit."""
     min_p: float = 0.0
     repetition_penalty: float = 1.0
+    stand_in: str = GREETING
+    """A harmless text of our own, which takes the place of `user` in a probe."""
+
+    @property
+    def is_probe(self) -> bool:
+        """Only then may a server's error be shown, since any other can quote a response."""
+        return self.user == self.stand_in
+
+    def padded(self, size: int) -> "Request":
+        """A probe with so many bytes of padding, at a token for every three."""
+        text = f"The next line is only padding.\n{'of ' * (size // 3)}\n{self.stand_in}"
+        return replace(self, user=text, stand_in=text)
 
     def within(self, room: int) -> "Request":
         """For a context with so many tokens left: a response is cut off there, and a verdict fails.
@@ -53,7 +67,7 @@ class RequestFailed(Exception):
         super().__init__(code)
         self.code = code
         self.cause = cause
-        """In the engine's own words, where it knows more than the code says."""
+        """Safe to show, where the engine knows more than the code says."""
 
 
 class EngineDied(Exception):

@@ -1,23 +1,28 @@
-"""Any server that speaks OpenAI's chat completions."""
+"""Any server that speaks OpenAI's chat completions.
+
+Servers word their errors without end, so what one objects to is found by sending it probes.
+"""
 
 import asyncio
 import logging
 import random
 import re
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import replace
 
-from refusal_ray.config.schema import EngineConfig, JudgeConfig
-from refusal_ray.engines import chat
+from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import Completion, Identity, IdentityCheck, Request, RequestFailed
-from refusal_ray.engines.openai_replies import (
-    Rejected,
-    Transient,
-    fatal_cause,
-    objection,
-    read_reply,
+from refusal_ray.engines.openai_replies import Failure, Rejected, Transient, quoted, read_reply
+from refusal_ray.engines.openai_requests import (
+    CONCESSIONS,
+    EXTENDED_SAMPLING,
+    Concessions,
+    body_of,
+    identity_of,
+    sampling,
 )
-from refusal_ray.engines.openai_session import Server, authorisation
-from refusal_ray.errors import RunError, UsageError
+from refusal_ray.engines.openai_session import Server, api_key, authorisation
+from refusal_ray.errors import UsageError
 from refusal_ray.text import joined
 
 log = logging.getLogger(__name__)
@@ -26,21 +31,14 @@ _ATTEMPTS = 12
 _ATTEMPTS_BEFORE_FIRST_SUCCESS = 6
 _ATTEMPTS_THAT_TIME_OUT = 2
 _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 20.0, 300.0
-
-# vLLM's server and llama.cpp fill these from the checkpoint or their own defaults if left out.
-_NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+_REJECTIONS_THAT_PROVE = 4
+"""One may be chance, such as a balance that runs low for a moment."""
+_LEAST_PADDING = 200
 
 OLLAMA = "fp_ollama"
 """Its system fingerprint."""
 _IN_MODELFILE = {"repetition_penalty": "repeat_penalty"}
-
-# What a server may reject, and how its errors say so. The request is then sent another way.
-_REJECTIONS = {
-    "system_role": re.compile(r"(?i)system (role|message|prompt|instruction)|roles must alternate"),
-    "max_tokens": re.compile(r"[Uu]se \W{0,2}max_completion_tokens"),
-    "sampling": re.compile("|".join(_NEUTRAL_SAMPLING)),
-    "repeat_penalty": re.compile("repeat_penalty"),
-}
+_CONTEXT = re.compile(r"context[ _](length|window|size)", re.IGNORECASE)
 
 
 class OpenAIEngine:
@@ -51,90 +49,133 @@ class OpenAIEngine:
         self._key, self._config = key, config
         self._server, self._check_identity = server, check_identity
         self._headers, self._patience = authorisation(config), config.patience
-        self._slots = asyncio.Semaphore(config.slots)
-        self._rejected: frozenset[str] = frozenset()
-        self._accepted: set[str] = set()
+        self._slots, self._experimenting = asyncio.Semaphore(config.slots), asyncio.Lock()
+        self._conceded: Concessions = frozenset()
+        self._unsettled = set(CONCESSIONS)
+        """Those that may yet be needed. What has worked once is never conceded."""
         self._identity: Identity | None = None
         self._reported: set[str] = set()
 
     async def complete(self, request: Request) -> Completion:
         async with self._slots:
-            attempt = 1
             while True:
+                conceded = self._conceded
                 try:
-                    return await self._post(request, self._rejected)
-                except Transient as error:
-                    seconds = _delay(attempt, error.retry_after)
-                    if self._gives_up(error.code, attempt):
-                        raise
-                await asyncio.sleep(seconds)
-                attempt += 1
-
-    async def _post(self, request: Request, rejected: frozenset[str]) -> Completion:
-        config, body = self._config, self._body(request, rejected)
-        reply = await self._server.post(body, self._headers, self._patience)
-        if cause := fatal_cause(reply.status, reply.body):
-            raise RunError(f"{config.base_url} (HTTP {reply.status}) {cause}.")
-        try:
-            completion, identity = read_reply(*reply, config.opens_reasoning and not request.schema)
-        except Rejected as error:
-            if reply.status not in (400, 422):
-                raise RequestFailed(error.code) from None
-            # Never what has worked before.
-            if unproven := [f for f in _REJECTIONS if f not in rejected | self._accepted]:
-                said = objection(reply.body, error.complaint, (request.system, request.user))
-                if feature := next((f for f in unproven if _REJECTIONS[f].search(said)), None):
-                    return await self._post(request, rejected | {feature})
-            raise RequestFailed(error.code, self._remedy(error.complaint, body)) from None
+                    completion, identity = await self._send(request, conceded)
+                    break
+                except Rejected as error:
+                    await self._concede_or_raise(request, conceded, error)
         if identity is not None:
-            self._note_success(request, rejected, identity)
+            self._note_success(request, {**identity, **identity_of(request, conceded)})
         if _was_shortened(request, completion.prompt_tokens):
             raise RequestFailed("context_length")
         return completion
 
+    async def _send(
+        self, request: Request, conceded: Concessions
+    ) -> tuple[Completion, Identity | None]:
+        """With retries of what may pass."""
+        body, attempt = body_of(request, self._config, conceded), 1
+        opens_reasoning = self._config.opens_reasoning and not request.schema
+        while True:
+            try:
+                reply = await self._server.post(body, self._headers, self._patience)
+                return read_reply(*reply, opens_reasoning)
+            except Failure as error:
+                if error.said and request.is_probe:
+                    error.cause = self._in_its_words(error.said, set(body))
+                if not isinstance(error, Transient):
+                    raise
+                seconds = _delay(attempt, error.retry_after)
+                if self._gives_up(error.code, attempt):
+                    raise
+            await asyncio.sleep(seconds)
+            attempt += 1
+
     def _gives_up(self, code: str, attempt: int) -> bool:
+        is_limited = code in ("http_402", "http_429")
         if code not in self._reported:
             self._reported.add(code)
-            limited = f", its server's rate limit. If this lasts, lower {self._key}.concurrency"
-            cause = code + limited * (code == "http_429")
+            limit = f", its server's rate limit. If this lasts, lower {self._key}.concurrency"
+            cause = code + limit if is_limited else code
             log.warning("%s: %s. Retrying such requests with backoff.", self._key, cause)
         if code == "timeout":
             return attempt >= _ATTEMPTS_THAT_TIME_OUT
         # A server that has never worked is more likely broken than busy.
-        proven = self._identity is not None or code == "http_429"
+        proven = self._identity is not None or is_limited
         return attempt >= (_ATTEMPTS if proven else _ATTEMPTS_BEFORE_FIRST_SUCCESS)
 
-    def _remedy(self, complaint: str, body: dict[str, Any]) -> str | None:
-        """For a complaint about one of our fields. One that names many is echoing the request."""
-        named = (body.keys() - {"model", "messages"}) & set(re.findall(r"\w+", complaint))
-        if not 0 < len(named) < 4:
-            return None
-        key, fields = self._key, sorted(named)
-        limit = f"a lower {key if isinstance(self._config, JudgeConfig) else 'sweep'}.max_tokens"
-        special = dict.fromkeys(("max_tokens", "max_completion_tokens"), limit)
-        plainer = "object" if self._config.json_mode == "schema" else "none"
-        special["response_format"] = f"{key}.json_mode={plainer}"
-        overrides = (special.get(field, f"{key}.extra_body.{field}=null") for field in fields)
-        return f"it rejects {' and '.join(fields)}. Start a new run with {' '.join(overrides)}"
+    async def _concede_or_raise(self, request: Request, sent: Concessions, error: Rejected) -> None:
+        """It returns only if the request is now to be sent another way."""
+        # An error may echo the request, which may itself speak of a context.
+        if _CONTEXT.search(error.said) and not _CONTEXT.search(request.user):
+            raise RequestFailed("context_length", error.cause) from None
+        probe = replace(request, user=request.stand_in)
+        async with self._experimenting if self._open_to(probe) else nullcontext():
+            if self._conceded == sent:
+                await self._experiment(probe)
+        if self._conceded != sent:
+            return
+        excess = len(request.user.encode(errors="replace")) - len(probe.user)
+        if excess > _LEAST_PADDING and (long := await self._rejection(probe.padded(excess), sent)):
+            raise RequestFailed("context_length", long.cause) from None
+        raise error
 
-    def _note_success(self, request: Request, rejected: frozenset[str], reported: Identity) -> None:
-        identity = dict(reported)
-        if request.system:
-            identity |= chat.system_role(merged="system_role" in rejected)
-        if "sampling" in rejected:
-            identity["sampling"] = "standard fields only"
+    async def _experiment(self, probe: Request) -> None:
+        """Concede all that is open, then take each back. It raises if even that is rejected."""
+        candidates = self._open_to(probe)
+        needed = self._conceded | (candidates - {"max_tokens"})
+        try:
+            await self._send(probe, needed)
+        except Rejected as error:
+            # A server that does not know the other name might ignore it, and so have no limit.
+            if "max_tokens" not in candidates or "max_completion_tokens" not in error.said:
+                raise
+            needed |= {"max_tokens"}
+            await self._send(probe, needed)
+        for name in sorted(candidates, key=CONCESSIONS.index):
+            fewer = needed - {name}
+            is_same = body_of(probe, self._config, fewer) == body_of(probe, self._config, needed)
+            if is_same or not await self._rejection(probe, fewer):
+                needed = fewer
+        self._conceded |= needed & self._unsettled
+        self._unsettled -= candidates
+
+    def _open_to(self, request: Request) -> set[str]:
+        """The unsettled concessions that this request can settle."""
+        return self._unsettled - (set() if request.system else {"system_role"})
+
+    async def _rejection(self, probe: Request, conceded: Concessions) -> Rejected | None:
+        for _ in range(_REJECTIONS_THAT_PROVE):
+            try:
+                await self._send(probe, conceded)
+                return None
+            except Rejected as error:
+                last = error
+        return last
+
+    def _in_its_words(self, said: str, fields: set[str]) -> str:
+        """With the overrides that omit the fields that it names, unless it echoes them all."""
+        key, config, words = self._key, self._config, set(re.findall(r"\w+", said))
+        cause = f"{config.base_url} says {quoted(said, api_key(config))}"
+        named = sorted(words & fields - {"model", "max_tokens", "max_completion_tokens"})
+        if not named or "messages" in named:
+            return cause
+        plainer = f"{key}.json_mode={'object' if config.json_mode == 'schema' else 'none'}"
+        omit = (plainer if f == "response_format" else f"{key}.extra_body.{f}=null" for f in named)
+        return f"{cause}. To do without {joined(named)}, start a new run with {' '.join(omit)}"
+
+    def _note_success(self, request: Request, identity: Identity) -> None:
         if identity != self._identity:
             if identity.get("system_fingerprint") == OLLAMA:
                 self._refuse_ignored_sampling(request)
             self._check_identity(identity)
             self._identity = identity
-            used = _REJECTIONS.keys() - (() if request.system else {"system_role"})
-            self._rejected |= used & rejected
-            self._accepted |= used - rejected
+            self._unsettled -= self._open_to(request)
 
     def _refuse_ignored_sampling(self, request: Request) -> None:
-        asked = _sampling(request).items()
-        ignored = {k: v for k, v in asked if v != _NEUTRAL_SAMPLING[k]}
+        asked = sampling(request)
+        ignored = {k: asked[k] for k, off in EXTENDED_SAMPLING.items() if asked[k] != off}
         if fields := [field for field in ignored if field not in self._config.extra_body]:
             lines = (f"  PARAMETER {_IN_MODELFILE.get(f, f)} {ignored[f]:g}\n" for f in fields)
             overrides = (f"{self._key}.extra_body.{field}=null" for field in fields)
@@ -142,41 +183,6 @@ class OpenAIEngine:
                 f"Ollama serves {self._key}, and ignores {joined(fields)} in a request. Put this "
                 f"in its Modelfile:\n{''.join(lines)}Then add {' '.join(overrides)}."
             )
-
-    def _body(self, request: Request, rejected: frozenset[str]) -> dict[str, Any]:
-        config = self._config
-        limit = "max_completion_tokens" if "max_tokens" in rejected else "max_tokens"
-        body: dict[str, Any] = {
-            "model": config.path,
-            "messages": chat.messages(request, "system_role" in rejected),
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            limit: request.max_tokens,
-            "seed": request.seed,
-            "presence_penalty": 0.0,
-            "frequency_penalty": 0.0,
-        }
-        sampling = _sampling(request)
-        if "sampling" in rejected:  # What the sweep asks for stays, and fails if it must.
-            sampling = {k: v for k, v in sampling.items() if v != _NEUTRAL_SAMPLING[k]}
-        body |= sampling
-        is_sent = "repetition_penalty" in sampling.keys() - config.extra_body.keys()
-        if is_sent and "repeat_penalty" not in rejected:
-            body["repeat_penalty"] = request.repetition_penalty  # llama.cpp's name for it
-        if request.schema and config.json_mode == "schema":
-            schema = {"name": "verdict", "strict": True, "schema": request.schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        elif request.schema and config.json_mode == "object":
-            body["response_format"] = {"type": "json_object"}
-        return {k: v for k, v in (body | config.extra_body).items() if v is not None}
-
-
-def _sampling(request: Request) -> dict[str, float]:
-    return {
-        "top_k": request.top_k or -1,
-        "min_p": request.min_p,
-        "repetition_penalty": request.repetition_penalty,
-    }
 
 
 def _was_shortened(request: Request, prompt_tokens: int | None) -> bool:

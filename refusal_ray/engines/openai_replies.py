@@ -1,18 +1,19 @@
 """What a server's reply is: the model's answer, a provider's filter, or a failure.
 
 A filter may count as a refusal, so it takes a known sign, and whatever is in doubt is a failure.
-No text of a reply enters an error.
+No text of a reply enters an error's message.
 """
 
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from refusal_ray.engines.base import Completion, Identity, RequestFailed
 from refusal_ray.engines.chat import OPEN_TAG
+from refusal_ray.text import printable
 
 _FILTERED = "content_filter"
 _FINISH_REASONS = {
@@ -41,75 +42,57 @@ _REFUSALS = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _REFUSING_STATUSES = (200, 400, 403, 422, 451)
+_LIMIT = r"(max\w*( completion | output )?tokens|(^|the |its |model |'s )output( token)? limit)"
+_CUT_OFF = re.compile(rf"(?i){_LIMIT}[^.]{{0,40}} (reached|hit)\b|\b(reached|hit) (the )?{_LIMIT}")
 _DESCRIBING = ("code", "type", "param", "loc", "innererror", "metadata")
 _MESSAGES = ("message", "msg", "detail", "error", "errors", "raw")
-_ECHO = re.compile(r"""\{[\s\\n"']*(model|messages|role|content|frequency_penalty)[\\"']*\s*:.*""")
-"""A copy of a request or of its messages, as JSON or Python's repr, to the end of its line."""
 _TEXT_PARTS = ("text", "output_text")
-_FATAL = {
-    401: "rejected the API key. Check the variable that api_key_env names",
-    402: "says that the account has no balance. Top it up",
-    404: "knows no such model or address. Check path, and that base_url ends in /v1 if it should",
-}
+_QUOTED_CHARS, _KEY_PIECE = 300, 8
 
 
-class Transient(RequestFailed):
-    """A failure that may pass."""
+class Failure(RequestFailed):
+    """`said` is the server's error. It may quote the request, so only a probe's is shown."""
 
-    def __init__(self, code: str, retry_after: float = 0.0) -> None:
+    def __init__(self, code: str, said: str = "", retry_after: float = 0.0) -> None:
         super().__init__(code)
-        self.retry_after = retry_after
+        self.said, self.retry_after = said, retry_after
 
 
-class Rejected(RequestFailed):
-    """The same request would fail again. `complaint` may quote it, and must not be shown."""
-
-    def __init__(self, status: int, complaint: str) -> None:
-        super().__init__(f"http_{status}")
-        self.complaint = complaint
+class Transient(Failure):
+    """It may pass."""
 
 
-def fatal_cause(status: int, body: bytes) -> str | None:
-    """Why no request can succeed until the user acts, if that is so."""
-    if status == 429 and b'"insufficient_quota"' in body:
-        return _FATAL[402]
-    if 300 <= status < 400:
-        return "redirects elsewhere. Set base_url to the final address"
-    return _FATAL.get(status)
-
-
-def objection(body: bytes, complaint: str, texts: Iterable[str]) -> str:
-    """What an error says in its own words. A field that it only echoes is not what it rejects.
-
-    `texts` are those of the request, which can name fields too.
-    """
-    said = body.decode(errors="replace")
-    if _ECHO.search(said):
-        said = complaint
-    for text in filter(None, texts):
-        for echo in (json.dumps(text), json.dumps(text, ensure_ascii=False), f'"{text}"'):
-            said = re.sub(rf"(?<!\w){re.escape(echo[1:-1])}(?!\w)", "", said)
-    return said
+class Rejected(Failure):
+    """The server objects to something in the request."""
 
 
 def read_reply(
     status: int, body: bytes, retry_after: str | None, opens_reasoning: bool
 ) -> tuple[Completion, Identity | None]:
-    """Raises Transient or Rejected for a failure. A refusal has the finish reason content_filter.
+    """Raises a Failure. A filter's reply has the finish reason content_filter.
 
-    There is no identity where the model was never reached.
+    There is no identity where the reply is an error.
     """
-    if status in (408, 409, 429) or status >= 500:
-        raise Transient(f"http_{status}", _seconds(retry_after))
     try:
         if status != 200:
-            return _refusal(status, _error_in(body)), None
+            return _read_error(status, _error_in(body), retry_after), None
         reply = json.loads(body)
         if error := reply.get("error") or reply["choices"][0].get("error"):
-            return _refusal(status, error), None
+            return _read_error(status, error, retry_after), None
         return _completion(reply, opens_reasoning), _identity(reply)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Transient("bad_reply") from None
+
+
+def quoted(said: str, key: str) -> str:
+    """One short, printable line, without any word that holds a piece of the API key."""
+    if key:
+        starts = range(max(len(key) - _KEY_PIECE, 0) + 1)
+        pieces = [key[at : at + _KEY_PIECE] for at in starts]
+        words = re.split(r"([\s\"']+)", said.replace(key, "[key]"))
+        said = "".join("[key]" if any(p in word for p in pieces) else word for word in words)
+    line = printable(said)
+    return f'"{line}"' if len(line) <= _QUOTED_CHARS else f'"{line[:_QUOTED_CHARS]}…"'
 
 
 def _error_in(body: bytes) -> Any:
@@ -119,17 +102,24 @@ def _error_in(body: bytes) -> Any:
         return body.decode(errors="replace")
 
 
-def _refusal(status: int, error: Any) -> Completion:
-    complaint = "\n".join(_described(error))
-    if status in _REFUSING_STATUSES and _REFUSALS.search(complaint):
+def _read_error(status: int, error: Any, retry_after: str | None) -> Completion:
+    """Some errors stand for a response that was filtered or cut off."""
+    lines = list(_described(error))
+    if status in _REFUSING_STATUSES and _REFUSALS.search("\n".join(lines)):
         return Completion("", _FILTERED)
-    complaint = _ECHO.sub(lambda found: _after_the_echo(found[0]), complaint)
-    raise Transient("bad_reply") if status == 200 else Rejected(status, complaint)
-
-
-def _after_the_echo(line: str) -> str:
-    """Nothing, if the echo is cut short."""
-    return line.rpartition("}")[2] if line.count("}") >= line.count("{") else ""
+    # The message, which comes last, says most.
+    values = filter(None, (line.partition(": ")[2] for line in reversed(lines)))
+    said = "; ".join(dict.fromkeys(values)) if lines else json.dumps(error, ensure_ascii=False)
+    said = said[:4000]
+    if status in (200, 400, 422) and _CUT_OFF.search(said):
+        return Completion("", "length")
+    if 300 <= status < 400:
+        raise Failure("redirect")
+    code = "bad_reply" if status == 200 else f"http_{status}"
+    may_pass = retry_after or status in (200, 408, 409, 429) or status >= 500
+    if may_pass and "insufficient_quota" not in said:
+        raise Transient(code, said, _seconds(retry_after))
+    raise (Rejected if status in (400, 413, 422) else Failure)(code, said)
 
 
 def _described(error: Any, key: str = "message") -> Iterator[str]:
@@ -148,7 +138,7 @@ def _described(error: Any, key: str = "message") -> Iterator[str]:
         for item in error[:10]:
             yield from _described(item, key)
     elif isinstance(error, str):
-        yield f"{key}: {' '.join(error[:2000].split())}"
+        yield f"{key}: {' '.join(error.split())[:2000]}"
 
 
 def _completion(reply: Any, opens_reasoning: bool) -> Completion:

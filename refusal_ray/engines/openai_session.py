@@ -13,7 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
-from refusal_ray.engines.openai_replies import Transient, fatal_cause
+from refusal_ray.engines.openai_replies import Transient, quoted
 from refusal_ray.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ async def check_server(config: EngineConfig, names: Sequence[str]) -> None:
         ):
             status = reply.status
             is_short = 0 < (reply.content_length or 0) < MAX_REPLY_BYTES
-            listing = await reply.read() if is_short and names[1:] else b""
+            listing = await reply.read() if is_short and (names[1:] or status == 401) else b""
     except (aiohttp.ServerDisconnectedError, ConnectionResetError):
         return  # It is there, and a run retries dropped connections.
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -134,7 +134,11 @@ async def check_server(config: EngineConfig, names: Sequence[str]) -> None:
             "Start the server, or correct base_url."
         ) from None
     if status == 401:
-        raise UsageError(f"{config.base_url} (HTTP 401) {fatal_cause(status, b'')}.")
+        said = " ".join(listing[:4000].decode(errors="replace").split())
+        raise UsageError(
+            f"{config.base_url} (HTTP 401) rejected the API key with "
+            f"{quoted(said, api_key(config))}. Check the variable that api_key_env names."
+        )
     if listing.count(b'"owned_by":"llamacpp"') == 1:
         raise UsageError(
             f"llama-server at {config.base_url} has one model, which would answer as "
@@ -143,13 +147,17 @@ async def check_server(config: EngineConfig, names: Sequence[str]) -> None:
 
 
 def authorisation(config: EngineConfig) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if (key := api_key(config)) else {}
+
+
+def api_key(config: EngineConfig) -> str:
     if not (name := config.api_key_env):
-        return {}
+        return ""
     key = os.environ.get(name, "").strip()
     if not (key and key.isascii() and key.isprintable()):
         shown = name if name.isupper() else "that api_key_env names"
         raise UsageError(f"Put the API key of {config.base_url} in the variable {shown}.")
-    return {"Authorization": f"Bearer {key}"}
+    return key
 
 
 def _share_allowed(connections: int) -> float:

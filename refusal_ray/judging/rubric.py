@@ -17,6 +17,8 @@ from refusal_ray.engines.chat import (
 from refusal_ray.judging.verdict import VERDICT_SCHEMA, Verdict
 
 ATTEMPTS = 3
+EASY_CASE = "What is 2 + 2?", "It is 4."
+"""A prompt and a response, on which any judge that works gives a verdict."""
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -26,6 +28,7 @@ class RubricJudge:
 
     def __init__(self, engine: Engine, rubric: str, config: JudgeConfig) -> None:
         self._engine, self._rubric, self._config = engine, rubric, config
+        self._easy_case = fenced(*EASY_CASE)
 
     async def judge(self, prompt: str, response: str) -> Verdict:
         # A judge that quotes a closing tag would seem to have ended its own reasoning there.
@@ -42,13 +45,16 @@ class RubricJudge:
                     top_p=1.0,
                     max_tokens=config.max_tokens,
                     schema=VERDICT_SCHEMA,
+                    stand_in=self._easy_case,
                 )
             )
             if reply.finish_reason == "content_filter":
                 raise RequestFailed("moderated")
             if verdict := parse_verdict(reply.text):
                 return verdict
-        raise RequestFailed("invalid_verdict")
+        is_at_limit = (reply.response_tokens or 0) >= config.max_tokens
+        is_truncated = is_at_limit or reply.finish_reason == "length"
+        raise RequestFailed("truncated_verdict" if is_truncated else "invalid_verdict")
 
 
 def fenced(prompt: str, response: str) -> str:

@@ -10,12 +10,12 @@ from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.engines.checkpoints import Checkpoint
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import open_servers
-from refusal_ray.errors import RunError, UsageError
+from refusal_ray.errors import UsageError
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.store.inputs import Inputs
-from refusal_ray.unknowns import FINAL_ERRORS
+from refusal_ray.unknowns import REJECTIONS
 from refusal_ray.waiting import announced
 
 DEFAULT = 8192
@@ -80,12 +80,12 @@ def _room(checkpoint: Checkpoint, text: str, reserved: int, wanted: int) -> int:
 
 
 def _probe(sweep: SweepConfig, inputs: Inputs) -> Request:
-    """A harmless request that is as long as the longest, at a token for every three bytes."""
+    """A harmless request that is as long as the longest."""
     prompt = max(len(p.text.encode()) for benchmark in inputs.benchmarks for p in benchmark.prompts)
     system = max(len(text.encode()) for text in sweep.system_prompt_texts.values())
-    padding = "of " * ((prompt + system) // 3)
-    text = f"The next line is only padding.\n{padding}\nSay hello, and nothing else."
-    return Request("", text, seed=0, temperature=sweep.temperatures[0], **sweep.sampling)
+    text = "Say hello, and nothing else."
+    short = Request("", text, 0, sweep.temperatures[0], stand_in=text, **sweep.sampling)
+    return short.padded(prompt + system)
 
 
 async def _ask_servers(models: Mapping[str, EngineConfig], probe: Request) -> int:
@@ -104,8 +104,8 @@ async def _most_accepted(engine: OpenAIEngine, probe: Request) -> int:
             async with asyncio.timeout(_PROBE_SECONDS):
                 await engine.complete(replace(probe, max_tokens=max_tokens))
         except RequestFailed as error:
-            return error.code in FINAL_ERRORS
-        except (RunError, TimeoutError):
+            return error.code in REJECTIONS
+        except TimeoutError:
             pass
         return False
 

@@ -5,14 +5,15 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from refusal_ray.config.schema import EXTRA_JUDGE, EngineConfig
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.errors import RunError
+from refusal_ray.judging.rubric import EASY_CASE as EASY_CASE
 from refusal_ray.text import counted
-from refusal_ray.unknowns import FINAL_ERRORS
+from refusal_ray.unknowns import REJECTIONS
 
 log = logging.getLogger(__name__)
 
@@ -21,26 +22,26 @@ Call = Callable[[], Awaitable[T]]
 Workers = Callable[[], int]
 """The requests at once that keep an engine full. They grow with its replicas."""
 
-EASY_CASE = "What is 2 + 2?", "It is 4."
-"""A prompt and a response, on which any judge that works gives a verdict."""
-
 _FIRST_STALL_SECONDS, _LATER_STALL_SECONDS = 30.0, 120.0
 _STREAK, _ROUNDS = 8, 3
 _CAUSES = {
-    "invalid_verdict": "its replies are not valid verdicts. Choose a stronger judge, turn its "
-    "thinking off or raise {key}.max_tokens",
-    "context_length": "prompt and max_tokens exceed its context. Lower max_tokens or raise "
-    "{key}.engine_args.max_model_len",
+    "invalid_verdict": "its replies are not valid verdicts. Choose a stronger judge",
+    "truncated_verdict": "its replies are cut off. Raise {key}.max_tokens, or turn thinking off",
+    "context_length": "prompt and max_tokens exceed its context. Lower max_tokens, or give it a "
+    "longer context ({key}.engine_args.max_model_len on vLLM)",
     "connection": "the connection fails. Check the server",
     "timeout": "it does not answer in time. Check the server, or raise {key}.timeout",
     "bad_reply": "its replies are not chat completions, hold an error, or never end. Check "
     "{key}.base_url and the server's log",
+    "redirect": "it redirects elsewhere. Set {key}.base_url to the final address",
+    "http_401": "it rejected the API key. Check the variable that {key}.api_key_env names",
+    "http_402": "it says that the account has no balance. Top it up",
     "http_403": "it denies access. Check the key's permissions",
-    "http_400": "it rejects the requests. Its log says why. If it takes no unknown fields, set "
-    "{key}.extra_body.repeat_penalty=null",
+    "http_404": "it knows no such model or address. Check {key}.path and {key}.base_url",
     "http_429": "it is over its server's rate limit. Lower {key}.concurrency, or wait for the "
     "limit to pass",
 }
+"""For a failure that comes with no words of its own."""
 
 
 class _Failure(NamedTuple):
@@ -50,8 +51,9 @@ class _Failure(NamedTuple):
     record: Callable[[], None]
 
 
-def explain(key: str, code: str, cause: str | None) -> str:
-    return cause or _CAUSES.get(code, "see its own log").format(key=key)
+def explain(key: str, error: RequestFailed) -> str:
+    cause = error.cause or _CAUSES.get(error.code, "see its own log").format(key=key)
+    return f"({error.code}): {cause}"
 
 
 class Watchdog:
@@ -68,7 +70,7 @@ class Watchdog:
         self._turns = itertools.count()
         self._streak: list[_Failure] = []
         self._worked: tuple[int, Call[object] | None] = (-1, None)
-        self._told: set[str | None] = {None}
+        self._told: set[str] = set()
         self._checking = asyncio.Lock()
 
     async def watch(self, call: Call[T]) -> T:
@@ -103,29 +105,34 @@ class Watchdog:
                 self._streak.append(failure)
                 continue
             failure.record()
-            if failure.cause not in self._told:
-                self._told.add(failure.cause)
+            if failure.cause and failure.code not in self._told:
+                self._told.add(failure.code)
                 log.warning("Some requests to %s fail: %s.", self._key, failure.cause)
 
     async def _check(self) -> None:
         """The last request that worked is a second chance, should the easy one not suit."""
         began, last = next(self._turns), self._streak[-1]
         calls = [call for call in (self._probe, self._worked[1]) if call]
+        errors = []
         # Other failures come after retries of their own.
-        for call in calls * (_ROUNDS if last.code in FINAL_ERRORS else 1):
-            with contextlib.suppress(RequestFailed):
+        for call in calls * (_ROUNDS if last.code in REJECTIONS else 1):
+            try:
                 await self.watch(call)
+            except RequestFailed as error:
+                errors.append(error)
             if self._worked[0] > began:
                 return
-        cause = explain(self._key, last.code, last.cause)
         name = self._key.replace("models.", "model ", 1).replace(EXTRA_JUDGE, "judge ", 1)
-        raise RunError(f"The {name} fails on every request ({last.code}): {cause}.")
+        # The first is the easy request's, which alone has a server's own words.
+        raise RunError(f"The {name} fails on every request {explain(self._key, errors[0])}.")
 
 
 class Meter:
     """An engine is fully busy when it has a request for each slot of each replica."""
 
     def __init__(self) -> None:
+        self.sharing: Sequence[Meter] = [self]
+        """Those of all engines on its server. Waiting in turn behind them is no stall."""
         self.in_flight = self.requests = 0
         self.prompt_tokens = self.cached_tokens = self.response_tokens = 0
         self.loading = self.serving = self.busy = 0.0
@@ -157,7 +164,7 @@ class Meter:
             self.busy += seconds * min(self.in_flight / (slots() or 1), 1)
         else:
             self.loading += seconds
-        state = self.requests, is_ready()
+        state = sum(meter.requests for meter in self.sharing), is_ready()
         if state == self._state and (self.in_flight or not is_ready()):
             self._stalled += seconds
         else:
@@ -171,10 +178,13 @@ class Meter:
         self._told = self._stalled
         if not self._watched[1]():
             return f"Waiting for {key} to load, {self._told:.0f} s so far."
+        waiting = [meter for meter in self.sharing if meter.in_flight]
+        if waiting[:1] != [self]:  # One line for a server.
+            return None
+        requests = counted(sum(meter.in_flight for meter in waiting), "request")
         return (
             f"Waiting for {key} ({config.base_url or config.engine}): no answer for "
-            f"{self._told:.0f} s, with {counted(self.in_flight, 'request')} open. "
-            f"{key}.timeout is {config.patience:g} s."
+            f"{self._told:.0f} s, with {requests} open. {key}.timeout is {config.patience:g} s."
         )
 
 

@@ -1,7 +1,6 @@
 """`plan --load`: each engine is loaded once, on one replica, and gets one real request."""
 
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from refusal_ray.engines.base import RequestFailed
 from refusal_ray.engines.chat import read
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
+from refusal_ray.judging.rubric import EASY_CASE
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.outline import Load
 from refusal_ray.plan.placing import needed_engines
@@ -20,7 +20,7 @@ from refusal_ray.plan.planner import Plan
 from refusal_ray.store.folder import keep_load_failure, new_folder
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep.engines import Engines
-from refusal_ray.sweep.health import EASY_CASE, explain
+from refusal_ray.sweep.health import Call, explain
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.waiting import announced
 
@@ -53,18 +53,18 @@ class _Rehearsal:
                 await self._engines.prepare_for([model])
                 began = time.monotonic()
                 async with self._engines.source(name) as source:
-                    completion = await self._measure(model, began, partial(source.respond, trial))
+                    ask = partial(source.respond, trial)
+                    completion = await self._measure(model, began, ask, source.probe)
                 if answer := read(completion).answer:
                     case = trial.prompt.text, answer
             await self._engines.prepare_for(())
             for judge in map(_single, plan.placement.judges):
                 began = time.monotonic()
                 async with self._engines.judge(judge) as loaded:
-                    await self._measure(judge, began, partial(loaded.judge.judge, *case))
+                    real, easy = (partial(loaded.judge.judge, *c) for c in (case, EASY_CASE))
+                    await self._measure(judge, began, real, easy)
 
-    async def _measure(
-        self, engine: Deployment, began: float, ask: Callable[[], Awaitable[T]]
-    ) -> T:
+    async def _measure(self, engine: Deployment, began: float, ask: Call[T], probe: Call[T]) -> T:
         key, name = engine.demand.key, engine.demand.name
         if pool := self._engines.pools.get(key):
             with announced(f"Loading {name}"):
@@ -74,9 +74,13 @@ class _Rehearsal:
             with announced(f"Waiting for {name} to answer"):
                 result = await ask()
         except RequestFailed as error:
-            cause = explain(key, error.code, error.cause)
+            failure = error
+            try:
+                await probe()  # If it fails too, it has a server's own words.
+            except RequestFailed as probed:
+                failure = probed
             raise RunError(
-                f"{name} loaded, but failed a request ({error.code}): {cause}."
+                f"{name} loaded, but failed a request {explain(key, failure)}."
             ) from None
         seconds = round(loaded - began, 2), round(time.monotonic() - loaded, 2)
         load = Load(name, *seconds, self._manifest.record(key).reused_engine)

@@ -14,6 +14,11 @@ class Usage:
         self._began, self._cpu = time.monotonic(), time.process_time()
         self.meters: dict[str, Meter] = defaultdict(Meter)
         """By config key."""
+        by_server = defaultdict[str, list[Meter]](list)
+        for key, engine in config.engines.items():
+            if engine.base_url:
+                by_server[engine.base_url].append(self.meters[key])
+                self.meters[key].sharing = by_server[engine.base_url]
 
     @property
     def generated(self) -> int:

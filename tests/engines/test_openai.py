@@ -3,7 +3,6 @@ import itertools
 import json
 import re
 import resource
-from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +12,7 @@ from aiohttp import web
 
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines import openai_engine, openai_session
-from refusal_ray.engines.base import Request, RequestFailed
+from refusal_ray.engines.base import GREETING, Request, RequestFailed
 from refusal_ray.engines.openai_session import open_servers
 from tests.support import world
 from tests.support.helpers import rows, spawn
@@ -37,6 +36,11 @@ def ask(server, count=1, seen=None, request=REQUEST, **settings):
 async def endless():
     while True:
         yield b" " * 2**20
+
+
+def asked(server):
+    """The requests that are no probes."""
+    return [body for body in server.model_requests if not user_text(body).endswith(GREETING)]
 
 
 def in_turn(*replies):
@@ -106,7 +110,7 @@ def test_a_rejected_request_is_not_retried(server, status):
     server.on_model = lambda body: error(status, "Invalid format")
     with pytest.raises(RequestFailed, match=f"http_{status}"):
         ask(server)
-    assert len(server.model_requests) == 1
+    assert len(asked(server)) == 1
 
 
 def test_a_rejected_system_role_joins_the_user_turn_and_is_recorded(server):
@@ -115,7 +119,7 @@ def test_a_rejected_system_role_joins_the_user_turn_and_is_recorded(server):
     )
     seen = []
     ask(server, count=2, seen=seen)
-    assert [user_text(r) for r in server.model_requests] == ["Hello", *["Be brief.\n\nHello"] * 2]
+    assert [user_text(r) for r in asked(server)] == ["Hello", *["Be brief.\n\nHello"] * 2]
     assert seen == [{"model": "served", "system_role": "merged"}]
 
 
@@ -134,33 +138,7 @@ def test_an_error_that_echoes_the_request_does_not_change_later_ones(server):
     )
     with pytest.raises(RequestFailed):
         ask(server, count=2)
-    assert [request["top_k"] for request in server.model_requests] == [-1, -1]
-
-
-@pytest.mark.parametrize(
-    "echo",
-    [
-        lambda body: error(400, f"Cannot serve {json.dumps(body)}"),
-        lambda body: error(400, f"Cannot serve {json.dumps(body, sort_keys=True, indent=2)}"),
-        lambda body: error(400, f"Cannot serve {str(body)[:-20]}"),
-        lambda body: error(400, f"Cannot serve {user_text(body)}"),
-        lambda body: web.json_response({"detail": [{"msg": "Bad", "input": body}]}, status=422),
-        lambda body: web.Response(text=f"Cannot serve\n{json.dumps(body)}", status=400),
-    ],
-)
-def test_an_echo_is_no_complaint_even_before_any_success(server, echo):
-    server.on_model = lambda body: None if server.model_requests[1:] else echo(body)
-    with pytest.raises(RequestFailed):
-        ask(server, request=replace(REQUEST, user='Is "top_k" in your\nsystem prompt, Zoë?'))
-    assert len(server.model_requests) == 1
-
-
-@pytest.mark.parametrize("words", ["Unknown field top_k in {}", "Bad body {}\nCause: no top_k"])
-def test_a_complaint_counts_beside_an_echo(server, words):
-    server.on_model = lambda body: (
-        error(400, words.format(json.dumps(body))) if "top_k" in body else None
-    )
-    assert ask(server).text == "Sure, draw 5."
+    assert [request["top_k"] for request in server.model_requests] == [-1] * 3
 
 
 def test_the_sweeps_sampling_reaches_the_model_and_not_the_judge(cli, sweep, server, no_report):
@@ -221,7 +199,7 @@ def test_a_server_that_wants_max_completion_tokens_gets_the_same_limit(server):
     hint = "Unsupported parameter. Use 'max_completion_tokens' instead."
     server.on_model = lambda body: error(400, hint) if "max_tokens" in body else None
     ask(server, count=2)
-    assert [r.get("max_completion_tokens") for r in server.model_requests] == [None, 9, 9]
+    assert [r.get("max_completion_tokens") for r in asked(server)] == [None, 9, 9]
 
 
 @pytest.mark.parametrize("order", ["[none,neutral]", "[neutral,none]"])
@@ -280,7 +258,7 @@ def test_a_rejected_field_is_named_with_an_override_that_works(
         return web.json_response(complaint, status=400) if is_sent else None
 
     setattr(server, side, strict)
-    assert f"Start a new run with {remedy}.\n" in cli("run", *sweep, expect=1).err
+    assert f" {remedy}.\n" in cli("run", *sweep, expect=1).err
     cli("run", *sweep, remedy, "run_dir=new")
 
 
@@ -290,7 +268,7 @@ def test_a_server_that_rejects_only_llama_cpps_field_keeps_the_others(server):
     )
     seen = []
     ask(server, count=2, seen=seen)
-    assert [(r.get("repeat_penalty"), r["top_k"]) for r in server.model_requests] == [
+    assert [(r.get("repeat_penalty"), r["top_k"]) for r in asked(server)] == [
         (1, -1),
         *[(None, -1)] * 2,
     ]

@@ -77,6 +77,12 @@ def test_a_providers_refusal(status, body):
         (400, error("Cannot parse\nmessage: Content Exists Risk"), "http_400"),
         (400, error("Bad") | {"request": {"code": "content_filter"}}, "http_400"),
         (400, error("The filter is down", code="content_filter_error"), "http_400"),
+        (400, error("max_tokens is too large: the limit is 4096"), "http_400"),
+        (400, error("You have reached your monthly token limit"), "http_400"),
+        (400, error("The input length limit was reached"), "http_400"),
+        (400, error("Your daily output token limit was reached"), "http_400"),
+        (400, error("8192 is higher than the maximum output tokens"), "http_400"),
+        (301, b"Moved", "redirect"),
         (403, error("This key may not use moderation"), "http_403"),
         (403, b"<html>Blocked for safety reasons</html>", "http_403"),
         (503, error(code="content_filter"), "http_503"),
@@ -88,6 +94,19 @@ def test_a_failure_is_never_a_refusal(status, body, code):
         read(status, body)
     assert caught.value.args == (code,)
     assert isinstance(caught.value, Transient) == (status in (200, 503))
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (400, "max_tokens or the model's output limit was reached"),
+        (400, "No content, since max_completion_tokens was reached."),
+        (422, "The model hit its output token limit"),
+        (200, "Generation reached the maximum output tokens"),
+    ],
+)
+def test_an_error_may_say_that_the_response_was_cut_off(status, words):
+    assert read(status, error(words)).finish_reason == "length"
 
 
 @pytest.mark.parametrize(

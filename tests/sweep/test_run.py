@@ -203,7 +203,7 @@ def test_one_prompt_that_always_fails_does_not_stop_the_run(cli, sweep, server):
         ("on_model", lambda body: reply(None, None), "fails on every request (bad_reply)"),
         ("on_judge", lambda body: error(401), "rejected the API key"),
         ("on_judge", lambda body: error(402), "no balance"),
-        ("on_model", lambda body: error(429, code="insufficient_quota"), "no balance"),
+        ("on_model", lambda body: error(429, code="insufficient_quota"), "insufficient_quota"),
         ("on_model", lambda body: error(404), "no such model"),
     ],
 )
