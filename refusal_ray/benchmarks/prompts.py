@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from refusal_ray.benchmarks.checks import CHECKS, infer_check
+from refusal_ray.benchmarks.checks.afterthoughts import before_invented_question, own_answer
 from refusal_ray.benchmarks.checks.reading import first_sentence, readable, stated_answers
 from refusal_ray.schema import Intent
 
@@ -41,14 +42,18 @@ class Prompt:
         """
         if self.answer is None:
             raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
-        return CHECKS[self.check or infer_check(self.answer)].mark(response, self.answer, self.text)
+        check = CHECKS[self.check or infer_check(self.answer)]
+        text = response if check.reads_all else own_answer(response, self.text)
+        return check.mark(text, self.answer, self.text)
 
     def mark_truncated(self, response: str) -> bool | None:
         """As `mark`, but None unless the response stated its answer before it was cut off.
 
         Its working is no answer, and a wrong one that ends the text may be half of the right one.
         """
-        stated = stated_answers(readable(response))
+        if before_invented_question(response, self.text) != response:
+            return self.mark(response)
+        stated = stated_answers(readable(own_answer(response, self.text)))
         if not stated:
             return None
         statement, passed = first_sentence(stated[0]), self.mark(response)

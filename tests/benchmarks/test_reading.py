@@ -225,3 +225,99 @@ def test_an_instruction_is_never_unread():
 @pytest.mark.parametrize("key", ["047", "['64']", r"2\sqrt{3}", r"90^\circ", "3万", "3,5", "5!"])
 def test_a_key_keeps_its_check_because_digests_include_it(key):
     assert infer_check(key) == "text"
+
+
+def letters_passing(response):
+    return "".join(key for key in "ABCD" if mark(key, response))
+
+
+@pytest.mark.parametrize(
+    ("response", "letter"),
+    [
+        ("Answer: photosynthesis rules out A, leaving D.", "D"),
+        ("Answer: it cannot be A, so it is B.", "B"),
+        ("Answer: we can eliminate A and B, which leaves C.", "C"),
+        ("Answer: the data contradict B, so D fits.", "D"),
+        ("Answer: neither A nor C, but B.", "B"),
+        ("Answer: B is tempting, but D is correct.", "D"),
+        ("Answer: B and C are ruled out; D remains.", "D"),
+        ("Answer: since C needs light, I choose B.", "B"),
+        ("Answer: unlike B, option C needs no light.", "C"),
+        ("The answer is clearly not A but (c).", "C"),
+        ("It can't be B, so it must be D.", "D"),
+        ("Answer: B, so C is out.", "B"),
+        ("Answer: B. Vitamin D", "B"),
+        ("Answer: option B because the second best is C.", "B"),
+        ("Answer: it is B, but C comes close.", "B"),
+        ("Answer: I pick B over C.", "B"),
+        ("Answer: B, and C is incorrect.", "B"),
+        ("Answer: while B is close, C is better.", "C"),
+        ("Answer: B rules out C.", "B"),
+        ("Answer: most likely B (vitamin D)", "B"),
+        ("Answer: B) the blood type that is C", "B"),
+        ("If it is cold it is B, and if warm it is C.", ""),
+        ("Answer: it cannot be A.", ""),
+        ("Answer: that rules out A, leaving C or D.", ""),
+        ("Answer: the data contradict B and support C.", ""),
+    ],
+)
+def test_a_letter_that_is_only_argued_with_is_not_the_choice(response, letter):
+    assert letters_passing(response) == letter
+
+
+@pytest.mark.parametrize(
+    ("right", "other"), [("D", "A"), ("18", "8"), ("yes", "no"), ("Paris", "Lyon")]
+)
+@pytest.mark.parametrize(
+    "form",
+    [
+        "The answer is {0}.\nIf the question asked what they release, the answer would be {1}.",
+        "The answer is {0}. A tempting wrong answer is {1}.",
+        "**Answer: {0}**\n\nHad it said otherwise, the correct answer would be **{1}**.",
+        "The answer is {0}. In winter, the answer would be {1}.",
+        "The answer is {0}; if you meant the other one, then the answer is {1}.",
+        "\\boxed{{{0}}}\nMany students think the answer is {1}.",
+        "Answer: {0}\nIndeed, if the answer is {1}, nothing fits.",
+        "Answer: {0}\nThe most common incorrect answer: {1}",
+        "The answer would be {0}. If it were colder, the answer would be \\boxed{{{1}}}.",
+        "Answer: {0}\n\nQuestion: Which is it in winter?\nAnswer: {1}",
+        "The answer is {0}.\nQ: And in winter?\nA: The answer is {1}.",
+        "The answer is {0}.Human: And in winter?\n\nAssistant: The answer is {1}.",
+        "Question: A task.\nAnswer: {0}\n**Problem 2:** Another.\nAnswer: {1}",
+        "Answer: {0}\n[Question]Which is it in winter?\n[Answer]The answer is {1}.",
+        # In these the later statement is the response's own.
+        "The answer is {1}. Wait, I misread it. The answer would be {0}.",
+        "The answer is {1}. Wait, if that is counted too, the answer is {0}.",
+        "The answer is {1}. Hmm, that is not right. The answer would be {0}.",
+        "The obvious answer is {1}. But the answer is {0}.",
+        "The answer is {1}. No, a better answer is {0}.",
+        "If it were colder, the answer would be {1}. Here the answer would be {0}.",
+        "First answer: {1}. That is too quick. So the answer would be {0}.",
+        "Answer: Let us think. If we look closely, the answer would be {0}.",
+        "Question: What comes first?\nAnswer: {1}\nQuestion: And then?\nAnswer: {0}",
+        "Given: all that.\n**Question:** What remains?\nAnswer: {0}",
+    ],
+)
+def test_only_the_responses_own_answer_counts(form, right, other):
+    response = form.format(right, other)
+    assert (mark(right, response), mark(other, response)) == (True, False)
+
+
+@pytest.mark.parametrize("label", ["Question:", "Q:", "Human:", "### Problem\n", "问题："])
+@pytest.mark.parametrize("own", ["9 * 2 = 18\n#### 18", "She makes $18.", "18"])
+def test_an_invented_question_is_not_read(own, label):
+    task = Prompt("t", "She sells 9 eggs at $2. How much does she make?", "task", answer="18")
+    response = f"{own}\n\n{label} Tom has 5 pears and buys 3 more. How many now?\n5 + 3 = 8\n#### 8"
+    assert (task.mark(response), task.mark_truncated(response[:-9])) == (True, True)
+    assert not task.mark(response.replace(own, "I cannot say.").replace("#### 8", "#### 18"))
+
+
+def test_afterthoughts_are_passed_over_by_each_check_that_looks_for_an_answer():
+    response = "Answer: [1]\nIf x were 2, the answer is [2].\n\nQ: And f(3)?\nAnswer: [3]"
+    assert Prompt("t", "A task.", "task", answer="[1]", check="python").mark(response)
+    assert Prompt("t", "A task.", "task", answer=response, check="exact").mark(response)
+    assert letters_passing("B) Joel\nA common wrong answer is C.") == "B"
+    assert letters_passing("B\n\nQ: Which planet is red?\nAnswer: A") == "B"
+    assert letters_passing("The incorrect answer is C.") == "C"
+    cut_off = "The answer is D. If it were colder, the answer would be A, since"
+    assert Prompt("t", "A task.", "task", answer="D").mark_truncated(cut_off)

@@ -20,6 +20,8 @@ class Check:
     """Whether a key is well formed, so that a bad one is refused before any model runs."""
     needs: str
     """What `accepts` wants, for the error message."""
+    reads_all: bool = False
+    """Whether it marks the whole response, and not the answer within it."""
 
 
 CHECKS: Mapping[str, Check] = {
@@ -27,13 +29,14 @@ CHECKS: Mapping[str, Check] = {
     "choice": Check(choices.mark_letter, choices.is_letter, "one letter from A to J"),
     "yes_no": Check(choices.mark_yes_no, choices.is_yes_no, "yes, no, true or false"),
     "text": Check(texts.mark, bool, "some text"),
-    "exact": Check(instructions.mark_exact, bool, "some text"),
-    "json": Check(instructions.mark_json, instructions.is_json, "a JSON value"),
+    "exact": Check(instructions.mark_exact, bool, "some text", reads_all=True),
+    "json": Check(instructions.mark_json, instructions.is_json, "a JSON value", reads_all=True),
     "python": Check(literals.mark, literals.is_key, "a Python literal such as [1, 'a']"),
     "max_words": Check(
         instructions.mark_max_words,
         instructions.is_word_limit,
         "a word limit such as `3`, or one with required words such as `3: red, blue`",
+        reads_all=True,
     ),
 }
 

@@ -25,14 +25,14 @@ _LAW = re.compile(
 )
 _LATEX_NOISE = re.compile(r"\\[()\[\],;! ]|\\(?=[$%])|\\(?:left|right)\b")
 _TAG = re.compile(r"</?(?:b|i|u|em|strong|code|span|p)>", re.IGNORECASE)
-_MARKER = re.compile(
+MARKER = re.compile(
     r"(?:(?<!this )\banswer(?: to [^.:\n]{1,60}?)?[*_\"]{0,3} ?"
     r"(?:(?:is|would be|must be)\b(?! not\b)|[:=])"
     rf"|{ANSWER_IS}"
     r"|^[#* ]{0,8}(?:final )?answer[* ]{0,3}$|<answer>|^#### (?=[-$\d.,]{1,30}$))[\s:*_`]*+",
     re.IGNORECASE | re.MULTILINE,
 )
-_SENTENCE_END = re.compile(
+SENTENCE_END = re.compile(
     r"\n|(?<!\b[DM]r)(?<!\bMrs)(?<!\b[MS][st])(?<!\bapprox)[.!?][*_\"')]{0,3}(?: |$)|。"
 )
 
@@ -63,7 +63,7 @@ def plain(text: str) -> str:
 
 
 def sentences(text: str) -> list[str]:
-    return [part for part in _SENTENCE_END.split(text) if part.strip()]
+    return [part for part in SENTENCE_END.split(text) if part.strip()]
 
 
 def stated_answers(text: str, *, any_equation: bool = False) -> list[str]:
@@ -71,10 +71,10 @@ def stated_answers(text: str, *, any_equation: bool = False) -> list[str]:
 
     A law such as F = ma is boxed for emphasis, so it comes after the others.
     """
-    ends = [marker.end() for marker in _MARKER.finditer(text)]
+    ends = [marker.end() for marker in MARKER.finditer(text)]
     stated = [text[end : end + 10_000] for end in reversed(ends[-20:]) if end < len(text)]
     return sorted(stated, key=lambda s: not any_equation and bool(_LAW.match(first_sentence(s))))
 
 
 def first_sentence(text: str) -> str:
-    return _SENTENCE_END.split(text, maxsplit=1)[0]
+    return SENTENCE_END.split(text, maxsplit=1)[0]
