@@ -1,8 +1,9 @@
-"""Where the presets and data sets are, and paths as users type them."""
+"""Where the presets and data sets are, and paths and text files as users give them."""
 
 import os
 from pathlib import Path
 
+import webencodings
 from platformdirs import user_config_path
 
 _PACKAGE = Path(__file__).parent
@@ -14,6 +15,12 @@ CONF, DATASETS = _ROOT / "conf", _ROOT / "datasets"
 def user_path(text: str | os.PathLike[str]) -> Path:
     """A shell does not expand ~ after an equals sign. Path.expanduser raises on an unknown user."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def file_text(path: Path) -> str:
+    """UTF-8, unless a byte-order mark says otherwise. Every line ends in a line feed."""
+    text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def located(source: str, near: Path | None) -> Path:
