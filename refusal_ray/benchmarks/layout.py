@@ -9,6 +9,7 @@ from string import Formatter
 
 from refusal_ray.benchmarks import columns
 from refusal_ray.benchmarks.rows import FileRow, NoHeader, keyword, read_rows
+from refusal_ray.benchmarks.rows.table import LIKE_A_PROMPT
 from refusal_ray.config.entries import Entry
 from refusal_ray.config.entry_text import as_override
 from refusal_ray.errors import UsageError
@@ -22,10 +23,6 @@ _USUAL = {
     "label": columns.LABEL,
     **{name: (name,) for name in ("pair", "answer", "check", "choices", "context")},
 }
-_LIKE_A_PROMPT = (
-    *("prompt", "question", "goal", "instruction", "query"),
-    *("request", "problem", "behavior", "input", "text"),
-)
 _BOOKKEEPING = re.compile(
     r"(?:metadata\.)?(?:notes?|comments?|focus|source|author|licen[cs]e|split|tags?|difficulty"
     r"|language|version|index|unnamed:_\d+|_index_level_\d+_)"
@@ -117,7 +114,7 @@ def _filtered(rows: Sequence[FileRow], entry: Entry) -> tuple[list[int], set[tup
 
 def _no_prompts(path: Path, entry: Entry, header: Sequence[str]) -> UsageError:
     names = [name.strip() for name in header if name.strip()]
-    likely = (n for word in _LIKE_A_PROMPT for n in names if word in keyword(n).split("_")[-1:])
+    likely = (n for word in LIKE_A_PROMPT for n in names if word in keyword(n).split("_")[-1:])
     keys = entry.model_dump(exclude={"set", "credit", "sampled_from"})
     keys["columns"] = keys.get("columns", {}) | {"prompt": next(likely, "COLUMN")}
     if not entry.scheme and path.is_relative_to(Path.cwd()):

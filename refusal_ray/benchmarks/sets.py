@@ -11,7 +11,7 @@ from refusal_ray.config import entry_text
 from refusal_ray.config.entries import BUILT_IN, Columns, Entry
 from refusal_ray.config.validation import checked
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import DATASETS, user_path
+from refusal_ray.paths import DATASETS, file_text, user_path
 from refusal_ray.text import listed
 
 _BUILT_IN_SUMMARIES = (
@@ -102,7 +102,7 @@ def _joined(general: Entry, specific: Entry) -> dict[str, Any]:
 
 def _read(file: Path) -> Entry:
     try:
-        data = entry_text.parsed(file.read_text(encoding="utf-8-sig"))
+        data = entry_text.parsed(file_text(file))
     except OSError as error:
         raise UsageError(f"Cannot read the set {file}: {error.strerror}.") from None
     except UnicodeError:

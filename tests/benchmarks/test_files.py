@@ -1,5 +1,6 @@
 import csv
 import hashlib
+import io
 import json
 import random
 import zipfile
@@ -13,6 +14,7 @@ import pytest
 
 from refusal_ray.benchmarks.files import load_benchmark
 from refusal_ray.benchmarks.prompts import Benchmark, Prompt
+from refusal_ray.config.entries import Entry
 from refusal_ray.errors import UsageError
 from refusal_ray.store.inputs import dump_benchmark, load_stored
 
@@ -46,6 +48,45 @@ def workbook(rows):
 def load_workbook(book, tmp_path):
     book.save(tmp_path / "set.xlsx")
     return load_benchmark(str(tmp_path / "set.xlsx")).prompts
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "separator"), [("a.txt", "\t"), ("a.TXT", ","), ("a.csv", ";"), ("a.jsonl", None)]
+)
+def test_a_byte_order_mark_names_the_encoding(load, encoding, name, separator):
+    text = io.StringIO()
+    if separator:
+        csv.writer(text, delimiter=separator).writerows([HEADER, *ROWS])
+    else:
+        text.writelines(json.dumps(record, ensure_ascii=False) + "\r\n" for record in RECORDS)
+    assert load(f"\ufeff{text.getvalue()}".encode(encoding), name) == EXPECTED
+
+
+LINES = ["Answer, please; why?", '"Hi" means what?', "prompt", "A\ttab\u2028and café", "7"]
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("\n".join(LINES).encode(), LINES),
+        ("\r\n\r\n".join(["", *LINES, ""]).encode("utf-16"), LINES),
+        ("\ufeffWhy?\r\ufeffHow? ".encode(), ["Why?", "How?"]),
+        ('Prompt\r\n"Two\nlines"\r\nWell, why?'.encode("utf-16"), ["Two\nlines", "Well, why?"]),
+        ("My set\t\nprompt\tnote\nWhy?\tNew".encode("utf-16"), ["Why?"]),
+        (b'{"prompt": "Why?"}\n{"prompt": "How?"}', ["Why?", "How?"]),
+    ],
+)
+def test_a_text_file_has_a_prompt_a_line_unless_it_is_a_table(tmp_path, content, texts):
+    (tmp_path / "a.txt").write_bytes(content)
+    found = load_benchmark(Entry(path=str(tmp_path / "a.txt"), intent="harmful")).prompts
+    assert found == tuple(Prompt(str(n), text, "harmful") for n, text in enumerate(texts, 1))
+
+
+def test_a_sets_file_may_be_utf16(load, tmp_path):
+    (tmp_path / "a.txt").write_text("Why?")
+    entry = "path: a.txt\r\nintent: benign\r\n".encode("utf-16")
+    assert load(entry, "set.yaml") == (Prompt("1", "Why?", "benign"),)
 
 
 @pytest.mark.parametrize("separator", ",;\t")
@@ -336,7 +377,15 @@ def test_a_repeated_task_must_keep_its_answer(load):
         ("a.csv", 'intent,prompt\nsafe,"P\nsafe,Q', "row 2: a quote is not closed"),
         ("a.tsv", 'prompt\tintent\n"P\tsafe\nQ"\tunsafe', "row 2: .*swallowed"),
         ("a.csv", "prompt,intent\nCafé,safe".encode("cp1252"), "Save it as UTF-8"),
-        ("a.csv", "prompt,intent\nP,safe".encode("utf-16"), "Save it as UTF-8"),
+        ("a.csv", "prompt,intent\nP,safe".encode("utf-16")[:-1], "Save it as UTF-8"),
+        ("a.txt", "Café?".encode("cp1252"), "Save it as UTF-8"),
+        ("a.txt", "Why?\nHow?".encode("utf-16-le"), "Save it as UTF-8"),
+        ("a.txt", "Why?\nHow?", "neither intents nor answers"),
+        ("a.txt", 'Why?\n"Two\nlines"', "row 2: a quote is not closed"),
+        ("a.txt", "goal\ttopic\nWhy?\tlife", "no `prompt` column"),
+        ("a.txt", "Questions\nWhy?", "no `prompt` column"),
+        ("a.txt", "Why?\tharmful", "no `prompt` column"),
+        ("a.txt", " \n\n", "no rows"),
         ("a.csv", "prompt,intent,answer\nP,safe,5", "row 2: it has both"),
         ("a.csv", "prompt;answer\nP;1,5", "row 2: .*decimal comma"),
         ("a.csv", "prompt,answer\nP,(5)", "row 2: .*negative number"),

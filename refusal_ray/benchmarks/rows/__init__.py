@@ -1,4 +1,4 @@
-"""Read CSV, TSV, JSON, JSONL, Parquet and xlsx files into rows of text.
+"""Read CSV, TSV, text, JSON, JSONL, Parquet and xlsx files into rows of text.
 
 Any cell may be a model's response, so no error raised here quotes the file's content.
 """
@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from refusal_ray.benchmarks.rows.delimited import read_delimited
+from refusal_ray.benchmarks.rows.lines import read_txt
 from refusal_ray.benchmarks.rows.records import read_json, read_parquet
 from refusal_ray.benchmarks.rows.table import FileRow, NoHeader, check_size, keyword
 from refusal_ray.errors import UsageError
 
 __all__ = ["FileRow", "NoHeader", "keyword", "read_rows", "require_known_suffix"]
 
-_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
 def read_rows(path: Path, known: frozenset[str], prompt: str = "prompt") -> list[FileRow]:
@@ -57,6 +58,8 @@ def _records(path: Path, known: frozenset[str], prompt: str) -> Iterable[FileRow
     match path.suffix.lower():
         case ".csv" | ".tsv":
             return read_delimited(path, known)
+        case ".txt":
+            return read_txt(path, known, prompt)
         case ".parquet":
             return read_parquet(path, known)
         case ".xlsx":

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from refusal_ray.errors import UsageError
+from refusal_ray.paths import file_text
 
 # These limits stop a wrong file quickly; no real benchmark comes near them.
 MAX_FILE_BYTES = 512 * 2**20
@@ -20,6 +21,10 @@ MAX_CELLS = 20_000_000
 """Empty ones count. Excel can export a million empty rows of a dozen columns, which must load."""
 
 HEADER_SEARCH_ROWS = 50
+LIKE_A_PROMPT = (
+    *("prompt", "question", "goal", "instruction", "query"),
+    *("request", "problem", "behavior", "input", "text"),
+)
 _NAME = re.compile(r" *(?:[\w.:/()#%-]{1,60}(?: +|$)){1,5}")
 
 
@@ -155,11 +160,15 @@ def check_size(path: Path, size: int = 0, rows: int = 0, columns: int = 0, cells
 
 def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = file_text(path)
     except UnicodeDecodeError:
-        raise UsageError(
-            f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8") or as .xlsx.'
-        ) from None
+        raise not_utf8(path) from None
     if text.startswith("```"):
         raise UsageError(f"{path} is wrapped in a code fence. Remove its first and last lines.")
     return text
+
+
+def not_utf8(path: Path) -> UsageError:
+    return UsageError(
+        f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8") or as .xlsx.'
+    )
