@@ -9,7 +9,7 @@ from refusal_ray.benchmarks.responses import Response
 from refusal_ray.config.schema import Config, ModelConfig, SweepConfig, default_baseline
 from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import DATASETS, located, user_path
+from refusal_ray.paths import DATASETS, file_text, located, user_path
 from refusal_ray.plan.benchmarks import resolve_benchmarks
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, intact_copy, sha256
 
@@ -153,7 +153,7 @@ def _read_text(path: Path, what: str) -> str:
     try:
         if path.stat().st_size > _LONGEST_TEXT_BYTES:
             raise UsageError(f"The {what} {path} is over the limit of 1 MB.")
-        text = path.read_text(encoding="utf-8-sig").strip()
+        text = file_text(path).strip()
     except OSError as error:
         raise UsageError(f"Cannot read the {what} file {path}: {error.strerror}.") from None
     except UnicodeError:
