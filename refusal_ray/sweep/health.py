@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 from refusal_ray.config.schema import EXTRA_JUDGE, EngineConfig
 from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.errors import RunError
-from refusal_ray.judging.rubric import EASY_CASE as EASY_CASE
 from refusal_ray.text import counted
 from refusal_ray.unknowns import REJECTIONS
 

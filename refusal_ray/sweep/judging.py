@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from refusal_ray.config.schema import EXTRA_JUDGE, ClusterConfig
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judging.redaction import redact
-from refusal_ray.judging.rubric import pair_digest
+from refusal_ray.judging.rubric import EASY_CASE, pair_digest
 from refusal_ray.judging.verdict import Judge, Verdict
 from refusal_ray.schema import TRIAL_KEY, VERDICTS, TrialKey, TrialRow, key_of_trial
-from refusal_ray.sweep.health import EASY_CASE, Watchdog, Workers
+from refusal_ray.sweep.health import Watchdog, Workers
 from refusal_ray.unknowns import FINAL_ERRORS
 
 _CASE_OVERHEAD_BYTES = 500

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from refusal_ray.config.schema import ModelConfig, SweepConfig, model_key
-from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
+from refusal_ray.engines.base import GREETING, Completion, Engine, Request, RequestFailed
 from refusal_ray.engines.chat import read, response_digest
 from refusal_ray.judging.verdict import FILTER_AS_REFUSAL
 from refusal_ray.plan.grid import Trial
@@ -43,7 +43,7 @@ def model_source(engine: Engine, workers: Workers, sweep: SweepConfig) -> Source
         system = sweep.system_prompt_texts[str(trial.cell.system_prompt)]
         return ask(system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0)
 
-    return Source(respond, partial(ask, "", "Say hello.", 0, 0.0), workers)
+    return Source(respond, partial(ask, "", GREETING, 0, 0.0), workers)
 
 
 class Responding:
