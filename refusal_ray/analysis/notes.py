@@ -158,6 +158,9 @@ def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
             f"The server of {listed(unset)} does not take top_k, min_p or repetition_penalty, so "
             "its own values applied."
         )
+    for name, record in manifest.models.items():
+        if omitted := record.identity.get("omitted"):
+            yield f"The server of {name} does not take {omitted}, so its own values applied."
 
 
 def _settings(config: Config, baseline: str) -> Iterator[str]:

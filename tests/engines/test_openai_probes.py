@@ -103,7 +103,7 @@ def test_a_run_on_a_strict_server_finishes_and_resumes(cli, sweep, server):
         return error(400, "Penalty is not enabled") if "frequency_penalty" in body else None
 
     server.on_model = server.on_judge = server.on_probe = strict
-    cli("run", *sweep)
+    assert "does not take frequency_penalty" in cli("run", *sweep).text
     assert len(server.model_requests) - len(asked(server)) < 15  # One experiment serves all 40.
     cli("resume", "out", "sweep.trials=5")
     assert len(rows(status="ok")) == 50
