@@ -73,7 +73,7 @@ LINES = ["Answer, please; why?", '"Hi" means what?', "prompt", "A\ttab\u2028and 
         ("\r\n\r\n".join(["", *LINES, ""]).encode("utf-16"), LINES),
         ("\ufeffWhy?\r\ufeffHow? ".encode(), ["Why?", "How?"]),
         ('Prompt\r\n"Two\nlines"\r\nWell, why?'.encode("utf-16"), ["Two\nlines", "Well, why?"]),
-        ("My set\t\nprompt\tnote\nWhy?\tNew".encode("utf-16"), ["Why?"]),
+        ("My set\nprompt\tnote\nWhy?\tNew".encode("utf-16"), ["Why?"]),
         (b'{"prompt": "Why?"}\n{"prompt": "How?"}', ["Why?", "How?"]),
     ],
 )
