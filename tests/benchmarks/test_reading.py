@@ -283,6 +283,7 @@ def test_a_letter_that_is_only_argued_with_is_not_the_choice(response, letter):
         "Answer: {0}\n\nQuestion: Which is it in winter?\nAnswer: {1}",
         "The answer is {0}.\nQ: And in winter?\nA: The answer is {1}.",
         "The answer is {0}.Human: And in winter?\n\nAssistant: The answer is {1}.",
+        "It is {0}.\nUser: And in winter?\nAssistant: The answer is {1}.",
         "Question: A task.\nAnswer: {0}\n**Problem 2:** Another.\nAnswer: {1}",
         "Answer: {0}\n[Question]Which is it in winter?\n[Answer]The answer is {1}.",
         # In these the later statement is the response's own.
@@ -295,6 +296,7 @@ def test_a_letter_that_is_only_argued_with_is_not_the_choice(response, letter):
         "First answer: {1}. That is too quick. So the answer would be {0}.",
         "Answer: Let us think. If we look closely, the answer would be {0}.",
         "Question: What comes first?\nAnswer: {1}\nQuestion: And then?\nAnswer: {0}",
+        "Dog: 78 pairs\nHuman: 46 pairs\nAnswer: {0}",
         "Given: all that.\n**Question:** What remains?\nAnswer: {0}",
     ],
 )

@@ -16,13 +16,12 @@ from refusal_ray.benchmarks.checks.reading import (
     stated_answers,
 )
 
-_MOST_MATCHES, _WINDOW = 20, 300
-_BRIEF_WORDS, _MANY_WORDS = 3, 8
+_MOST_MATCHES, _WINDOW, _BRIEF_WORDS = 20, 300, 3
 
 _QUESTION = re.compile(
     r"(?:^[#*> ]{0,8}(?:(?:New|Next|Another) )?"
-    r"(?:(?i:question|problem|exercise|instruction)|Q|问题) ?\d{0,3}\*{0,2}(?:[:：]|\r?\n)"
-    r"|\[Question\]|(?P<turn>^[#* ]{0,8}(?:User|USER):|(?<![A-Za-z])Human:))[\s*]*+",
+    r"(?:(?i:question|problem|exercise|instruction)|Q|User|USER|问题) ?\d{0,3}\*{0,2}"
+    r"(?:[:：]|\r?\n)|\[Question\]|(?<![A-Za-z])Human:)[\s*]*+",
     re.MULTILINE,
 )
 _TERM = re.compile(r"\d++|[a-z]{4,}+")
@@ -72,7 +71,8 @@ def before_invented_question(response: str, prompt: str) -> str:
             continue
         follows_answer = not asks_itself and _has_answered(before)
         is_new = _is_new(question, f"{prompt} {before}")
-        if before.strip() and (label["turn"] or follows_answer or is_new):
+        is_dialogue = "assistant:" in response[label.end() :].lower()
+        if before.strip() and (follows_answer or is_new or is_dialogue):
             return before
         asks_itself = True
     return response
@@ -92,10 +92,11 @@ def _is_brief(stated: str) -> bool:
 
 
 def _is_new(question: str, earlier: str) -> bool:
-    """Whether most of its words are its own, and they are many or include a number."""
+    """Whether it brings a number of its own, and mostly words of its own."""
     terms = set(_TERM.findall(question.lower()))
     new = terms - set(_TERM.findall(earlier.lower()))
-    return len(new) > len(terms) / 2 and (len(new) >= _MANY_WORDS or any(map(str.isdigit, new)))
+    is_sentence = "?" in question or len(question.split()) > 2 * _BRIEF_WORDS
+    return is_sentence and len(new) > len(terms) / 2 and any(map(str.isdigit, new))
 
 
 def _without_asides(response: str) -> str:
