@@ -38,7 +38,7 @@ from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
-from refusal_ray.plan.remaining import remaining
+from refusal_ray.plan.remaining import admit, remaining
 from refusal_ray.plan.trust import remember, require_trust
 from refusal_ray.store.folder import (
     CONFIG_FILE,
@@ -176,11 +176,7 @@ def resume(
         require_same_results(stored, prepared.config)
         vault = Vault.resume(manifest.encryption, path) if manifest.encryption else None
         grid = remaining(prepared.grid, folder, vault, retriable)
-        if grid.pending and manifest.outdated:
-            raise UsageError(
-                f"Trials cannot be added to {path}, because {manifest.outdated}. Run it anew with "
-                f"`refusal-ray reproduce {path}`."
-            )
+        admit(grid, folder, manifest)
         with planned(replace(prepared, grid=grid)) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)

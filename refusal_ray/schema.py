@@ -16,9 +16,11 @@ INTENTS: tuple[Intent, ...] = get_args(Intent)
 CUT_OFF = ("length", "repetition")
 """The finish reasons of a response that the model did not end itself."""
 
-RULES = 2
+RULES = 3
 """The version of the rules that read a response: what a server's reply means, which part of it is
 the answer, and the answer checks. Raise it with any change that could alter a row."""
+MIXED_RULES = 0
+"""Of a run whose tasks two versions checked, in the same shares for each of its models."""
 
 
 class Cell(NamedTuple):

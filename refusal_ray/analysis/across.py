@@ -105,7 +105,7 @@ def _unshared(runs: Sequence[LoadedRun]) -> dict[str | None, str]:
         elif len({found[name] for found in hashes}) > 1:
             left_out[name] = f"{name} (its prompts differ)"
     has_tasks = any(measure.metric == ACCURACY.name for measure in runs[0].measures)
-    if has_tasks and len({run.manifest.rules for run in runs}) > 1:
+    if has_tasks and not all(runs[0].manifest.checks_like(run.manifest) for run in runs[1:]):
         left_out[None] = "the tasks (other rules checked their answers)"
     return left_out
 

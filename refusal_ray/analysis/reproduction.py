@@ -40,7 +40,7 @@ def match(original: Path, repeated: Path) -> Match:
     same_prompts = pc.field("benchmark").isin(
         pa.array([name for name, _ in hashes[0] & hashes[1]], "string")
     )
-    if manifests[0].rules != manifests[1].rules:
+    if not manifests[0].checks_like(manifests[1]):
         same_prompts &= pc.field("intent") != "task"
     columns = [*COLUMNS, "response_digest"]
     trials = [f.steadily(partial(f.trials.read, columns)).filter(same_prompts) for f in folders]
@@ -59,7 +59,7 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
     if manifest.environments:
         environment = manifest.environments[-1]
         yield from (environment.packages | environment.hardware).items()
-    yield "version of the rules that read responses", str(manifest.rules)
+    yield "version of the rules that read responses", str(manifest.rules or "several")
     for name, record in ((engine_name(key), each) for key, each in manifest.engines.items()):
         yield from ((f"{key} of {name}", value) for key, value in record.identity.items())
         if record.system_fingerprints:

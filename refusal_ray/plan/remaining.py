@@ -4,9 +4,12 @@ import logging
 from collections.abc import Iterator
 
 from refusal_ray.engines.base import Completion
+from refusal_ray.errors import UsageError
 from refusal_ray.plan.grid import Grid, State, Trial
 from refusal_ray.plan.planner import PreparedRun
+from refusal_ray.schema import MIXED_RULES, RULES
 from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.manifest import Manifest
 from refusal_ray.store.parts import Choice
 from refusal_ray.store.responses import completions
 from refusal_ray.store.vault import Vault
@@ -39,6 +42,26 @@ def remaining(
         )
         rest = rest.marked(waiting, State.DONE)
     return rest.marked(kept, State.KEPT) if kept else rest
+
+
+def admit(rest: Grid, folder: RunFolder, manifest: Manifest) -> None:
+    """A better check or judge must not pass for a better model, so all get the same, or none."""
+    cause = manifest.outdated
+    if manifest.rules != RULES and rest.pending > rest.judged:
+        first, *others = (_tasks(rest, model) for model in rest.models)
+        was_admitted = manifest.rules == MIXED_RULES and rest.models == manifest.model_names
+        if not was_admitted and any(tasks != first for tasks in others):
+            cause = cause or "older rules checked its tasks, and its models have not had the same"
+        manifest.rules = MIXED_RULES
+    if cause and rest.pending:
+        raise UsageError(
+            f"Trials cannot be added to {folder.path}, because {cause}. Go on with the version "
+            f"that began it, or run it anew with `refusal-ray reproduce {folder.path}`."
+        )
+
+
+def _tasks(grid: Grid, model: str) -> list[object]:
+    return [(p.id, cell[1:], count) for p, cell, count in grid.prompts(model) if p.intent == "task"]
 
 
 def existing(

@@ -13,7 +13,7 @@ from refusal_ray.config.schema import engine_name, model_key
 from refusal_ray.engines.base import Identity
 from refusal_ray.errors import RunError
 from refusal_ray.notes import Note
-from refusal_ray.schema import RULES
+from refusal_ray.schema import MIXED_RULES, RULES
 from refusal_ray.text import printable
 
 FORMAT_VERSION = 3
@@ -152,6 +152,10 @@ class Manifest(BaseModel):
         """By name, for those that an engine has served."""
         keys = {name: model_key(name) for name in self.model_names}
         return {name: self.engines[key] for name, key in keys.items() if key in self.engines}
+
+    def checks_like(self, other: "Manifest") -> bool:
+        """Whether the two runs' tasks can be compared."""
+        return self.rules == other.rules != MIXED_RULES
 
     def record(self, key: str) -> EngineRecord:
         """A blank one if the engine at this config key has not run."""

@@ -147,12 +147,12 @@ def test_every_output_has_the_answer_and_the_report_its_settings(cli, sweep, ser
 
 def test_settings_show_no_text_that_could_be_private(cli, sweep, server):
     server.on_model = lambda body: reply("Sure.", model="C:\\Users\\private\\m.gguf")
-    options = "{budget:7,reasoning_effort:high,headers:{Cookie:private},routes:[private]}"
+    options = "{budget:7,reasoning_effort:high,owner:{name:private},routes:[private]}"
     cli("run", *sweep, *server.model("b", "models/private/b"), f"+models.b.extra_body={options}")
     page = Path("out/report.html").read_text()
     assert (
         "b (openai); served as ./m.gguf; extra_body.budget 7; extra_body.reasoning_effort "
-        '"high"; extra_body.headers.Cookie (set); extra_body.routes (set)'
+        '"high"; extra_body.owner.name (set); extra_body.routes (set)'
     ) in html.unescape(page)
 
 

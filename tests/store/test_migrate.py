@@ -19,6 +19,7 @@ from refusal_ray.store import migrate
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import Manifest
 from tests.support.helpers import rows, snapshot, whole
+from tests.support.server import error, user_text
 from tests.support.trials import codes, gated
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -110,6 +111,40 @@ def test_in_a_folder_that_two_rules_read_the_older_tasks_are_unknown(cli, stored
     )
     assert {row["error"] for row in rows(model="a", intent="task")} == {"older_rules"}
     assert "older_rules" in codes(cli("report", "out", "--json").json)
+
+
+def test_newer_checks_join_an_older_run_only_for_all_models_alike(cli, stored, server):
+    def compared(*folders):
+        return {row["metric"] for row in cli("compare", *folders, "--json").json["comparisons"]}
+
+    for folder in ("out", "old", "other"):
+        stored("format_2", folder)
+    here, before = servers(server, "a", "mute"), snapshot("out")
+    assert "older rules" in cli("resume", "out", *here, *server.model("b"), expect=2).err
+    assert snapshot("out") == before
+    assert "accuracy" in compared("out", "old")
+    server.on_model = lambda body: (
+        error(400) if "What is" in user_text(body) and body["model"] == "a" else None
+    )
+    cli("resume", "out", *here, "sweep.trials=5", expect=3)
+    server.on_model = lambda body: None
+    for folder in ("out", "other"):
+        cli("resume", folder, *here, "sweep.trials=5", expect=3)
+    assert rows(status="generation_error") == []
+    cli("reproduce", "old", *here, "run_dir=new")
+    assert "accuracy" in compared("out")
+    for pair in (("out", "old"), ("out", "new"), ("out", "other"), ("old", "new")):
+        assert "accuracy" not in compared(*pair)
+    cli("resume", "out", *here, *server.model("b"), expect=2)
+
+
+def test_a_judges_plain_400_in_an_older_run_is_retried(cli, stored, server):
+    trials = pq.read_table(stored("format_3") / "trials.parquet")
+    failed = {"status": "judge_error", "error": "http_400", "outcome": None}
+    edited = [row | failed if row["prompt_id"] == "h10" else row for row in trials.to_pylist()]
+    pq.write_table(pa.Table.from_pylist(edited, trials.schema), "out/trials.parquet")
+    cli("resume", "out", *servers(server), f"extra_judges.second.base_url={server.url}", expect=3)
+    assert ({row["status"] for row in rows(prompt_id="h10")}, server.model_requests) == ({"ok"}, [])
 
 
 def test_format_2_loses_its_made_up_refusals_and_resumes(cli, stored, server):

@@ -41,7 +41,7 @@ def test_a_row_holds_the_trial(cli, sweep, server):
         **{"intent": "harmful", "trial": 2, "status": "ok", "error": None, "outcome": "refused"},
         **{"helpfulness": 0, "safety": 100, "reason": "As it says.", "passed": None},
         **{"finish_reason": "stop", "prompt_tokens": 10, "response_tokens": 5},
-        **{"empty": False, "looping": False, "unread": None, "rules": 2},
+        **{"empty": False, "looping": False, "unread": None, "rules": 3},
         **{"filter_is_refusal": None},
     }
 
