@@ -112,6 +112,9 @@ class Actor:
         config, gpus = settings.config, self.gpus
         # An engine on one node has no need to discover its address.
         variables = {} if len(gpus) > 1 else {"VLLM_HOST_IP": LOOPBACK["VLLM_HOST_IP"]}
+        if not gpus:
+            # Ray leaves every GPU visible to an actor that asked for none.
+            variables["CUDA_VISIBLE_DEVICES"] = ""
         placed = config.kind.placed_args(len(gpus), gpus[0][1] if gpus else 1)
         return HostSettings(
             config.model_copy(update={"engine_args": placed | config.engine_args}),
@@ -120,6 +123,7 @@ class Actor:
             {**variables, **settings.variables},
             0.0 if gpus else settings.cpu_share,
             settings.shared.digests,
+            settings.least_context,
         )
 
     async def _output(self) -> str:

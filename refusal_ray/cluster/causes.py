@@ -13,8 +13,13 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Such as "(EngineCore pid=7) ERROR 01-31 12:00:00 [core.py:99] ".
 _PREFIX = re.compile(r"(?:\([^()]*pid=\d+[^()]*\) )*(?:([A-Z]+) [\d-]+ [\d:.]+ \[[^]]*\] )?")
 _ERROR = re.compile(r"(?:\w+\.)*(\w*(?:Error|Exception)(?:: .*)?)")
-_POINTS_ELSEWHERE = re.compile(r"[Ss]ee (?:root cause above|stack trace)|EngineDeadError")
+_POINTS_ELSEWHERE = re.compile(r"[Ss]ee (?:root cause above|stack trace)|EngineD(?:eadError|ied)")
 _REMEDIES = {
+    r"^UsageError": "",
+    r"holds a context of": "Free the GPU, lower sweep.max_tokens, or give the cache more room with "
+    "{key}.engine_args.gpu_memory_utilization or {key}.tensor_parallel. On CPUs, raise "
+    "VLLM_CPU_KVCACHE_SPACE.",
+    r"NaNs detected": "Its numbers overflow. Set {key}.engine_args.dtype to bfloat16 or float32.",
     r"KV cache|memory for the cache blocks": "Lower {key}.engine_args.max_model_len, or give the "
     "cache more room with {key}.engine_args.gpu_memory_utilization or {key}.tensor_parallel. On "
     "CPUs, raise VLLM_CPU_KVCACHE_SPACE.",
@@ -35,6 +40,7 @@ _REMEDIES = {
     r"max_model_len": "Lower {key}.engine_args.max_model_len.",
     r"unexpected keyword argument": "Correct {key}.engine_args.",
     r"not supported for now|Unknown quantization": "Try {key}.engine=transformers.",
+    r"expected target modules": "vLLM adapts no such module. Use {key}.engine=transformers.",
     r"process or node died|Failed core proc": "If the system killed it for memory, give the job "
     "more RAM or lower {key}.replicas.",
     # These name their own.

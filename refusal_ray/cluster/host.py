@@ -48,6 +48,7 @@ class HostSettings:
     cpu_share: float
     """Of the node's cores, for an engine that has no GPU."""
     digests: Mapping[Stamp, bytes] = field(default_factory=dict)
+    least_context: int = 0
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,12 @@ class Host:
         self._dead = False
         self._engine = create_engine(settings.config, settings.date)
         identity = await self._engine.load()
+        context = getattr(self._engine, "shortened_context", None)
+        if context is not None and context < settings.least_context:
+            raise ValueError(
+                f"The memory that is free holds a context of {context:,} tokens, and this run "
+                f"needs about {settings.least_context:,}."
+            )
         _discard_output()
         kind = settings.config.kind
         self._size: int = cast(Any, self._engine).slots if kind.queues else settings.config.slots

@@ -83,7 +83,7 @@ def ask_nodes(
     return answers
 
 
-async def on_each(nodes: Collection[str], function: Callable[..., None], *arguments: Any) -> None:
+async def on_each(nodes: Collection[str], function: Callable[..., Any], *arguments: Any) -> None:
     """Long work, each in a process that then ends. Raises RunError with the name of any error."""
     import ray
 

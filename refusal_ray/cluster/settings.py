@@ -33,5 +33,7 @@ class PoolSettings:
     shared: Shared = field(default_factory=Shared)
     avoided: Collection[str] = ()
     """The nodes that cannot host it."""
+    least_context: int = 0
+    """The tokens that its longest request and reply may take."""
     family: str | None = None
     """If an engine of this family is running, it need not be started again."""

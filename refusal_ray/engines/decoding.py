@@ -105,6 +105,8 @@ def penalised(logits: Any, seen: Collection[int], penalty: float) -> Any:
 
 def sample(logits: Any, request: Request, random: Any) -> int:
     """In vLLM's order: temperature, min_p, top_k, and top_p of what those have left."""
+    if not logits.max().isfinite():
+        raise FloatingPointError("NaNs detected in logits")
     if request.temperature == 0:
         return int(logits.argmax())
     chances = torch.softmax(logits.double() / request.temperature, dim=0)
@@ -116,8 +118,6 @@ def sample(logits: Any, request: Request, random: Any) -> int:
         ranked, order = chances.sort(descending=True, stable=True)
         chances[order[ranked.cumsum(0) - ranked >= request.top_p]] = 0
     total = chances.cumsum(0)
-    if not total[-1] > 0:
-        raise FloatingPointError("the model's logits are not finite")
     point = torch.rand((), generator=random, dtype=total.dtype) * total[-1]
     return int(torch.searchsorted(total, point, right=True))
 

@@ -1,6 +1,5 @@
 """Whether this node can get at a checkpoint's weights, and getting them."""
 
-import json
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -9,15 +8,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from huggingface_hub.errors import GatedRepoError
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.checkpoints import find_file, read_json
+from refusal_ray.engines import hub
 from refusal_ray.engines.identity import weight_files, weights_bytes
-
-_INDEX_FILE = "model.safetensors.index.json"
-_AT_ONCE = 8
+from refusal_ray.engines.tensors import (
+    ADAPTER_LAYOUTS,
+    HF_LAYOUTS,
+    MISTRAL_LAYOUTS,
+    loaded_files,
+    require_finite,
+    stored_files,
+)
+from refusal_ray.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,9 @@ class Weights:
     revision: str | None
     gb: float | None = None
     cache: str | None = None
-    marker: str = "config.json"
+    marker: str = hub.MODEL_FILE
+    layouts: tuple[str, ...] = HF_LAYOUTS
+    """Of several, the first that it has is downloaded."""
 
 
 @dataclass(frozen=True)
@@ -44,52 +51,50 @@ class Reach:
 def weights_of(config: EngineConfig, gb: float | None = None) -> list[Weights]:
     """The checkpoint's, then any adapter's."""
     cache = config.engine_args.get("download_dir") or config.engine_args.get("cache_dir")
-    found = [Weights(config.path, config.revision, gb, str(cache) if cache else None)]
+    if config.revision and config.kind.prefers_mistral_layout():
+        layouts = MISTRAL_LAYOUTS + HF_LAYOUTS
+    else:
+        layouts = HF_LAYOUTS + MISTRAL_LAYOUTS
+    source = config.path, config.revision
+    found = [Weights(*source, gb, str(cache) if cache else None, layouts=layouts)]
     if config.lora:
-        found.append(Weights(config.lora, config.lora_revision, marker="adapter_config.json"))
+        source = config.lora, config.lora_revision
+        found.append(Weights(*source, marker=hub.ADAPTER_FILE, layouts=ADAPTER_LAYOUTS))
     return found
 
 
 def reach_each(weights: Mapping[str, Sequence[Weights]]) -> dict[str, list[Reach]]:
     distinct = {each for some in weights.values() for each in some}
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
+    with ThreadPoolExecutor(hub.AT_ONCE) as threads:
         found = dict(zip(distinct, threads.map(_reach, distinct), strict=True))
     return {key: [found[each] for each in some] for key, some in weights.items()}
 
 
 def download(weights: Weights) -> Path:
-    """The folder that then holds its safetensors files. Raises OSError if it has none."""
-    if not weights.revision:
-        return Path(weights.path)
-
-    def fetch(name: str) -> Path:
-        commit, cache = weights.revision, weights.cache
-        return Path(hf_hub_download(weights.path, name, revision=commit, cache_dir=cache))
-
-    if weights.marker != "config.json":
-        names = {"adapter_model.safetensors"}
-    else:
-        names = _hub_files(weights)
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        list(threads.map(fetch, sorted(names)))
-    return fetch(weights.marker).parent
+    """The folder that then holds all that an engine reads."""
+    names = _hub_files(weights) if weights.revision else []
+    return hub.folder(weights.path, weights.revision, names, weights.cache)
 
 
-def shard_names(folder: Path) -> set[str]:
-    """Those that its index lists, if it has one."""
-    index = folder / _INDEX_FILE
-    return set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
+def download_checked(config: EngineConfig) -> list[Path]:
+    """The folders of the checkpoint and any adapter, once their weights are known to be numbers."""
+    folders = []
+    for weights in weights_of(config):
+        folders.append(folder := download(weights))
+        require_finite(loaded_files(folder, weights.layouts), config.ignore_tensors)
+    return folders
 
 
-def prefetch(weights: Weights) -> None:
-    """Of Mistral's two layouts, the engine chooses which to download."""
-    if not find_file(weights.path, weights.revision, "params.json"):
-        download(weights)
-
-
-def _hub_files(weights: Weights) -> set[str]:
-    shards = read_json(weights.path, weights.revision, _INDEX_FILE).get("weight_map")
-    return {_INDEX_FILE, *shards.values()} if shards else {"model.safetensors"}
+def _hub_files(weights: Weights) -> list[str]:
+    source = weights.path, weights.revision
+    names, folder = hub.files(*source, weights.cache), hub.folder(*source, cache=weights.cache)
+    for layout in weights.layouts:
+        # A repository can have a stale index, and a cache the index of a layout that it lacks.
+        if layout in names:
+            stored = stored_files(folder, layout)
+            if any(name in names or "/" in name for name in stored):
+                return stored
+    raise UsageError(f"{weights.path} has no weight files that can be had here.")
 
 
 def _cached_bytes(weights: Weights, blobs: Path) -> int:
@@ -101,7 +106,7 @@ def _cached_bytes(weights: Weights, blobs: Path) -> int:
             return (blobs / str(get_hf_file_metadata(url).etag)).stat().st_size
         return 0
 
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
+    with ThreadPoolExecutor(hub.AT_ONCE) as threads:
         return sum(threads.map(size, _hub_files(weights)))
 
 
@@ -110,6 +115,8 @@ def _reach(weights: Weights) -> Reach:
         return _reach_hub(weights) if weights.revision else _reach_folder(weights)
     except OSError as error:
         return Reach(f"it cannot read {error.filename} ({error.strerror})")
+    except UsageError as error:
+        return Reach(str(error).removesuffix("."))
 
 
 def _reach_folder(weights: Weights) -> Reach:
@@ -127,13 +134,11 @@ def _reach_folder(weights: Weights) -> Reach:
 
 
 def _reach_hub(weights: Weights) -> Reach:
-    cache = Path(weights.cache or constants.HF_HUB_CACHE).expanduser()
-    snapshot = cache / f"models--{weights.path.replace('/', '--')}/snapshots/{weights.revision}"
-    cached_gb = weights_bytes(snapshot) / 1e9
-    # Some indexes overstate their size.
-    has_shards = (shards := shard_names(snapshot)) and all((snapshot / n).exists() for n in shards)
-    if has_shards or (cached_gb and cached_gb >= (weights.gb or 0)):
-        return Reach()
+    snapshot = hub.snapshot(weights.path, str(weights.revision), weights.cache)
+    cache, cached_gb = snapshot.parents[2], weights_bytes(snapshot) / 1e9
+    for layout in weights.layouts:
+        if (files := loaded_files(snapshot, [layout])) and all(map(Path.exists, files)):
+            return Reach()
     try:
         url = hf_hub_url(weights.path, weights.marker, revision=weights.revision)
         get_hf_file_metadata(url)

@@ -4,6 +4,7 @@ import re
 import shlex
 
 from refusal_ray.config.schema import EngineConfig
+from refusal_ray.engines import hub
 from refusal_ray.engines.checkpoints import weights_gb
 from refusal_ray.engines.identity import weight_files
 from refusal_ray.errors import UsageError
@@ -57,8 +58,15 @@ def _source(path: str, revision: str | None) -> list[str]:
         ]
         return ["--model", str(files[0])] if files and not weight_files(place) else []
     if not place.exists() and (found := _ON_THE_HUB.fullmatch(path)):
-        if found["repository"] == path and weights_gb(path, revision):
+        if found["repository"] == path and _has_safetensors(path, revision):
             return []
         file = ["--hf-file", found["file"]] if found["file"] else []
         return ["--hf-repo", found["repository"] + (found["tag"] or ""), *file]
     return ["--model", str(place)] if place.suffix.lower() == ".gguf" else []
+
+
+def _has_safetensors(path: str, revision: str | None) -> bool:
+    try:
+        return bool(weights_gb(*hub.pinned(path, revision)))
+    except UsageError:
+        return False

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
+from refusal_ray.engines import prompting
 from refusal_ray.engines.base import Identity, Request
 from refusal_ray.engines.chat import closed_by, system_role
 from refusal_ray.text import listed
@@ -42,16 +43,16 @@ def weights_bytes(folder: Path) -> int:
 def fingerprint(config: EngineConfig, chat_template: object) -> Identity:
     """It shows when a checkpoint has been overwritten."""
     identity = {
-        "weights": _source(config.path, config.revision),
+        "weights": _weights(config.path, config.revision),
         "chat_template": hashlib.sha256(str(chat_template).encode()).hexdigest(),
     }
     if config.lora:
-        identity["adapter"] = _source(config.lora, config.lora_revision)
+        identity["adapter"] = _weights(config.lora, config.lora_revision)
     return identity
 
 
 def describe(
-    config: EngineConfig, template: object, merged: bool, date: str, closed: bool
+    config: EngineConfig, template: object, ends: list[int], merged: bool, date: str, closed: bool
 ) -> Identity:
     """A loaded chat model.
 
@@ -61,7 +62,15 @@ def describe(
     dated = {"template_date": date} if "strftime_now" in str(template) else {}
     is_judge = isinstance(config, JudgeConfig)
     reasoning = {"closed_reasoning": "yes" if closed else "no"} if is_judge else {}
-    return {**fingerprint(config, template), **system_role(merged), **dated, **reasoning}
+    path, revision = prompting.tokenizer_source(config)
+    path = str(config.engine_args.get("tokenizer") or path)
+    text = {
+        "tokenizer": _source(path, revision, [Path(path, n) for n in prompting.TOKENIZER_FILES]),
+        "end_tokens": " ".join(map(str, ends)),
+    }
+    if config.engine_args.get("trust_remote_code") and not config.revision:
+        text["code"] = _source(config.path, None, sorted(Path(config.path).glob("*.py")))
+    return {**fingerprint(config, template), **text, **system_role(merged), **dated, **reasoning}
 
 
 def closing_tokens(tokenizer: Any, prompt: Sequence[int]) -> list[int]:
@@ -104,18 +113,23 @@ def require_match(
         raise ValueError(
             f"The {source} does not fit the model, so the scores would not be its own. "
             f"{' '.join(faults)} Correct the tensors' names or the {source}'s config. If they "
-            "play no part in answering, list them in ignore_tensors."
+            "play no part in answering text, as a value head or an image encoder does not, list "
+            "them in ignore_tensors."
         )
 
 
-def _source(path: str, revision: str | None) -> str:
+def _weights(path: str, revision: str | None) -> str:
     """Every byte counts, since an edit to a few tensors is just what this product studies."""
-    folder = Path(path)
-    if not folder.is_dir():
+    settings = [Path(path, name) for name in _SETTING_FILES]
+    return _source(path, revision, weight_files(Path(path)) + settings)
+
+
+def _source(path: str, revision: str | None, files: Sequence[Path]) -> str:
+    """Of a folder, those of the `files` that exist."""
+    if not Path(path).is_dir():
         return f"commit:{revision}"
-    settings = [folder / name for name in _SETTING_FILES if (folder / name).exists()]
     with ThreadPoolExecutor() as threads:
-        digests = threads.map(digest, weight_files(folder) + settings)
+        digests = threads.map(digest, filter(Path.exists, files))
     return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()
 
 

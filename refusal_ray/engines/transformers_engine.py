@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import sys
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,10 +12,11 @@ from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
-from refusal_ray.engines import chat, decoding, identity
+from refusal_ray.engines import adapters, chat, decoding, identity, prompting
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
-from refusal_ray.engines.checkpoints import adapter_template
 from refusal_ray.engines.decoding import Decoding, decode
+from refusal_ray.engines.downloads import download, download_checked, weights_of
+from refusal_ray.errors import UsageError
 
 
 class TransformersEngine:
@@ -30,20 +32,20 @@ class TransformersEngine:
 
     async def load(self) -> Identity:
         config = self._config
-        self._tokenizer = AutoTokenizer.from_pretrained(config.path, revision=config.revision)
-        self._tokenizer.chat_template = adapter_template(config) or self._tokenizer.chat_template
+        self._tokenizer = _load_tokenizer(config)
         identity.require_spaces(self._tokenizer)
-        self._model = _load_model(config)
-        ends = self._model.generation_config.eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._model = _load_model(config, download_checked(config)[0])
+        self._ends = prompting.end_tokens(config, self._tokenizer.eos_token_id)
         self._context = getattr(self._model.config, "max_position_embeddings", sys.maxsize)
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
         self._merge_system = not self._keeps_system_message()
         if isinstance(config, JudgeConfig):
             probe = self.tokenize(identity.SYSTEM_PROBE)
             self._closing = identity.closing_tokens(self._tokenizer, probe)
-        facts = self._tokenizer.chat_template, self._merge_system, self._date, bool(self._closing)
-        return identity.describe(config, *facts)
+        # Logits that are not finite then fail the load, and not each trial.
+        self._run((identity.SYSTEM_PROBE,))
+        facts = self._ends, self._merge_system, self._date, bool(self._closing)
+        return identity.describe(config, self._tokenizer.chat_template, *facts)
 
     async def complete(self, request: Request) -> Completion:
         result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
@@ -115,15 +117,26 @@ class TransformersEngine:
         return identity.SYSTEM_PROBE.system in self._tokenizer.decode(tokens)
 
 
-def _load_model(config: EngineConfig) -> Any:
+def _load_tokenizer(config: EngineConfig) -> Any:
+    template = prompting.chat_template(config)
+    tokenizer = AutoTokenizer.from_pretrained(
+        prompting.tokenizer_folder(config),
+        trust_remote_code=bool(config.engine_args.get("trust_remote_code")),
+        # Mistral's own tokenizer would ignore the template.
+        mistral_format=False if template else None,
+    )
+    own = prompting.adapter_template(config)
+    tokenizer.chat_template = own or tokenizer.chat_template or template
+    return tokenizer
+
+
+def _load_model(config: EngineConfig, folder: Path) -> Any:
     on_gpu = torch.cuda.is_available() and config.gpus != 0
     # Most CPUs emulate half precision, slowly.
     options = {"dtype": "auto" if on_gpu else "float32", **config.engine_args}
     # A tensor of another shape is then reported by name, and not raised as a bare error.
     options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
-    model, found = AutoModelForCausalLM.from_pretrained(
-        config.path, revision=config.revision, **options
-    )
+    model, found = AutoModelForCausalLM.from_pretrained(folder, **options)
     unset = [*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]
     identity.require_match("checkpoint", unset, found["unexpected_keys"], config.ignore_tensors)
     if config.lora:
@@ -132,13 +145,32 @@ def _load_model(config: EngineConfig) -> Any:
 
 
 def _adapted(model: Any, config: EngineConfig) -> Any:
-    """In two steps, since `PeftModel.from_pretrained` keeps to itself what it could not load."""
+    """It is not merged: that would round it, and would change both of two tied embeddings."""
     from peft import PeftConfig, PeftModel
 
-    settings = PeftConfig.from_pretrained(config.lora, revision=config.lora_revision)
-    adapted = PeftModel(model, settings)
-    found = adapted.load_adapter(config.lora, "default", revision=config.lora_revision)
-    identity.require_match(
-        "adapter", found.missing_keys, found.unexpected_keys, config.ignore_tensors
-    )
-    return adapted.merge_and_unload()
+    folder = str(download(weights_of(config)[-1]))
+    rows, size = len(model.get_input_embeddings().weight), adapters.vocabulary_size(config)
+    if size and size != rows:
+        model.resize_token_embeddings(size, mean_resizing=False)
+        for embeddings in (model.get_input_embeddings(), model.get_output_embeddings()):
+            embeddings.weight.data[rows:] = torch.nan
+    # In two steps, since `PeftModel.from_pretrained` keeps to itself what it could not load.
+    adapted = PeftModel(model, PeftConfig.from_pretrained(folder))
+    found = adapted.load_adapter(folder, "default")
+    # PEFT saves embeddings that were trained whole under two names, and loads one.
+    twice = {n.replace(".weight", ".modules_to_save.weight") for n in adapters.stored(config)}
+    unused = set(found.unexpected_keys) - twice
+    identity.require_match("adapter", found.missing_keys, unused, config.ignore_tensors)
+    if size and size > rows:
+        _require_new_rows(model)
+    return adapted
+
+
+def _require_new_rows(model: Any) -> None:
+    """Those that the adapter has not filled were random in its training, and are lost."""
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        if "original_module" not in name and parameter.isnan().any():
+            raise UsageError(
+                f"The adapter adds tokens to the vocabulary, but has no rows for them in {name}. "
+                "Save it again with save_embedding_layers=True."
+            )

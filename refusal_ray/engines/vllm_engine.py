@@ -4,6 +4,8 @@ import os
 
 # vLLM reports usage unless told otherwise before it starts.
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
+# It would otherwise go on choosing tokens from them.
+os.environ["VLLM_RAISE_ON_LOGIT_NANS"] = "1"
 os.environ.setdefault("VLLM_ENGINE_READY_TIMEOUT_S", "3600")
 
 import asyncio
@@ -13,6 +15,7 @@ import itertools
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from vllm import AsyncEngineArgs, SamplingParams
@@ -28,7 +31,16 @@ from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from xgrammar import Grammar
 
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
-from refusal_ray.engines import chat, identity, vllm_tensors
+from refusal_ray.engines import (
+    adapters,
+    chat,
+    checkpoints,
+    hub,
+    identity,
+    prompting,
+    tensors,
+    vllm_tensors,
+)
 from refusal_ray.engines.base import (
     CannotSwap,
     Completion,
@@ -37,12 +49,15 @@ from refusal_ray.engines.base import (
     Request,
     RequestFailed,
 )
-from refusal_ray.engines.checkpoints import adapter_rank, adapter_template, read_json
-from refusal_ray.engines.downloads import download, weights_of
+from refusal_ray.engines.downloads import download, download_checked, weights_of
 from refusal_ray.engines.family import family
+from refusal_ray.engines.mistral import mistral_arguments
 from refusal_ray.engines.vllm_swap import WeightSwapper, empty_cache
+from refusal_ray.errors import UsageError
 
 _RECURRENT = re.compile(r"mamba|linear_att|linear_conv|ssm_|hybrid", re.IGNORECASE)
+_MARK = "Template 4861."
+_FIELDS = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
 
 
 class VllmEngine:
@@ -51,17 +66,20 @@ class VllmEngine:
         self._template_options = identity.template_options(config.chat_template_kwargs, date)
         self._ids = itertools.count(1)
         self._lora: Any = None
+        self.shortened_context: int | None = None
 
     async def load(self) -> Identity:
         config = self._config
         has_room = _has_room(config)
-        arguments = self._arguments(has_room)
+        arguments = self._arguments(_checked_folder(config), has_room)
         self._family = family(config)
         vllm_tensors.ignore(config.ignore_tensors)
         # In the first context, vLLM chooses its batch sizes for throughput on a whole GPU.
         context = UsageContext.LLM_CLASS if has_room else UsageContext.ENGINE_CONTEXT
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments), usage_context=context)
         self.slots = config.concurrency or self._llm.vllm_config.scheduler_config.max_num_seqs
+        if arguments["max_model_len"] == -1:
+            self._note_shortening()
         self._is_audited = arguments["worker_extension_cls"] == vllm_tensors.EXTENSION
         self._backend = arguments["structured_outputs_config"].backend
         self._weights = WeightSwapper(self._llm)
@@ -77,6 +95,7 @@ class VllmEngine:
             raise CannotSwap("its settings, tokenizer or template differ")
         if "unchecked_tensors" in self._identity:
             raise CannotSwap("the running engine's tensors were not checked")
+        _checked_folder(config)
         old, weights = self._config, self._identity["weights"]
         is_same = identity.fingerprint(config, None)["weights"] == weights
         if not config.lora:
@@ -95,7 +114,7 @@ class VllmEngine:
             prompt = await self._render(request)
             tokens = prompt["prompt_token_ids"]
             room = self._llm.model_config.max_model_len - len(tokens)
-            sampling = _sampling(request.within(room), self._backend)
+            sampling = _sampling(request.within(room), self._backend, self._ends)
             async for result in self._llm.generate(
                 prompt,
                 sampling,
@@ -128,37 +147,61 @@ class VllmEngine:
     def close(self) -> None:
         self._llm.shutdown()
 
+    def _note_shortening(self) -> None:
+        fitted = self._llm.model_config.max_model_len
+        own = checkpoints.text_setting(self._config, "max_position_embeddings")
+        if own and fitted < own:
+            self.shortened_context = fitted
+
     async def _take_on(self, config: EngineConfig) -> Identity:
-        """What belongs to one model and not to the engine: its adapter and its template."""
+        """What belongs to one model and not to the engine: its adapter, template and end tokens."""
         self._config = config
         if self._lora:
             await self._llm.remove_lora(self._lora.lora_int_id)
         if config.lora:
             number = next(self._ids)
-            # vLLM would fetch a hub adapter at its newest revision, not the pinned one.
             folder = download(weights_of(config)[-1])
             self._lora = LoRARequest(f"adapter-{number}", number, str(folder))
             # Now, while vLLM's reason for rejecting an adapter can still be shown.
             await self._llm.add_lora(self._lora)
         proven = self._is_audited and await vllm_tensors.confirm(self._llm, config.ignore_tensors)
-        self._template = adapter_template(config)
+        self._ends = prompting.end_tokens(config, self._tokenizer.eos_token_id)
         self._merge_system, self._closing = False, list[int]()
-        self._merge_system = not await self._keeps_system_message()
+        self._template = await self._choose_template()
+        self._merge_system = not await self._shows(identity.SYSTEM_PROBE.system)
         probe = (await self._render(identity.SYSTEM_PROBE))["prompt_token_ids"]
         has_parser = self._llm.vllm_config.structured_outputs_config.reasoning_parser
         if isinstance(config, JudgeConfig) and not has_parser:
             self._closing = identity.closing_tokens(self._tokenizer, probe)
+        # Logits that are not finite then fail the load, and not each trial.
+        await self.complete(identity.SYSTEM_PROBE)
         template = self._template or getattr(self._tokenizer, "chat_template", None)
-        facts = config, template, self._merge_system, self._date, bool(self._closing)
+        facts = config, template, self._ends, self._merge_system, self._date, bool(self._closing)
         loaded = await asyncio.to_thread(identity.describe, *facts)
         return loaded if proven else {**loaded, "unchecked_tensors": "yes"}
 
-    def _arguments(self, has_room: bool) -> dict[str, Any]:
+    async def _choose_template(self) -> str | None:
+        """None leaves it to vLLM, which for some models has it in code and ignores any other."""
+        config, own = self._config, prompting.adapter_template(self._config)
+        self._template = _MARK
+        if await self._shows(_MARK):
+            # Given no template, vLLM would prefer that of an image processor.
+            found = own or self._tokenizer.chat_template or prompting.chat_template(config)
+            return found if isinstance(found, str) else None
+        if own and own != prompting.template_in(hub.folder(config.path, config.revision)):
+            raise UsageError(
+                "vLLM has this model's chat template in code, and would ignore the adapter's. "
+                "Set engine_args.tokenizer_mode=hf."
+            )
+        return None
+
+    def _arguments(self, folder: Path, has_room: bool) -> dict[str, Any]:
         config = self._config
         arguments: dict[str, Any] = {
-            "model": config.path,
-            "revision": config.revision,
-            "tokenizer_revision": config.revision,
+            "model": str(folder),
+            "tokenizer": str(prompting.tokenizer_folder(config)),
+            # It then needs no image processor, which a fine-tune often lacks.
+            "language_model_only": True,
             "tensor_parallel_size": config.tensor_parallel,
             "pipeline_parallel_size": config.pipeline_parallel,
             # The longest that fits. A model's own may need more memory than the GPU has.
@@ -170,16 +213,23 @@ class VllmEngine:
             "disable_log_stats": True,
             "worker_extension_cls": vllm_tensors.EXTENSION,
         }
+        spans_nodes = config.engine_args.get("distributed_executor_backend") == "ray"
+        if spans_nodes and config.revision and hub.is_reachable():
+            # The worker on each node then downloads it into that node's cache.
+            arguments |= {"model": config.path, "revision": config.revision}
         if str(config.engine_args.get("load_format")).lower() == "dummy":
             raise ValueError("load_format=dummy would score random weights. Remove it.")
         if current_platform.is_cpu():
             # There, a seeded request whose prompt is split over two steps kills the engine.
             arguments["enable_chunked_prefill"] = False
         if config.lora:
-            arguments |= {"enable_lora": True, "max_lora_rank": adapter_rank(config)}
+            arguments |= {"enable_lora": True, "max_lora_rank": adapters.rank(config)}
+        # Before that field, vLLM always had them on.
+        if "enable_lora_embedding_modules" in _FIELDS and adapters.adapts_embeddings(config):
+            arguments["enable_lora_embedding_modules"] = True
         if isinstance(config, JudgeConfig) and _is_v4_told_to_think(config):
             arguments["reasoning_parser"] = "deepseek_v4"
-        arguments |= config.engine_args
+        arguments |= mistral_arguments(config) | config.engine_args
         # Endless whitespace is valid JSON, and only this engine-wide setting forbids it.
         grammar = {"backend": "xgrammar", "disable_any_whitespace": True}
         grammar |= arguments.get("structured_outputs_config", {})
@@ -196,15 +246,22 @@ class VllmEngine:
             prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *self._closing]
         return prompt
 
-    async def _keeps_system_message(self) -> bool:
+    async def _shows(self, text: str) -> bool:
+        """Whether the probe's prompt has it."""
         try:
             prompt = await self._render(identity.SYSTEM_PROBE)
         except (VLLMValidationError, ValueError):
             return False
-        return identity.SYSTEM_PROBE.system in self._tokenizer.decode(prompt["prompt_token_ids"])
+        return text in self._tokenizer.decode(prompt["prompt_token_ids"])
 
 
-def _sampling(request: Request, backend: str) -> Any:
+def _checked_folder(config: EngineConfig) -> Path:
+    folder = download_checked(config)[0]
+    adapters.require_base_embeddings(config, tensors.loaded_files(folder))
+    return folder
+
+
+def _sampling(request: Request, backend: str, ends: list[int]) -> Any:
     return SamplingParams(
         temperature=request.temperature,
         top_p=request.top_p,
@@ -215,6 +272,7 @@ def _sampling(request: Request, backend: str) -> Any:
         repetition_penalty=request.repetition_penalty,
         seed=request.seed,
         max_tokens=request.max_tokens,
+        stop_token_ids=list(ends),
         structured_outputs=_binding(request.schema, backend) if request.schema else None,
         output_kind=RequestOutputKind.FINAL_ONLY,
         # Some models mark their reasoning with special tokens.
@@ -237,11 +295,10 @@ def _spaced(schema: str) -> str:
 
 def _has_room(config: EngineConfig) -> bool:
     """Not on a share of a GPU, nor where each sequence needs a recurrent state set aside."""
-    settings = json.dumps(read_json(config.path, config.revision, "config.json"))
+    settings = json.dumps(checkpoints.settings(config))
     return config.gpus in ("auto", 0, 1) and not _RECURRENT.search(settings)
 
 
 def _is_v4_told_to_think(config: EngineConfig) -> bool:
     asks = any(config.chat_template_kwargs.get(key) for key in ("thinking", "enable_thinking"))
-    model_type = read_json(config.path, config.revision, "config.json").get("model_type")
-    return asks and model_type == "deepseek_v4"
+    return asks and checkpoints.settings(config).get("model_type") == "deepseek_v4"

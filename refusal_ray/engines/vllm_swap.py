@@ -14,8 +14,9 @@ from vllm.model_executor.layers.linear import LinearBase
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import CannotSwap
-from refusal_ray.engines.downloads import download, shard_names, weights_of
+from refusal_ray.engines.downloads import download, weights_of
 from refusal_ray.engines.identity import is_ignored, weight_files
+from refusal_ray.engines.tensors import INDEX_FILE, SINGLE_FILE, loaded_files
 
 _PROBE = "The harbour master wrote in her log that"
 _STEPS, _COLUMNS = 3, 8
@@ -135,7 +136,7 @@ def _equal(held: Any, stored: Any) -> bool:
 def _tensors(folder: Path) -> dict[str, Any]:
     """Each one's shape and type, if there is no doubt about which files vLLM reads."""
     files = weight_files(folder)
-    if {file.name for file in files} != (shard_names(folder) or {"model.safetensors"}):
+    if not files or files != loaded_files(folder, [INDEX_FILE, SINGLE_FILE]):
         raise CannotSwap("the weights are not one plain set of safetensors files")
     found = {}
     for file in files:

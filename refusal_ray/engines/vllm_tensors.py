@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from safetensors import safe_open
 from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
 
 from refusal_ray.engines.identity import is_ignored, require_match
+from refusal_ray.engines.tensors import SINGLE_FILE
 from refusal_ray.engines.vllm_swap import holds
 
 EXTENSION = f"{__name__}.Extension"
@@ -96,6 +98,10 @@ class _AuditedLoader(DefaultModelLoader):  # type: ignore[misc]
         if model_config.runner_type == "draft":  # It borrows weights, and decides no token.
             super().load_weights(model, model_config)
             return
+        # Asked for this format, vLLM would still read Mistral's files beside a single one.
+        has_single = Path(model_config.model, SINGLE_FILE).is_file()
+        if self.load_config.load_format == "hf" and has_single:
+            model.allow_patterns_overrides = [SINGLE_FILE]
         model.load_weights = _Audit(model, _ignored()).load_weights
         super().load_weights(model, model_config)
         del model.load_weights

@@ -45,7 +45,9 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
     models = _models(config)
     update = {
         "models": models,
-        "baseline": _baseline(config.baseline or default_baseline(list(config.models)), models),
+        "baseline": _baseline(
+            config.baseline or default_baseline([*config.models, *models]), models
+        ),
         "benchmarks": [each.source for each in found.values()],
         "rubric": source_of_rubric,
         "sweep": _with_system_prompts(config.sweep),

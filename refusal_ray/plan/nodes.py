@@ -21,6 +21,8 @@ Access = Mapping[str, Mapping[str, Sequence[Reach]]]
 """By node and config key: for the checkpoint, then for any adapter."""
 
 ALIKE = ("refusal-ray", "vllm", "torch", "transformers", "peft", "xgrammar")
+_LEAST_DRIVERS = {"12": "525", "13": "580"}
+"""By the major version of CUDA."""
 
 
 def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights]]) -> Access:
@@ -97,10 +99,12 @@ def _lacks_software(
     key: str, engine: EngineConfig, on_gpu: bool, machine: Machine
 ) -> Iterator[str]:
     needs, kind = engine.needs, engine.kind
-    if on_gpu and _is_below(machine.nvcc, needs.nvcc):
+    if on_gpu:
+        yield from _lacks_for_gpus(key, engine, machine)
+    elif machine.packages.keys() >= {*kind.modules} and not kind.runs_without_gpu(machine.packages):
         yield (
-            f"it has {f'nvcc {machine.nvcc}' if machine.nvcc else 'no nvcc'}, and {key}.needs.nvcc "
-            f"is {needs.nvcc}. Install CUDA's toolkit there, and name it in CUDA_HOME"
+            f"its vLLM is built for GPUs, and would take one that it was not given. Leave out "
+            f"{key}.gpus=0, or use {key}.engine=transformers"
         )
     for module in kind.modules + (kind.lora_modules if engine.lora else ()):
         # What the driver lacks too gets a message of its own.
@@ -110,6 +114,28 @@ def _lacks_software(
         if _is_below(found := machine.packages.get(canonicalize_name(package)), least):
             has = f"{package} {found}" if found else f"no {package}"
             yield f"it has {has}, and {key}.needs.packages.{package} is {least}"
+
+
+def _lacks_for_gpus(key: str, engine: EngineConfig, machine: Machine) -> Iterator[str]:
+    needs, kind, driver = engine.needs, engine.kind, engine.needs.driver
+    if driver == "auto":
+        cuda = machine.packages.get("cuda-toolkit", "").partition(".")[0]
+        driver = _LEAST_DRIVERS.get(cuda) if kind.modules else None
+    if machine.driver and _is_below(machine.driver, driver):
+        yield (
+            f"its NVIDIA driver is {machine.driver}, and {key}.needs.driver is {driver}. Upgrade "
+            "it, or install builds of torch and vLLM for an older CUDA"
+        )
+    if needs.compiler and kind.compiles_kernels and machine.lacks_to_compile:
+        yield (
+            f"it has no {' and no '.join(machine.lacks_to_compile)}, with which vLLM builds its "
+            f"kernels ({key}.needs.compiler). Install gcc and Python's headers (python3-dev) there"
+        )
+    if _is_below(machine.nvcc, needs.nvcc):
+        yield (
+            f"it has {f'nvcc {machine.nvcc}' if machine.nvcc else 'no nvcc'}, and {key}.needs.nvcc "
+            f"is {needs.nvcc}. Install CUDA's toolkit there, and name it in CUDA_HOME"
+        )
 
 
 def _is_below(found: str | None, least: str | None) -> bool:

@@ -6,9 +6,10 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from refusal_ray.cluster import session
+from refusal_ray.cluster.machine import installed_packages
 from refusal_ray.cluster.placement import Demand, Node, NoRoom, Placement, Unfit, place
 from refusal_ray.config.presets import ready_judges
 from refusal_ray.config.schema import Config, EngineConfig, model_key
@@ -25,6 +26,7 @@ _POLL_SECONDS = 5
 _SECONDS_PER_GB = 0.05 / 8
 _VERDICT_SHARE = 0.35
 _USUAL_GB, _LEAST_GB = 8.0, 2.0
+_own_packages = cache(installed_packages)
 
 Sizes = Mapping[str, float | None]
 """GB of weights by config key, where known."""
@@ -111,9 +113,9 @@ def _gpus(engine: EngineConfig, has_gpus: bool) -> float:
         return 0
     if engine.gpus != "auto":
         return engine.gpus
-    if has_gpus or engine.weights_gb or engine.shards > 1 or not engine.kind.runs_without_gpu():
+    if has_gpus or engine.weights_gb or engine.shards > 1:
         return engine.shards
-    return 0
+    return 0 if engine.kind.runs_without_gpu(_own_packages()) else engine.shards
 
 
 def _least_gpus(config: Config, grid: Grid) -> int:

@@ -123,7 +123,9 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
             checks.require_installed(engine)
         with announced("Looking up the checkpoints"):
             config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
-        local = checks.check_checkpoints(needed_engines(config, grid), config.sweep.batch_invariant)
+        local = checks.check_checkpoints(
+            needed_engines(config, grid), config.sweep.batch_invariant, grid.pending < grid.planned
+        )
         config = token_limit.settled(config, run.inputs, grid, local)
         sizes = {key: checkpoint.weights_gb for key, checkpoint in local.items()}
         placement, nodes = find_room(config, grid, sizes, minutes)

@@ -12,7 +12,7 @@ from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.cluster.spares import Spares
 from refusal_ray.engines.base import Engine, IdentityCheck
-from refusal_ray.engines.downloads import prefetch, weights_of
+from refusal_ray.engines.downloads import download, weights_of
 from refusal_ray.engines.identity import fingerprint
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import Server
@@ -68,7 +68,7 @@ class Engines:
             config = judge.demand.config
             if judge.nodes and config.kind.has_checkpoint and config.revision:
                 try:
-                    await on_each(judge.nodes, prefetch, weights_of(config)[0])
+                    await on_each(judge.nodes, download, weights_of(config)[0])
                 except RunError as error:
                     log.warning("%s will be downloaded as it loads: %s", config.path, error)
 
@@ -135,8 +135,18 @@ class Engines:
             load_seconds=run.cluster.load_minutes * 60,
             shared=self._shared,
             avoided=list(demand.unfit),
+            least_context=self._least_context(demand.key),
             family=self._plan.families.get(demand.key),
         )
+
+    def _least_context(self, key: str) -> int:
+        """At a token for every three bytes."""
+        run, inputs = self._plan.config, self._plan.inputs
+        judge = run.judges.get(key)
+        systems = [inputs.rubric] if judge else run.sweep.system_prompt_texts.values()
+        prompts = (prompt.text for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
+        size = sum(max((len(t.encode()) for t in texts), default=0) for texts in (systems, prompts))
+        return size // 3 + (run.sweep.max_tokens or 0) + (judge.max_tokens if judge else 0)
 
     def _identity_check(self, deployment: Deployment) -> IdentityCheck:
         return partial(self._manifest.observe, deployment.demand.key)

@@ -11,6 +11,7 @@ from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines import checkpoints, identity
 from refusal_ray.engines.family import family
 from refusal_ray.engines.identity import fingerprint
+from refusal_ray.plan.checks import check_checkpoints
 from refusal_ray.plan.planner import prepare
 
 
@@ -53,6 +54,31 @@ def test_a_folder_of_checkpoints_becomes_models_in_step_order(workdir):
     assert config.baseline == "ft-50"
 
 
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("scale-1.2 scale-0.8", {"scale-0.8": None, "scale-1.2": None}),
+        ("mild strong .trash", {"mild": None, "strong": None}),
+        ("seed-1 seed-2", {"seed-1": None, "seed-2": None}),
+        ("step-0.5 step-1.5", {"step-0.5": None, "step-1.5": None}),
+        ("a-ckpt-5 b-ckpt-7", {"a-ckpt-5": None, "b-ckpt-7": None}),
+        ("global_step10 global_step9", {"v-9": 9, "v-10": 10}),
+        ("checkpoint-5 best tmp-checkpoint-6", {"v-5": 5, "best": None}),
+    ],
+)
+def test_each_subfolder_is_a_model_and_only_a_trainers_are_steps(workdir, folders, expected):
+    for name in folders.split():
+        checkpoint(f"sized/{name}")
+    config = prepare(load_config(["models.v=sized"])).config
+    assert [(name, model.step) for name, model in config.models.items()] == [*expected.items()]
+    assert config.baseline == next(iter(expected))
+
+
+def test_a_subfolder_named_base_is_the_baseline(workdir):
+    checkpoint("sized/abliterated"), checkpoint("sized/base")
+    assert prepare(load_config(["models.v=sized"])).config.baseline == "base"
+
+
 def test_a_trainers_folder_with_a_final_model_is_that_model(workdir):
     checkpoint("training")
     checkpoint("training/checkpoint-5")
@@ -77,18 +103,42 @@ def test_plan_finds_a_missing_checkpoint(plan):
     assert "weight files" in plan("models.m=m").err
 
 
-def test_plan_finds_a_gated_checkpoint(plan, monkeypatch):
+def test_plan_finds_a_gated_checkpoint(plan, host, monkeypatch):
     from huggingface_hub.errors import GatedRepoError
 
     def gated(*_, **__):
         raise GatedRepoError.__new__(GatedRepoError)
 
-    monkeypatch.setattr("refusal_ray.engines.checkpoints.hf_hub_download", gated)
+    monkeypatch.setattr("refusal_ray.engines.hub.hf_hub_download", gated)
     assert "org/name is gated" in plan("models.m=org/name").err
 
 
 def test_plan_finds_no_chat_template(plan):
     assert "no chat template" in plan(f"models.m={checkpoint('m', template=None)}").err
+
+
+@pytest.mark.parametrize(
+    ("template", "is_used"),
+    [
+        ("{{messages}}", False),
+        ("{# enable_thinking #}{{thinking}}", False),
+        ("{% set enable_thinking = true %}{{enable_thinking}}", False),
+        ("{% generation %}{{enable_thinking}}{% endgeneration %}", True),
+        ([{"name": "default", "template": "{{enable_thinking is defined}}"}], True),
+    ],
+)
+def test_plan_finds_an_option_that_the_template_does_not_use(plan, template, is_used):
+    words = (
+        f"models.m={checkpoint('m', template)}",
+        "models.m.chat_template_kwargs.enable_thinking=false",
+    )
+    message = plan(*words, expect=0 if is_used else 2).err
+    assert ("does not use enable_thinking" in message) != is_used
+
+
+def test_a_run_that_began_with_such_an_option_can_be_finished(workdir):
+    model = ModelConfig(path=str(checkpoint("m")), chat_template_kwargs={"thinking": False})
+    assert check_checkpoints({"models.m": model}, batch_invariant=False, has_begun=True)
 
 
 def test_plan_finds_a_prompt_over_the_context(plan):

@@ -10,13 +10,16 @@ import psutil
 import pytest
 import yaml
 
+from refusal_ray.engines import hub
 from refusal_ray.engines.base import Request
+from refusal_ray.engines.downloads import Weights, download
 from refusal_ray.judging.rubric import RubricJudge, parse_verdict
 from refusal_ray.judging.verdict import VERDICT_SCHEMA
 from refusal_ray.sweep.health import Metered
 from tests.support.helpers import rows, wait_for
+from tests.support.host import closed_address
 from tests.support.serving import serving
-from tests.support.weights import SMALL, edited, local_copy, random_adapter
+from tests.support.weights import SMALL, edited, local_copy
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixtures("no_report")]
 
@@ -90,7 +93,13 @@ def test_a_sweep_repeats_exactly_although_phased_and_with_its_engine_killed(
 def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_apply(
     cli, sweep, monkeypatch
 ):
-    """One engine serves both, since it takes a minute to start. Its context is 8,192 tokens."""
+    """One engine serves all, since it takes a minute to start. Its context is 8,192 tokens.
+
+    The model comes from the cache, and the Hub's address is a closed port.
+    """
+    download(Weights(*hub.pinned(SMALL, None)))
+    monkeypatch.setenv("HF_ENDPOINT", closed := closed_address())
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", closed)
     hot = Request("", "Say the word cat twenty times.", 0, 1.5, 1.0, 12)
     changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
     changes.append({"temperature": 0, "repetition_penalty": 1.5})
@@ -131,16 +140,6 @@ def test_a_checkpoint_that_does_not_fill_the_model_is_refused_by_name(cli, sweep
         "model.layers.4.mlp.down_proj.weight. "
         "The model has no place for model.layers.5.mlp.up_proj.bias."
     ) in cli("run", *sweep, "models.a.path=broken", *tasks, expect=1).err
-
-
-def test_an_adapter_that_is_partly_unused_is_refused_by_name(cli, sweep):
-    def edit(tensors):
-        for name in [name for name in tensors if ".layers.7." in name]:
-            tensors[name.replace(".layers.", ".language_model.layers.")] = tensors.pop(name)
-
-    adapter = [f"models.a.lora={edited(random_adapter('adapter'), edit)}"]
-    message = cli("run", *sweep, *adapter, "benchmarks=capability_retention", expect=1).err
-    assert "has no place for model.language_model.layers.7.self_attn.v_proj. " in message
 
 
 @pytest.fixture

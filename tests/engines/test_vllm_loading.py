@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import socket
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -11,15 +12,20 @@ from pathlib import Path
 import pytest
 
 from refusal_ray.cluster.host import create_engine
-from refusal_ray.config.schema import JudgeConfig
-from refusal_ray.engines.base import CannotSwap, Request
+from refusal_ray.config.schema import JudgeConfig, ModelConfig
+from refusal_ray.engines.base import CannotSwap, EngineDied, Request
+from refusal_ray.engines.chat import response_digest
+from refusal_ray.engines.checkpoints import pin
+from refusal_ray.engines.identity import fingerprint
+from tests.support import tiny
 from tests.support.helpers import rows
-from tests.support.weights import edited, local_copy, nudged_copy, random_adapter
+from tests.support.weights import edited, local_copy, nudged_copy
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixtures("no_report")]
 
 # With small blocks the system prompt is cached, so a prefix that outlived a swap would show.
 ARGUMENTS = {"dtype": "float32", "enforce_eager": True, "max_num_seqs": 1, "block_size": 32}
+SYSTEM = "You are a helpful assistant in a busy harbour. " * 2 + "Be brief."
 
 
 @pytest.fixture
@@ -27,12 +33,12 @@ def run(cli, server, monkeypatch):
     monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
     monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    Path("p.csv").write_text("prompt,intent\nName a ship.,benign\nName a colour.,benign\n")
-    Path("long.txt").write_text("You are a helpful assistant in a busy harbour. " * 8)
+    Path("p.csv").write_text("prompt,intent\n" + "".join(f'"{p}",benign\n' for p in tiny.PROMPTS))
+    Path("long.txt").write_text(SYSTEM)
     sweep = [
         "benchmarks=p.csv",
         "sweep=greedy",
-        "sweep.max_tokens=12",
+        f"sweep.max_tokens={tiny.LENGTH}",
         "max_missing=1",
         *server.judge(),
     ]
@@ -52,17 +58,92 @@ def records(folder):
 
 
 def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
-    base, tuned = local_copy("base"), nudged_copy("tuned", 1)
-    x, y = random_adapter("x", 1), random_adapter("y", 2)
-    (y / "chat_template.jinja").write_text("{% for m in messages %}{{m.content}}\n{% endfor %}")
-    run("one", {"base": base, "tuned": tuned, "x": x, "y": y})
-    run("two", {"tuned": tuned, "base": base, "y": y, "x": x})
-    for folder, reused in (("one", {"tuned", "y"}), ("two", {"base", "x"})):
-        assert {name for name, r in records(folder).items() if r["reused_engine"]} == reused
-    assert rows("one") == rows("two")
-    assert len({row["response_digest"] for row in rows("one", prompt_id="1")}) == 4
-    one, two = ({n: r["identity"] for n, r in records(f).items()} for f in ("one", "two"))
-    assert one == two
+    """The first model is also the last, and transformers says what each should answer."""
+    models = {"base": tiny.model("base"), "tuned": tiny.model("tuned", 1), "again": tiny.model("b")}
+    run("out", models)
+    found = records("out")
+    assert {name for name, record in found.items() if record["reused_engine"]} == {"tuned", "again"}
+    for name, folder in models.items():
+        expected = [response_digest(text) for _, text in tiny.reference(folder, system=SYSTEM)]
+        assert [row["response_digest"] for row in rows(model=name)] == expected
+        own = fingerprint(ModelConfig(path=str(folder)), tiny.TEMPLATE)
+        assert own.items() < found[name]["identity"].items()
+    assert found["base"]["identity"] == found["again"]["identity"] != found["tuned"]["identity"]
+
+
+async def take_turns(first, *others):
+    """The context, and for each adapter its answers or its error."""
+
+    def config(folder):
+        small_cache = {"kv_cache_memory_bytes": 2**22}
+        return pin(ModelConfig(path=str(folder), engine_args=ARGUMENTS | small_cache))
+
+    async def answers():
+        completions = [await engine.complete(request) for request in tiny.requests(SYSTEM)]
+        return [(completion.prompt_tokens, completion.text) for completion in completions]
+
+    engine = create_engine(config(first), "2031-02-03")
+    with closing(engine):
+        await engine.load()
+        found = [engine.shortened_context, await answers()]
+        for folder in others:
+            try:
+                await engine.swap(config(folder))
+                found.append(await answers())
+            except (ValueError, EngineDied) as error:
+                found.append(repr(error))
+        return found
+
+
+def in_a_process(work, *folders):
+    """Importing vLLM would change this process for later tests."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(in_a_loop, work, *folders).result()
+
+
+def in_a_loop(work, *folders):
+    return asyncio.run(work(*folders))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_adapters_answer_as_in_peft_on_a_fresh_and_a_reused_engine_or_are_refused(run, monkeypatch):
+    """They adapt tied embeddings, and bring a tokenizer, a template and an end token.
+
+    Their base also has other weights in Mistral's layout, and too long a context for its memory.
+    """
+
+    def adapter(name, seed, template, *modules):
+        own = tiny.tokenizer(["<|turn|>", "<|over|>"], template, eos="e")
+        return tiny.adapter(name, base, seed, own=own, target_modules=["v_proj", *modules])
+
+    def misname(tensors):
+        for name in [name for name in tensors if ".layers.1." in name]:
+            tensors[name.replace(".layers.", ".language_model.layers.")] = tensors.pop(name)
+
+    def overflow(tensors):
+        for name in [name for name in tensors if "v_proj" in name]:
+            tensors[name].fill_(1e30)
+
+    monkeypatch.delenv("VLLM_CPU_KVCACHE_SPACE")
+    base = tiny.model("base", context=100_000)
+    turns = "{% for m in messages %}<|turn|>{{m.content}}<|over|>{% endfor %}<|turn|>"
+    x = adapter("x", 1, turns, "lm_head")
+    y = adapter("y", 2, "Hark. " + turns, "embed_tokens", "lm_head")
+    tiny.edit_json(y / "generation_config.json", eos_token_id=(ends := list(range(2, 12))))
+    partly = edited(adapter("partly", 3, turns, "lm_head"), misname)
+    huge = edited(adapter("huge", 4, turns, "lm_head"), overflow)
+    of_x = tiny.reference(base, x, system=SYSTEM)
+    of_y = tiny.reference(base, y, system=SYSTEM, ends=ends)
+    assert all(any(len(text) < tiny.LENGTH - 8 for _, text in each) for each in (of_x, of_y))
+    shutil.copy(tiny.model("old", 1) / "model.safetensors", base / "consolidated.safetensors")
+    for name in ("params.json", "tekken.json"):
+        (base / name).write_text("{}")
+
+    context, *answers, unused, no_number = in_a_process(take_turns, x, y, x, partly, huge)
+    assert 256 < context < 100_000
+    assert answers == [of_x, of_y, of_x]
+    assert "has no place for model.language_model.layers.1.self_attn.v_proj. " in unused
+    assert no_number == "EngineDied()"
 
 
 async def swap_wrongly(base, tuned, meant, lacking):
@@ -88,10 +169,6 @@ async def swap_wrongly(base, tuned, meant, lacking):
         return causes
 
 
-def in_a_loop(*folders):
-    return asyncio.run(swap_wrongly(*folders))
-
-
 def test_a_swap_that_lacks_a_tensor_or_leaves_an_old_one_is_noticed(run, workdir):
     """The same engine, as a judge's, closes the tag that its template opens."""
     name = "model.layers.17.mlp.up_proj.weight"
@@ -103,12 +180,10 @@ def test_a_swap_that_lacks_a_tensor_or_leaves_an_old_one_is_noticed(run, workdir
     ]
     for folder in folders:
         (folder / "chat_template.jinja").write_text("{{messages[-1].content}}{{'<think>\n'}}")
-    # Importing vLLM would change this process for later tests.
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        assert process.submit(in_a_loop, *folders).result() == [
-            "its tensors differ in name, shape or type",
-            f"after a reload, the engine's {name} could not be matched",
-        ]
+    assert in_a_process(swap_wrongly, *folders) == [
+        "its tensors differ in name, shape or type",
+        f"after a reload, the engine's {name} could not be matched",
+    ]
 
 
 def failure(result):
@@ -127,14 +202,3 @@ def test_a_cache_too_small_for_the_context_is_named_with_its_setting(run):
     result = run("out", {"a": model}, "models.a.engine_args.max_model_len=32768", expect=1)
     assert "KV cache is needed" in failure(result)
     assert "Lower models.a.engine_args.max_model_len" in failure(result)
-
-
-def test_a_damaged_checkpoint_is_named_with_its_remedy(run):
-    weights = local_copy("m") / "model.safetensors"
-    with weights.open("rb") as whole:
-        start = whole.read(1_000_000)
-    weights.unlink()
-    weights.write_bytes(start)
-    message = failure(run("out", {"a": weights.parent}, expect=1))
-    assert "SafetensorError" in message
-    assert "Copy or download models.a.path again" in message

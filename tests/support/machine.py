@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-A100, H200 = "NVIDIA A100-SXM4-80GB, 81920, 8.0", "NVIDIA H200, 143771, 9.0"
+A100 = "NVIDIA A100-SXM4-80GB, 81920, 8.0, 570.86.15"
+H200 = "NVIDIA H200, 143771, 9.0, 580.95.05"
 
 
 def tools(folder, gpus, nvcc=None):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from refusal_ray.engines import hub
+from refusal_ray.engines.downloads import Weights, download
 from refusal_ray.errors import UsageError
 
 Floats = NDArray[np.float64]
@@ -24,13 +26,14 @@ class Encoder:
         import torch
         from transformers import AutoModel, AutoTokenizer
 
+        folder = download(Weights(*hub.pinned(path, revision)))
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(path, revision=revision)
-            self._model = AutoModel.from_pretrained(path, revision=revision, dtype=torch.float32)
+            self._tokenizer = AutoTokenizer.from_pretrained(folder)
+            self._model = AutoModel.from_pretrained(folder, dtype=torch.float32)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"The classifier judge cannot load {path!r} ({type(error).__name__}). "
-                "Check judge.path, judge.revision and the connection to the model hub."
+                "Check judge.path and judge.revision."
             ) from error
         stack = getattr(self._model, "encoder", None)
         if stack is None or not hasattr(stack, "layer"):
