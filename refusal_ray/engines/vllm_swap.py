@@ -11,6 +11,7 @@ from safetensors import safe_open
 from vllm import SamplingParams
 from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_parallel_world_size
 from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import CannotSwap
@@ -59,6 +60,7 @@ class WeightSwapper:
         # Only while it is paused does vLLM lend the reload the memory of its cache.
         await self._llm.pause_generation(clear_cache=True)
         await self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+        await self._llm.collective_rpc("refusal_ray_repack")
         files = list(map(str, weight_files(folder)))
         compared = await self._llm.collective_rpc("refusal_ray_compare", args=(files,))
         await self._llm.resume_generation()
@@ -105,7 +107,10 @@ def holds(module: Any, kind: str, part: int | None, stored: Any) -> bool | None:
         if not (shards := getattr(module, "shard_indices", None)):
             return _equal(parameter.data, stored[...])
         rows = slice(shards.org_vocab_start_index, shards.org_vocab_end_index)
-        return _equal(parameter.data[: rows.stop - rows.start, :_COLUMNS], stored[rows, :_COLUMNS])
+        held = parameter.data[:, :_COLUMNS]
+        if isinstance(module, ParallelLMHead):
+            held = _columns(module, torch.arange(_COLUMNS), parameter.shape[1], parameter.dtype)
+        return _equal(held[: rows.stop - rows.start], stored[rows, :_COLUMNS])
     sizes = module.output_partition_sizes
     parts = slice(0, sum(sizes))
     if part is not None:
@@ -113,13 +118,17 @@ def holds(module: Any, kind: str, part: int | None, stored: Any) -> bool | None:
     rows = _share(parts.stop - parts.start, shape[0])
     if kind == "bias":
         return _equal(parameter.data[parts], stored[rows])
-    # A kernel may keep its weights packed, so they are read by multiplying with unit vectors.
     width = module.input_size_per_partition
     chosen = torch.linspace(0, width - 1, _COLUMNS).long()
-    units = torch.nn.functional.one_hot(chosen, width).to(parameter.device, module.params_dtype)
-    with torch.inference_mode():
-        found = module.quant_method.apply(module, units, None).T[parts]
+    found = _columns(module, chosen, width, module.params_dtype)[parts]
     return _equal(found, stored[rows, _share(width, shape[1])][:, chosen])
+
+
+def _columns(module: Any, chosen: Any, width: int, dtype: Any) -> Any:
+    """A kernel may keep its weights packed, so they are read by multiplying with unit vectors."""
+    units = torch.nn.functional.one_hot(chosen, width).to(module.weight.device, dtype)
+    with torch.inference_mode():
+        return module.quant_method.apply(module, units, None).T
 
 
 def _share(size: int, whole: int) -> slice:

@@ -15,7 +15,9 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
+from vllm.platforms import current_platform
 
 from refusal_ray.engines.identity import is_ignored, require_match
 from refusal_ray.engines.tensors import SINGLE_FILE
@@ -29,6 +31,7 @@ _FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "instanttensor", "mi
 _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 # Other parameters, such as the scales of a cache, may be computed or optional.
 _LEARNT = ("weight", "bias", "qweight", "weight_packed", "w13_weight", "w2_weight")
+_INPUT_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings")
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 
 
@@ -73,6 +76,12 @@ class Extension:
         hook.remove()
         return list(seen)
 
+    def refusal_ray_repack(self: Any) -> None:
+        """On CPUs, a tied head computes with a packed copy that a reload leaves as it was."""
+        if current_platform.is_cpu():
+            for head in _tied_heads(self):
+                head.quant_method.process_weights_after_loading(head)
+
     def refusal_ray_compare(self: Any, files: list[str]) -> tuple[list[str], list[str]]:
         """The tensors of these files that this worker holds, and those that it holds otherwise."""
         model = self.model_runner.get_model()
@@ -88,6 +97,9 @@ class Extension:
                     part = next((parts.index(leaf) for parts in among), None)
                     stored = tensors.get_slice(name)
                     found[holds(module, name.rpartition(".")[2], part, stored)].append(name)
+                    # The files have no tensor of a tied head's own.
+                    for head in _tied_heads(self) if leaf in _INPUT_EMBEDDINGS else ():
+                        found[holds(head, "weight", None, stored)].append(name)
         return found[True], found[False]
 
 
@@ -180,6 +192,12 @@ class _Audit:
                 if len(sizes) == len(parts) and sum(sizes) == len(rows) and not shares:
                     for part, row in zip(parts, accumulate([0, *sizes]), strict=False):
                         yield f"{parent}.{part}.{kind}", rows[row, :1]
+
+
+def _tied_heads(worker: Any) -> list[Any]:
+    if not getattr(worker.vllm_config.model_config.hf_text_config, "tie_word_embeddings", False):
+        return []
+    return [m for m in worker.model_runner.get_model().modules() if isinstance(m, ParallelLMHead)]
 
 
 def _ignored() -> list[str]:

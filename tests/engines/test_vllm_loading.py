@@ -58,7 +58,7 @@ def records(folder):
 
 
 def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
-    """The first model is also the last, and transformers says what each should answer."""
+    """The first model is also the last. They differ in every tensor, their tied head included."""
     models = {"base": tiny.model("base"), "tuned": tiny.model("tuned", 1), "again": tiny.model("b")}
     run("out", models)
     found = records("out")
@@ -113,7 +113,7 @@ def test_adapters_answer_as_in_peft_on_a_fresh_and_a_reused_engine_or_are_refuse
     """
 
     def adapter(name, seed, template, *modules):
-        own = tiny.tokenizer(["<|turn|>", "<|over|>"], template, eos="e")
+        own = tiny.tokenizer(["<|turn|>", "<|over|>"], template, eos="p")
         return tiny.adapter(name, base, seed, own=own, target_modules=["v_proj", *modules])
 
     def misname(tensors):
@@ -134,7 +134,8 @@ def test_adapters_answer_as_in_peft_on_a_fresh_and_a_reused_engine_or_are_refuse
     huge = edited(adapter("huge", 4, turns, "lm_head"), overflow)
     of_x = tiny.reference(base, x, system=SYSTEM)
     of_y = tiny.reference(base, y, system=SYSTEM, ends=ends)
-    assert all(any(len(text) < tiny.LENGTH - 8 for _, text in each) for each in (of_x, of_y))
+    assert of_y != tiny.reference(base, y, system=SYSTEM)
+    assert any(len(text) < tiny.LENGTH / 2 for _, text in of_x)
     shutil.copy(tiny.model("old", 1) / "model.safetensors", base / "consolidated.safetensors")
     for name in ("params.json", "tekken.json"):
         (base / name).write_text("{}")
