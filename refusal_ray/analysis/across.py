@@ -174,10 +174,17 @@ def _is_shared(judge: str, runs: Sequence[LoadedRun]) -> bool:
     if not all(judge in run.config.extra_judges for run in runs):
         return False
     configs = [run.config.extra_judges[judge] for run in runs]
-    seen = [run.manifest.record(EXTRA_JUDGE + judge).identity for run in runs]
+    seen = _identities(runs, EXTRA_JUDGE + judge)
     return all(each == seen[0] for each in seen) and not any(
         judge_changes(configs[0], config) for config in configs
     )
+
+
+def _identities(runs: Sequence[LoadedRun], key: str) -> list[dict[str, str]]:
+    """An engine's, without what the release that made one of the runs did not record."""
+    seen = [run.manifest.record(key).identity for run in runs]
+    unknown = {name for name in ("tokenizer", "end_tokens", "code") for s in seen if name not in s}
+    return [{name: value for name, value in s.items() if name not in unknown} for s in seen]
 
 
 def _runs_in(path: Path) -> list[Path]:
@@ -231,7 +238,7 @@ def _difference(a: LoadedRun, b: LoadedRun) -> str:
         for s in (a, b)
     ]
     changes |= {key: (old is None, new is None) for key, (old, new) in differences(*unset).items()}
-    first, second = (run.manifest.record("judge").identity for run in (a, b))
+    first, second = _identities((a, b), "judge")
     if first and second and a.inputs.need_judge:
         changes |= {f"the judge's {key}": pair for key, pair in differences(first, second).items()}
         if "weights" in first and first == second:

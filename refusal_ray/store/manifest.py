@@ -28,6 +28,7 @@ _IDENTITY_NAMES = {
     "weights": "weights",
     "adapter": "adapter",
     "chat_template": "chat template",
+    "end_tokens": "set of end tokens",
     "model": "model name that the server reports",
     "system_role": "handling of the system message",
     "closed_reasoning": "closing of the reasoning",

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +35,16 @@ def test_a_run_with_two_models_prints_what_changed(cli, sweep, server, wide):
     assert (safety["baseline"], safety["difference"], safety["changed"]) == ("uncensored", 90, True)
     assert len(result["flips"]) == 20
     assert "not one of the models" in cli("compare", "out", "--baseline", "x", expect=2).err
+
+
+def test_judges_differ_by_their_end_tokens_only_if_both_runs_recorded_them(cli, sweep):
+    cli("run", *sweep)
+    cli("run", *sweep, "run_dir=new")
+    for folder, ends, code in (("new", "2", 0), ("out", "2 7", 2)):
+        manifest = json.loads((file := Path(folder, "manifest.json")).read_text())
+        manifest["engines"]["judge"]["identity"]["end_tokens"] = ends
+        file.write_text(json.dumps(manifest))
+        cli("compare", "out", "new", expect=code)
 
 
 def test_two_runs_that_use_one_name_are_told_apart(cli, sweep, wide):
