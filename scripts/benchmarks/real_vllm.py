@@ -20,6 +20,7 @@ from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Identity, IdentityCheck, Request
 from refusal_ray.engines.chat import messages
+from refusal_ray.engines.checkpoints import pin
 from refusal_ray.judging.rubric import RubricJudge
 from refusal_ray.paths import DATASETS
 from refusal_ray.sweep.health import Meter, Metered
@@ -131,7 +132,7 @@ def engine_arguments() -> dict[str, Any]:
 
 
 def _with_pool(work: Callable[[Any, JudgeConfig], Awaitable[Any]], cpu_share: float = 1) -> Any:
-    config = JudgeConfig(path=MODEL, engine_args=engine_arguments())
+    config = pin(JudgeConfig(path=MODEL, engine_args=engine_arguments()))
 
     async def run() -> Any:
         async with _pool(config, Shared(), lambda _: None, cpu_share) as pool:
