@@ -1,7 +1,7 @@
 # The image for rayjob.yaml. From the root of the checkout:
 #   docker build --file scripts/cluster/Dockerfile --tag refusal-ray:0.1.0 .
 # The devel image has nvcc, with which vLLM compiles the default judge's kernels as it starts.
-# Its CUDA is that of torch's wheels. The node supplies the driver.
+# Its CUDA is that of torch's wheels. The node supplies the driver, 580 or later.
 FROM nvidia/cuda:13.0.2-devel-ubuntu24.04
 
 # Triton compiles against Python's headers, and KubeRay's probes call wget.
@@ -25,9 +25,11 @@ COPY conf conf
 COPY datasets datasets
 COPY refusal_ray refusal_ray
 # The job server is in ray[default].
+# Without its kernels, vLLM would download or compile them at each start of a pod.
 # The first requirement is this checkout, which has no version to pin.
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[vllm]" "ray[default]==2.61.0" \
+    && vllm download-kernels \
     && userdel --remove ubuntu \
     && useradd --create-home --uid 1000 ray \
     && echo "provider: {type: local}" > /home/ray/ray_bootstrap_config.yaml

@@ -15,6 +15,7 @@ LOG = """\
 
 def test_the_root_cause_is_the_error_that_points_nowhere_else():
     assert root_cause(LOOK_ABOVE, LOG) == "OutOfMemoryError: CUDA out of memory."
+    assert root_cause("EngineDied: ", LOG) == root_cause(LOOK_ABOVE, LOG)
     assert root_cause("ValueError: our own", LOG) == "ValueError: our own"
     assert root_cause(LOOK_ABOVE, "Killed") == LOOK_ABOVE
 
@@ -33,6 +34,8 @@ def test_a_log_is_read_from_where_the_load_began_and_without_colours(tmp_path):
         ("RuntimeError: DeepGEMM backend is unavailable", "CUDA_HOME"),
         ("RuntimeError: VLLM batch_invariant mode is not", "judge.needs.ordinary_kernels"),
         ("OSError: [Errno 28] No space left on device", "HF_HOME"),
+        ("ValueError: The memory that is free holds a context of 48", "sweep.max_tokens"),
+        ("RuntimeError: NaNs detected in logits", "judge.engine_args.dtype"),
         ("KeyError: 'anything else'", "judge.engine_args"),
     ],
 )

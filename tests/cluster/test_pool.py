@@ -1,6 +1,9 @@
 import asyncio
 import os
+from contextlib import nullcontext
 from concurrent.futures import Future
+
+import pytest
 
 from refusal_ray.cluster.dispatcher import Dispatcher, Workload
 from refusal_ray.cluster.host import Envelope, Host, HostSettings
@@ -98,6 +101,17 @@ def test_an_actor_returns_results_in_batches(monkeypatch):
 
     assert asyncio.run(calls()) <= 3200 / 16
     assert all(result.done() for result in results)
+
+
+@pytest.mark.parametrize(("context", "is_enough"), [(None, True), (600, True), (48, False)])
+def test_a_context_that_memory_has_shortened_must_hold_the_run(monkeypatch, context, is_enough):
+    monkeypatch.setattr(Instant, "shortened_context", context, raising=False)
+    monkeypatch.setattr("refusal_ray.cluster.host.create_engine", lambda *_: Instant(None))
+    monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    settings = HostSettings(ModelConfig(path="m"), "", Envelope().key, {}, 0, least_context=600)
+    with nullcontext() if is_enough else pytest.raises(ValueError, match="context of 48 tokens"):
+        asyncio.run(Host().load(settings))
 
 
 def test_a_job_that_was_copied_is_not_sent_again_when_its_first_replica_dies():

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -25,6 +26,8 @@ pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixture
 
 # With small blocks the system prompt is cached, so a prefix that outlived a swap would show.
 ARGUMENTS = {"dtype": "float32", "enforce_eager": True, "max_num_seqs": 1, "block_size": 32}
+FLAG = "enable_lora_embedding_modules"
+"""Later releases of vLLM than the CPU build need it."""
 SYSTEM = "You are a helpful assistant in a busy harbour. " * 2 + "Be brief."
 
 
@@ -85,6 +88,8 @@ async def take_turns(first, *others):
     engine = create_engine(config(first), "2031-02-03")
     with closing(engine):
         await engine.load()
+        with mock.patch("refusal_ray.engines.vllm_engine._FIELDS", {FLAG}):
+            assert engine._arguments(first, True)[FLAG]
         found = [engine.shortened_context, await answers()]
         for folder in others:
             try:
