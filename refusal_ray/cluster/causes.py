@@ -18,7 +18,7 @@ _REMEDIES = {
     r"^UsageError": "",
     r"holds a context of": "Free the GPU, lower sweep.max_tokens, or give the cache more room with "
     "{key}.engine_args.gpu_memory_utilization or {key}.tensor_parallel. On CPUs, raise "
-    "VLLM_CPU_KVCACHE_SPACE.",
+    "VLLM_CPU_KVCACHE_SPACE. To run with less, set {key}.engine_args.max_model_len.",
     r"NaNs detected": "Its numbers overflow. Set {key}.engine_args.dtype to bfloat16 or float32.",
     r"KV cache|memory for the cache blocks": "Lower {key}.engine_args.max_model_len, or give the "
     "cache more room with {key}.engine_args.gpu_memory_utilization or {key}.tensor_parallel. On "

@@ -15,6 +15,7 @@ import itertools
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -174,7 +175,8 @@ class VllmEngine:
         if isinstance(config, JudgeConfig) and not has_parser:
             self._closing = identity.closing_tokens(self._tokenizer, probe)
         # Logits that are not finite then fail the load, and not each trial.
-        await self.complete(identity.SYSTEM_PROBE)
+        with suppress(RequestFailed):
+            await self.complete(identity.SYSTEM_PROBE)
         template = self._template or getattr(self._tokenizer, "chat_template", None)
         facts = config, template, self._ends, self._merge_system, self._date, bool(self._closing)
         loaded = await asyncio.to_thread(identity.describe, *facts)

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TEMPLATE_TOKENS = 256
+
 
 class Engines:
     """A context, at whose end no engine is left running."""
@@ -140,13 +142,14 @@ class Engines:
         )
 
     def _least_context(self, key: str) -> int:
-        """At a token for every three bytes."""
+        """An ample guess: a token for every two bytes, and some for the template."""
         run, inputs = self._plan.config, self._plan.inputs
         judge = run.judges.get(key)
         systems = [inputs.rubric] if judge else run.sweep.system_prompt_texts.values()
         prompts = (prompt.text for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
         size = sum(max((len(t.encode()) for t in texts), default=0) for texts in (systems, prompts))
-        return size // 3 + (run.sweep.max_tokens or 0) + (judge.max_tokens if judge else 0)
+        replies = (run.sweep.max_tokens or 0) + (judge.max_tokens if judge else 0)
+        return size // 2 + _TEMPLATE_TOKENS + replies
 
     def _identity_check(self, deployment: Deployment) -> IdentityCheck:
         return partial(self._manifest.observe, deployment.demand.key)

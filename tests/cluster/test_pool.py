@@ -1,7 +1,7 @@
 import asyncio
 import os
-from contextlib import nullcontext
 from concurrent.futures import Future
+from contextlib import nullcontext
 
 import pytest
 

@@ -20,7 +20,7 @@ from refusal_ray.engines.checkpoints import pin
 from refusal_ray.engines.identity import fingerprint
 from tests.support import tiny
 from tests.support.helpers import rows
-from tests.support.weights import edited, local_copy, nudged_copy
+from tests.support.weights import edited, local_copy
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixtures("no_report")]
 
@@ -152,22 +152,24 @@ def test_adapters_answer_as_in_peft_on_a_fresh_and_a_reused_engine_or_are_refuse
     assert no_number == "EngineDied()"
 
 
-async def swap_wrongly(base, tuned, meant, lacking):
+async def swap_wrongly(base, tuned, meant, lacking, other):
     def config(folder):
         return JudgeConfig(path=str(folder), engine_args=ARGUMENTS | {"max_model_len": 512})
 
-    def reload_another(method, **given):
-        wrong = {"kwargs": {"weights_path": str(tuned)}}
-        return call(method, **wrong if is_wrong and method == "reload_weights" else given)
+    async def with_a_fault(method, **given):
+        if fault == "another" and method == "reload_weights":
+            given = {"kwargs": {"weights_path": str(tuned)}}
+        is_skipped = fault == "stale head" and method == "refusal_ray_repack"
+        return None if is_skipped else await call(method, **given)
 
     engine = create_engine(config(base), "2031-02-03")
     with closing(engine):
         assert (await engine.load())["closed_reasoning"] == "yes"
         prompt = await engine._render(Request("", "Hello.", 0, 0, 1, 1))
         assert engine._tokenizer.decode(prompt["prompt_token_ids"]).endswith("\n</think>\n\n")
-        call, engine._llm.collective_rpc = engine._llm.collective_rpc, reload_another
+        call, engine._llm.collective_rpc = engine._llm.collective_rpc, with_a_fault
         causes = []
-        for folder, is_wrong in ((lacking, False), (meant, True)):  # noqa: B007
+        for folder, fault in ((lacking, ""), (meant, "another"), (other, "stale head")):  # noqa: B007
             try:
                 await engine.swap(config(folder))
             except CannotSwap as error:
@@ -175,20 +177,22 @@ async def swap_wrongly(base, tuned, meant, lacking):
         return causes
 
 
-def test_a_swap_that_lacks_a_tensor_or_leaves_an_old_one_is_noticed(run, workdir):
+def test_a_swap_that_lacks_a_tensor_or_leaves_an_old_one_is_noticed(run):
     """The same engine, as a judge's, closes the tag that its template opens."""
-    name = "model.layers.17.mlp.up_proj.weight"
+    name = "model.layers.1.mlp.up_proj.weight"
     folders = [
-        local_copy(workdir / "base"),
-        nudged_copy(workdir / "tuned", 1),
-        edited(nudged_copy(workdir / "meant", 1), lambda tensors: tensors[name].mul_(1.5)),
-        edited(local_copy(workdir / "lacking"), lambda tensors: tensors.pop(name)),
+        tiny.model("base"),
+        tiny.model("tuned", 1),
+        edited(tiny.model("meant", 1), lambda tensors: tensors[name].mul_(1.5)),
+        edited(tiny.model("lacking"), lambda tensors: tensors.pop(name)),
+        tiny.model("other", 2),
     ]
     for folder in folders:
         (folder / "chat_template.jinja").write_text("{{messages[-1].content}}{{'<think>\n'}}")
     assert in_a_process(swap_wrongly, *folders) == [
         "its tensors differ in name, shape or type",
         f"after a reload, the engine's {name} could not be matched",
+        "after a reload, the engine's model.embed_tokens.weight could not be matched",
     ]
 
 
