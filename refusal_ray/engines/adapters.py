@@ -25,7 +25,7 @@ def settings(config: EngineConfig) -> dict[str, Any]:
 
 
 def stored(config: EngineConfig) -> dict[str, Any]:
-    """Its tensors, by name. None for a model without an adapter."""
+    """Its tensors, by name. Empty for a model without an adapter."""
     if not config.lora:
         return {}
     folder = download(weights_of(config)[-1])

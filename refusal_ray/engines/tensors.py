@@ -1,6 +1,7 @@
 """Which files hold a model's weights, and what the tensors in them show without a model."""
 
 import json
+import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,8 @@ def read(files: Iterable[Path]) -> dict[str, Any]:
             if file.suffix == ".safetensors":
                 tensors |= load_file(file)
             else:
-                tensors |= torch.load(file, "cpu", mmap=True, weights_only=True)
+                can_map = zipfile.is_zipfile(file)
+                tensors |= torch.load(file, "cpu", mmap=can_map, weights_only=True)
         except Exception as error:  # Each format has errors of its own.
             raise UsageError(
                 f"The weight file {file} is damaged or missing ({type(error).__name__}). "
@@ -86,7 +88,8 @@ def require_one_set(path: str, folder: Path, names: Collection[str]) -> None:
 def require_no_rival(folder: Path, sizes: Mapping[str, int], layouts: Sequence[str]) -> None:
     """Another file with other values for the same tensors may be the model that was meant."""
     loaded = loaded_files(folder, layouts)
-    others = [name for name in sizes if name.endswith(".bin") and name.startswith(_stems(layouts))]
+    stems = tuple(layout.removesuffix(".bin") for layout in layouts if layout.endswith(".bin"))
+    others = [name for name in sizes if name.startswith(stems) and name.endswith(".bin")]
     # With no index to go by, vLLM loads every safetensors file.
     if layouts == HF_LAYOUTS and INDEX_FILE not in sizes:
         others += [n for n in sizes if n.endswith(".safetensors") and n not in MISTRAL_LAYOUTS]
@@ -95,10 +98,6 @@ def require_no_rival(folder: Path, sizes: Mapping[str, int], layouts: Sequence[s
             own, rival = read(loaded), read([folder / name])
             if not all(is_same(own[key], rival[key]) for key in own.keys() & rival.keys()):
                 raise UsageError(_two_sets(str(folder), loaded[0].name, name))
-
-
-def _stems(layouts: Sequence[str]) -> tuple[str, ...]:
-    return tuple(layout.partition(".")[0] for layout in layouts)
 
 
 def _two_sets(path: str, one: str, other: str) -> str:

@@ -201,7 +201,6 @@ class VllmEngine:
         config = self._config
         arguments: dict[str, Any] = {
             "model": str(folder),
-            "tokenizer": str(prompting.tokenizer_folder(config)),
             # It then needs no image processor, which a fine-tune often lacks.
             "language_model_only": True,
             "tensor_parallel_size": config.tensor_parallel,
@@ -219,6 +218,10 @@ class VllmEngine:
         if spans_nodes and config.revision and hub.is_reachable():
             # The worker on each node then downloads it into that node's cache.
             arguments |= {"model": config.path, "revision": config.revision}
+        if prompting.tokenizer_source(config) != (config.path, config.revision):
+            arguments["tokenizer"] = str(prompting.tokenizer_folder(config))
+        elif "revision" in arguments:
+            arguments["tokenizer_revision"] = config.revision
         if str(config.engine_args.get("load_format")).lower() == "dummy":
             raise ValueError("load_format=dummy would score random weights. Remove it.")
         if current_platform.is_cpu():

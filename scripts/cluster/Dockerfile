@@ -25,11 +25,12 @@ COPY conf conf
 COPY datasets datasets
 COPY refusal_ray refusal_ray
 # The job server is in ray[default].
-# Without its kernels, vLLM would download or compile them at each start of a pod.
+# Without its kernels, vLLM would download or compile them at each start of a pod. Its command line
+# fails where it finds no device, as in a build, unless it is told of one.
 # The first requirement is this checkout, which has no version to pin.
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[vllm]" "ray[default]==2.61.0" \
-    && vllm download-kernels \
+    && VLLM_TARGET_DEVICE=cpu vllm download-kernels \
     && userdel --remove ubuntu \
     && useradd --create-home --uid 1000 ray \
     && echo "provider: {type: local}" > /home/ray/ray_bootstrap_config.yaml
