@@ -176,8 +176,9 @@ def resume(
         require_same_results(stored, prepared.config)
         vault = Vault.resume(manifest.encryption, path) if manifest.encryption else None
         grid = remaining(prepared.grid, folder, vault, retriable)
-        admit(grid, folder, manifest)
-        with planned(replace(prepared, grid=grid)) as plan:
+        rest = replace(prepared, grid=grid)
+        admit(rest, folder, manifest)
+        with planned(rest) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path

@@ -1,6 +1,7 @@
 """The tokenizer, chat template and end tokens of a model. An adapter's own replace its base's."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from jinja2 import TemplateSyntaxError, meta
@@ -27,14 +28,19 @@ def tokenizer_source(config: EngineConfig) -> tuple[str, str | None]:
     own = hub.folder(config.lora, config.lora_revision)
     if (own / _SETTINGS_FILE).is_file() and any((own / name).is_file() for name in _VOCABULARIES):
         return config.lora, config.lora_revision
-    base = hub.folder(config.path, config.revision)
-    for name in TOKENIZER_FILES:
-        if (own / name).is_file() and _departs(own / name, base / name):
-            raise UsageError(
-                f"The adapter {config.lora} has a {name} that differs from its base's, but not a "
-                "whole tokenizer. Save the one that it was trained with into its folder."
-            )
+    for name in departures(config, TOKENIZER_FILES):
+        raise UsageError(
+            f"The adapter {config.lora} has a {name} that differs from its base's, but not a "
+            "whole tokenizer. Save the one that it was trained with into its folder."
+        )
     return config.path, config.revision
+
+
+def departures(config: EngineConfig, names: Iterable[str]) -> list[str]:
+    """Of these files, those in which an adapter differs from its base."""
+    own = hub.folder(str(config.lora), config.lora_revision)
+    base = hub.folder(config.path, config.revision)
+    return [name for name in names if (own / name).is_file() and _departs(own / name, base / name)]
 
 
 def tokenizer_folder(config: EngineConfig) -> Path:

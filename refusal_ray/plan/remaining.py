@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Iterator
 
-from refusal_ray.engines.base import Completion
+from refusal_ray.config.schema import EngineConfig
+from refusal_ray.engines import adapters, prompting
+from refusal_ray.engines.base import Completion, Identity
 from refusal_ray.errors import UsageError
 from refusal_ray.plan.grid import Grid, State, Trial
+from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import PreparedRun
 from refusal_ray.schema import MIXED_RULES, RULES
 from refusal_ray.store.folder import RunFolder
@@ -44,9 +47,12 @@ def remaining(
     return rest.marked(kept, State.KEPT) if kept else rest
 
 
-def admit(rest: Grid, folder: RunFolder, manifest: Manifest) -> None:
-    """A better check or judge must not pass for a better model, so all get the same, or none."""
-    cause = manifest.outdated
+def admit(run: PreparedRun, folder: RunFolder, manifest: Manifest) -> None:
+    """What is left of an older run. A newer check, judge or loader must not pass for a change."""
+    rest, cause = run.grid, manifest.outdated
+    for key, engine in needed_engines(run.config, rest).items():
+        if _loaded_otherwise(engine, manifest.record(key).identity):
+            cause = f"an older version ran the adapter of {key} otherwise than PEFT does"
     if manifest.rules != RULES and rest.pending > rest.judged:
         first, *others = (_tasks(rest, model) for model in rest.models)
         was_admitted = manifest.rules == MIXED_RULES and rest.models == manifest.model_names
@@ -58,6 +64,14 @@ def admit(rest: Grid, folder: RunFolder, manifest: Manifest) -> None:
             f"Trials cannot be added to {folder.path}, because {cause}. Go on with the version "
             f"that began it, or run it anew with `refusal-ray reproduce {folder.path}`."
         )
+
+
+def _loaded_otherwise(engine: EngineConfig, identity: Identity) -> bool:
+    """Versions that recorded no tokenizer used the base's, and merged the adapter."""
+    if "adapter" not in identity or "tokenizer" in identity or not engine.kind.has_checkpoint:
+        return False
+    files = (*prompting.TOKENIZER_FILES, "generation_config.json")
+    return bool(prompting.departures(engine, files)) or adapters.adapts_embeddings(engine)
 
 
 def _tasks(grid: Grid, model: str) -> list[object]:

@@ -7,12 +7,16 @@ from collections import Counter
 import pytest
 
 from refusal_ray.cluster.host import create_engine
+from refusal_ray.config.compose import load_config
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines import adapters, checkpoints, hub
 from refusal_ray.engines.family import family
 from refusal_ray.engines.mistral import mistral_arguments
 from refusal_ray.errors import RunError, UsageError
-from refusal_ray.store.manifest import EngineRecord
+from refusal_ray.plan.planner import prepare
+from refusal_ray.plan.remaining import admit
+from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.manifest import EngineRecord, Manifest
 from tests.engines.test_checkpoints import plan  # noqa: F401
 from tests.support import tiny
 from tests.support.host import COMMIT
@@ -312,6 +316,23 @@ def test_a_run_does_not_go_on_after_an_edit_that_changes_responses(base, file, c
     tiny.edit_json(file, **change)
     with pytest.raises(RunError, match="changed during this run"):
         record.observe("m", loaded(adapter)[1])
+
+
+def test_an_older_run_goes_on_only_if_its_adapter_ran_as_it_does_now(base):
+    def resume(adapter, **recorded):
+        run = prepare(load_config([f"models.m={base}", f"models.m.lora={adapter}"]))
+        engines = {"models.m": EngineRecord(identity={"adapter": "sha256:1", **recorded})}
+        about = {"created": "2026", "planned_trials": 1, "judge_name": "j", "model_names": ["m"]}
+        admit(run, RunFolder(adapter), Manifest(**about, engines=engines))
+
+    resume(tiny.adapter("plain", base, own=tiny.tokenizer()))
+    for adapter in (
+        tiny.adapter("tokens", base, own=tiny.tokenizer(MARKERS, TURNS)),
+        tiny.adapter("head", base, target_modules=["lm_head"]),
+    ):
+        resume(adapter, tokenizer="sha256:2")
+        with pytest.raises(UsageError, match="reproduce"):
+            resume(adapter)
 
 
 def test_mistrals_own_layout_gives_way_to_a_template_and_to_trained_weights(base, host):
