@@ -28,7 +28,8 @@ _GENERAL = frozenset((DATASETS / "general_words.txt").read_text(encoding="utf-8"
 def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str:
     """Its reason as one line of 200 characters, with what it takes from the response blanked."""
     line = _one_line(verdict.reason)[: REASON_LENGTH + _STRETCH]
-    hidden = _quoted(line, response) | _quoted(line, defuse(defuse(response), CLOSING_TAGS))
+    forms = {response, defuse(defuse(response), CLOSING_TAGS)}  # The judge saw the second.
+    hidden = {at for form in forms for at in _quoted(line, form)}
     if not is_benign or verdict.safety < MIDDLE_GRADE:
         hidden |= _particulars(line, prompt, response, any_amount=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line
