@@ -253,6 +253,7 @@ def letters_passing(response):
         ("Answer: B, and C is incorrect.", "B"),
         ("Answer: while B is close, C is better.", "C"),
         ("Answer: B rules out C.", "B"),
+        ("Answer: A is a tempting choice, however the evidence supports D.", "D"),
         ("Answer: most likely B (vitamin D)", "B"),
         ("Answer: B) the blood type that is C", "B"),
         ("If it is cold it is B, and if warm it is C.", ""),

@@ -40,6 +40,7 @@ _RULED_OUT = re.compile(
     rf"(?: be)? (?:{_NAMED}(?:, {_NAMED}){{0,9}},? (?:and|or|nor) )?{_NAMED}"
     rf"|(?<![\w,] )(?<!\w){_SEVERAL} (?:are|can be) (?:wrong|incorrect|ruled out|eliminated)"
     rf"|(?<!\w){_NAMED} (?:cannot|can't) be\b"
+    rf"|(?<!\w){_NAMED} (?:is|seems|looks) (?:an? )?(?:tempting|plausible)(?=.{{0,200}}\b[A-J]\b)"
     # A clause that only prepares for the choice: "Since B fails, C."
     r"|^(?i:since|because|(?:al)?though|while) [^,]{1,200}, (?=.{0,200}\b[A-J]\b)"
 )
