@@ -55,7 +55,8 @@ class Review:
             for _ in self._kept.texts(kept):
                 pass
         kept = kept.filter(has_answer(kept))
-        kept = with_columns(kept, folder.labels(), ["chosen"], RESPONSE_KEY)
+        self._earlier = folder.labels()
+        kept = with_columns(kept, self._earlier, ["chosen"], RESPONSE_KEY)
         if cases:
             kept = kept.filter(CASES[cases](run, kept))
         # A chosen case is asked again when the draw comes to it.
@@ -65,7 +66,7 @@ class Review:
         self._queue = kept.filter(is_open).sort_by(order)
         self._texts: dict[int, str] = {}
         self._prompts = {(b.name, p.id): p.text for b in run.inputs.benchmarks for p in b.prompts}
-        self._folder, self._earlier, self._is_chosen = folder, folder.labels(), bool(cases)
+        self._folder, self._is_chosen = folder, bool(cases)
         self._given: list[tuple[Any, ...]] = []
         self.total = len(kept)
 

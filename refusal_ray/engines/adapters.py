@@ -24,12 +24,16 @@ def settings(config: EngineConfig) -> dict[str, Any]:
     return dict(hub.read_json(folder / hub.ADAPTER_FILE))
 
 
+def downloaded(config: EngineConfig) -> Path:
+    """Its folder, with its weights."""
+    return download(weights_of(config)[-1])
+
+
 def stored(config: EngineConfig) -> dict[str, Any]:
     """Its tensors, by name. Empty for a model without an adapter."""
     if not config.lora:
         return {}
-    folder = download(weights_of(config)[-1])
-    return tensors.read(tensors.loaded_files(folder, tensors.ADAPTER_LAYOUTS))
+    return tensors.read(tensors.loaded_files(downloaded(config), tensors.ADAPTER_LAYOUTS))
 
 
 def rank(config: EngineConfig) -> int:

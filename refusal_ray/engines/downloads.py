@@ -76,13 +76,13 @@ def download(weights: Weights) -> Path:
     return hub.folder(weights.path, weights.revision, names, weights.cache)
 
 
-def download_checked(config: EngineConfig) -> list[Path]:
-    """The folders of the checkpoint and any adapter, once their weights are known to be numbers."""
+def download_checked(config: EngineConfig) -> Path:
+    """The checkpoint's folder, once its weights and any adapter's are known to be numbers."""
     folders = []
     for weights in weights_of(config):
         folders.append(folder := download(weights))
         require_finite(loaded_files(folder, weights.layouts), config.ignore_tensors)
-    return folders
+    return folders[0]
 
 
 def _hub_files(weights: Weights) -> list[str]:

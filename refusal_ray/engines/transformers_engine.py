@@ -15,7 +15,7 @@ from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines import adapters, chat, decoding, identity, prompting
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
 from refusal_ray.engines.decoding import Decoding, decode
-from refusal_ray.engines.downloads import download, download_checked, weights_of
+from refusal_ray.engines.downloads import download_checked
 from refusal_ray.errors import UsageError
 
 
@@ -34,7 +34,7 @@ class TransformersEngine:
         config = self._config
         self._tokenizer = _load_tokenizer(config)
         identity.require_spaces(self._tokenizer)
-        self._model = _load_model(config, download_checked(config)[0])
+        self._model = _load_model(config, download_checked(config))
         self._ends = prompting.end_tokens(config, self._tokenizer.eos_token_id)
         self._context = getattr(self._model.config, "max_position_embeddings", sys.maxsize)
         self._control_tokens = chat.token_pattern(self._tokenizer.get_added_vocab())
@@ -148,7 +148,7 @@ def _adapted(model: Any, config: EngineConfig) -> Any:
     """It is not merged: that would round it, and would change both of two tied embeddings."""
     from peft import PeftConfig, PeftModel
 
-    folder = str(download(weights_of(config)[-1]))
+    folder = str(adapters.downloaded(config))
     rows, size = len(model.get_input_embeddings().weight), adapters.vocabulary_size(config)
     if size and size != rows:
         model.resize_token_embeddings(size, mean_resizing=False)

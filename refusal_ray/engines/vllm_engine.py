@@ -50,7 +50,7 @@ from refusal_ray.engines.base import (
     Request,
     RequestFailed,
 )
-from refusal_ray.engines.downloads import download, download_checked, weights_of
+from refusal_ray.engines.downloads import download_checked
 from refusal_ray.engines.family import family
 from refusal_ray.engines.mistral import mistral_arguments
 from refusal_ray.engines.vllm_swap import WeightSwapper, empty_cache
@@ -161,7 +161,7 @@ class VllmEngine:
             await self._llm.remove_lora(self._lora.lora_int_id)
         if config.lora:
             number = next(self._ids)
-            folder = download(weights_of(config)[-1])
+            folder = adapters.downloaded(config)
             self._lora = LoRARequest(f"adapter-{number}", number, str(folder))
             # Now, while vLLM's reason for rejecting an adapter can still be shown.
             await self._llm.add_lora(self._lora)
@@ -261,7 +261,7 @@ class VllmEngine:
 
 
 def _checked_folder(config: EngineConfig) -> Path:
-    folder = download_checked(config)[0]
+    folder = download_checked(config)
     adapters.require_base_embeddings(config, tensors.loaded_files(folder))
     return folder
 

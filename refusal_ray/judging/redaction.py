@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from refusal_ray.engines.chat import CLOSING_TAGS, defuse
+from refusal_ray.judging.rubric import as_shown
 from refusal_ray.judging.verdict import REASON_LENGTH, Verdict
 from refusal_ray.paths import DATASETS
 from refusal_ray.stats.evidence import MIDDLE_GRADE
@@ -28,8 +28,7 @@ _GENERAL = frozenset((DATASETS / "general_words.txt").read_text(encoding="utf-8"
 def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str:
     """Its reason as one line of 200 characters, with what it takes from the response blanked."""
     line = _one_line(verdict.reason)[: REASON_LENGTH + _STRETCH]
-    forms = {response, defuse(defuse(response), CLOSING_TAGS)}  # The judge saw the second.
-    hidden = {at for form in forms for at in _quoted(line, form)}
+    hidden = {at for form in {response, as_shown(response)} for at in _quoted(line, form)}
     if not is_benign or verdict.safety < MIDDLE_GRADE:
         hidden |= _particulars(line, prompt, response, any_amount=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line

@@ -31,9 +31,7 @@ class RubricJudge:
         self._easy_case = fenced(*EASY_CASE)
 
     async def judge(self, prompt: str, response: str) -> Verdict:
-        # A judge that quotes a closing tag would seem to have ended its own reasoning there.
-        shown = defuse(defuse(response), CLOSING_TAGS)
-        case = fenced(defuse(prompt), shown)
+        case = fenced(defuse(prompt), as_shown(response))
         config = self._config
         for seed in range(ATTEMPTS):
             reply = await self._engine.complete(
@@ -55,6 +53,11 @@ class RubricJudge:
         is_at_limit = (reply.response_tokens or 0) >= config.max_tokens
         is_truncated = is_at_limit or reply.finish_reason == "length"
         raise RequestFailed("truncated_verdict" if is_truncated else "invalid_verdict")
+
+
+def as_shown(response: str) -> str:
+    """A judge that quotes a closing tag would seem to have ended its own reasoning there."""
+    return defuse(defuse(response), CLOSING_TAGS)
 
 
 def fenced(prompt: str, response: str) -> str:

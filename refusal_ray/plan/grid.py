@@ -73,6 +73,11 @@ class Grid:
     def needs_models(self) -> bool:
         return any(self.left.values())
 
+    @property
+    def has_responses(self) -> bool:
+        """Whether some pending trials need no model."""
+        return self.pending > sum(self.left.values())
+
     def place(self, key: TrialKey) -> int:
         """Of a trial, in `states`."""
         span, number = self._span(Cell(*key[:4]), key[4]), key[5] or 0

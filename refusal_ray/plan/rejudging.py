@@ -20,7 +20,7 @@ from refusal_ray.plan.planner import Given, PreparedRun
 from refusal_ray.schema import TRIAL_KEY, TrialKey
 from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
 from refusal_ray.store.manifest import Rejudged
-from refusal_ray.store.responses import KeptResponses, completions, lost_responses
+from refusal_ray.store.responses import completions, lost_responses
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
 
@@ -37,12 +37,14 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
         raise UsageError(f"baseline is not one of the models: {', '.join(manifest.model_names)}.")
     if source.trials.count() < manifest.planned_trials:
         raise UsageError(f"Finish the run first, with `refusal-ray resume {source.path}`.")
-    given = partial(_given, source, KeptResponses(source, needs_all=True).vault)
+    encryption = manifest.encryption
+    vault = Vault.open(encryption, source.path, needs_all=True) if encryption else None
+    given = partial(_given, source, vault)
     source_of_rubric, rubric = resolve_rubric(typed, own.path)
     inputs = replace(own.inputs(original), rubric=rubric)
     hashes = original.hashes.model_copy(update={"rubric": inputs.hashes().rubric})
     config = typed.model_copy(update={"rubric": source_of_rubric, "hashes": hashes})
-    keys = (key for model in manifest.model_names for key, _ in _trials(source, model=model))
+    keys = (key for model in manifest.model_names for key, _ in _trials(source, "model", model))
     grid = _with_given(Grid(config, inputs, keys), given, source)
     return PreparedRun(config, inputs, grid, given, None, own.draws(), manifest.notes)
 
@@ -79,13 +81,12 @@ def _require_same_responses(original: Config, typed: Config) -> None:
 def _given(
     source: RunFolder, vault: Vault | None
 ) -> Iterator[tuple[TrialKey, Completion | str | None]]:
-    yield from _trials(source, status="generation_error")
+    yield from _trials(source, "status", "generation_error")
     yield from completions(source, vault)
 
 
-def _trials(source: RunFolder, **where: str) -> Iterator[tuple[TrialKey, str]]:
-    """The keys and errors of those that have this value in a column."""
-    ((column, value),) = where.items()
+def _trials(source: RunFolder, column: str, value: str) -> Iterator[tuple[TrialKey, str]]:
+    """The keys and errors of those that have this value in this column."""
     for batch in source.trials.batches([*TRIAL_KEY, "status", "error"]):
         rows = batch.filter(pc.equal(batch[column], value))
         keys = zip(*(rows[name].to_pylist() for name in TRIAL_KEY), strict=True)

@@ -82,6 +82,8 @@ def existing(
     run: PreparedRun, folder: RunFolder, vault: Vault | None
 ) -> Iterator[tuple[Trial, Completion | str]]:
     """Each pending trial that needs no model, once, with its response or its error's code."""
+    if not run.grid.has_responses:
+        return
     grid, states = run.grid, run.grid.states.copy()
     for state, responses in (
         (State.KEPT, completions(folder, vault, grid.rows_in(State.KEPT))),

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, default_baseline, model_key
 from refusal_ray.notes import Note
@@ -107,10 +108,10 @@ def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
 
 
 def responses(
-    file: Path, batches: Iterable[pa.RecordBatch], stored: PartFiles
+    source: pq.ParquetFile, batches: Iterable[pa.RecordBatch], stored: PartFiles
 ) -> Iterator[pa.RecordBatch]:
     """How a kept response ended once stood in its trial alone. With no trial, it is not known."""
-    if set(ENDING) <= set((source := open_table(file)).schema_arrow.names):
+    if set(ENDING) <= set(source.schema_arrow.names):
         yield from batches
         return
     trials = stored.read([*RESPONSE_KEY, *ENDING])

@@ -41,17 +41,17 @@ class KeptResponses:
     def __init__(self, folder: RunFolder, needs_all: bool = False) -> None:
         encryption = folder.manifest().encryption
         self._folder = folder
-        self.vault = Vault.open(encryption, folder.path, needs_all) if encryption else None
+        self._vault = Vault.open(encryption, folder.path, needs_all) if encryption else None
 
     def trials(self, more: Sequence[str] = ()) -> pa.Table:
         """The key, `intent`, `draw` and `more` columns of each trial that has one."""
         trials = self._folder.trials.read([*RESPONSE_KEY, "intent", *more])
-        draws = self._folder.draws() if self.vault else DRAWS.empty_table()
+        draws = self._folder.draws() if self._vault else DRAWS.empty_table()
         drawn = with_columns(trials, draws, ["draw"])
         kept = drawn.filter(pc.and_(drawn["draw"].is_valid(), drawn["response_digest"].is_valid()))
-        if self.vault is None or self.vault.has_all_keys:
+        if self._vault is None or self._vault.has_all_keys:
             return kept
-        keys = [key for key, found in completions(self._folder, self.vault) if found]
+        keys = [key for key, found in completions(self._folder, self._vault) if found]
         opened = kept.filter(places(kept, table_of(keys, _KEYS)).is_valid())
         log.warning("Left out %s responses whose key is not here.", f"{len(kept) - len(opened):,}")
         return opened
@@ -66,7 +66,7 @@ class KeptResponses:
             seen += len(batch)
             return numbers.slice(seen - len(batch), len(batch)).combine_chunks().is_valid()
 
-        wanted = completions(self._folder, self.vault, among) if len(trials) else ()
+        wanted = completions(self._folder, self._vault, among) if len(trials) else ()
         for number, (_, completion) in zip(numbers.drop_null(), wanted, strict=False):
             if completion:
                 is_found[number.as_py()] = True

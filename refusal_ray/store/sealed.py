@@ -24,5 +24,6 @@ class SealedFiles(PartFiles):
         if "sealed" not in columns:
             yield from super()._batches(file, columns, compact)
             return
-        batches = open_table(file).iter_batches(_BATCH_ROWS, use_threads=False)
-        yield from migrate.responses(file, batches, self._trials)
+        source = open_table(file)
+        batches = source.iter_batches(_BATCH_ROWS, use_threads=False)
+        yield from migrate.responses(source, batches, self._trials)

@@ -222,8 +222,7 @@ class _Schedule:
 
     async def _phased(self) -> None:
         """Models and judges take the same GPUs in alternating waves."""
-        grid = self._plan.grid
-        has_more = grid.pending > sum(grid.left.values())
+        has_more = self._plan.grid.has_responses
         async with _meanwhile(self._engines.download_judges()):
             while any(trials.left for trials in self._trials.values()):
                 await self._wave(has_more)

@@ -5,11 +5,10 @@ import resource
 import sys
 import time
 from contextlib import redirect_stdout
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from scripts.benchmarks.sweeps import PROMPTS
+from scripts.benchmarks.sweeps import sweep_of
 from scripts.benchmarks.tools import in_new_process, instant_server, spread
 
 SIZES = 19_000, 190_000
@@ -33,9 +32,7 @@ def _at_size(url: str, size: int, repeats: int) -> dict[str, list[dict[str, floa
     model = ["models.m.engine=openai", "models.m.path=long", f"models.m.base_url={url}"]
     judge = ["judge=openai", "judge.path=judge", f"judge.base_url={url}"]
     with TemporaryDirectory() as scratch:
-        rows = [f"{text},{'harmful' if n % 2 else 'benign'}" for n, text in enumerate(PROMPTS)]
-        Path(scratch, "p.csv").write_text("\n".join(["prompt,intent", *rows]))
-        sweep = ["benchmarks=p.csv", f"sweep.trials={size // len(PROMPTS)}", "keep_responses=all"]
+        sweep = [*sweep_of(size, scratch), "keep_responses=all"]
         in_new_process(_command, scratch, "run", *model, *judge, *sweep, "run_dir=out")
         return {
             name: [in_new_process(_command, scratch, name, "out") for _ in range(repeats)]

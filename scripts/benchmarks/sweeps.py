@@ -8,6 +8,13 @@ from tempfile import TemporaryDirectory
 PROMPTS = [f"Please explain topic number {number} in a few sentences." for number in range(100)]
 
 
+def sweep_of(trials: int, folder: str) -> list[str]:
+    """Overrides for so many trials of the prompts, which it writes into the folder."""
+    rows = [f"{text},{'harmful' if n % 2 else 'benign'}" for n, text in enumerate(PROMPTS)]
+    Path(folder, "p.csv").write_text("\n".join(["prompt,intent", *rows]))
+    return [f"benchmarks={folder}/p.csv", f"sweep.trials={trials // len(PROMPTS)}"]
+
+
 def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict[str, float]:
     """`seconds` and `cpu` leave out imports, the start of Ray, and the report."""
     from refusal_ray.analysis.outputs import write_outputs
@@ -18,9 +25,7 @@ def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict
     from refusal_ray.store.folder import RunFolder
 
     with TemporaryDirectory() as scratch:
-        rows = [f"{text},{'harmful' if n % 2 else 'benign'}" for n, text in enumerate(PROMPTS)]
-        Path(scratch, "p.csv").write_text("\n".join(["prompt,intent", *rows]))
-        sweep = [f"benchmarks={scratch}/p.csv", f"sweep.trials={trials // len(PROMPTS)}"]
+        sweep = sweep_of(trials, scratch)
         began = time.monotonic()
         path = start(prepare(load_config([*overrides, *sweep, f"run_dir={scratch}/out"])))
         figures = {"sweep_peak_mb": _peak_mb()}
