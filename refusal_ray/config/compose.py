@@ -119,7 +119,7 @@ def _compose_file(file: Path | Config, choices: list[str], typed: list[Edit]) ->
         content = saved.escaped(file.model_dump())
     elif not file.is_file():
         raise UsageError(f"There is no config file {file}.")
-    elif not isinstance(content := _loaded(file), dict):
+    elif not isinstance(content := saved.loaded(file), dict):
         raise UsageError(f"{file} must hold config keys, such as models and sweep.")
     elif "defaults" in content:
         return _compose_own(file, choices)
@@ -130,11 +130,6 @@ def _compose_file(file: Path | Config, choices: list[str], typed: list[Edit]) ->
     content["defaults"] = ["_self_", *({group: chosen.get(group)} for group in GROUPS)]
     ConfigStore.instance().store("refusal_ray_file", content)
     return _compose("refusal_ray_file", choices)
-
-
-def _loaded(file: Path) -> Any:
-    with file.open("rb") as stream:  # Given bytes, YAML honours a byte-order mark.
-        return OmegaConf.to_container(OmegaConf.load(stream))
 
 
 def _compose_own(file: Path, choices: list[str]) -> Any:

@@ -30,9 +30,15 @@ def to_yaml(config: Config, whole: bool = False) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
+def loaded(file: Path) -> Any:
+    """Any config file, with nothing resolved."""
+    with file.open("rb") as stream:  # Given bytes, YAML honours a byte-order mark.
+        return OmegaConf.to_container(OmegaConf.load(stream))
+
+
 def from_yaml(file: Path) -> Any:
     """Where to write and which cluster to join are for the reader to say, whatever it holds."""
-    data: Any = OmegaConf.to_container(OmegaConf.load(file))
+    data = loaded(file)
     data.pop("run_dir", None)
     data.get("cluster", {}).pop("address", None)
     return _without_secrets(_with_backslashes(data, lambda count: count // 2))

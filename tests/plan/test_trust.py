@@ -20,6 +20,7 @@ COMMANDS = {
     "rejudge": ["rejudge", "out", "run_dir=new"],
     "run": ["run", "--config-path", "out", "run_dir=new"],
     "run on a copy": ["run", "--config-name", "copy", "run_dir=new"],
+    "run on a copy in UTF-16": ["run", "--config-name", "wide", "run_dir=new"],
     "plan": ["plan", "--config-path", "out", "--load"],
 }
 
@@ -41,6 +42,7 @@ def with_key(cli, sweep, become_reader):
     words = [*sweep, "judge.api_key_env=SOME_TOKEN", "keep_responses=all"]
     cli("run", *words)
     shutil.copy("out/config.yaml", "copy.yaml")
+    Path("wide.yaml").write_text(Path("copy.yaml").read_text(), encoding="utf-16")
     return words
 
 
