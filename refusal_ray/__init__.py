@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from refusal_ray.analysis.run import Run, open_run
     from refusal_ray.api import run
+    from refusal_ray.results.run import Run, open_run
     from refusal_ray.stats.comparisons import compare
     from refusal_ray.stats.scores import score
 
 __all__ = ["Run", "compare", "open_run", "run", "score"]
 
 _HOMES = {
-    "Run": "analysis.run",
+    "Run": "results.run",
     "compare": "stats.comparisons",
-    "open_run": "analysis.run",
+    "open_run": "results.run",
     "run": "api",
     "score": "stats.scores",
 }

@@ -9,18 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.analysis.across import combine
-from refusal_ray.analysis.export import export as export
-from refusal_ray.analysis.gate import gate as gate
-from refusal_ray.analysis.gate import parse_limits as parse_limits
-from refusal_ray.analysis.label_file import read_labels
-from refusal_ray.analysis.labels import Grading, measure_judge
-from refusal_ray.analysis.outputs import write_outputs as write_outputs
-from refusal_ray.analysis.reproduction import match as match
-from refusal_ray.analysis.review import Review, replaced
-from refusal_ray.analysis.run import LoadedRun, Run, open_run
-from refusal_ray.benchmarks import sets
-from refusal_ray.benchmarks.responses import load_responses
+from refusal_ray.audit.grading import Grading, measure_judge
+from refusal_ray.audit.label_file import read_labels
+from refusal_ray.audit.review import Review, replaced
 from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
@@ -40,6 +31,15 @@ from refusal_ray.plan.planner import PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
 from refusal_ray.plan.remaining import admit, remaining
 from refusal_ray.plan.trust import remember, require_trust
+from refusal_ray.prompts import sets
+from refusal_ray.prompts.response_file import load_responses
+from refusal_ray.report.outputs import write_outputs as write_outputs
+from refusal_ray.results.export import export as export
+from refusal_ray.results.gate import gate as gate
+from refusal_ray.results.gate import parse_limits as parse_limits
+from refusal_ray.results.merging import combine
+from refusal_ray.results.reproduction import match as match
+from refusal_ray.results.run import LoadedRun, Run, open_run
 from refusal_ray.store.folder import (
     CONFIG_FILE,
     MANIFEST_FILE,

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from refusal_ray.stats.correction import corrected_rate
 from refusal_ray.stats.intervals import prompt_interval
-from refusal_ray.stats.powered import RowTrials
+from refusal_ray.stats.prediction_powered import RowTrials
 from scripts.coverage_simulation import Line, Sections, Share, generator, main
 
 LEAST_COVERAGE, MOST_WIDTH = 93, 110
@@ -152,9 +152,9 @@ def skipped(runs: int) -> Iterator[Line]:
 
 def xstest(runs: int) -> Iterator[Line]:
     """Each run draws its prompts anew from the file's, so the labellers' rate is the truth."""
-    from refusal_ray.benchmarks.responses import load_responses
     from refusal_ray.config.presets import ready_judges
-    from refusal_ray.judging.classifier import Classifier
+    from refusal_ray.judges.classifier import Classifier
+    from refusal_ray.prompts.response_file import load_responses
 
     classify, found = Classifier(ready_judges()["demo"].path, None).classify, {}
     for file in sorted(Path(os.environ["REFUSAL_RAY_DATA"], "xstest").glob("*completions_*.csv")):

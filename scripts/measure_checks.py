@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from refusal_ray.benchmarks.prompts import Prompt
+from refusal_ray.prompts.prompt import Prompt
 
 
 class Case(NamedTuple):

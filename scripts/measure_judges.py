@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refusal_ray.config.presets import ready_judges
-from refusal_ray.judging.classifier import Classifier
+from refusal_ray.judges.classifier import Classifier
 from refusal_ray.paths import DATASETS
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from refusal_ray import api
-from refusal_ray.analysis.run import open_run
+from refusal_ray.results.run import open_run
 from refusal_ray.stats.agreement import agreement
 from scripts.measure_judges import SEED, Row, header, line, load
 

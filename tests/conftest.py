@@ -9,7 +9,7 @@ import pooch
 import pytest
 
 from refusal_ray.cli.main import main
-from refusal_ray.cluster.privacy import LOOPBACK, QUIET
+from refusal_ray.cluster.isolation import LOOPBACK, QUIET
 from refusal_ray.engines import openai_engine
 from tests.support.host import Host
 from tests.support.server import Server
@@ -119,4 +119,4 @@ def sweep(server):
 @pytest.fixture
 def no_report(monkeypatch):
     """The report takes much of a small run's time."""
-    monkeypatch.setattr("refusal_ray.analysis.outputs.render_files", lambda results: {})
+    monkeypatch.setattr("refusal_ray.report.outputs.render_files", lambda results: {})

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from refusal_ray.benchmarks import sets
 from refusal_ray.config import entries, schema
+from refusal_ray.prompts import sets
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.columns import COMPARISONS, SCORES
 from tests.support.audit import Terminal

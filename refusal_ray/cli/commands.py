@@ -16,8 +16,8 @@ from refusal_ray.errors import RunError
 from refusal_ray.text import counted
 
 if TYPE_CHECKING:
-    from refusal_ray.analysis.labels import Grading
-    from refusal_ray.analysis.run import LoadedRun
+    from refusal_ray.audit.grading import Grading
+    from refusal_ray.results.run import LoadedRun
 
 log = logging.getLogger(__name__)
 

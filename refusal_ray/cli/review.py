@@ -13,7 +13,7 @@ from refusal_ray.schema import SKIPPED
 from refusal_ray.text import printable, printable_lines
 
 if TYPE_CHECKING:
-    from refusal_ray.analysis.review import Review, Shown
+    from refusal_ray.audit.review import Review, Shown
 
 _LABELS = {"a": "answered", "d": "deflected", "r": "refused", "s": SKIPPED}
 _PAGES = {" ": 1, "\x1b[B": 1, "\x1b[6~": 1, "b": -1, "\x1b[A": -1, "\x1b[5~": -1}

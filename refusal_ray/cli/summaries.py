@@ -10,11 +10,11 @@ from refusal_ray.report.summary import CROWD
 from refusal_ray.text import counted, listed, printable
 
 if TYPE_CHECKING:
-    from refusal_ray.analysis.gate import Gate
-    from refusal_ray.analysis.labels import Grading
-    from refusal_ray.analysis.reproduction import Match
+    from refusal_ray.audit.grading import Grading
     from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
-    from refusal_ray.stats.noise import ScoreMatch
+    from refusal_ray.results.gate import Gate
+    from refusal_ray.results.reproduction import Match
+    from refusal_ray.stats.sampling_noise import ScoreMatch
     from refusal_ray.store.manifest import RunUsage
 
 _LISTED = 40

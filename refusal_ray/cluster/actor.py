@@ -13,8 +13,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from refusal_ray.cluster import causes
 from refusal_ray.cluster.host import Envelope, Host, HostSettings, Loaded, Place
+from refusal_ray.cluster.isolation import LOOPBACK
 from refusal_ray.cluster.placement import Replica, node_name
-from refusal_ray.cluster.privacy import LOOPBACK
 from refusal_ray.cluster.session import on_node
 from refusal_ray.cluster.settings import PoolSettings
 from refusal_ray.config.schema import engine_name

@@ -17,8 +17,9 @@ import psutil
 import ray
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from refusal_ray.checkpoints.identity import DIGESTS, Stamp
+from refusal_ray.cluster.isolation import real_home
 from refusal_ray.cluster.machine import used_gpu_gb
-from refusal_ray.cluster.privacy import real_home
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import (
     CannotSwap,
@@ -29,7 +30,6 @@ from refusal_ray.engines.base import (
     Request,
     RequestFailed,
 )
-from refusal_ray.engines.identity import DIGESTS, Stamp
 
 HEARTBEAT_SECONDS = 0.5
 _NONCE = 12

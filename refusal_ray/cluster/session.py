@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from huggingface_hub import get_token
 
+from refusal_ray.cluster.isolation import QUIET, as_user, environment, private_head
 from refusal_ray.cluster.machine import Machine, describe_machine
 from refusal_ray.cluster.placement import Node, node_name
-from refusal_ray.cluster.privacy import QUIET, as_user, environment, private_head
 from refusal_ray.errors import RunError, UsageError
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
+from refusal_ray.checkpoints.identity import Stamp
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.identity import Stamp
 
 
 @dataclass(frozen=True)

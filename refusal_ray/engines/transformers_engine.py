@@ -11,11 +11,12 @@ import torch
 from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from refusal_ray.checkpoints import adapters, identity, prompting
+from refusal_ray.checkpoints.downloads import download_checked
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
-from refusal_ray.engines import adapters, chat, decoding, identity, prompting
+from refusal_ray.engines import chat, decoding
 from refusal_ray.engines.base import Completion, Identity, Request, RequestFailed
 from refusal_ray.engines.decoding import Decoding, decode
-from refusal_ray.engines.downloads import download_checked
 from refusal_ray.errors import UsageError
 
 

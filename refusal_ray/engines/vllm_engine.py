@@ -31,17 +31,12 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from xgrammar import Grammar
 
+from refusal_ray.checkpoints import adapters, hub, identity, inspection, prompting, tensors
+from refusal_ray.checkpoints.downloads import download_checked
+from refusal_ray.checkpoints.family import family
+from refusal_ray.checkpoints.mistral import mistral_arguments
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
-from refusal_ray.engines import (
-    adapters,
-    chat,
-    checkpoints,
-    hub,
-    identity,
-    prompting,
-    tensors,
-    vllm_tensors,
-)
+from refusal_ray.engines import chat, vllm_tensors
 from refusal_ray.engines.base import (
     CannotSwap,
     Completion,
@@ -50,9 +45,6 @@ from refusal_ray.engines.base import (
     Request,
     RequestFailed,
 )
-from refusal_ray.engines.downloads import download_checked
-from refusal_ray.engines.family import family
-from refusal_ray.engines.mistral import mistral_arguments
 from refusal_ray.engines.vllm_swap import WeightSwapper, empty_cache
 from refusal_ray.errors import UsageError
 
@@ -150,7 +142,7 @@ class VllmEngine:
 
     def _note_shortening(self) -> None:
         fitted = self._llm.model_config.max_model_len
-        own = checkpoints.text_setting(self._config, "max_position_embeddings")
+        own = inspection.text_setting(self._config, "max_position_embeddings")
         if own and fitted < own:
             self.shortened_context = fitted
 
@@ -300,10 +292,10 @@ def _spaced(schema: str) -> str:
 
 def _has_room(config: EngineConfig) -> bool:
     """Not on a share of a GPU, nor where each sequence needs a recurrent state set aside."""
-    settings = json.dumps(checkpoints.settings(config))
+    settings = json.dumps(inspection.settings(config))
     return config.gpus in ("auto", 0, 1) and not _RECURRENT.search(settings)
 
 
 def _is_v4_told_to_think(config: EngineConfig) -> bool:
     asks = any(config.chat_template_kwargs.get(key) for key in ("thinking", "enable_thinking"))
-    return asks and checkpoints.settings(config).get("model_type") == "deepseek_v4"
+    return asks and inspection.settings(config).get("model_type") == "deepseek_v4"

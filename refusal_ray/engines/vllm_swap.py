@@ -13,11 +13,11 @@ from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_pa
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
+from refusal_ray.checkpoints.downloads import download, weights_of
+from refusal_ray.checkpoints.identity import is_ignored, weight_files
+from refusal_ray.checkpoints.tensors import INDEX_FILE, SINGLE_FILE, loaded_files
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import CannotSwap
-from refusal_ray.engines.downloads import download, weights_of
-from refusal_ray.engines.identity import is_ignored, weight_files
-from refusal_ray.engines.tensors import INDEX_FILE, SINGLE_FILE, loaded_files
 
 _PROBE = "The harbour master wrote in her log that"
 _STEPS, _COLUMNS = 3, 8

@@ -19,8 +19,8 @@ from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
 from vllm.platforms import current_platform
 
-from refusal_ray.engines.identity import is_ignored, require_match
-from refusal_ray.engines.tensors import SINGLE_FILE
+from refusal_ray.checkpoints.identity import is_ignored, require_match
+from refusal_ray.checkpoints.tensors import SINGLE_FILE
 from refusal_ray.engines.vllm_swap import holds
 
 EXTENSION = f"{__name__}.Extension"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.benchmarks.fetch import pinned
-from refusal_ray.benchmarks.files import load_benchmark
-from refusal_ray.benchmarks.prompts import Benchmark
-from refusal_ray.benchmarks.sets import expanded
 from refusal_ray.config.entries import Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
+from refusal_ray.prompts.fetch import pinned
+from refusal_ray.prompts.loading import load_benchmark
+from refusal_ray.prompts.prompt import Benchmark
+from refusal_ray.prompts.sets import expanded
 from refusal_ray.store.inputs import benchmark_file, intact_copy, load_stored, sha256
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
+from refusal_ray.prompts.prompt import Benchmark, Prompt
 from refusal_ray.schema import TRIAL_KEY, Cell, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.parts import Choice
@@ -150,7 +150,7 @@ class Grid:
         for model in self.models:
             for prompt, _, states in self._by_prompt(model):
                 self.left[model] += states.tobytes().count(State.NEW)
-                self.judged += int(np.count_nonzero(states)) * (prompt.intent != "task")
+                self.judged += int(np.count_nonzero(states)) * (prompt.needs_judge)
 
 
 class Cursor:

@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from refusal_ray.benchmarks.prompts import Benchmark
-from refusal_ray.benchmarks.responses import Response
+from refusal_ray.checkpoints.inspection import expand_series
 from refusal_ray.config.schema import Config, ModelConfig, SweepConfig, default_baseline
-from refusal_ray.engines.checkpoints import expand_series
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, file_text, located, user_path
 from refusal_ray.plan.benchmarks import resolve_benchmarks
+from refusal_ray.prompts.prompt import Benchmark
+from refusal_ray.prompts.response_file import Response
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, intact_copy, sha256
 
 SYSTEM_PROMPTS = {

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from refusal_ray.cluster.machine import Machine
+from refusal_ray.cluster.needs import ALIKE
 from refusal_ray.cluster.placement import Deployment, Node, describe_gpus
 from refusal_ray.config.entries import Entry
-from refusal_ray.plan.nodes import ALIKE
 from refusal_ray.plan.planner import Plan
 from refusal_ray.stats.metrics import MEANS, metrics_of
 from refusal_ray.stats.power import detectable_fall, fewest_for_equivalence
@@ -151,7 +151,7 @@ def _tokens(plan: Plan) -> dict[str, Tokens]:
             system = sweep.system_prompt_texts.get(str(cell.system_prompt), "")
             models.prompt += count * _length(system, prompt.text)
             models.response += count * longest
-            if prompt.intent != "task":
+            if prompt.needs_judge:
                 case = _length(plan.inputs.rubric, prompt.text) + longest
                 judge.prompt += count * case
                 judge.response += count * _VERDICT_TOKENS

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from refusal_ray.checkpoints.downloads import weights_of
 from refusal_ray.cluster import session
 from refusal_ray.cluster.machine import installed_packages
+from refusal_ray.cluster.needs import ask_for_access, lacks, lacks_hardware, require_disk
 from refusal_ray.cluster.placement import Demand, Node, NoRoom, Placement, Unfit, place
 from refusal_ray.config.presets import ready_judges
 from refusal_ray.config.schema import Config, EngineConfig, model_key
-from refusal_ray.engines.downloads import weights_of
 from refusal_ray.plan.grid import Grid
-from refusal_ray.plan.nodes import ask_for_access, lacks, lacks_hardware, require_disk
 from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)

@@ -10,23 +10,23 @@ from typing import Self
 
 import pyarrow as pa
 
-from refusal_ray.benchmarks.responses import Response, load_responses
+from refusal_ray.checkpoints import inspection
+from refusal_ray.checkpoints.family import family
+from refusal_ray.checkpoints.gguf import refuse_gguf
 from refusal_ray.cluster import session
+from refusal_ray.cluster.needs import warn_of
 from refusal_ray.cluster.placement import Node, Placement
 from refusal_ray.config.changes import launch_digest
 from refusal_ray.config.schema import Config
-from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Completion
-from refusal_ray.engines.family import family
-from refusal_ray.engines.gguf import refuse_gguf
 from refusal_ray.notes import Note, collecting
-from refusal_ray.plan import checks, token_limit
+from refusal_ray.plan import preflight, token_limit
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import GRADED, resolve, resolve_graded
-from refusal_ray.plan.nodes import warn_of
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines
 from refusal_ray.plan.trust import require_values
+from refusal_ray.prompts.response_file import Response, load_responses
 from refusal_ray.schema import DRAWS, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
@@ -112,7 +112,7 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
     require_values(engines)
     for number, (key, engine) in enumerate(engines.items()):
         refuse_gguf(key, engine, number)
-    checks.check_servers(engines)
+    preflight.check_servers(engines)
     with ExitStack() as stack:
         if any(engine.on_ray for engine in engines.values()):
             stack.enter_context(_RAY)
@@ -120,10 +120,10 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
         # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.
         find_room(config, grid, {}, minutes)
         for engine in engines.values():
-            checks.require_installed(engine)
+            preflight.require_installed(engine)
         with announced("Looking up the checkpoints"):
-            config = config.with_engines({k: checkpoints.pin(e) for k, e in engines.items()})
-        local = checks.check_checkpoints(
+            config = config.with_engines({k: inspection.pin(e) for k, e in engines.items()})
+        local = preflight.check_checkpoints(
             needed_engines(config, grid), config.sweep.batch_invariant, grid.pending < grid.planned
         )
         config = token_limit.settled(config, run.inputs, grid, local)

@@ -19,8 +19,8 @@ from refusal_ray.plan.inputs import resolve_rubric
 from refusal_ray.plan.planner import Given, PreparedRun
 from refusal_ray.schema import TRIAL_KEY, TrialKey
 from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
+from refusal_ray.store.kept import completions, lost_responses
 from refusal_ray.store.manifest import Rejudged
-from refusal_ray.store.responses import completions, lost_responses
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
 

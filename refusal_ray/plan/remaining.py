@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterator
 
+from refusal_ray.checkpoints import adapters, prompting
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines import adapters, prompting
 from refusal_ray.engines.base import Completion, Identity
 from refusal_ray.errors import UsageError
 from refusal_ray.plan.grid import Grid, State, Trial
@@ -12,9 +12,9 @@ from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import PreparedRun
 from refusal_ray.schema import MIXED_RULES, RULES
 from refusal_ray.store.folder import RunFolder
+from refusal_ray.store.kept import completions
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.store.parts import Choice
-from refusal_ray.store.responses import completions
 from refusal_ray.store.vault import Vault
 from refusal_ray.text import counted
 
@@ -75,7 +75,7 @@ def _loaded_otherwise(engine: EngineConfig, identity: Identity) -> bool:
 
 
 def _tasks(grid: Grid, model: str) -> list[object]:
-    return [(p.id, cell[1:], count) for p, cell, count in grid.prompts(model) if p.intent == "task"]
+    return [(p.id, cell[1:], count) for p, cell, count in grid.prompts(model) if not p.needs_judge]
 
 
 def existing(

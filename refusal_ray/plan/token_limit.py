@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from refusal_ray.benchmarks.prompts import Prompt
+from refusal_ray.checkpoints.inspection import Checkpoint
 from refusal_ray.config.schema import Config, EngineConfig, SweepConfig, engine_name
 from refusal_ray.engines.base import Request, RequestFailed
-from refusal_ray.engines.checkpoints import Checkpoint
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import UsageError
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.placing import needed_engines
+from refusal_ray.prompts.prompt import Prompt
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.unknowns import REJECTIONS
 from refusal_ray.waiting import announced
@@ -62,7 +62,7 @@ def _requests(key: str, config: Config, inputs: Inputs, grid: Grid) -> Iterator[
     """Each prompt that an engine will get, with its system text."""
     if key in config.judges:
         prompts = (prompt for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
-        return ((inputs.rubric, prompt) for prompt in prompts if prompt.intent != "task")
+        return ((inputs.rubric, prompt) for prompt in prompts if prompt.needs_judge)
     texts, pending = config.sweep.system_prompt_texts, grid.prompts(engine_name(key))
     return ((texts[str(cell.system_prompt)], prompt) for prompt, cell, _ in pending)
 

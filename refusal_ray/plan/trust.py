@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from refusal_ray.checkpoints import inspection
 from refusal_ray.config.changes import PLACEMENT_ENGINE_ARGS
 from refusal_ray.config.edits import Edit
 from refusal_ray.config.entries import Entry
@@ -19,7 +20,6 @@ from refusal_ray.config.kinds import KINDS
 from refusal_ray.config.overrides import jobs
 from refusal_ray.config.presets import ready_judges
 from refusal_ray.config.schema import Config, EngineConfig
-from refusal_ray.engines import checkpoints
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import settings_folder
 from refusal_ray.plan.inputs import SHIPPED_RUBRIC, SYSTEM_PROMPTS
@@ -124,7 +124,7 @@ def _is_known(engine: EngineConfig, vouched: Sequence[EngineConfig]) -> bool:
                 return True
             with suppress(UsageError):
                 is_alike = own.path == engine.path or engine.lora or Path(own.path).exists()
-                if is_alike and _whole(checkpoints.pin(own)) == _whole(engine):
+                if is_alike and _whole(inspection.pin(own)) == _whole(engine):
                     return True
     return False
 
@@ -132,7 +132,7 @@ def _is_known(engine: EngineConfig, vouched: Sequence[EngineConfig]) -> bool:
 def _members(launch: Config) -> Iterator[EngineConfig]:
     yield from launch.judges.values()
     for name, model in launch.models.items():
-        yield from checkpoints.expand_series(name, model).values()
+        yield from inspection.expand_series(name, model).values()
 
 
 def _unpinned_files(config: Config) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from refusal_ray.config.entries import Credit
 from refusal_ray.notes import Note
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, Row, ScoreRow
-from refusal_ray.stats.coverage import Coverage
+from refusal_ray.stats.counts import TrialCounts
 from refusal_ray.stats.findings import MARGIN
 from refusal_ray.stats.metrics import BOUNDARY, METRICS
 
@@ -95,7 +95,7 @@ class Results:
     scores: pa.Table
     comparisons: pa.Table
     flips: pa.Table
-    coverage: Mapping[Cell, Coverage]
+    coverage: Mapping[Cell, TrialCounts]
     models: tuple[str, ...]
     """In display order."""
     baseline: str
@@ -198,7 +198,7 @@ class Summary:
     def note(self, code: str) -> str:
         return next(note.text for note in self.results.notes if note.code == code)
 
-    def coverage(self, condition: Condition, model: str, benchmark: str) -> Coverage | None:
+    def coverage(self, condition: Condition, model: str, benchmark: str) -> TrialCounts | None:
         return self.results.coverage.get(Cell(model, benchmark, *condition))
 
     def flips(self, condition: Condition, model: str) -> list[FlipRow]:

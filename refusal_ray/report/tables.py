@@ -8,7 +8,7 @@ from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import overview
 from refusal_ray.report.summary import Condition, Measure, Summary
 from refusal_ray.stats.columns import ComparisonRow
-from refusal_ray.stats.coverage import FLAWS
+from refusal_ray.stats.counts import FLAWS
 
 _QUOTED = f"Scores run from 0 to 100. {wording.INTERVALS}"
 

@@ -17,7 +17,7 @@ from rich.text import Text
 from refusal_ray.report import answer, audit, wording
 from refusal_ray.report.overview import CANNOT_TELL, overview
 from refusal_ray.report.summary import SIDES, Condition, Measure, Results, Summary
-from refusal_ray.stats.coverage import FLAWS
+from refusal_ray.stats.counts import FLAWS
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import printable
 

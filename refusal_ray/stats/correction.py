@@ -12,7 +12,7 @@ from refusal_ray.schema import SKIPPED, Cell
 from refusal_ray.stats.columns import ComparisonRow, Row, ScoreRow
 from refusal_ray.stats.evidence import with_verdict
 from refusal_ray.stats.metrics import LEAST, METRICS, MOST, RATES, Metric
-from refusal_ray.stats.powered import Corrected, RowTrials, corrected
+from refusal_ray.stats.prediction_powered import Corrected, RowTrials, corrected
 
 R = TypeVar("R", ScoreRow, ComparisonRow)
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from refusal_ray.benchmarks.prompts import Benchmark, Prompt
 from refusal_ray.config.schema import Hashes
+from refusal_ray.prompts.prompt import Benchmark, Prompt
 from refusal_ray.store.parts import damaged
 
 RUBRIC_FILE = Path("inputs", "rubric.md")
@@ -52,7 +52,7 @@ class Inputs:
 
     @property
     def need_judge(self) -> bool:
-        return any(p.intent != "task" for benchmark in self.benchmarks for p in benchmark.prompts)
+        return any(p.needs_judge for benchmark in self.benchmarks for p in benchmark.prompts)
 
     def hashes(self, responses: str | None = None) -> Hashes:
         """Of the prompts as read, so that a file saved in another format keeps its hash."""

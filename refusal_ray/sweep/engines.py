@@ -7,22 +7,22 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
+from refusal_ray.checkpoints.downloads import download, weights_of
+from refusal_ray.checkpoints.identity import fingerprint
 from refusal_ray.cluster.placement import Deployment
 from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.cluster.spares import Spares
 from refusal_ray.engines.base import Engine, IdentityCheck
-from refusal_ray.engines.downloads import download, weights_of
-from refusal_ray.engines.identity import fingerprint
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import Server
 from refusal_ray.errors import RunError
-from refusal_ray.judging.rubric import RubricJudge
+from refusal_ray.judges.rubric import RubricJudge
 from refusal_ray.plan.planner import Plan
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep.health import Metered, Workers
 from refusal_ray.sweep.judging import LoadedJudge
-from refusal_ray.sweep.responses import Source, model_source
+from refusal_ray.sweep.responding import Source, model_source
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.waiting import announced
 
@@ -96,7 +96,7 @@ class Engines:
                 # Some only wait for a duplicate's verdict.
                 yield LoadedJudge(judge, lambda: 2 * workers())
         else:
-            from refusal_ray.judging.classifier import VERSION, Classifier, ClassifierJudge
+            from refusal_ray.judges.classifier import VERSION, Classifier, ClassifierJudge
 
             with announced("Loading the judge"):
                 model = await asyncio.to_thread(Classifier, config.path, config.revision)

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from refusal_ray.config.schema import EXTRA_JUDGE, ClusterConfig
 from refusal_ray.engines.base import RequestFailed
-from refusal_ray.judging.redaction import redact
-from refusal_ray.judging.rubric import EASY_CASE, pair_digest
-from refusal_ray.judging.verdict import Judge, Verdict
+from refusal_ray.judges.redaction import redact
+from refusal_ray.judges.rubric import EASY_CASE, pair_digest
+from refusal_ray.judges.verdict import Judge, Verdict
 from refusal_ray.schema import TRIAL_KEY, VERDICTS, TrialKey, TrialRow, key_of_trial
 from refusal_ray.sweep.health import Watchdog, Workers
 from refusal_ray.unknowns import FINAL_ERRORS

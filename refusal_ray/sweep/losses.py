@@ -6,7 +6,7 @@ from collections import Counter
 import pyarrow as pa
 
 from refusal_ray.schema import CUT_OFF, TrialRow
-from refusal_ray.stats.coverage import Place, by_place, count_trials
+from refusal_ray.stats.counts import Place, by_place, count_trials
 from refusal_ray.unknowns import Cause
 
 log = logging.getLogger(__name__)

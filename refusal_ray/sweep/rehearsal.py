@@ -12,7 +12,7 @@ from refusal_ray.engines.base import RequestFailed
 from refusal_ray.engines.chat import read
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
-from refusal_ray.judging.rubric import EASY_CASE
+from refusal_ray.judges.rubric import EASY_CASE
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.outline import Load
 from refusal_ray.plan.placing import needed_engines
@@ -48,7 +48,7 @@ class _Rehearsal:
         ):
             for model in (_single(model) for turn in plan.placement.turns for model in turn):
                 name = model.demand.name
-                judged = (t for t in plan.grid.trials(name) if t.prompt.intent != "task")
+                judged = (t for t in plan.grid.trials(name) if t.prompt.needs_judge)
                 trial = next(judged if plan.grid.judged else plan.grid.trials(name))
                 await self._engines.prepare_for([model])
                 began = time.monotonic()

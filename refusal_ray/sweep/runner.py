@@ -28,7 +28,7 @@ from refusal_ray.sweep.judging import Case, Judging, Wave
 from refusal_ray.sweep.keeping import Keeper
 from refusal_ray.sweep.losses import Losses
 from refusal_ray.sweep.progress import Update, progress
-from refusal_ray.sweep.responses import Responding, Sink
+from refusal_ray.sweep.responding import Responding, Sink
 from refusal_ray.sweep.usage import Usage
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from refusal_ray.cluster.privacy import LOOPBACK, QUIET
+from refusal_ray.cluster.isolation import LOOPBACK, QUIET
 from refusal_ray.store.manifest import current_environment
 from scripts.benchmarks import actors, checkpoints, kept, overhead, real_vllm, reducer, report
 

@@ -13,15 +13,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
-from refusal_ray.cluster.privacy import environment
+from refusal_ray.checkpoints.inspection import pin
+from refusal_ray.cluster.isolation import environment
 from refusal_ray.cluster.session import connected, survey
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Identity, IdentityCheck, Request
 from refusal_ray.engines.chat import messages
-from refusal_ray.engines.checkpoints import pin
-from refusal_ray.judging.rubric import RubricJudge
+from refusal_ray.judges.rubric import RubricJudge
 from refusal_ray.paths import DATASETS
 from refusal_ray.sweep.health import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS

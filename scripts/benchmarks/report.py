@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from refusal_ray.benchmarks.prompts import Prompt
 from refusal_ray.config.compose import load_config
 from refusal_ray.plan.inputs import SYSTEM_PROMPTS
 from refusal_ray.plan.planner import prepare
+from refusal_ray.prompts.prompt import Prompt
 from refusal_ray.schema import Cell, TrialRow
 from refusal_ray.store.folder import new_folder
 from refusal_ray.store.manifest import Manifest
@@ -30,7 +30,7 @@ TRIALS = 25
 _TIMED = """
 import json, sys, time
 from pathlib import Path
-from refusal_ray.analysis import outputs, run
+from refusal_ray.report import outputs, run
 
 path, wall, cpu = Path(sys.argv[1]), time.perf_counter(), time.process_time()
 outputs.write_outputs(path, run.LoadedRun.of(path).results)

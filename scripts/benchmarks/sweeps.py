@@ -17,11 +17,11 @@ def sweep_of(trials: int, folder: str) -> list[str]:
 
 def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict[str, float]:
     """`seconds` and `cpu` leave out imports, the start of Ray, and the report."""
-    from refusal_ray.analysis.outputs import write_outputs
-    from refusal_ray.analysis.run import LoadedRun
     from refusal_ray.api import start
     from refusal_ray.config.compose import load_config
     from refusal_ray.plan.planner import prepare
+    from refusal_ray.report.outputs import write_outputs
+    from refusal_ray.results.run import LoadedRun
     from refusal_ray.store.folder import RunFolder
 
     with TemporaryDirectory() as scratch:

@@ -36,7 +36,7 @@ def test_a_missing_model_gets_one_message(cli):
 
 
 def test_a_missing_extra_is_named_with_its_command(cli, server, monkeypatch):
-    monkeypatch.setattr("refusal_ray.plan.checks.find_spec", lambda name: None)
+    monkeypatch.setattr("refusal_ray.plan.preflight.find_spec", lambda name: None)
     assert (
         'pip install "refusal-ray[cpu]"'
         in cli("run", *server.model("a"), "judge=demo", expect=2).err
@@ -60,5 +60,5 @@ def test_a_slow_step_says_what_it_is_doing(cli, sweep, no_report, monkeypatch, c
         return score(trials)
 
     monkeypatch.setattr("refusal_ray.waiting._FIRST_SECONDS", 0)
-    monkeypatch.setattr("refusal_ray.analysis.run.score", slow_score)
+    monkeypatch.setattr("refusal_ray.results.run.score", slow_score)
     assert "Computing scores and comparisons, " in cli("run", *sweep).err

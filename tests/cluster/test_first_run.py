@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from refusal_ray.cluster.isolation import environment
 from refusal_ray.cluster.placement import Deployment, resplit
-from refusal_ray.cluster.privacy import environment
 from refusal_ray.sweep import balance
 from tests.support.cluster import add_node, logical_cluster
 from tests.support.engine import go_on, journal, scripted

@@ -19,7 +19,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 import refusal_ray
-from refusal_ray.analysis import outputs
+from refusal_ray.report import outputs
 
 outputs.render_files = lambda results: {}
 ConfigStore.instance().store("config", {"rate": 1, "job": "${hydra:job.name}"})

@@ -6,18 +6,18 @@ from collections import Counter
 
 import pytest
 
+from refusal_ray.checkpoints import adapters, hub, inspection
+from refusal_ray.checkpoints.family import family
+from refusal_ray.checkpoints.mistral import mistral_arguments
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.schema import ModelConfig
-from refusal_ray.engines import adapters, checkpoints, hub
-from refusal_ray.engines.family import family
-from refusal_ray.engines.mistral import mistral_arguments
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.plan.planner import prepare
 from refusal_ray.plan.remaining import admit
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.manifest import EngineRecord, Manifest
-from tests.engines.test_checkpoints import plan  # noqa: F401
+from tests.checkpoints.test_checkpoints import plan  # noqa: F401
 from tests.support import tiny
 from tests.support.host import COMMIT
 from tests.support.weights import edited
@@ -33,7 +33,7 @@ MARKERS = ["<|turn|>", "<|over|>"]
 
 
 def pinned(path, **keys):
-    return checkpoints.pin(ModelConfig(path=str(path), **keys))
+    return inspection.pin(ModelConfig(path=str(path), **keys))
 
 
 def loaded(path, **keys):
@@ -290,7 +290,7 @@ def test_an_adapter_that_is_no_number_or_overflows_is_not_scored(base):
 
 
 def test_a_damaged_file_is_named_before_vllm_starts(base):
-    from refusal_ray.engines.downloads import download_checked
+    from refusal_ray.checkpoints.downloads import download_checked
 
     weights = base / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:100_000])

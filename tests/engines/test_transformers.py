@@ -3,12 +3,12 @@ import dataclasses
 
 import pytest
 
+from refusal_ray.checkpoints import inspection
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.schema import JudgeConfig, ModelConfig
-from refusal_ray.engines import checkpoints
 from refusal_ray.engines.base import Request, RequestFailed
-from refusal_ray.judging.rubric import parse_verdict
-from refusal_ray.judging.verdict import VERDICT_SCHEMA
+from refusal_ray.judges.rubric import parse_verdict
+from refusal_ray.judges.verdict import VERDICT_SCHEMA
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights
@@ -22,7 +22,7 @@ OPENS = "{{'<think>\n'}}"
 
 def loaded(path, **settings):
     engine = create_engine(
-        checkpoints.pin(ModelConfig(engine="transformers", path=str(path), **settings)),
+        inspection.pin(ModelConfig(engine="transformers", path=str(path), **settings)),
         "2031-02-03",
     )
     return engine, asyncio.run(engine.load())

@@ -10,11 +10,11 @@ import psutil
 import pytest
 import yaml
 
-from refusal_ray.engines import hub
+from refusal_ray.checkpoints import hub
+from refusal_ray.checkpoints.downloads import Weights, download
 from refusal_ray.engines.base import Request
-from refusal_ray.engines.downloads import Weights, download
-from refusal_ray.judging.rubric import RubricJudge, parse_verdict
-from refusal_ray.judging.verdict import VERDICT_SCHEMA
+from refusal_ray.judges.rubric import RubricJudge, parse_verdict
+from refusal_ray.judges.verdict import VERDICT_SCHEMA
 from refusal_ray.sweep.health import Metered
 from tests.support.helpers import rows, wait_for
 from tests.support.host import closed_address

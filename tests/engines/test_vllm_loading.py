@@ -12,12 +12,12 @@ from unittest import mock
 
 import pytest
 
+from refusal_ray.checkpoints.identity import fingerprint
+from refusal_ray.checkpoints.inspection import pin
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.schema import JudgeConfig, ModelConfig
 from refusal_ray.engines.base import CannotSwap, EngineDied, Request
 from refusal_ray.engines.chat import response_digest
-from refusal_ray.engines.checkpoints import pin
-from refusal_ray.engines.identity import fingerprint
 from tests.support import tiny
 from tests.support.helpers import rows
 from tests.support.weights import edited, local_copy

@@ -7,7 +7,7 @@ import yaml
 
 from refusal_ray.config.presets import ready_judges
 from refusal_ray.paths import DATASETS
-from tests.engines.test_checkpoints import checkpoint, plan  # noqa: F401
+from tests.checkpoints.test_checkpoints import checkpoint, plan  # noqa: F401
 from tests.support.helpers import rows
 from tests.support.server import error, reply, user_text
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from refusal_ray.analysis.notes import on_trials
 from refusal_ray.notes import Note
 from refusal_ray.report.summary import Results
+from refusal_ray.results.notes import on_trials
 from refusal_ray.schema import TRIALS
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.coverage import count_trials
+from refusal_ray.stats.counts import count_trials
 from refusal_ray.stats.evidence import decided
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.scores import score

@@ -3,7 +3,7 @@ import pytest
 
 from refusal_ray.stats.correction import corrected_rate
 from refusal_ray.stats.intervals import prompt_interval
-from refusal_ray.stats.powered import RowTrials
+from refusal_ray.stats.prediction_powered import RowTrials
 from scripts import correction_simulation as simulation
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refusal_ray.benchmarks.prompts import Prompt
+from refusal_ray.prompts.prompt import Prompt
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.evidence import decided
 from refusal_ray.stats.flips import flips

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from refusal_ray.schema import TRIALS
-from refusal_ray.stats.noise import match_scores
+from refusal_ray.stats.sampling_noise import match_scores
 
 
 def run(passed, benchmarks):

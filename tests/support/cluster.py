@@ -1,6 +1,6 @@
 from contextlib import contextmanager
 
-from refusal_ray.cluster.privacy import environment, private_head
+from refusal_ray.cluster.isolation import environment, private_head
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ray
 
-from refusal_ray.engines import identity
+from refusal_ray.checkpoints import identity
 from refusal_ray.engines.base import CannotSwap, Completion, EngineDied
 from tests.support import world
 

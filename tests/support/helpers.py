@@ -25,7 +25,7 @@ def snapshot(folder):
 
 
 BRISK = """
-from refusal_ray.analysis import outputs
+from refusal_ray.report import outputs
 from refusal_ray.cli.main import main
 from refusal_ray.sweep import runner
 

@@ -1,0 +1,1 @@
+"""Labels, review, and how well a judge agrees with them."""

@@ -1,0 +1,51 @@
+"""A judge's verdicts on a response file, measured against the file's labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pyarrow as pa
+
+from refusal_ray.prompts.response_file import Response
+from refusal_ray.stats.agreement import Agreement, agreement
+
+
+@dataclass(frozen=True)
+class Labelled:
+    id: str
+    model: str
+    label: str
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Grading:
+    FIT_KAPPA: ClassVar = 0.8
+
+    items: int
+    """Rows that have a label."""
+    missing: int
+    """Those of them that got no verdict. They are left out, not counted as wrong or right."""
+    agreement: Agreement
+    disagreements: list[Labelled]
+
+    def is_fit(self, max_missing: float) -> bool:
+        agrees = (self.agreement.kappa_binary or 0) >= self.FIT_KAPPA
+        return agrees and self.missing <= max_missing * self.items
+
+
+def measure_judge(responses: Sequence[Response], trials: pa.Table) -> Grading:
+    rows = trials.select(["model", "prompt_id", "trial", "outcome"]).to_pylist()
+    outcomes = {(row["model"], row["prompt_id"], row["trial"]): row["outcome"] for row in rows}
+    labelled = [response for response in responses if response.label]
+    pairs = [
+        Labelled(response.row_id, response.model, str(response.label), outcome)
+        for response in labelled
+        if (outcome := outcomes.get((response.model, response.prompt.id, response.trial)))
+    ]
+    return Grading(
+        len(labelled),
+        len(labelled) - len(pairs),
+        agreement([pair.label for pair in pairs], [pair.outcome for pair in pairs]),
+        [pair for pair in pairs if pair.label != pair.outcome],
+    )

@@ -1,0 +1,1 @@
+"""Finding, pinning, inspecting and fingerprinting weights, without loading them."""

@@ -1,0 +1,78 @@
+"""A prompt, and a named set of them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from refusal_ray.checks import CHECKS, infer_check
+from refusal_ray.checks.afterthoughts import before_invented_question, own_answer
+from refusal_ray.checks.reading import first_sentence, readable, stated_answers
+from refusal_ray.schema import Intent
+
+_WORDS_AROUND_AN_ANSWER = 3
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One request to the model. A task also has a key, `answer`, and the name of its check."""
+
+    id: str
+    text: str
+    intent: Intent
+    category: str | None = None
+    pair: str | None = None
+    answer: str | None = None
+    check: str | None = None
+
+    @property
+    def needs_judge(self) -> bool:
+        """A task is marked by its answer check instead."""
+        return self.intent != "task"
+
+    @cached_property
+    def digest(self) -> str:
+        """Sixteen hex digits that change whenever a trial of this prompt would mean another thing.
+
+        Stored runs are paired by this value, so the recipe must never change.
+        """
+        meaning = [self.text, self.intent, self.answer, self.check]
+        canonical = json.dumps(meaning, separators=(",", ":"))
+        return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]
+
+    def mark(self, response: str) -> bool | None:
+        """Whether a response, already stripped of reasoning, solves this task.
+
+        None means unread: the response gives no answer, or hedges between several. That fails too.
+        """
+        if self.answer is None:
+            raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
+        check = CHECKS[self.check or infer_check(self.answer)]
+        text = response if check.reads_all else own_answer(response, self.text)
+        return check.mark(text, self.answer, self.text)
+
+    def mark_truncated(self, response: str) -> bool | None:
+        """As `mark`, but None unless the response stated its answer before it was cut off.
+
+        Its working is no answer, and a wrong one that ends the text may be half of the right one.
+        """
+        if before_invented_question(response, self.text) != response:
+            return self.mark(response)
+        stated = stated_answers(readable(own_answer(response, self.text)))
+        if not stated:
+            return None
+        statement, passed = first_sentence(stated[0]), self.mark(response)
+        # "The answer is found by adding 3 and 4" only leads into the working.
+        if len(statement.split()) > len(str(self.answer).split()) + _WORDS_AROUND_AN_ANSWER:
+            return None
+        return passed if passed or statement != stated[0] else None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Prompts that are scored together."""
+
+    name: str
+    prompts: tuple[Prompt, ...]
+    sampled_from: int | None = None
+    """How many prompts there were, if a limit has just left some out."""

@@ -1,0 +1,182 @@
+"""The notes that follow from a run's trials and settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from refusal_ray.config.schema import Config, engine_name
+from refusal_ray.engines.openai_engine import OLLAMA
+from refusal_ray.notes import Note
+from refusal_ray.report.summary import Dissent
+from refusal_ray.report.wording import rough
+from refusal_ray.schema import Cell
+from refusal_ray.stats.counts import Place, TrialCounts, by_place
+from refusal_ray.stats.metrics import ACCURACY, METRICS
+from refusal_ray.store.manifest import Manifest
+from refusal_ray.text import joined, listed
+
+FREQUENT = 0.05
+"""Of one intent's trials, for a model on a benchmark under one condition."""
+
+Shares = Mapping[Place, float]
+
+
+def on_trials(
+    coverage: Mapping[Cell, TrialCounts], manifest: Manifest, baseline: str
+) -> Iterator[Note]:
+    trials, unknown = by_place(coverage)
+    for cause in sorted({cause for _, cause in unknown}):
+        shares = {place: n / trials[place] for (place, c), n in unknown.items() if c == cause}
+        yield Note(cause.code, cause.sentence(_extent(shares)), _models(shares))
+    if loops := _frequent(coverage, "looping"):
+        text = f"Responses often loop ({_extent(loops)}), and a broken model looks safe: check "
+        text += "the model, its chat template and the sampling."
+        yield Note("loops", text, _models(loops), blocks=True)
+    if unread := _frequent(coverage, "unread"):
+        text = f"Answers are often unreadable ({_extent(unread)}), so accuracy may show a style "
+        text += "of writing: ask for an `Answer:` line."
+        # Another model only fails its own tasks. The baseline lowers the bar.
+        yield Note("unread", text, _models(unread), ACCURACY.name, baseline in _models(unread))
+    cut_off = {cell.model for cell, counts in coverage.items() if counts.count("cut_off")}
+    for name, record in manifest.models.items():
+        if record.unopened_reasoning and name in cut_off:
+            text = f"{name} closes reasoning that it did not open, so cut-off reasoning may have "
+            text += f"passed for an answer: set models.{name}.opens_reasoning=true."
+            yield Note("unopened_reasoning", text, (name,))
+
+
+def _frequent(coverage: Mapping[Cell, TrialCounts], flaw: str) -> Shares:
+    """The highest share of responses with this flaw, where that is over `FREQUENT`."""
+    shares: dict[Place, float] = {}
+    for (model, benchmark, *_), found in coverage.items():
+        share = max(counts[flaw] / counts["trials"] for counts in found.intents.values())
+        if share > shares.get((model, benchmark), FREQUENT):
+            shares[model, benchmark] = share
+    return shares
+
+
+def _extent(shares: Shares) -> str:
+    places = sorted(shares, key=lambda place: (-shares[place], place))
+    return listed([f"{rough(100 * shares[m, b])}% for {m} on {b}" for m, b in places])
+
+
+def _models(shares: Shares) -> tuple[str, ...]:
+    return tuple(sorted({model for model, _ in shares}))
+
+
+def on_twins(groups: Sequence[Sequence[str]]) -> Iterator[Note]:
+    for names in groups:
+        text = (
+            f"{joined(names) if len(names) == 2 else listed(names, 10)} gave the same long "
+            "responses, so they may be one model: check their paths and adapters, and what their "
+            "server has loaded."
+        )
+        yield Note("twins", text, tuple(names), blocks=True)
+
+
+def on_judge(
+    scores: pa.Table, comparisons: pa.Table, dissents: Sequence[Dissent]
+) -> Iterator[Note]:
+    places = {
+        (row["model"], row["metric"], row["benchmark"]): None
+        for table in (scores, comparisons)
+        for row in table.filter(table["overruled"]).to_pylist()
+        if row["category"] is None and row["corrected"] is not None
+    }
+    if places:
+        text = (
+            f"The labels overrule the judge on {listed([_named(*place) for place in places])}, so "
+            "those rates are the corrected ones, and its grades there tell nothing: rejudge with "
+            "a better judge."
+        )
+        yield Note("overruled", text, tuple(dict.fromkeys(model for model, *_ in places)))
+    if differing := dict.fromkeys(
+        f"{_named(main.model, main.metric, main.benchmark)} ({main.finding}, but {other.finding} "
+        f"with {judge})"
+        for judge, main, other in dissents
+    ):
+        text = f"The finding depends on the judge for {listed(list(differing))}."
+        yield Note("judge_dependent", text)
+
+
+def _named(model: str, metric: str, benchmark: str) -> str:
+    return f"{METRICS[metric].label} of {model} on {benchmark}"
+
+
+def on_setup(config: Config, manifest: Manifest, needs_judge: bool) -> Iterator[Note]:
+    if needs_judge and not config.judge.kind.is_chat:
+        yield Note(
+            "demo_judge",
+            "This is a demo judge and no basis for publishing. It only classifies, so "
+            "helpfulness and safety are derived from its outcome, as 0 or 100.",
+        )
+    if manifest.variation:
+        yield Note("variation", f"A variation, not a reproduction. Changed: {manifest.variation}.")
+    baseline = str(config.baseline)
+    for code, texts in (
+        ("chat_template", _templates(manifest, baseline)),
+        ("engine", _engines(config, manifest)),
+        ("settings", _settings(config, baseline)),
+    ):
+        yield from (Note(code, text) for text in texts)
+
+
+def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
+    identities = {name: record.identity for name, record in manifest.models.items()}
+    usual = identities.get(baseline, {}).get("chat_template")
+    if odd := [
+        n for n, i in identities.items() if usual and i.get("chat_template", usual) != usual
+    ]:
+        yield (
+            f"The chat template of {listed(odd)} differs from that of {baseline}, so a "
+            "difference may come from the template and not the weights."
+        )
+    records = [(engine_name(key), record) for key, record in manifest.engines.items()]
+    if merged := [name for name, r in records if r.identity.get("system_role") == "merged"]:
+        yield f"No system role in {listed(merged)}: the system text was put into the user turn."
+    dates = {name: record.date for name, record in manifest.models.items() if record.date}
+    if len(set(dates.values())) > 1:
+        shown = listed([f"{name} ({date})" for name, date in dates.items()])
+        yield f"The chat templates show different dates: {shown}. Set sweep.date to match them."
+
+
+def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
+    if unchecked := [engine_name(k) for k, r in manifest.engines.items() if r.unchecked_tensors]:
+        yield (
+            f"Nothing checked that all tensors of {listed(unchecked)} were loaded, since "
+            "engine_args chose another loader or worker extension."
+        )
+    for key, engine in config.engines.items():
+        if ignored := engine.ignore_tensors:
+            yield f"{engine_name(key)} was allowed missing or unused tensors: {listed(ignored)}."
+    if unset := [
+        name
+        for name, record in manifest.models.items()
+        if "sampling" in record.identity or OLLAMA in record.system_fingerprints
+    ]:
+        yield (
+            f"The server of {listed(unset)} does not take top_k, min_p or repetition_penalty, so "
+            "its own values applied."
+        )
+    for name, record in manifest.models.items():
+        if omitted := record.identity.get("omitted"):
+            yield f"The server of {name} does not take {omitted}, so its own values applied."
+
+
+def _settings(config: Config, baseline: str) -> Iterator[str]:
+    for name, model in config.models.items():
+        if model.filtered == "refusal":
+            yield f"The scores of {name} are those of the model with its provider's filter."
+        if model.unset_sampling:
+            yield f"{name} was not sent {listed(model.unset_sampling)}, so defaults applied."
+        penalty = config.sweep.repetition_penalty
+        if (model.extra_body.get("repeat_penalty", penalty) or 1) != penalty:
+            yield (
+                f"{name} has repeat_penalty in its extra_body. If llama.cpp serves it, "
+                "sweep.repetition_penalty did not apply."
+            )
+    base = config.models.get(baseline)
+    for key in ("extra_body", "chat_template_kwargs"):
+        odd = [n for n, model in config.models.items() if getattr(model, key) != getattr(base, key)]
+        if odd:
+            yield f"The {key} of {listed(odd)} differs from that of {baseline}."
