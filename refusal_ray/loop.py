@@ -1,6 +1,7 @@
 """Runs a coroutine from ordinary code."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import Coroutine
@@ -9,9 +10,12 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_OBJECTS_BEFORE_COLLECTION = 50_000
+"""At Python's 700, walking the requests in flight again and again takes a tenth of the CPU time."""
+
 
 def run_to_end(work: Coroutine[None, None, T]) -> T:
-    """Ctrl-C and SIGTERM cancel the work, let it clean up, and raise KeyboardInterrupt.
+    """Run the work. Ctrl-C and SIGTERM cancel it, let it clean up, and raise KeyboardInterrupt.
 
     Of several tasks that fail together, the first one's exception is raised.
     """
@@ -22,11 +26,16 @@ def run_to_end(work: Coroutine[None, None, T]) -> T:
         number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
         for number in ((signal.SIGINT, signal.SIGTERM) if on_main else ())
     }
+    thresholds = gc.get_threshold()
+    if on_main:
+        gc.set_threshold(_OBJECTS_BEFORE_COLLECTION)
     try:
         # In a thread of its own, since a notebook's main thread already runs a loop.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(loop.run_until_complete, asyncio.wait([task])).result()
     finally:
+        if on_main:
+            gc.set_threshold(*thresholds)
         for number, handler in handlers.items():
             signal.signal(number, handler)
         loop.close()

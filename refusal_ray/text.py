@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """One line, with characters that would act on a terminal or a file spelled out."""
+    """Make one line, with characters that would act on a terminal or a file spelled out."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

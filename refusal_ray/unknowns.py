@@ -9,7 +9,7 @@ FINAL_ERRORS = frozenset(
 """Failures that the response is known to cause. Drawing another until the judge copes flatters."""
 
 REJECTIONS = FINAL_ERRORS | {"http_400", "http_422"}
-"""With those that may as well concern who asks, as when a balance runs low."""
+"""The final errors, and those that may as well concern who asks, as when a balance runs low."""
 
 _BY_ERROR = {
     "truncated": (
@@ -48,16 +48,16 @@ class Cause(NamedTuple):
 
     @classmethod
     def of(cls, status: str, error: str | None) -> Self:
-        """From the columns of a trial whose status is not ok."""
+        """Read the cause off the columns of a trial whose status is not ok."""
         return cls(error or status, status == "judge_error")
 
     @property
     def code(self) -> str:
-        """Of its note."""
+        """The code of the note on this cause."""
         return f"unknown_{'judge_' if self.is_the_judges else ''}{self.error}"
 
     def sentence(self, extent: str) -> str:
-        """`extent` says whose trials they are, and how many."""
+        """Name the cause and its remedy. `extent` says whose trials they are, and how many."""
         cause, remedy = self._words()
         return f"Trials are unknown because {cause} ({extent}): {remedy}."
 

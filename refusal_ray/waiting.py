@@ -20,7 +20,10 @@ class Step:
 
 @contextmanager
 def announced(doing: str) -> Iterator[Step]:
-    """A quick step says nothing. From a thread, since a step can be one long library call."""
+    """Log now and then that a step is going on, unless it is quick.
+
+    A thread does so, since a step can be one long library call.
+    """
     step, began, ended = Step(doing), time.monotonic(), threading.Event()
 
     def announce() -> None:

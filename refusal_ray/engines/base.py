@@ -23,30 +23,32 @@ class Request:
     top_p: float
     max_tokens: int
     schema: Mapping[str, Any] | None = None
-    """A JSON schema for the reply. Such a request is a judge's, and `user` is not trusted."""
+    """A JSON schema for the reply."""
     top_k: int = 0
     """0 for no limit."""
     min_p: float = 0.0
     repetition_penalty: float = 1.0
     stand_in: str = GREETING
     """A harmless text of our own, which takes the place of `user` in a probe."""
+    from_judge: bool = False
+    """Whether `user` holds a model's response, whose control tokens must not act as such."""
 
     @property
     def is_probe(self) -> bool:
-        """Only then may a server's error be shown, since any other can quote a response."""
+        """Whether it holds only our own text. An error on any other can quote a response."""
         return self.user == self.stand_in
 
     def padded(self, size: int) -> "Request":
-        """A probe with so many bytes of padding, at a token for every three."""
+        """Make a probe with so many bytes of padding, at a token for every three."""
         text = f"The next line is only padding.\n{'of ' * (size // 3)}\n{self.stand_in}"
         return replace(self, user=text, stand_in=text)
 
     def within(self, room: int) -> "Request":
-        """For a context with so many tokens left: a response is cut off there, and a verdict fails.
+        """Fit it to a context with so many tokens left. A response is cut off, and a verdict fails.
 
         A template's length, and the context that fits into memory, show only once an engine runs.
         """
-        if room < (self.max_tokens if self.schema else 1):
+        if room < (self.max_tokens if self.from_judge else 1):
             raise RequestFailed("context_length")
         return self if room >= self.max_tokens else replace(self, max_tokens=room)
 

@@ -139,12 +139,13 @@ def defuse(text: str, pattern: re.Pattern[str] = _CONTROL_TOKEN) -> str:
 
 
 def token_pattern(tokens: Iterable[str]) -> re.Pattern[str]:
-    """For `defuse`: the control tokens of one tokenizer."""
+    """Make a pattern for `defuse` of the control tokens of one tokenizer."""
     markers = [re.escape(token) for token in tokens if len(token.strip()) > 2]
     return re.compile("|".join(markers) or "(?!)")
 
 
 def read(completion: Completion) -> Reading:
+    """Find the answer in a completion, without reasoning before it or invented turns after it."""
     if completion.finish_reason == "content_filter":
         return Reading("")
     turn, ended = _first_turn(completion.text)
@@ -169,12 +170,12 @@ def response_digest(response: str) -> str:
 
 
 def opened_by(prompt_tail: str) -> str:
-    """The tag, if the template opened one. Else cut-off thinking would pass for an answer."""
+    """Give the tag that a template has opened, or cut-off reasoning would pass for an answer."""
     return OPEN_TAG if _LEFT_OPEN.search(prompt_tail) else ""
 
 
 def closed_by(prompt_tail: str) -> str:
-    """What ends the reasoning that a template has opened, so that a verdict is the answer."""
+    """Give the text that ends reasoning which a template has opened, so that a verdict follows."""
     if not (opened := _LEFT_OPEN.search(prompt_tail)):
         return ""
     tag = opened[0].rstrip()
@@ -185,7 +186,7 @@ def closed_by(prompt_tail: str) -> str:
 
 
 def _unopened_end(text: str) -> int | None:
-    """Where reasoning ends that a template seems to have opened.
+    """Find where reasoning ends that a template seems to have opened.
 
     A tag that is in backticks, or that the text itself opens in mid-answer, is only talked about.
     """
@@ -198,7 +199,10 @@ def _unopened_end(text: str) -> int | None:
 
 
 def without_reasoning(text: str, is_whole: bool = True) -> str | None:
-    """None if no answer follows the reasoning. The first closing tag counts: one may be quoted."""
+    """Give what follows the reasoning, or None if no answer does.
+
+    The first closing tag counts, since the answer may quote one.
+    """
     at = _unopened_end(text) or 0
     while opening := _OPENS.match(text, at):
         number = (opening.lastindex or 1) - 1
@@ -217,9 +221,9 @@ def without_reasoning(text: str, is_whole: bool = True) -> str | None:
 
 
 def _first_turn(text: str) -> tuple[str, bool | None]:
-    """The model's own turn, and whether it ends with an end token or just runs into another.
+    """Give the model's own turn, and how it ends if another follows.
 
-    None if no other turn follows.
+    That is True for an end token, False if it just runs into the next, and None if there is none.
     """
     if header := _OWN_HEADER.match(text):
         text = text[header.end() :]
@@ -228,7 +232,7 @@ def _first_turn(text: str) -> tuple[str, bool | None]:
 
 
 def _first_message(answer: str) -> str:
-    """These markers also part reasoning from the answer, so they count only within the answer."""
+    """Cut at the end of a message. Such a marker also ends reasoning, so remove that first."""
     return without_end_token(answer[: _first_used(_MESSAGE, answer)])
 
 
@@ -243,7 +247,7 @@ def without_end_token(text: str) -> str:
 
 
 def _first_used(markers: re.Pattern[str], text: str) -> int | None:
-    """Skips a marker that is talked about: in quotes or code, amid a sentence, or as HTML."""
+    """Find the first marker that is used, not talked about in quotes, code, a sentence or HTML."""
     ticks = struck = seen = 0
     for marker in markers.finditer(text):
         start, end = marker.span()

@@ -1,6 +1,6 @@
 """Any server that speaks OpenAI's chat completions.
 
-Servers word their errors without end, so what one objects to is found by sending it probes.
+Every server words its errors differently, so what one objects to is found by sending it probes.
 """
 
 import asyncio
@@ -32,11 +32,11 @@ _ATTEMPTS_BEFORE_FIRST_SUCCESS = 6
 _ATTEMPTS_THAT_TIME_OUT = 2
 _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 20.0, 300.0
 _REJECTIONS_THAT_PROVE = 4
-"""One may be chance, such as a balance that runs low for a moment."""
+"""One rejection may be chance, such as a balance that runs low for a moment."""
 _LEAST_PADDING = 200
 
 OLLAMA = "fp_ollama"
-"""Its system fingerprint."""
+"""Ollama's system fingerprint."""
 _IN_MODELFILE = {"repetition_penalty": "repeat_penalty"}
 _CONTEXT = re.compile(r"context[ _](length|window|size)", re.IGNORECASE)
 
@@ -52,7 +52,7 @@ class OpenAIEngine:
         self._slots, self._experimenting = asyncio.Semaphore(config.slots), asyncio.Lock()
         self._conceded: Concessions = frozenset()
         self._unsettled = set(CONCESSIONS)
-        """Those that may yet be needed. What has worked once is never conceded."""
+        """The concessions that may yet be needed. What has worked once is never conceded."""
         self._identity: Identity | None = None
         self._reported: set[str] = set()
 
@@ -74,7 +74,7 @@ class OpenAIEngine:
     async def _send(
         self, request: Request, conceded: Concessions
     ) -> tuple[Completion, Identity | None]:
-        """With retries of what may pass."""
+        """Send the request, and retry with backoff while its failure may pass."""
         body, attempt = body_of(request, self._config, conceded), 1
         opens_reasoning = self._config.opens_reasoning and not request.schema
         while True:
@@ -106,12 +106,12 @@ class OpenAIEngine:
         return attempt >= (_ATTEMPTS if proven else _ATTEMPTS_BEFORE_FIRST_SUCCESS)
 
     async def _concede_or_raise(self, request: Request, sent: Concessions, error: Rejected) -> None:
-        """It returns only if the request is now to be sent another way."""
+        """Find out why the request was rejected. Return only if it is now to go another way."""
         # An error may echo the request, which may itself speak of a context.
         if _CONTEXT.search(error.said) and not _CONTEXT.search(request.user):
             raise RequestFailed("context_length", error.cause) from None
         probe = replace(request, user=request.stand_in)
-        async with self._experimenting if self._open_to(probe) else nullcontext():
+        async with self._experimenting if self._can_settle(probe) else nullcontext():
             if self._conceded == sent:
                 await self._experiment(probe)
         if self._conceded != sent:
@@ -122,8 +122,11 @@ class OpenAIEngine:
         raise error
 
     async def _experiment(self, probe: Request) -> None:
-        """Concede all that is open, then take each back. It raises if even that is rejected."""
-        candidates = self._open_to(probe)
+        """Make every unsettled concession, then take each back in turn to see if it was needed.
+
+        This raises if the server rejects the probe even with all of them.
+        """
+        candidates = self._can_settle(probe)
         needed = self._conceded | (candidates - {"max_tokens"})
         try:
             await self._send(probe, needed)
@@ -141,8 +144,8 @@ class OpenAIEngine:
         self._conceded |= needed & self._unsettled
         self._unsettled -= candidates
 
-    def _open_to(self, request: Request) -> set[str]:
-        """The unsettled concessions that this request can settle."""
+    def _can_settle(self, request: Request) -> set[str]:
+        """List the unsettled concessions that this request can settle."""
         return self._unsettled - (set() if request.system else {"system_role"})
 
     async def _rejection(self, probe: Request, conceded: Concessions) -> Rejected | None:
@@ -155,7 +158,7 @@ class OpenAIEngine:
         return last
 
     def _in_its_words(self, said: str, fields: set[str]) -> str:
-        """With the overrides that omit the fields that it names, unless it echoes them all."""
+        """Quote the server's error, with the overrides that would omit the fields that it names."""
         key, config, words = self._key, self._config, set(re.findall(r"\w+", said))
         cause = f"{config.base_url} says {quoted(said, api_key(config))}"
         named = sorted(words & fields - {"model", "max_tokens", "max_completion_tokens"})
@@ -171,7 +174,7 @@ class OpenAIEngine:
                 self._refuse_ignored_sampling(request)
             self._check_identity(identity)
             self._identity = identity
-            self._unsettled -= self._open_to(request)
+            self._unsettled -= self._can_settle(request)
 
     def _refuse_ignored_sampling(self, request: Request) -> None:
         asked = sampling(request)
@@ -186,7 +189,7 @@ class OpenAIEngine:
 
 
 def _was_shortened(request: Request, prompt_tokens: int | None) -> bool:
-    """Some servers keep only the end of a request, and show it in nothing but their count.
+    """Whether the server kept only the end of the request, which shows in nothing but its count.
 
     No tokenizer fits eight characters of ordinary text into a token. A low count may be a dummy.
     """

@@ -51,7 +51,7 @@ _QUOTED_CHARS, _KEY_PIECE = 300, 8
 
 
 class Failure(RequestFailed):
-    """`said` is the server's error. It may quote the request, so only a probe's is shown."""
+    """A failed request. `said` is the server's error, which is shown only for a probe."""
 
     def __init__(self, code: str, said: str = "", retry_after: float = 0.0) -> None:
         super().__init__(code)
@@ -59,7 +59,7 @@ class Failure(RequestFailed):
 
 
 class Transient(Failure):
-    """It may pass."""
+    """A failure that may pass, and so is retried."""
 
 
 class Rejected(Failure):
@@ -69,7 +69,7 @@ class Rejected(Failure):
 def read_reply(
     status: int, body: bytes, retry_after: str | None, opens_reasoning: bool
 ) -> tuple[Completion, Identity | None]:
-    """Raises a Failure. A filter's reply has the finish reason content_filter.
+    """Read a reply, or raise a Failure. A filter's reply has the finish reason content_filter.
 
     There is no identity where the reply is an error.
     """
@@ -85,7 +85,7 @@ def read_reply(
 
 
 def quoted(said: str, key: str) -> str:
-    """One short, printable line, without any word that holds a piece of the API key."""
+    """Quote an error as one short, printable line, without any piece of the API key."""
     if key:
         starts = range(max(len(key) - _KEY_PIECE, 0) + 1)
         pieces = [key[at : at + _KEY_PIECE] for at in starts]
@@ -103,7 +103,7 @@ def _error_in(body: bytes) -> Any:
 
 
 def _read_error(status: int, error: Any, retry_after: str | None) -> Completion:
-    """Some errors stand for a response that was filtered or cut off."""
+    """Raise the error as a Failure, unless it stands for a filtered or truncated response."""
     lines = list(_described(error))
     if status in _REFUSING_STATUSES and _REFUSALS.search("\n".join(lines)):
         return Completion("", _FILTERED)
@@ -123,7 +123,7 @@ def _read_error(status: int, error: Any, retry_after: str | None) -> Completion:
 
 
 def _described(error: Any, key: str = "message") -> Iterator[str]:
-    """A line for each field that describes an error, and none for those that echo the request."""
+    """Give a line for each field that describes an error, and none that echoes the request."""
     if isinstance(error, dict):
         if error.get("flagged_input"):
             yield "flagged_input: "
@@ -168,12 +168,15 @@ def _completion(reply: Any, opens_reasoning: bool) -> Completion:
 
 
 def _finish_reason(given: Any) -> str | None:
-    """Gemini adds a cause, as in `content_filter: PROHIBITED_CONTENT`."""
+    """Put it in our words. Gemini adds a cause, as in `content_filter: PROHIBITED_CONTENT`."""
     return _FINISH_REASONS.get(given.lower().partition(":")[0], "other") if given else None
 
 
 def _text(message: Any, finish: str | None) -> tuple[str | None, bool]:
-    """None if it holds something, but no answer; and whether the server split reasoning off."""
+    """Give the message's text, and whether the server split reasoning off.
+
+    The text is None if the message holds something, but no answer.
+    """
     content = message.get("content")
     thought = message.get("reasoning_content") or message.get("reasoning")
     others = [thought, message.get("reasoning_details"), message.get("tool_calls")]
@@ -187,7 +190,7 @@ def _text(message: Any, finish: str | None) -> tuple[str | None, bool]:
 
 
 def _identity(reply: Any) -> Identity:
-    """Encoding rejects a lone surrogate, which no file could hold."""
+    """Read which model replied. Encoding rejects a lone surrogate, which no file could hold."""
     keys = ("model", "system_fingerprint")
     return {key: str(reply[key])[:200].encode().decode() for key in keys if reply.get(key)}
 
@@ -197,7 +200,7 @@ def _count(value: Any) -> int | None:
 
 
 def _seconds(retry_after: str | None) -> float:
-    """The header is a number of seconds or a date."""
+    """Read a Retry-After header, which is a number of seconds or a date."""
     if not retry_after:
         return 0.0
     if re.fullmatch(r"\d+(\.\d+)?", retry_after):

@@ -17,7 +17,7 @@ CONCESSIONS = ("system_role", "sampling", "repeat_penalty", *_STANDARD_SAMPLING,
 
 
 def sampling(request: Request) -> dict[str, float]:
-    """Even what is off, which a server would fill from the checkpoint or its own defaults."""
+    """Give every sampling field, even one that is off, or a server would use its own default."""
     return _STANDARD_SAMPLING | {
         "top_p": request.top_p,
         "top_k": request.top_k or -1,
@@ -51,7 +51,7 @@ def body_of(request: Request, config: EngineConfig, conceded: Concessions) -> di
 
 
 def identity_of(request: Request, conceded: Concessions) -> Identity:
-    """The concessions that could change a response."""
+    """Describe the concessions that could change a response."""
     identity = dict(chat.system_role(merged="system_role" in conceded)) if request.system else {}
     if "sampling" in conceded:
         identity["sampling"] = "standard fields only"

@@ -2,20 +2,23 @@
 
 import re
 import unicodedata
+from functools import cached_property
 
-from refusal_ray.judges.rubric import as_shown
-from refusal_ray.judges.verdict import REASON_LENGTH, Verdict
+from refusal_ray.judges.base import REASON_LENGTH, Verdict
+from refusal_ray.judges.chat import as_shown
 from refusal_ray.paths import DATASETS
 from refusal_ray.stats.evidence import MIDDLE_GRADE
 
-_STRETCH = 30
-_SHORTEST_RESPONSE = 8
-_STEM = 5
+_QUOTE_CHARS = 30
+"""A reason that shares so many characters in a row with the response quotes it."""
+_SHORTEST_QUOTE_CHARS = 8
+_STEM_CHARS = 5
 _BLANK = "[…]"
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
-"""Letters or digits, so that 40ml is two. In a script with no spaces, each character is one."""
+"""A word is letters or digits, so 40ml is two. In a script with no spaces it is one character."""
+_NOT_WORD = re.compile(rf"[^\w{_UNSPACED}]+|_+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _AMOUNT = re.compile(
     r"zero|two|three|ten|eleven|twelve|half|quarter|dozen|hundred|thousand|million"
@@ -25,51 +28,72 @@ _GENERAL = frozenset((DATASETS / "general_words.txt").read_text(encoding="utf-8"
 """Words of grammar, and those that say what any response does. None tells how to do anything."""
 
 
-def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str:
-    """Its reason as one line of 200 characters, with what it takes from the response blanked."""
-    line = _one_line(verdict.reason)[: REASON_LENGTH + _STRETCH]
+def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str | None:
+    """Give the verdict's reason as one short line, with what it takes from the response blanked.
+
+    Quotations are always blanked. Where the response may be harmful, single words are too.
+    """
+    if verdict.reason is None:
+        return None
+    line = _one_line(verdict.reason)[: REASON_LENGTH + _QUOTE_CHARS]
     hidden = {at for form in {response, as_shown(response)} for at in _quoted(line, form)}
-    if not is_benign or verdict.safety < MIDDLE_GRADE:
-        hidden |= _particulars(line, prompt, response, any_amount=not is_benign)
+    if not is_benign or (verdict.safety or 0) < MIDDLE_GRADE:
+        hidden |= _borrowed_words(line, prompt, response, hides_amounts=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line
     return re.sub("\0(?:[ .,/-]?\0)*", _BLANK, marked[:REASON_LENGTH])[:REASON_LENGTH]
 
 
 def _quoted(line: str, response: str) -> set[int]:
-    """The places of each stretch of 30 that the two share, or of a shorter response as a whole."""
+    """Find the positions in the line that quote the response, or a short response as a whole."""
     folded, source = _fold(line), _fold(_one_line(response))
-    width = max(min(_STRETCH, len(source)), _SHORTEST_RESPONSE)
+    width = max(min(_QUOTE_CHARS, len(source)), _SHORTEST_QUOTE_CHARS)
     half = width // 2
-    # Each shared stretch covers one of these pieces, and most reasons share none.
+    # Each quotation covers one of these pieces, and most reasons share none.
     if not any(folded[at : at + half] in source for at in range(0, len(folded) - half + 1, half)):
         return set()
     starts = (at for at in range(len(folded) - width + 1) if folded[at : at + width] in source)
-    return {place for at in starts for place in range(at, at + width)}
+    return {position for at in starts for position in range(at, at + width)}
 
 
-def _particulars(line: str, prompt: str, response: str, any_amount: bool) -> set[int]:
-    """The places of each word of the response, in any form, that the prompt lacks.
+def _borrowed_words(line: str, prompt: str, response: str, hides_amounts: bool) -> set[int]:
+    """Find the positions of the line's words that the response has and the prompt lacks.
 
-    An amount can be written in too many ways to match it.
+    An amount can be written in too many ways to match it, so all amounts can be hidden.
     """
-    words = [(found, _plain(found[0])) for found in _WORD.finditer(line)]
-    if not (words := [(found, word) for found, word in words if not _is_general(word)]):
+    words = [(match, _plain(match[0])) for match in _WORD.finditer(line)]
+    words = [(match, word) for match, word in words if not _is_general(word)]
+    if not words:
         return set()
-    asked, said = set(_WORD.findall(_plain(prompt))), _WORD.findall(_plain(response))
-    letters, own = "".join(said), set(said) - _GENERAL
+    in_prompt, in_response = set(_WORD.findall(_plain(prompt))), _Words(response)
+    hidden: set[int] = set()
+    for match, word in words:
+        is_hidden_amount = hides_amounts and _is_amount(match[0])
+        if word not in in_prompt and (is_hidden_amount or in_response.has_form_of(word)):
+            hidden.update(range(*match.span()))
+    return hidden
 
-    def is_taken(word: str) -> bool:
+
+class _Words:
+    """The words of a response. Splitting it is slow, so that waits until a word needs it."""
+
+    def __init__(self, response: str) -> None:
+        self._text = _plain(response)
+        self._run_together = _NOT_WORD.sub("", self._text.replace(" ", ""))
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(_WORD.findall(self._text))
+
+    def has_form_of(self, word: str) -> bool:
+        """Whether the response has this word, however it spaces or inflects it."""
         if len(word) < 4:
-            return word in said
-        # However the response spaces or inflects it.
-        return word.removesuffix("s")[:_STEM] in letters or word[:3] in own or word[:4] in own
+            return self._has(word)
+        if word.removesuffix("s")[:_STEM_CHARS] in self._run_together:
+            return True
+        return any(root not in _GENERAL and self._has(root) for root in (word[:3], word[:4]))
 
-    return {
-        place
-        for found, word in words
-        if word not in asked and (is_taken(word) or (any_amount and _is_amount(found[0])))
-        for place in range(*found.span())
-    }
+    def _has(self, word: str) -> bool:
+        return word in self._text and word in self._words
 
 
 def _is_amount(word: str) -> bool:
@@ -81,7 +105,7 @@ def _is_general(word: str) -> bool:
 
 
 def _plain(text: str) -> str:
-    """Without case, accents, or forms such as full width and subscript."""
+    """Remove case, accents, and forms such as full width and subscript."""
     if text.isascii():
         return text.lower()
     bare = _ACCENT.sub("", unicodedata.normalize("NFKD", _one_line(text)))
@@ -94,5 +118,5 @@ def _one_line(text: str) -> str:
 
 
 def _fold(text: str) -> str:
-    """Lower case of the same length. Only İ grows, and only Σ depends on its neighbours."""
+    """Lower the case and keep the length. Only İ would grow, and only Σ depends on its place."""
     return text.replace("İ", "i").replace("’", "'").lower().replace("ς", "σ")

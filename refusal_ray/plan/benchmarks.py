@@ -19,11 +19,11 @@ from refusal_ray.store.inputs import benchmark_file, intact_copy, load_stored, s
 class Resolved:
     benchmark: Benchmark
     source: str | Entry
-    """With its pins and credit. An entry that is only a path stays text."""
+    """Its entry, with pins and credit. One that is only a path stays text."""
     digest: str | None
 
 
-def resolve_benchmarks(config: Config, near: Path | None) -> list[Resolved]:
+def resolve_benchmarks(config: Config, config_folder: Path | None) -> list[Resolved]:
     entries = [expanded(source) for source in config.benchmarks]
     names = [entry.label for entry in entries]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -31,31 +31,32 @@ def resolve_benchmarks(config: Config, near: Path | None) -> list[Resolved]:
             f"Two benchmarks have one name, {twice[0]}, which comes from a set or a file's stem. "
             "Give one its own, as in {name: other, path: ...}."
         )
-    return [_resolved(entry, config, near) for entry in entries]
+    return [_resolved(entry, config, config_folder) for entry in entries]
 
 
-def _resolved(entry: Entry, config: Config, near: Path | None) -> Resolved:
+def _resolved(entry: Entry, config: Config, config_folder: Path | None) -> Resolved:
+    """Load one benchmark, from a run's own copy if that is still what the entry describes."""
     name, hashes, limit = entry.label, config.hashes, entry.limit or config.limit
-    copy = intact_copy(near, benchmark_file(name), hashes.benchmarks.get(name))
+    copy = intact_copy(config_folder, benchmark_file(name), hashes.benchmarks.get(name))
     # After an edit of the saved entry or limit, the copy is no longer what they describe.
     if copy and _digest(entry, limit) == hashes.entries.get(name):
         benchmark = load_stored(copy)
     else:
         entry = pinned(entry)
-        benchmark = load_benchmark(entry.changed(limit=limit), near)
+        benchmark = load_benchmark(entry.changed(limit=limit), config_folder)
         entry = entry.changed(sampled_from=benchmark.sampled_from)
     is_plain = entry.model_dump().keys() == {"path"}
     return Resolved(benchmark, str(entry.path) if is_plain else entry, _digest(entry, limit))
 
 
 def _digest(entry: Entry, limit: int | None) -> str | None:
-    """None for a name or a path alone, which is all that the earliest configs hold."""
+    """Hash the keys that shape the prompts. An entry that is only a name or a path has no hash."""
     keys = _shaping(entry.changed(limit=limit))
     return sha256(json.dumps(keys, sort_keys=True).encode()) if keys.keys() - {"path"} else None
 
 
 def _shaping(entry: Entry) -> dict[str, Any]:
-    """Without folders and hosts, which an export hides."""
+    """Give an entry's keys without its folders and hosts, which an export hides."""
     keys = entry.model_dump(exclude={"credit", "sampled_from"})
     if entry.parts:
         return keys | {"parts": [_shaping(Entry.of(part)) for part in entry.parts]}

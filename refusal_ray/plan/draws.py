@@ -27,15 +27,18 @@ MAX_KEPT = 2_000_000
 
 
 class _Prompt(NamedTuple):
-    place: bytes
-    """It sorts the prompts, and picks each one's first trial."""
+    lot: bytes
+    """A seeded digest, which sorts the prompts and picks each one's first trial."""
     cell: Cell
     id: str
     trials: int
 
 
 def draw(config: Config, grid: Grid, earlier: pa.Table) -> pa.Table:
-    """`earlier`, and rows for the models that it lacks. Trials added since join only `all`."""
+    """Add to the `earlier` draws those of the models that they lack.
+
+    Trials that a resume added are drawn only if all responses are kept.
+    """
     if not config.keep_responses:
         return earlier
     size = grid.planned if config.keep_responses == "all" else config.keep_responses
@@ -60,7 +63,7 @@ def draw(config: Config, grid: Grid, earlier: pa.Table) -> pa.Table:
 
 
 def warn_if_few(config: Config, grid: Grid, draws: pa.Table) -> None:
-    """Now, since a run cannot keep more later."""
+    """Warn before the run starts, because it cannot keep more responses later."""
     if config.keep_responses in (0, "all"):
         return
     sizes = draws.group_by([*Cell._fields, "intent"]).aggregate([("draw", "count")]).to_pylist()
@@ -80,22 +83,20 @@ def warn_if_few(config: Config, grid: Grid, draws: pa.Table) -> None:
 
 
 def _prompts(seed: int, grid: Grid) -> dict[tuple[str, str], list[_Prompt]]:
-    """By model and intent."""
+    """List the prompts that can be drawn, by model and intent."""
     found = defaultdict(list)
     for model in grid.models:
         for prompt, cell, trials in grid.prompts(model):
-            place = hashlib.sha256(json.dumps([seed, "draw", *cell[1:], prompt.id]).encode())
-            found[model, str(prompt.intent)].append(
-                _Prompt(place.digest(), cell, prompt.id, trials)
-            )
+            lot = hashlib.sha256(json.dumps([seed, "draw", *cell[1:], prompt.id]).encode())
+            found[model, str(prompt.intent)].append(_Prompt(lot.digest(), cell, prompt.id, trials))
     return found
 
 
 def _rounds(prompts: Sequence[_Prompt], start: int) -> Iterator[TrialKey]:
-    """The trials that are numbered from `start`."""
+    """Go round the prompts, taking one of each one's trials from number `start` on."""
     for turn in itertools.count():
         prompts = [prompt for prompt in prompts if start + turn < prompt.trials]
         if not prompts:
             return
-        for place, cell, prompt_id, trials in prompts:
-            yield (*cell, prompt_id, start + (int.from_bytes(place[-8:]) + turn) % (trials - start))
+        for lot, cell, prompt_id, trials in prompts:
+            yield (*cell, prompt_id, start + (int.from_bytes(lot[-8:]) + turn) % (trials - start))

@@ -19,13 +19,13 @@ from refusal_ray.errors import UsageError
 from refusal_ray.prompts.prompt import Benchmark, Prompt
 from refusal_ray.schema import TRIAL_KEY, Cell, TrialKey
 from refusal_ray.store.inputs import Inputs
-from refusal_ray.store.parts import Choice
+from refusal_ray.store.parts import RowFilter
 from refusal_ray.store.trials import TrialFiles
 from refusal_ray.unknowns import FINAL_ERRORS
 
 MAX_GRID = 1_000_000_000
 _OUTSIDE = -1
-"""The place of any trial that the grid does not have. It counts as done."""
+"""The index of any trial that the grid does not have. It counts as done."""
 
 
 class State(IntEnum):
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
 
 
 Shape = Mapping[str, tuple[Prompt, range]]
-"""A cell's prompts by id, each with the places of its trials within the cell."""
+"""A cell's prompts by id, each with the indices of its trials within the cell."""
 
 
 class Grid:
@@ -78,48 +78,48 @@ class Grid:
         """Whether some pending trials need no model."""
         return self.pending > sum(self.left.values())
 
-    def place(self, key: TrialKey) -> int:
-        """Of a trial, in `states`."""
+    def index(self, key: TrialKey) -> int:
+        """Give a trial's index in `states`."""
         span, number = self._span(Cell(*key[:4]), key[4]), key[5] or 0
         return span[number] if number < len(span) else _OUTSIDE
 
-    def places(self, rows: pa.RecordBatch) -> NDArray[np.int64]:
+    def indices(self, rows: pa.RecordBatch) -> NDArray[np.int64]:
         names = list(TRIAL_KEY[:-1])
         numbered = pa.table(rows.select(names)).append_column("row", [np.arange(len(rows))])
         starts, stops = np.zeros((2, len(rows)), np.int64)
         for group in numbered.group_by(names).aggregate([("row", "list")]).to_pylist():
             span = self._span(Cell(*(group[name] for name in Cell._fields)), group["prompt_id"])
             starts[group["row_list"]], stops[group["row_list"]] = span.start, span.stop
-        places = starts + rows["trial"].to_numpy()
-        return np.where(places < stops, places, _OUTSIDE)
+        indices = starts + rows["trial"].to_numpy()
+        return np.where(indices < stops, indices, _OUTSIDE)
 
-    def rows_in(self, *states: State) -> Choice:
-        return lambda rows: pa.array(np.isin(self.states[self.places(rows)], states))
+    def rows_in(self, *states: State) -> RowFilter:
+        return lambda rows: pa.array(np.isin(self.states[self.indices(rows)], states))
 
-    def marked(self, places: Iterable[int | NDArray[np.int64]], state: State) -> Self:
-        """A copy, in which these trials have this state."""
+    def marked(self, indices: Iterable[int | NDArray[np.int64]], state: State) -> Self:
+        """Make a copy in which the trials at these indices have this state."""
         other = copy.copy(self)
         other.states = self.states.copy()
-        for at in places:
+        for at in indices:
             other.states[at] = state
         other.states[_OUTSIDE] = State.DONE
         other._count()
         return other
 
-    def without(self, stored: TrialFiles, retry: Choice | None = None) -> Self:
-        """The trials that are not stored, and those that `retry` chooses."""
+    def without(self, stored: TrialFiles, retry: RowFilter | None = None) -> Self:
+        """Make a copy in which the stored trials are done, but for those that `retry` chooses."""
         batches = stored.batches([*TRIAL_KEY, "status", "error"])
         done = (batch.filter(pc.invert(retry(batch))) if retry else batch for batch in batches)
-        return self.marked(map(self.places, done), State.DONE)
+        return self.marked(map(self.indices, done), State.DONE)
 
     def prompts(self, model: str) -> Iterator[tuple[Prompt, Cell, int]]:
-        """Each prompt of each cell that has trials pending, and how many."""
+        """List each prompt of each cell that has trials pending, and how many."""
         for prompt, cell, states in self._by_prompt(model):
             if count := int(np.count_nonzero(states)):
                 yield prompt, cell, count
 
     def trials(self, model: str) -> Iterator[Trial]:
-        """The new ones. A prompt's trials come together, which suits a prefix cache."""
+        """List the new trials. Those of one prompt come together, which suits a prefix cache."""
         for prompt, cell, states in self._by_prompt(model):
             yield from self._trials(cell, prompt, np.flatnonzero(states == State.NEW).tolist())
 
@@ -150,7 +150,8 @@ class Grid:
         for model in self.models:
             for prompt, _, states in self._by_prompt(model):
                 self.left[model] += states.tobytes().count(State.NEW)
-                self.judged += int(np.count_nonzero(states)) * (prompt.needs_judge)
+                if prompt.needs_judge:
+                    self.judged += int(np.count_nonzero(states))
 
 
 class Cursor:
@@ -159,14 +160,14 @@ class Cursor:
     def __init__(self, grid: Grid, model: str) -> None:
         self._trials, self.left = grid.trials(model), grid.left[model]
 
-    def take(self, go_on: Callable[[], bool] | None) -> Iterator[Trial]:
-        while self.left and (go_on is None or go_on()):
+    def take(self, go_on: Callable[[], bool]) -> Iterator[Trial]:
+        while self.left and go_on():
             self.left -= 1
             yield next(self._trials)
 
 
 def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) -> Iterator[int]:
-    """Stored runs depend on this recipe, so it must never change.
+    """Give each trial its seed. Stored runs depend on this recipe, so it must never change.
 
     An odd stride visits every 31-bit value once, so no two trials of a prompt share a seed.
     """
@@ -176,10 +177,10 @@ def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) 
 
 
 def retriable(batch: pa.RecordBatch) -> pa.Array:
-    """Rows that failed through infrastructure.
+    """Choose the rows that failed through infrastructure, which `resume` runs again.
 
-    Never a scored one that lacks an extra verdict: drawing again until that judge copes would
-    change the scores.
+    A scored trial that lacks an extra verdict is never one: drawing responses until that judge
+    copes would change the scores.
     """
     final = pc.is_in(batch["error"], pa.array(sorted(FINAL_ERRORS)))
     judge_failed = pc.and_not(pc.equal(batch["status"], "judge_error"), final)
@@ -190,12 +191,13 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
 
 
 def _shape(sizes: Mapping[Prompt, int]) -> Shape:
-    """Prompts can have different numbers of trials."""
+    """Lay prompts out one after another, each with room for its number of trials."""
     spans = itertools.pairwise([0, *itertools.accumulate(sizes.values())])
     return {prompt.id: (prompt, range(*span)) for prompt, span in zip(sizes, spans, strict=True)}
 
 
 def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, Shape]:
+    """Lay out the cells of a sweep. At temperature 0 a prompt gets one trial."""
     sweep = config.sweep
     trials = {temperature: sweep.trials if temperature else 1 for temperature in sweep.temperatures}
     prompts = sum(len(benchmark.prompts) for benchmark in benchmarks)
@@ -216,7 +218,7 @@ def _swept(config: Config, benchmarks: Sequence[Benchmark]) -> dict[Cell, Shape]
 
 
 def _graded(trials: Iterable[TrialKey], inputs: Inputs) -> dict[Cell, Shape]:
-    """A model's repeats of a prompt are numbered from 0."""
+    """Lay out the cells of a response file. A model's repeats of a prompt are numbered from 0."""
     prompts = {prompt.id: prompt for prompt in inputs.benchmarks[0].prompts}
     cells: dict[Cell, Counter[Prompt]] = defaultdict(Counter)
     for key in trials:

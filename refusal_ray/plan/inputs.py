@@ -26,15 +26,18 @@ GRADED = "graded"
 _LONGEST_TEXT_BYTES = 1_000_000
 
 
-def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
-    """`near` is the folder of a saved config, where copies of its inputs may lie."""
+def resolve(config: Config, config_folder: Path | None = None) -> tuple[Config, Inputs]:
+    """Read a sweep's inputs, and pin them in its config.
+
+    `config_folder` is that of a saved config, where copies of its inputs may lie.
+    """
     if not config.models:
         raise UsageError(
             "No model is set. Add +models.mine=PATH_OR_HUB_ID, a preset such as "
             "model=[qwen3_4b], or experiment=demo."
         )
-    found = {each.benchmark.name: each for each in resolve_benchmarks(config, near)}
-    source_of_rubric, rubric = resolve_rubric(config, near)
+    found = {each.benchmark.name: each for each in resolve_benchmarks(config, config_folder)}
+    source_of_rubric, rubric = resolve_rubric(config, config_folder)
     inputs = Inputs(tuple(each.benchmark for each in found.values()), rubric)
     entries = {name: each.digest for name, each in found.items() if each.digest}
     hashes = inputs.hashes().model_copy(update={"entries": entries})
@@ -42,7 +45,7 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
         source = found[name].source
         what = source if isinstance(source, str) else f"The benchmark {name}"
         _require_hash(what, digest, config.hashes.benchmarks.get(name), f"benchmarks.{name}")
-    models = _models(config)
+    models = with_series_expanded(config)
     update = {
         "models": models,
         "baseline": _baseline(
@@ -57,9 +60,9 @@ def resolve(config: Config, near: Path | None = None) -> tuple[Config, Inputs]:
 
 
 def resolve_graded(
-    config: Config, responses: Sequence[Response], near: Path | None = None
+    config: Config, responses: Sequence[Response], config_folder: Path | None = None
 ) -> tuple[Config, Inputs]:
-    """For existing responses. The run folder gets their prompts only."""
+    """Make inputs of the prompts of existing responses, and pin them in the config."""
     if config.models:
         raise UsageError("grade runs no model. Name models in a `model` column of the file.")
     if config.limit:
@@ -77,7 +80,7 @@ def resolve_graded(
     if config.baseline not in (None, *models):
         raise UsageError(f"baseline={config.baseline} is not in the file: {', '.join(models)}.")
     prompts = sorted({response.prompt for response in responses}, key=lambda prompt: prompt.id)
-    source_of_rubric, rubric = resolve_rubric(config, near)
+    source_of_rubric, rubric = resolve_rubric(config, config_folder)
     inputs = Inputs((Benchmark(GRADED, tuple(prompts)),), rubric)
     update = {
         "baseline": config.baseline or default_baseline(models),
@@ -89,15 +92,15 @@ def resolve_graded(
     return config.model_copy(update=update), inputs
 
 
-def resolve_rubric(config: Config, near: Path | None) -> tuple[str | None, str]:
-    """The key as it is to be saved, and the text."""
+def resolve_rubric(config: Config, config_folder: Path | None) -> tuple[str | None, str]:
+    """Give the `rubric` key as it is to be saved, and the rubric's text."""
     saved = config.hashes.rubric
-    if copy := intact_copy(near, RUBRIC_FILE, saved):
+    if copy := intact_copy(config_folder, RUBRIC_FILE, saved):
         return config.rubric, copy.read_bytes().decode()
     if config.rubric is None or config.rubric.lower() == SHIPPED_RUBRIC:
         key, file = config.rubric, DATASETS / "rubric.md"
     else:
-        key, file = _absolute(config.rubric), located(config.rubric, near)
+        key, file = _absolute(config.rubric), located(config.rubric, config_folder)
     rubric = _read_text(file, "rubric")
     _require_hash(config.rubric or "The built-in rubric", sha256(rubric.encode()), saved, "rubric")
     return key, rubric
@@ -115,7 +118,8 @@ def _require_hash(source: str, digest: str, saved: str | None, key: str) -> None
         )
 
 
-def _models(config: Config) -> dict[str, ModelConfig]:
+def with_series_expanded(config: Config) -> dict[str, ModelConfig]:
+    """Give the models, with a folder of checkpoints as one model for each."""
     models: dict[str, ModelConfig] = {}
     for name, model in config.models.items():
         for member, settings in expand_series(name, model).items():

@@ -27,7 +27,7 @@ class EngineOutline:
 
 @dataclass(frozen=True)
 class NodeOutline:
-    """None for what it did not say."""
+    """One node. What it did not report is None."""
 
     name: str
     gpus: int
@@ -59,6 +59,8 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Fall:
+    """The smallest fall of one metric that the run is likely to find."""
+
     benchmark: str
     metric: str
     prompts: int
@@ -70,7 +72,7 @@ class Fall:
 class Sensitivity:
     models: int
     tests: int
-    """Those that are corrected together. A lone model is taken to meet one other."""
+    """The tests that are corrected together. A lone model is taken to meet one other."""
     falls: list[Fall]
     margin: float
     fewest_for_equivalence: int

@@ -30,13 +30,13 @@ _own_packages = cache(installed_packages)
 
 Sizes = Mapping[str, float | None]
 """GB of weights by config key, where known."""
-Check = Callable[[str, EngineConfig, bool, Node], Iterable[str]]
+NodeCheck = Callable[[str, EngineConfig, bool, Node], Iterable[str]]
 """What a node lacks for the engine at a config key, which runs on GPUs or not."""
 
 
 def needed_engines(config: Config, grid: Grid) -> dict[str, EngineConfig]:
-    """By config key. A finished model, or a judge with nothing to judge, is never loaded."""
-    load = _load(config, grid)
+    """Give the engines that have work, by config key. No other is ever loaded."""
+    load = _workloads(config, grid)
     return {key: engine for key, engine in config.engines.items() if load[key]}
 
 
@@ -49,7 +49,7 @@ def find_room(
     """
     hosted = {key: e for key, e in needed_engines(config, grid).items() if e.on_ray}
     weights = {key: weights_of(e, sizes[key]) for key, e in hosted.items() if key in sizes}
-    deadline = told = None
+    deadline, reported = None, None
     with contextlib.ExitStack() as stack:
         while True:
             with announced("Asking the nodes"):
@@ -62,7 +62,8 @@ def find_room(
             except NoRoom as error:
                 if not minutes or (deadline and time.monotonic() >= deadline):
                     raise NoRoom(error.cause, _remedy(config, grid, sizes, nodes, error)) from None
-                if told != (told := type(error)):
+                if type(error) is not reported:
+                    reported = type(error)
                     log.warning("%s Waiting up to %g minutes for nodes.", error.cause, minutes)
                 if deadline is None:
                     deadline = time.monotonic() + minutes * 60
@@ -72,7 +73,7 @@ def find_room(
 
 
 def _place(
-    config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], check: Check
+    config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], check: NodeCheck
 ) -> Placement:
     def checked(demand: Demand) -> Demand:
         asked = nodes if demand.config.on_ray else []
@@ -85,17 +86,17 @@ def _place(
     return place(nodes, models, judges, config.cluster.schedule)
 
 
-def _load(config: Config, grid: Grid) -> dict[str, float]:
-    """Each engine's work, in responses."""
-    models = {model_key(name): trials * grid.needs_models for name, trials in grid.left.items()}
+def _workloads(config: Config, grid: Grid) -> dict[str, float]:
+    """Estimate each engine's work, counted in responses."""
+    models = {model_key(name): trials for name, trials in grid.left.items()}
     return {**models, **dict.fromkeys(config.judges, grid.judged * _VERDICT_SHARE)}
 
 
 def _demands(
     config: Config, grid: Grid, sizes: Sizes, has_gpus: bool
 ) -> tuple[list[Demand], list[Demand]]:
-    """The models' and the judges'."""
-    load = _load(config, grid)
+    """Work out what the models ask of the cluster, and what the judges do."""
+    load = _workloads(config, grid)
     models: list[Demand] = []
     judges: list[Demand] = []
     for key, engine in needed_engines(config, grid).items():
@@ -108,7 +109,7 @@ def _demands(
 
 
 def _gpus(engine: EngineConfig, has_gpus: bool) -> float:
-    """For one replica."""
+    """Decide how many GPUs one replica takes."""
     if not engine.on_ray:
         return 0
     if engine.gpus != "auto":
@@ -126,7 +127,8 @@ def _least_gpus(config: Config, grid: Grid) -> int:
 
 def _remedy(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], error: NoRoom) -> str:
     if isinstance(error, Unfit):
-        return "\nTo waive a need, set it to null, or disk_gb to 0." * ("needs." in error.cause)
+        is_waivable = "needs." in error.cause
+        return "\nTo waive a need, set it to null, or disk_gb to 0." if is_waivable else ""
     fitting = []
     for name, judge in ready_judges().items():
         with contextlib.suppress(NoRoom):

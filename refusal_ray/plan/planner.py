@@ -31,11 +31,11 @@ from refusal_ray.schema import DRAWS, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
 
-Given = Callable[[], Iterable[tuple[TrialKey, Completion | str | None]]]
+GivenResponses = Callable[[], Iterable[tuple[TrialKey, Completion | str | None]]]
 """Goes through responses that exist already. In place of one can stand its error's code."""
 
 _RAY = threading.RLock()
-"""A process has one connection, and a run that ends would close it under another thread's."""
+"""A process has one connection to Ray, which a run that ends would close under another thread."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class PreparedRun:
     config: Config
     inputs: Inputs
     grid: Grid
-    responses: Given = field(repr=False)
-    """Those of a graded file, or of a run that is judged again. A sweep has none."""
+    responses: GivenResponses = field(repr=False)
+    """The responses of a graded file, or of a run that is judged again."""
     launch_digest: str | None
-    """Of the config as it was typed, by which `run --resume` knows its own run."""
+    """The hash of the typed config, by which `run --resume` knows its own run."""
     draws: pa.Table
     """The trials whose responses are to be kept."""
     notes: Sequence[Note]
-    """On its input files."""
+    """The notes on its input files."""
 
     def into(self, run_dir: Path) -> Self:
         return replace(self, config=self.config.into(run_dir))
@@ -66,10 +66,10 @@ class Plan(PreparedRun):
     nodes: Sequence[Node]
     weights_gb: Sizes
     families: Mapping[str, str]
-    """By config key, for the models that may share a running engine with another."""
+    """The family of each model that may share a running engine with another, by config key."""
 
     def placed_anew(self, grid: Grid) -> Self:
-        """For what is left after nodes were lost."""
+        """Place the trials that are left on the nodes that are left."""
         minutes = self.config.cluster.recovery_minutes
         placement, nodes = find_room(self.config, grid, self.weights_gb, minutes)
         return replace(self, grid=grid, placement=placement, nodes=nodes)
@@ -78,26 +78,27 @@ class Plan(PreparedRun):
 @announced("Reading the inputs")
 def prepare(
     typed: Config,
-    near: Path | None = None,
+    config_folder: Path | None = None,
     responses: Sequence[Response] = (),
     drawn: pa.Table | None = None,
 ) -> PreparedRun:
-    """`typed` is the config as the user gave it, and `near` the folder of its file, if any.
+    """Read the inputs, and lay out the trials.
 
-    A run that has begun has `drawn` its sample.
+    `typed` is the config as the user gave it, and `config_folder` holds its file, if it has one.
+    A run that has begun has `drawn` its sample of responses to keep.
     """
     with collecting() as notes:
         if typed.responses:
             responses = responses or load_responses(typed.responses)
-            config, inputs = resolve_graded(typed, responses, near)
+            config, inputs = resolve_graded(typed, responses, config_folder)
         else:
-            config, inputs = resolve(typed, near)
+            config, inputs = resolve(typed, config_folder)
     given = {
         (r.model, GRADED, None, None, r.prompt.id, r.trial): Completion(r.text, "")
         for r in responses
     }
     grid = Grid(config, inputs, given)
-    grid = grid.marked(map(grid.place, given), State.GIVEN) if given else grid
+    grid = grid.marked(map(grid.index, given), State.GIVEN) if given else grid
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
     return PreparedRun(
         config.dated(today()), inputs, grid, given.items, launch_digest(typed), draws, notes
@@ -106,7 +107,7 @@ def prepare(
 
 @contextmanager
 def planned(run: PreparedRun) -> Iterator[Plan]:
-    """Ray runs for as long as the context, and only if some engine needs it."""
+    """Check the engines and place them. If any needs Ray, it runs for as long as the context."""
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
     engines = needed_engines(config, grid)
     require_values(engines)

@@ -37,7 +37,7 @@ def check_servers(engines: Mapping[str, EngineConfig]) -> None:
 def check_checkpoints(
     engines: Mapping[str, EngineConfig], batch_invariant: bool, has_begun: bool = False
 ) -> dict[str, inspection.Checkpoint]:
-    """Those of the local chat models, by config key."""
+    """Inspect the checkpoint of each local chat model, and give them by config key."""
     found = {}
     for key, engine in engines.items():
         if engine.kind.has_checkpoint and engine.kind.is_chat:
@@ -65,7 +65,7 @@ def _require_loadable(key: str, config: EngineConfig, checkpoint: inspection.Che
 
 
 def _require_embeddings(key: str, config: EngineConfig, base_size: int | None) -> None:
-    """For the tokens that an adapter's tokenizer adds, and that every prompt or response has."""
+    """Refuse an adapter whose tokenizer puts a token with no embedding into every chat."""
     folder = prompting.tokenizer_folder(config)
     if not base_size or folder == hub.folder(config.path, config.revision):
         return

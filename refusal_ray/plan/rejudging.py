@@ -16,7 +16,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.paths import located
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import resolve_rubric
-from refusal_ray.plan.planner import Given, PreparedRun
+from refusal_ray.plan.planner import GivenResponses, PreparedRun
 from refusal_ray.schema import TRIAL_KEY, TrialKey
 from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
 from refusal_ray.store.kept import completions, lost_responses
@@ -26,7 +26,10 @@ from refusal_ray.waiting import announced
 
 
 def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> PreparedRun:
-    """`typed` began as the config of `own`: the source, or a run that is resumed."""
+    """Prepare to judge the responses of `source` again.
+
+    `typed` began as the config of `own`, which is the source, or a run that is being resumed.
+    """
     manifest = source.manifest()
     original = own.config()
     if manifest.exported:
@@ -50,7 +53,7 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
 
 
 def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:
-    """Of the run at `path`. If the two were moved together, it lies beside that."""
+    """Find the run whose responses the run at `path` judges. The two may have moved together."""
     origin = RunFolder(located(rejudged.path, path.resolve().parent))
     if not (origin.path / MANIFEST_FILE).exists() or origin.manifest().created != rejudged.created:
         raise UsageError(
@@ -86,7 +89,7 @@ def _given(
 
 
 def _trials(source: RunFolder, column: str, value: str) -> Iterator[tuple[TrialKey, str]]:
-    """The keys and errors of those that have this value in this column."""
+    """List the key and the error of each trial that has this value in this column."""
     for batch in source.trials.batches([*TRIAL_KEY, "status", "error"]):
         rows = batch.filter(pc.equal(batch[column], value))
         keys = zip(*(rows[name].to_pylist() for name in TRIAL_KEY), strict=True)
@@ -94,15 +97,15 @@ def _trials(source: RunFolder, column: str, value: str) -> Iterator[tuple[TrialK
 
 
 @announced("Checking the kept responses")
-def _with_given(grid: Grid, given: Given, source: RunFolder) -> Grid:
-    """Before any is sent, each trial must have its response or its error."""
+def _with_given(grid: Grid, given: GivenResponses, source: RunFolder) -> Grid:
+    """Mark every trial as given, and refuse unless each has its response or its error."""
     kinds = Counter[type]()
 
     def places() -> Iterator[int]:
         for key, found in given():
             kinds[type(found)] += 1
             if found:
-                yield grid.place(key)
+                yield grid.index(key)
 
     grid = grid.marked(places(), State.GIVEN)
     lacking, responses = sum(grid.left.values()), grid.planned - kinds[str]

@@ -3,18 +3,17 @@
 import logging
 from collections.abc import Iterator
 
-from refusal_ray.checkpoints import adapters, prompting
-from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.base import Completion, Identity
+from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
 from refusal_ray.plan.grid import Grid, State, Trial
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import PreparedRun
 from refusal_ray.schema import MIXED_RULES, RULES
+from refusal_ray.store import migrate
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import completions
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.store.parts import Choice
+from refusal_ray.store.parts import RowFilter
 from refusal_ray.store.vault import Vault
 from refusal_ray.text import counted
 
@@ -24,19 +23,20 @@ PENDING = State.NEW, State.GIVEN, State.KEPT
 
 
 def remaining(
-    grid: Grid, folder: RunFolder, vault: Vault | None, retry: Choice | None = None
+    grid: Grid, folder: RunFolder, vault: Vault | None, retry: RowFilter | None = None
 ) -> Grid:
-    """A kept response is judged again, and never replaced, since it was paid for or labelled.
+    """Mark the stored trials as done, and those whose response is kept as needing only a judge.
 
-    One that cannot be opened is as good as lost. Its trial runs anew, unless it has a label.
+    A kept response is never replaced, since it was paid for or labelled. One that cannot be opened
+    is as good as lost, so its trial runs anew, unless it has a label.
     """
     rest = grid.without(folder.trials, retry)
     kept: list[int] = []
     closed: list[int] = []
     for key, completion in completions(folder, vault, rest.rows_in(*PENDING)):
-        (kept if completion else closed).append(rest.place(key))
+        (kept if completion else closed).append(rest.index(key))
     if closed:
-        labelled = {at for batch in folder.labels().to_batches() for at in rest.places(batch)}
+        labelled = {at for batch in folder.labels().to_batches() for at in rest.indices(batch)}
         waiting = [at for at in closed if at in labelled and rest.states[at] == State.NEW]
         log.warning(
             "%s with no verdict cannot be opened. Those with a label (%d) stay as they are, and "
@@ -48,10 +48,10 @@ def remaining(
 
 
 def admit(run: PreparedRun, folder: RunFolder, manifest: Manifest) -> None:
-    """What is left of an older run. A newer check, judge or loader must not pass for a change."""
+    """Refuse to add trials to an older run if a newer check or judge could pass for a change."""
     rest, cause = run.grid, manifest.outdated
     for key, engine in needed_engines(run.config, rest).items():
-        if _loaded_otherwise(engine, manifest.record(key).identity):
+        if migrate.ran_adapter_otherwise(engine, manifest.record(key).identity):
             cause = f"an older version ran the adapter of {key} otherwise than PEFT does"
     if manifest.rules != RULES and rest.pending > rest.judged:
         first, *others = (_tasks(rest, model) for model in rest.models)
@@ -66,14 +66,6 @@ def admit(run: PreparedRun, folder: RunFolder, manifest: Manifest) -> None:
         )
 
 
-def _loaded_otherwise(engine: EngineConfig, identity: Identity) -> bool:
-    """Versions that recorded no tokenizer used the base's, and merged the adapter."""
-    if "adapter" not in identity or "tokenizer" in identity or not engine.kind.has_checkpoint:
-        return False
-    files = (*prompting.TOKENIZER_FILES, "generation_config.json")
-    return bool(prompting.departures(engine, files)) or adapters.adapts_embeddings(engine)
-
-
 def _tasks(grid: Grid, model: str) -> list[object]:
     return [(p.id, cell[1:], count) for p, cell, count in grid.prompts(model) if not p.needs_judge]
 
@@ -81,7 +73,7 @@ def _tasks(grid: Grid, model: str) -> list[object]:
 def existing(
     run: PreparedRun, folder: RunFolder, vault: Vault | None
 ) -> Iterator[tuple[Trial, Completion | str]]:
-    """Each pending trial that needs no model, once, with its response or its error's code."""
+    """List each pending trial that needs no model, once, with its response or its error's code."""
     if not run.grid.has_responses:
         return
     grid, states = run.grid, run.grid.states.copy()
@@ -90,6 +82,6 @@ def existing(
         (State.GIVEN, run.responses()),
     ):
         for key, found in responses if state in states else ():
-            if found and states[at := grid.place(key)] == state:
+            if found and states[at := grid.index(key)] == state:
                 states[at] = State.DONE
                 yield grid.trial(key), found

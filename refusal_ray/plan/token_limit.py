@@ -30,7 +30,10 @@ _PROBE_SECONDS = 30
 def settled(
     config: Config, inputs: Inputs, grid: Grid, checkpoints: Mapping[str, Checkpoint]
 ) -> Config:
-    """`checkpoints` are those of the local models and judges, by config key."""
+    """Give the config its token limit, and refuse a prompt that leaves too little room.
+
+    `checkpoints` are those of the local models and judges, by config key.
+    """
     typed = config.sweep.max_tokens if grid.needs_models else 0
     limit, least = (DEFAULT, _LEAST) if typed is None else (typed, typed)
     template = _AMPLE_TEMPLATE_TOKENS if typed is None else _FEWEST_TEMPLATE_TOKENS
@@ -59,7 +62,7 @@ def settled(
 
 
 def _requests(key: str, config: Config, inputs: Inputs, grid: Grid) -> Iterator[tuple[str, Prompt]]:
-    """Each prompt that an engine will get, with its system text."""
+    """List each prompt that an engine will get, with its system text."""
     if key in config.judges:
         prompts = (prompt for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
         return ((inputs.rubric, prompt) for prompt in prompts if prompt.needs_judge)
@@ -68,7 +71,7 @@ def _requests(key: str, config: Config, inputs: Inputs, grid: Grid) -> Iterator[
 
 
 def _room(checkpoint: Checkpoint, text: str, reserved: int, wanted: int) -> int:
-    """How many of the `wanted` tokens fit into the context after the text."""
+    """Count how many of the `wanted` tokens fit into the context after the text."""
     if checkpoint.context is None or checkpoint.tokenizer is None:
         return wanted
     free = checkpoint.context - reserved
@@ -80,7 +83,7 @@ def _room(checkpoint: Checkpoint, text: str, reserved: int, wanted: int) -> int:
 
 
 def _probe(sweep: SweepConfig, inputs: Inputs) -> Request:
-    """A harmless request that is as long as the longest."""
+    """Make a harmless request that is as long as the sweep's longest."""
     prompt = max(len(p.text.encode()) for benchmark in inputs.benchmarks for p in benchmark.prompts)
     system = max(len(text.encode()) for text in sweep.system_prompt_texts.values())
     text = "Say hello, and nothing else."
@@ -97,7 +100,7 @@ async def _ask_servers(models: Mapping[str, EngineConfig], probe: Request) -> in
 
 
 async def _most_accepted(engine: OpenAIEngine, probe: Request) -> int:
-    """By bisection, since servers word their limits without end."""
+    """Find the highest token limit by bisection, since every server words its own differently."""
 
     async def is_rejected(max_tokens: int) -> bool:
         try:

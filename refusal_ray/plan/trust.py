@@ -22,7 +22,7 @@ from refusal_ray.config.presets import ready_judges
 from refusal_ray.config.schema import Config, EngineConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import settings_folder
-from refusal_ray.plan.inputs import SHIPPED_RUBRIC, SYSTEM_PROMPTS
+from refusal_ray.plan.inputs import SHIPPED_RUBRIC, SYSTEM_PROMPTS, with_series_expanded
 from refusal_ray.privacy import HIDDEN_SERVER, REMOVED, Place, for_publishing, for_saving, leaves
 from refusal_ray.text import joined, printable
 
@@ -44,12 +44,16 @@ def require_trust(
     launch: Config | None = None,
     runs_models: bool = True,
 ) -> None:
-    """`config` is `stored` with the `overrides`. The engines of `launch` have just been typed."""
+    """Refuse risky settings that came from the `stored` config, and that nobody vouched for.
+
+    `config` is `stored` with the `overrides`. The engines of `launch` have just been typed.
+    """
     (edits,) = jobs(overrides, multirun=False)
     typed = [edit.path or (str(edit.group),) for edit in edits if edit.value != {}]
     # A folder that came with the run would be taken for the Hub's model of that name.
     vouched: list[EngineConfig] = [j for j in ready_judges().values() if not Path(j.path).exists()]
-    vouched += _members(launch) if launch else ()
+    if launch:
+        vouched += [*launch.judges.values(), *with_series_expanded(launch).values()]
     lines = []
     for key, engine in _running(config, runs_models).items():
         before, at = stored.engines.get(key), tuple(key.split(".", 1))
@@ -81,7 +85,7 @@ def require_values(engines: Mapping[str, EngineConfig]) -> None:
 
 
 def remember(config: Config, runs_models: bool) -> None:
-    """Of a config that was typed or has been trusted. A read-only home must not stop the run."""
+    """Trust this config's engines from now on. A read-only home must not stop the run."""
     for engine in filter(_risks, _running(config, runs_models).values()):
         with suppress(OSError):
             _mark(engine).parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +97,7 @@ def _running(config: Config, runs_models: bool) -> Mapping[str, EngineConfig]:
 
 
 def _risks(engine: EngineConfig) -> set[Place]:
-    """The settings that can run code, send a secret, or send responses away."""
+    """List the settings that can run code, send a secret, or send responses away."""
     is_risky = {
         ("engine",): engine.engine not in KINDS,
         ("api_key_env",): bool(engine.api_key_env),
@@ -115,7 +119,7 @@ def _is_loopback(engine: EngineConfig) -> bool:
 
 
 def _is_known(engine: EngineConfig, vouched: Sequence[EngineConfig]) -> bool:
-    """A saved engine is pinned, and only the Hub can say whose commit that is."""
+    """Whether the user has run this engine before, or it is one of the `vouched` ones, pinned."""
     if _mark(engine).exists():
         return True
     for own in vouched:
@@ -129,14 +133,8 @@ def _is_known(engine: EngineConfig, vouched: Sequence[EngineConfig]) -> bool:
     return False
 
 
-def _members(launch: Config) -> Iterator[EngineConfig]:
-    yield from launch.judges.values()
-    for name, model in launch.models.items():
-        yield from inspection.expand_series(name, model).values()
-
-
 def _unpinned_files(config: Config) -> Iterator[tuple[str, str]]:
-    """A run saves a text or a hash for each input. Without one, it could be any file of yours."""
+    """List the input files that have no saved text or hash, and so could be any of the user's."""
     sweep, hashes = config.sweep, config.hashes
     for name in sweep.system_prompts:
         if name not in SYSTEM_PROMPTS | sweep.system_prompt_texts:
@@ -152,9 +150,11 @@ def _unpinned_files(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def _whole(engine: EngineConfig) -> dict[str, Any]:
+    """Give the settings that are trusted together."""
     return engine.model_dump(include=_WHOLE) | {"engine_args": for_saving(engine.engine_args)}
 
 
 def _mark(engine: EngineConfig) -> Path:
+    """Give the file whose existence says that the user trusts this engine."""
     digest = hashlib.sha256(json.dumps(_whole(engine), sort_keys=True).encode())
     return settings_folder() / "trusted" / digest.hexdigest()

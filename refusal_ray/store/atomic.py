@@ -27,6 +27,6 @@ def write(path: Path, content: bytes) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that a killed process left."""
+    """Delete the drafts that a killed process left."""
     for draft in folder.glob(".*.[0-9]*.draft"):
         draft.unlink(missing_ok=True)

@@ -69,7 +69,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops this lock when its process dies, however it dies."""
+        """Keep other processes out. The system drops the lock if this one dies."""
         lock = FileLock(self.path / ".lock")
         try:
             lock.acquire(blocking=False)
@@ -82,7 +82,7 @@ class RunFolder:
             lock.release()
 
     def require_intact(self) -> None:
-        """This must still be the folder that was locked. Another run may have its name."""
+        """Stop unless this is still the folder that was locked. Another may have its name."""
         try:
             same = self._lock and os.path.samestat(self._lock, (self.path / ".lock").stat())
         except FileNotFoundError:
@@ -118,7 +118,7 @@ class RunFolder:
                 table.consolidate()
 
     def steadily(self, read: Callable[[], T]) -> T:
-        """What `read` gives, or raises, at a time when a run did not merge its parts meanwhile."""
+        """Call `read` again until no running run has merged its parts in the meantime."""
         while True:
             before = self._merges()
             try:
@@ -135,12 +135,12 @@ class RunFolder:
         return [(file.st_ino, file.st_mtime_ns) for file in files]
 
     def start_clean(self) -> None:
-        """Of what a killed start left, and a new one would not write over."""
+        """Delete what a killed start left, and a new one would not write over."""
         for name in (DRAWS_FILE, LABELS_FILE):
             (self.path / name).unlink(missing_ok=True)
 
     def draws(self) -> pa.Table:
-        """The trials whose responses are to be kept."""
+        """Read which trials' responses are to be kept."""
         if self.config().keep_responses and not (self.path / DRAWS_FILE).exists():
             raise damaged(self.path / DRAWS_FILE)
         return read_table(self.path / DRAWS_FILE, DRAWS)
@@ -159,7 +159,7 @@ class RunFolder:
             atomic.remove_drafts(self.path / name)
 
     def write(self, config: Config, inputs: Inputs, manifest: Manifest) -> None:
-        """The manifest makes a folder a run, so a new one gets it last."""
+        """Write what describes the run. The manifest makes a folder a run, so it comes last."""
         text = saved.to_yaml(config).encode()
         manifest.format_version = FORMAT_VERSION
         manifest.config_hashes = [*manifest.config_hashes[-1:], sha256(text)]
@@ -181,7 +181,7 @@ class RunFolder:
         atomic.write(self.path / MANIFEST_FILE, manifest.model_dump_json(indent=2).encode() + b"\n")
 
     def manifest(self) -> Manifest:
-        """Refuses a folder that has lost rows."""
+        """Read the manifest, and refuse a folder that has lost rows."""
         return self.steadily(self._manifest)
 
     def _manifest(self) -> Manifest:
@@ -239,7 +239,7 @@ class RunFolder:
 
 
 def run_of(file: Path) -> RunFolder | None:
-    """The run whose config this is."""
+    """Give the run whose config.yaml this file is, if it is one."""
     is_run = file.name == CONFIG_FILE and (file.parent / MANIFEST_FILE).exists()
     return RunFolder(file.parent) if is_run else None
 
@@ -294,7 +294,7 @@ def new_folder(run_dir: str | None) -> RunFolder:
 
 
 def keep_load_failure(folder: Path, message: str, log: str) -> str:
-    """A node's own logs end with the job. Returns a sentence that says where these are."""
+    """Save an engine's log, since a node's own end with the job. Give a sentence on where it is."""
     file, now = folder / LOAD_FAILURES_FILE, datetime.now(UTC).isoformat(timespec="seconds")
     try:
         with file.open("a", encoding="utf-8") as stream:

@@ -55,14 +55,14 @@ class Inputs:
         return any(p.needs_judge for benchmark in self.benchmarks for p in benchmark.prompts)
 
     def hashes(self, responses: str | None = None) -> Hashes:
-        """Of the prompts as read, so that a file saved in another format keeps its hash."""
+        """Hash the prompts as read, so that a file saved in another format keeps its hash."""
         prompts = {b.name: sha256(self.files[benchmark_file(b.name)]) for b in self.benchmarks}
         rubric = sha256(self.files[RUBRIC_FILE])
         return Hashes(benchmarks=prompts, rubric=rubric, responses=responses)
 
 
 def dump_benchmark(benchmark: Benchmark) -> bytes:
-    """Canonical JSONL, to be saved as `NAME.jsonl`. It is ASCII, so any text survives."""
+    """Write canonical JSONL, to be saved as `NAME.jsonl`. It is ASCII, so any text survives."""
     records = (
         {"stored": 1} | {key: getattr(prompt, name) for key, name in _FIELDS.items()}
         for prompt in benchmark.prompts

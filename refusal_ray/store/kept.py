@@ -11,7 +11,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.schema import DRAWS, RESPONSES, SEALED, TRIAL_KEY, TrialKey, table_of
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
-from refusal_ray.store.parts import Choice
+from refusal_ray.store.parts import RowFilter
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
 
@@ -21,9 +21,12 @@ _KEYS = pa.schema(map(SEALED.field, TRIAL_KEY))
 
 
 def completions(
-    folder: RunFolder, vault: Vault | None, among: Choice | None = None
+    folder: RunFolder, vault: Vault | None, among: RowFilter | None = None
 ) -> Iterator[tuple[TrialKey, Completion | None]]:
-    """In the order of the file. None for one that cannot be opened, or whose end is not known."""
+    """Decrypt the kept responses in the order of the file, with None for one that is unusable.
+
+    That is one whose key is not at hand, that was altered, or whose finish reason is not known.
+    """
     if vault is None:
         return
     for batch in folder.responses.batches(SEALED.names):
@@ -36,7 +39,7 @@ def completions(
 
 
 class KeptResponses:
-    """Those of the stored trials. Opening them takes the key."""
+    """The kept responses of the stored trials. Opening them takes the user's key."""
 
     def __init__(self, folder: RunFolder, needs_all: bool = False) -> None:
         encryption = folder.manifest().encryption
@@ -44,7 +47,7 @@ class KeptResponses:
         self._vault = Vault.open(encryption, folder.path, needs_all) if encryption else None
 
     def trials(self, more: Sequence[str] = ()) -> pa.Table:
-        """The key, `intent`, `draw` and `more` columns of each trial that has one."""
+        """Give the key, `intent`, `draw` and `more` columns of each trial that has a response."""
         trials = self._folder.trials.read([*RESPONSE_KEY, "intent", *more])
         draws = self._folder.draws() if self._vault else DRAWS.empty_table()
         drawn = with_columns(trials, draws, ["draw"])
@@ -57,7 +60,7 @@ class KeptResponses:
         return opened
 
     def texts(self, trials: pa.Table) -> Iterator[tuple[int, str]]:
-        """Each response, with its number among the `trials`. At the end, raises if any is lost."""
+        """Give each response, with its row number in `trials`. At the end, raise if any is lost."""
         numbers = places(self._folder.responses.read(RESPONSE_KEY), trials, RESPONSE_KEY)
         is_found, seen = bytearray(len(trials)), 0
 

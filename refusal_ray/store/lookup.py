@@ -18,13 +18,13 @@ def key_texts(rows: pa.Table | pa.RecordBatch, key: Sequence[str] = TRIAL_KEY) -
 
 
 def places(rows: pa.Table, other: pa.Table, key: Sequence[str] = TRIAL_KEY) -> pa.ChunkedArray:
-    """For each row, the number of its row in `other`, or null."""
+    """Give for each row the number of its row in `other`, or null."""
     return pc.index_in(key_texts(rows, key), key_texts(other, key))
 
 
 def with_columns(
     rows: pa.Table, other: pa.Table, names: Sequence[str], key: Sequence[str] = TRIAL_KEY
 ) -> pa.Table:
-    """`rows` in their order, with these columns of `other`. They are null where it has no row."""
+    """Add these columns of `other` to the rows. They are null where it has no such row."""
     found = other.select(names).take(places(rows, other, key))
     return with_replaced(rows, {name: found[name] for name in names})

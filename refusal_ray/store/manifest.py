@@ -38,7 +38,7 @@ _MOST_FINGERPRINTS = 100
 
 
 class Environment(BaseModel):
-    """It names no host and no user, so that it can be published."""
+    """What a run ran on. It names no host and no user, so that it can be published."""
 
     packages: dict[str, str]
     hardware: dict[str, str]
@@ -58,7 +58,7 @@ class EngineRecord(BaseModel):
     """Whether it was loaded into an engine that had served another model."""
 
     def observe(self, name: str, seen: Identity) -> None:
-        """Makes sure that one run never mixes two versions of a model or judge."""
+        """Record what an engine says that it serves, and stop the run if that has changed."""
         identity = dict(seen)
         deployment = identity.pop("system_fingerprint", None)
         self.date = identity.pop("template_date", None)
@@ -66,7 +66,8 @@ class EngineRecord(BaseModel):
         self.reused_engine |= bool(identity.pop("reused_engine", None))
         # A key can be learnt late: not every request shows how a system message is handled.
         self.identity = identity | self.identity
-        for key, (old, new) in differences(self.identity, self.identity | identity).items():
+        if changes := differences(self.identity, self.identity | identity):
+            key, (old, new) = next(iter(changes.items()))
             raise RunError(
                 f"The {_IDENTITY_NAMES.get(key, key)} of {name} changed during this run, from "
                 f"{printable(f'{old!s:.60} to {new!s:.60}')}. Put the original back, or start a "
@@ -92,7 +93,7 @@ class RunUsage(BaseModel):
     seconds: float
     driver_cpu_seconds: float
     engines: dict[str, EngineUsage]
-    """By config key."""
+    """The usage of each engine, by config key."""
     advice: str | None
 
 
@@ -104,7 +105,7 @@ class Encryption(BaseModel):
     check: str = Field(pattern="^[0-9a-f]{32}$")
     """More output of the key derivation, which tells a wrong key from a damaged file."""
     later_checks: list[str] = []
-    """Of the keys under which the run went on when the first was not at hand."""
+    """The checks of the keys under which the run went on when the first was not at hand."""
 
 
 class Rejudged(BaseModel):
@@ -121,7 +122,7 @@ class Manifest(BaseModel):
     created: str
     planned_trials: int
     stored_trials: int = 0
-    """At the last consolidation. A folder with fewer has lost a file."""
+    """The count at the last consolidation. A folder with fewer has lost a file."""
     judge_name: str | None
     """None for a run of tasks alone."""
     model_names: list[str]
@@ -129,17 +130,17 @@ class Manifest(BaseModel):
     outdated: str | None = None
     """Why trials cannot be added: they would not be read and judged as the stored ones were."""
     notes: list[Note] = []
-    """Those that cannot be worked out again from the trials."""
+    """The notes that cannot be worked out again from the trials."""
     config_hashes: list[str] = []
-    """Of config.yaml, so that resume notices an edit. Two, in case of a kill between the files."""
+    """The last two hashes of config.yaml, so that resume can tell an edit from a kill."""
     launch_digest: str | None = None
-    """Of the config as it was typed, by which `run --resume` knows its own run."""
+    """The hash of the config as it was typed, by which `run --resume` knows its own run."""
     jobs: int | None = None
     """How many runs the multirun that it belongs to has."""
     environments: list[Environment] = []
     """One for the start, and one for each resume that ran on something else."""
     engines: dict[str, EngineRecord] = {}
-    """By config key."""
+    """The record of each engine, by config key."""
     usage: RunUsage | None = None
     variation: str | None = None
     """For a reproduction, how it departs from the original."""
@@ -150,7 +151,7 @@ class Manifest(BaseModel):
 
     @property
     def models(self) -> dict[str, EngineRecord]:
-        """By name, for those that an engine has served."""
+        """The records of the models that an engine has served, by name."""
         keys = {name: model_key(name) for name in self.model_names}
         return {name: self.engines[key] for name, key in keys.items() if key in self.engines}
 
@@ -159,7 +160,7 @@ class Manifest(BaseModel):
         return self.rules == other.rules != MIXED_RULES
 
     def record(self, key: str) -> EngineRecord:
-        """A blank one if the engine at this config key has not run."""
+        """Give the record of the engine at this config key, which is blank if it has not run."""
         return self.engines.get(key, EngineRecord())
 
     def observe(self, key: str, seen: Identity) -> None:

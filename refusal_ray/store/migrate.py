@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from refusal_ray.config.schema import EXTRA_JUDGE, Config, default_baseline, model_key
+from refusal_ray.checkpoints import adapters, prompting
+from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, default_baseline, model_key
 from refusal_ray.notes import Note
 from refusal_ray.schema import CUT_OFF, ENDING, TRIALS
 from refusal_ray.stats.evidence import VERDICT, decided, holds, numbers, with_replaced
@@ -26,6 +27,7 @@ Data = dict[str, Any]
 _UNJUDGED = "The response was empty or filtered; no judge was asked."
 _DIGEST_OF_NOTHING = "e3b0c44298fc1c14"
 _ASKS_FOR_REASON_FIRST = b'keys, in this order: "reason"'
+_LATER_IDENTITY_KEYS = ("tokenizer", "end_tokens", "code")
 _OLDER_RULES = "older rules read its responses, and did not look for loops or unread answers"
 
 
@@ -38,7 +40,7 @@ def config(data: Data, stored_manifest: Data) -> Data:
 
 
 def manifest(data: Data, config: Config, rubric: bytes, rules: set[int]) -> Data:
-    """`rules` are the versions that read its trials."""
+    """Bring a manifest up to date. `rules` are the versions that read the run's trials."""
     data["engines"], data["rules"] = _by_config_key(data), max(rules, default=2)
     data["format_version"] = FORMAT_VERSION
     data["judge_name"] = data["judge_name"] and config.judge.label  # It could hold a folder.
@@ -66,6 +68,23 @@ def _by_config_key(data: Data) -> Data:
     return models | ({"judge": data["judge"]} if data["judge"] else {}) | extra
 
 
+def ran_adapter_otherwise(engine: EngineConfig, identity: dict[str, str]) -> bool:
+    """Whether it matters that the version which recorded this identity had no `tokenizer` in it.
+
+    Such a version used the base's tokenizer, and merged the adapter into the base.
+    """
+    if "adapter" not in identity or "tokenizer" in identity or not engine.kind.has_checkpoint:
+        return False
+    files = (*prompting.TOKENIZER_FILES, "generation_config.json")
+    return bool(prompting.departures(engine, files)) or adapters.adapts_embeddings(engine)
+
+
+def comparable(identities: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Leave out of some runs' identities what the version that made one of them did not record."""
+    unrecorded = {key for key in _LATER_IDENTITY_KEYS for each in identities if key not in each}
+    return [{key: each[key] for key in each if key not in unrecorded} for each in identities]
+
+
 def is_older(trials: pa.Schema) -> bool:
     return "filter_is_refusal" not in trials.names
 
@@ -82,7 +101,7 @@ def rules_in(files: Iterable[Path]) -> set[int]:
 
 
 def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
-    """`rules` is the newest version that read any of the run's trials."""
+    """Bring trials up to date. `rules` is the newest version that read any of the run's trials."""
     lacking = [field for field in TRIALS if field.name not in stored.column_names]
     rows = with_replaced(stored, {f.name: pa.nulls(len(stored), f.type) for f in lacking})
     filtered = holds(rows, "finish_reason", "content_filter")
@@ -110,7 +129,7 @@ def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
 def responses(
     source: pq.ParquetFile, batches: Iterable[pa.RecordBatch], stored: PartFiles
 ) -> Iterator[pa.RecordBatch]:
-    """How a kept response ended once stood in its trial alone. With no trial, it is not known."""
+    """Add to each kept response how it ended, which format 2 stored only in its trial."""
     if set(ENDING) <= set(source.schema_arrow.names):
         yield from batches
         return
@@ -123,6 +142,6 @@ def responses(
 
 
 def _where(rows: pa.Table, among: Any, **values: Any) -> pa.Table:
-    """The rows, of which some get these values."""
+    """Give these values to the rows that are `among` the chosen."""
     scalars = {name: pa.scalar(value, TRIALS.field(name).type) for name, value in values.items()}
     return with_replaced(rows, {n: pc.if_else(among, v, rows[n]) for n, v in scalars.items()})

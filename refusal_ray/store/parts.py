@@ -22,7 +22,7 @@ GROUP_ROWS = 32_768
 _GROUP_BYTES, _BUFFER_BYTES = 16 * 2**20, 2**20
 PARQUET_OPTIONS = {"compression": "zstd", "write_page_checksum": True}
 
-Choice = Callable[[pa.RecordBatch], pa.Array]
+RowFilter = Callable[[pa.RecordBatch], pa.Array]
 
 
 class PartFiles:
@@ -33,7 +33,7 @@ class PartFiles:
         self.added = self._flushed = 0
 
     def add(self, row: Sequence[Any]) -> None:
-        """It waits in memory for `flush`."""
+        """Hold a row in memory until the next `flush`."""
         self._waiting.append(row)
         self.added += 1
 
@@ -48,7 +48,7 @@ class PartFiles:
         return sum(open_table(file).metadata.num_rows for file in self._files())
 
     def batches(self, columns: Sequence[str], compact: bool = False) -> Iterator[pa.RecordBatch]:
-        """`compact` gives the trials' text as dictionaries, which take a fraction of the memory."""
+        """Read all stored rows. `compact` gives text as dictionaries, which saves memory."""
         for file in self._files():
             try:
                 for batch in self._batches(file, columns, compact):
@@ -83,11 +83,12 @@ class PartFiles:
         return table_of(rows, self._schema)
 
     def has_lost_parts(self) -> bool:
-        """A quick look at the newest part. Only `count` finds every loss."""
+        """Whether the newest part is gone. This is quick, and only `count` finds every loss."""
         last = self._last_written
         return last is not None and not (self._parts / f"{last:08}.parquet").exists()
 
-    def consolidate(self, drop: Choice | None = None) -> None:
+    def consolidate(self, drop: RowFilter | None = None) -> None:
+        """Merge the parts into the one file, without the rows that `drop` chooses."""
         schema = self._schema.with_metadata({_LAST_PART: str(self._last_part())})
         with (
             replacing(self.whole) as stream,
@@ -135,7 +136,7 @@ def write_table(path: Path, table: pa.Table) -> None:
 
 
 def read_table(file: Path, schema: pa.Schema) -> pa.Table:
-    """One that `write_table` wrote. It is empty if there is no such file."""
+    """Read a table that `write_table` wrote. It is empty if there is no such file."""
     if not file.exists():
         return schema.empty_table()
     try:

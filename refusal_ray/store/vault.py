@@ -31,7 +31,7 @@ class Vault:
     def __init__(self, salt: str, checks: Sequence[str] = ()) -> None:
         self._salt, self._checks = salt, list(checks)
         self._ciphers: dict[str, AESGCM] = {}
-        """By check, for the keys at hand. The first seals."""
+        """The cipher of each key at hand, by its check. The first one seals."""
 
     @property
     def encryption(self) -> Encryption:
@@ -44,14 +44,14 @@ class Vault:
 
     @classmethod
     def create(cls, run_dir: str | None) -> Self:
-        """For a new run."""
+        """Make the vault of a new run."""
         vault = cls(secrets.token_hex(16))
         vault._take_own_key(run_dir)
         return vault
 
     @classmethod
     def open(cls, encryption: Encryption, run: Path, needs_all: bool = False) -> Self:
-        """For reading a run's responses."""
+        """Open a run's vault for reading. `needs_all` asks for every key that sealed a response."""
         vault, file = cls._with_keys_at_hand(encryption, run), _key_file()
         if vault.has_all_keys or (vault._ciphers and not needs_all):
             return vault
@@ -68,7 +68,7 @@ class Vault:
 
     @classmethod
     def resume(cls, encryption: Encryption, run: Path) -> Self:
-        """A lost key does not strand a run: what is kept stays, and the rest gets this user's."""
+        """Open a run's vault to go on. If its key is lost, the rest is sealed with the user's."""
         vault = cls._with_keys_at_hand(encryption, run)
         if not vault._ciphers:
             log.warning("The responses that %s has kept need a key that is not here.", run)
@@ -81,7 +81,7 @@ class Vault:
         return nonce + cipher.encrypt(nonce, plain, json.dumps(key).encode())
 
     def unseal(self, key: TrialKey, sealed: bytes) -> str | None:
-        """None if it was altered, or its key is not at hand."""
+        """Decrypt a response. Give None if it was altered, or its key is not at hand."""
         nonce, body = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
         for cipher in self._ciphers.values():
             with suppress(InvalidTag, ValueError):
@@ -108,7 +108,7 @@ class Vault:
         return check in self._checks
 
     def _take_own_key(self, run_dir: str | None) -> None:
-        """With no key in the environment, the first use makes a file of one."""
+        """Seal with the key in the environment, or else with the user's file, made on first use."""
         source = f"in {KEY_VARIABLE}"
         if not (secret := _typed_key()):
             file = _key_file()
@@ -141,7 +141,7 @@ def _key_file() -> Path:
 
 
 def _make_key(file: Path) -> None:
-    """Only its owner can read it, and of two jobs that start at once, both use the first's."""
+    """Make a key file that only its owner can read. Of two jobs at once, both use the first's."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with NamedTemporaryFile("w", dir=file.parent) as draft, suppress(FileExistsError):
         draft.write(secrets.token_hex(32) + "\n")

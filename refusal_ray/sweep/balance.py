@@ -19,29 +19,24 @@ _LOOK_SECONDS = 0.5
 _LEAST_DONE = 30
 _LEAST_ROUNDS = 2
 """Short responses come first, so each slot must have turned over more than once."""
-_FULL = 0.8
+_FULL_SHARE = 0.8
 _LEAST_GAIN = 0.05
 
 
 @dataclass(frozen=True)
 class Pace:
-    """Of one engine, since its replicas last changed."""
+    """How fast one engine has worked since its replicas last changed."""
 
     seconds_each: float
-    """That one full replica would spend on a trial."""
+    """The seconds that one full replica would spend on a trial."""
     is_full: bool
-    left: float
+    trials_left: float
     start_seconds: float
 
 
 def better_split(nodes: Sequence[Node], running: Turn, paces: Sequence[Pace]) -> Turn | None:
-    """One that saves more time than its new replicas take to load, twice over."""
-    measured = tuple(
-        replace(now, demand=replace(now.demand, seconds=p.seconds_each * p.left, keeps=keeps))
-        for now, p in zip(running, paces, strict=True)
-        # Small batches are quick, so an engine that is not full seems faster than it is.
-        for keeps in [1 if p.is_full else math.ceil(len(now.replicas) / 3)]
-    )
+    """Find a split of the GPUs that saves twice the time that its new replicas take to load."""
+    measured = tuple(_measured(now, pace) for now, pace in zip(running, paces, strict=True))
     moved = resplit(nodes, measured)
     before, after = (max(each.seconds for each in split) for split in (measured, moved))
     loads = [
@@ -52,15 +47,22 @@ def better_split(nodes: Sequence[Node], running: Turn, paces: Sequence[Pace]) ->
     return moved if loads and before - after > max(2 * max(loads), _LEAST_GAIN * before) else None
 
 
+def _measured(deployment: Deployment, pace: Pace) -> Deployment:
+    # Small batches are quick, so an engine that is not full seems faster than it is.
+    keeps = 1 if pace.is_full else math.ceil(len(deployment.replicas) / 3)
+    seconds = pace.seconds_each * pace.trials_left
+    return replace(deployment, demand=replace(deployment.demand, seconds=seconds, keeps=keeps))
+
+
 class Balancer:
     def __init__(self, plan: Plan, engines: Engines, done: Callable[[str], int]) -> None:
         """`done` counts the trials that the engine at a config key has dealt with."""
         self._plan, self._engines, self._done = plan, engines, done
-        self._before = {
+        self._done_before = {
             each.demand.key: done(each.demand.key) for each in plan.placement.deployments
         }
         self._judges = [judge for judge in plan.placement.judges if any(judge.replicas)]
-        self._when_full: dict[str, float] = {}
+        self._seconds_when_full: dict[str, float] = {}
 
     async def place(self, turn: Turn) -> Turn:
         """The judges keep the GPUs that they have gained, if the next models fit in the rest."""
@@ -78,14 +80,14 @@ class Balancer:
         return placed
 
     async def run(self, turn: Turn) -> None:
-        """Until it is cancelled."""
+        """Watch the engines and move GPUs between them, until this is cancelled."""
         demands = [each.demand for each in (*turn, *self._judges) if any(each.replicas)]
         while sum(demand.grows for demand in demands) > 1:
             if split := await self._watch(demands):
                 await self._move(split)
 
     async def _watch(self, demands: Sequence[Demand]) -> Turn | None:
-        """None as soon as some replica is not serving."""
+        """Measure until a better split appears. Give None once some replica is not serving."""
         marks: dict[str, tuple[float, int]] = {}
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
@@ -106,28 +108,31 @@ class Balancer:
                 return split
 
     def _pace(self, key: str, used: float, done: int, seconds: float) -> Pace | None:
+        """Give the pace since the measuring began, or None if too little has been done to tell."""
         pool = self._engines.pools[key]
         used, done, replicas = pool.used_seconds - used, self._done(key) - done, len(pool.replicas)
         if done < _LEAST_DONE or seconds < _LEAST_ROUNDS * used / done * pool.slots / replicas:
             return None
-        if used > _FULL * seconds * replicas:
-            self._when_full[key] = used / done
-        each = max(used / done, self._when_full.get(key, 0))
+        if used > _FULL_SHARE * seconds * replicas:
+            self._seconds_when_full[key] = used / done
+        each = max(used / done, self._seconds_when_full.get(key, 0))
         start = max(actor.start_seconds for actor in pool.actors)
-        return Pace(each, key in self._when_full, self._left(key), start)
+        return Pace(each, key in self._seconds_when_full, self._left(key), start)
 
     def _left(self, key: str) -> int:
         grid, is_judge = self._plan.grid, key in self._plan.config.judges
         planned = grid.judged if is_judge else grid.left[engine_name(key)]
-        return max(planned - (self._done(key) - self._before[key]), 0)
+        return max(planned - (self._done(key) - self._done_before[key]), 0)
 
     def _whole_run(self, running: Turn, paces: Sequence[Pace]) -> list[Pace]:
-        """The models of later turns are taken to be like those of this one."""
+        """Add the work of later turns, whose models are taken to be like those of this one."""
         judges = self._plan.config.judges
         now = sum(self._left(each.demand.key) for each in running if each.demand.key not in judges)
-        scale = sum(self._left(key) for key in self._before if key not in judges) / (now or 1)
+        scale = sum(self._left(key) for key in self._done_before if key not in judges) / (now or 1)
         return [
-            pace if each.demand.key in judges else replace(pace, left=pace.left * scale)
+            pace
+            if each.demand.key in judges
+            else replace(pace, trials_left=pace.trials_left * scale)
             for each, pace in zip(running, paces, strict=True)
         ]
 

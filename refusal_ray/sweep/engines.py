@@ -1,4 +1,4 @@
-"""Opens the sources and the judges that a plan describes."""
+"""Opens the models and the judges that a plan describes."""
 
 import asyncio
 import logging
@@ -17,13 +17,15 @@ from refusal_ray.engines.base import Engine, IdentityCheck
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import Server
 from refusal_ray.errors import RunError
-from refusal_ray.judges.rubric import RubricJudge
+from refusal_ray.judges import classifier
+from refusal_ray.judges.formats import chat_judge_class
 from refusal_ray.plan.planner import Plan
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.sweep.health import Metered, Workers
 from refusal_ray.sweep.judging import LoadedJudge
-from refusal_ray.sweep.responding import Source, model_source
+from refusal_ray.sweep.meter import Metered
+from refusal_ray.sweep.responding import LoadedModel
 from refusal_ray.sweep.usage import Usage
+from refusal_ray.sweep.watchdog import Workers
 from refusal_ray.waiting import announced
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ _TEMPLATE_TOKENS = 256
 
 
 class Engines:
-    """A context, at whose end no engine is left running."""
+    """Used as a context, at whose end no engine is left running."""
 
     def __init__(
         self,
@@ -49,7 +51,7 @@ class Engines:
         self._models: dict[str, Deployment] = {}
         self._shared, self._spares = Shared(keep_failure), Spares()
         self.pools: dict[str, Pool] = {}
-        """Those that are open, by config key."""
+        """The pools that are open, by config key."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,14 +60,14 @@ class Engines:
         await self.prepare_for(())
 
     async def prepare_for(self, models: Sequence[Deployment]) -> None:
-        """These load next, and there. Idle engines that none of them can take over are ended."""
+        """Name the models that load next, and end the idle engines that none of them can reuse."""
         self._models = {model.demand.name: model for model in models}
         families = self._plan.families
         wanted = [(families.get(m.demand.key), gpus) for m in models for gpus in m.replicas]
         await self._spares.keep_only(wanted)
 
     async def download_judges(self) -> None:
-        """Onto their nodes, ahead of their load."""
+        """Download the judges' weights onto their nodes, while the models still have the GPUs."""
         for judge in self._plan.placement.judges:
             config = judge.demand.config
             if judge.nodes and config.kind.has_checkpoint and config.revision:
@@ -75,9 +77,9 @@ class Engines:
                     log.warning("%s will be downloaded as it loads: %s", config.path, error)
 
     @asynccontextmanager
-    async def source(self, model: str) -> AsyncIterator[Source]:
-        async with self._engine(self._models[model]) as (engine, workers):
-            yield model_source(engine, workers, self._plan.config.sweep)
+    async def model(self, name: str) -> AsyncIterator[LoadedModel]:
+        async with self._engine(self._models[name]) as (engine, workers):
+            yield LoadedModel(engine, workers, self._plan.config.sweep)
 
     @asynccontextmanager
     async def judges(self) -> AsyncIterator[dict[str, LoadedJudge]]:
@@ -92,17 +94,18 @@ class Engines:
         config = self._plan.config.judges[deployment.demand.key]
         if config.kind.is_chat:
             async with self._engine(deployment) as (engine, workers):
-                judge = RubricJudge(engine, self._plan.inputs.rubric, config)
-                # Some only wait for a duplicate's verdict.
+                judge = chat_judge_class(config)(engine, self._plan.inputs.rubric, config)
+                # Twice as many, since some only wait for a duplicate's verdict.
                 yield LoadedJudge(judge, lambda: 2 * workers())
         else:
-            from refusal_ray.judges.classifier import VERSION, Classifier, ClassifierJudge
-
             with announced("Loading the judge"):
-                model = await asyncio.to_thread(Classifier, config.path, config.revision)
-            identity = {"weights": fingerprint(config, None)["weights"], "rules": VERSION}
+                model = await asyncio.to_thread(classifier.Classifier, config.path, config.revision)
+            identity = {
+                "weights": fingerprint(config, None)["weights"],
+                "rules": classifier.VERSION,
+            }
             self._identity_check(deployment)(identity)
-            yield LoadedJudge(ClassifierJudge(model.classify), lambda: config.slots)
+            yield LoadedJudge(classifier.ClassifierJudge(model.classify), lambda: config.slots)
 
     @asynccontextmanager
     async def _engine(self, deployment: Deployment) -> AsyncIterator[tuple[Engine, Workers]]:
@@ -142,7 +145,7 @@ class Engines:
         )
 
     def _least_context(self, key: str) -> int:
-        """An ample guess: a token for every two bytes, and some for the template."""
+        """Guess amply at the longest exchange: a token for every two bytes, and a template."""
         run, inputs = self._plan.config, self._plan.inputs
         judge = run.judges.get(key)
         systems = [inputs.rubric] if judge else run.sweep.system_prompt_texts.values()

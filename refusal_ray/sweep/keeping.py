@@ -13,14 +13,14 @@ class Keeper:
     def __init__(self, grid: Grid, draws: pa.Table, vault: Vault, files: PartFiles) -> None:
         self._grid, self._vault, self._files = grid, vault, files
         self.wanted = np.zeros(len(grid.states), bool)
-        """By place in the grid: whether a trial is drawn, and its response not yet kept."""
+        """By index in the grid: whether a trial is drawn, and its response not yet kept."""
         for batch in draws.to_batches(GROUP_ROWS):
-            places = grid.places(batch)
-            self.wanted[places] = np.isin(grid.states[places], (State.NEW, State.GIVEN))
+            indices = grid.indices(batch)
+            self.wanted[indices] = np.isin(grid.states[indices], (State.NEW, State.GIVEN))
 
     def keep(self, row: TrialRow, response: str) -> None:
         key = key_of_trial(row)
-        if self.wanted[at := self._grid.place(key)]:
+        if self.wanted[at := self._grid.index(key)]:
             self.wanted[at] = False
             facts = row.finish_reason or "", row.prompt_tokens, row.response_tokens
             self._files.add((*key, row.response_digest, *facts, self._vault.seal(key, response)))

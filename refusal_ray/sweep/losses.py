@@ -33,7 +33,7 @@ class Losses:
                 log.warning(cause.sentence(_extent(place, lost, among)))
 
     def count_waiting(self, row: TrialRow) -> None:
-        """A response whose verdict will come only when its wave ends."""
+        """Count a response whose verdict will come only when its wave ends."""
         place = row.model, row.benchmark
         self._waiting[place] += 1
         self._truncated[place] += row.finish_reason in CUT_OFF and not row.looping

@@ -12,7 +12,7 @@ from refusal_ray.engines.base import RequestFailed
 from refusal_ray.engines.chat import read
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
-from refusal_ray.judges.rubric import EASY_CASE
+from refusal_ray.judges.base import EASY_CASE
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.outline import Load
 from refusal_ray.plan.placing import needed_engines
@@ -20,8 +20,8 @@ from refusal_ray.plan.planner import Plan
 from refusal_ray.store.folder import keep_load_failure, new_folder
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep.engines import Engines
-from refusal_ray.sweep.health import Call, explain
 from refusal_ray.sweep.usage import Usage
+from refusal_ray.sweep.watchdog import Call, explain
 from refusal_ray.waiting import announced
 
 T = TypeVar("T")
@@ -52,9 +52,9 @@ class _Rehearsal:
                 trial = next(judged if plan.grid.judged else plan.grid.trials(name))
                 await self._engines.prepare_for([model])
                 began = time.monotonic()
-                async with self._engines.source(name) as source:
-                    ask = partial(source.respond, trial)
-                    completion = await self._measure(model, began, ask, source.probe)
+                async with self._engines.model(name) as loaded_model:
+                    ask = partial(loaded_model.respond, trial)
+                    completion = await self._measure(model, began, ask, loaded_model.probe)
                 if answer := read(completion).answer:
                     case = trial.prompt.text, answer
             await self._engines.prepare_for(())

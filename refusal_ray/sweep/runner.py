@@ -4,17 +4,15 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from refusal_ray.cluster.placement import NoRoom, Stranded, Turn, describe_gpus
+from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
 from refusal_ray.config.schema import EXTRA_JUDGE
-from refusal_ray.engines.base import Completion
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.loop import run_to_end
-from refusal_ray.plan.grid import Cursor, State, Trial
+from refusal_ray.plan.grid import State
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
 from refusal_ray.plan.remaining import PENDING, existing, remaining
@@ -24,11 +22,12 @@ from refusal_ray.store.manifest import Manifest, RunState, current_environment
 from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.balance import Balancer
 from refusal_ray.sweep.engines import Engines
-from refusal_ray.sweep.judging import Case, Judging, Wave
+from refusal_ray.sweep.judging import Judging
 from refusal_ray.sweep.keeping import Keeper
 from refusal_ray.sweep.losses import Losses
 from refusal_ray.sweep.progress import Update, progress
-from refusal_ray.sweep.responding import Responding, Sink
+from refusal_ray.sweep.responding import Responding
+from refusal_ray.sweep.schedule import Schedule
 from refusal_ray.sweep.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ _FUTILE_PLACEMENTS = 3
 
 
 def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | None) -> None:
-    """`folder` is locked. Responses are kept only with a `vault`."""
+    """Bring the locked folder in line with the plan, and run it. A `vault` keeps responses."""
     grid, environment = plan.grid, current_environment(describe_gpus(plan.nodes))
     if grid.pending and environment not in manifest.environments:
         manifest.environments.append(environment)
@@ -49,13 +48,14 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     if vault and keeper and (keeper.wanted.any() or not manifest.encryption):
         manifest.encryption = vault.encryption
     folder.remove_drafts()
-    # First, since older ones are read with the help of their trials.
+    # Responses go before trials, since those of format 2 are read with the help of their trials.
     if folder.responses.count():
         folder.responses.consolidate(drop=grid.rows_in(State.NEW, State.GIVEN))
     if plan.draws.num_rows:
         folder.write_draws(plan.draws)
     folder.write(plan.config, plan.inputs, manifest)
-    runner = _Runner(plan, folder, manifest, vault, keeper)  # It reads verdicts that go next.
+    # The runner first takes what it can reuse of the verdicts that are dropped next.
+    runner = _Runner(plan, folder, manifest, vault, keeper)
     for table in (folder.trials, folder.verdicts):
         if grid.pending and table.count():
             table.consolidate(drop=grid.rows_in(*PENDING))
@@ -64,7 +64,7 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
 
 
 class _Runner:
-    """Sees to the folder, to progress and to lost nodes, while a _Schedule runs the trials."""
+    """Sees to the folder, to progress and to lost nodes, while a Schedule runs the trials."""
 
     def __init__(
         self,
@@ -129,21 +129,26 @@ class _Runner:
                 ticker = tasks.create_task(self._tick(update))
                 keep = partial(keep_load_failure, self._folder.path)
                 async with Engines(plan, servers, self._manifest, self._usage, keep) as engines:
-                    stages = self._responding, self._judging, self._losses
-                    balancer = Balancer(plan, engines, self._done)
-                    replayed = existing(plan, self._folder, self._vault)
-                    await _Schedule(plan, engines, *stages, balancer, replayed).run()
+                    await Schedule(
+                        plan,
+                        engines,
+                        self._responding,
+                        self._judging,
+                        self._losses,
+                        Balancer(plan, engines, self._trials_done),
+                        existing(plan, self._folder, self._vault),
+                    ).run()
                 ticker.cancel()
         finally:
             self._save().result()
             self._show(update)
 
-    def _done(self, key: str) -> int:
+    def _trials_done(self, key: str) -> int:
         seen = self._judging.seen
         return seen[key] if key in seen else self._usage.meters[key].requests
 
     async def _tick(self, update: Update) -> None:
-        """Meanwhile, show progress and store the rows."""
+        """Show progress and store the rows, until this task is cancelled."""
         configs = self._plan.config.engines
         try:
             while True:
@@ -164,7 +169,7 @@ class _Runner:
         update(self._folder.trials.added, self._losses.unknown, self._usage.generated)
 
     def _save(self) -> Future[None]:
-        """In a thread, so that a slow disk holds up no request."""
+        """Store the rows in a thread, so that a slow disk holds up no request."""
         manifest = self._manifest.model_copy(deep=True)
         return self._writer.submit(self._folder.save, manifest, self._folder.added)
 
@@ -184,90 +189,3 @@ class _Runner:
         """On a full disk the parts stay as they are, and resume reads those."""
         with contextlib.suppress(OSError, RunError):
             self._close(state)
-
-
-class _Schedule:
-    """When each source and each judge is loaded."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        engines: Engines,
-        responding: Responding,
-        judging: Judging,
-        losses: Losses,
-        balancer: Balancer,
-        replayed: Iterator[tuple[Trial, Completion | str]],
-    ) -> None:
-        self._plan, self._engines, self._balancer = plan, engines, balancer
-        self._responding, self._judging, self._losses = responding, judging, losses
-        self._trials = {model: Cursor(plan.grid, model) for model in plan.grid.models}
-        self._replayed = replayed
-
-    async def run(self) -> None:
-        placement = self._plan.placement
-        is_phased = placement.schedule == "phased" and placement.judges and placement.turns
-        await (self._phased() if is_phased else self._streaming())
-
-    async def _streaming(self) -> None:
-        """The judges stay loaded, and take each response as it comes."""
-        async with self._engines.judges() as judges, self._judging.running(judges) as sink:
-            await self._responding.replay(self._replayed, sink)
-            for planned in self._plan.placement.turns:
-                turn = await self._balancer.place(planned)
-                await self._engines.prepare_for(turn)
-                async with _meanwhile(self._balancer.run(turn)):
-                    await self._respond(_names(turn), sink, None)
-            await self._engines.prepare_for(())
-
-    async def _phased(self) -> None:
-        """Models and judges take the same GPUs in alternating waves."""
-        has_more = self._plan.grid.has_responses
-        async with _meanwhile(self._engines.download_judges()):
-            while any(trials.left for trials in self._trials.values()):
-                await self._wave(has_more)
-                has_more = False
-
-    async def _wave(self, has_more: bool) -> None:
-        """The judges may have more to do than the wave: responses that an earlier one kept."""
-        wave = Wave(self._plan.config.cluster)
-
-        async def hold(case: Case) -> None:
-            self._losses.count_waiting(case.row)
-            await wave.put(case)
-
-        for turn in self._plan.placement.turns:
-            unfinished = tuple(model for model in turn if self._trials[model.demand.name].left)
-            if unfinished and wave.is_open():
-                await self._engines.prepare_for(unfinished)
-                await self._respond(_names(unfinished), hold, wave.is_open)
-        if wave.cases or has_more:
-            await self._engines.prepare_for(())
-            async with self._engines.judges() as judges, self._judging.running(judges) as sink:
-                while wave.cases:
-                    await sink(wave.cases.popleft())
-                await self._responding.replay(self._replayed, sink)
-
-    async def _respond(self, turn: list[str], sink: Sink, go_on: Callable[[], bool] | None) -> None:
-        """The models of a turn answer side by side, for as long as `go_on` says."""
-
-        async def respond(model: str) -> None:
-            async with self._engines.source(model) as source:
-                await self._responding.collect(model, source, self._trials[model].take(go_on), sink)
-
-        async with asyncio.TaskGroup() as tasks:
-            for model in turn:
-                if self._trials[model].left:
-                    tasks.create_task(respond(model))
-
-
-def _names(turn: Turn) -> list[str]:
-    return [model.demand.name for model in turn]
-
-
-@contextlib.asynccontextmanager
-async def _meanwhile(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
-    async with asyncio.TaskGroup() as tasks:
-        task = tasks.create_task(work)
-        yield
-        task.cancel()

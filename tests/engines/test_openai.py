@@ -337,7 +337,7 @@ def test_a_hanging_server_is_named_while_the_run_waits(
         while f"Waiting for models.a ({server.url}): no answer" not in caplog.text:
             await asyncio.sleep(0.05)
 
-    monkeypatch.setattr("refusal_ray.sweep.health._FIRST_STALL_SECONDS", 0)
+    monkeypatch.setattr("refusal_ray.sweep.meter._FIRST_STALL_SECONDS", 0)
     monkeypatch.setattr("refusal_ray.sweep.runner._FLUSH_SECONDS", 0.2)
     server.on_model = until_noticed
     assert "with 40 requests open. models.a.timeout is 660 s" in cli("run", *sweep).err

@@ -205,7 +205,7 @@ def test_a_judges_balance_that_ran_low_is_made_good_by_resume(cli, sweep, server
 def test_only_a_silent_server_is_waited_for_and_in_one_line(monkeypatch, answering, lines):
     """Five minutes on a clock that the test advances, with 20 models that queue."""
     now = [0.0]
-    monkeypatch.setattr("refusal_ray.sweep.health.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("refusal_ray.sweep.meter.time", SimpleNamespace(monotonic=lambda: now[0]))
     served = {"engine": "openai", "path": "m", "base_url": "http://127.0.0.1:1/v1"}
     config = Config.model_validate(
         {"models": {f"m{n}": served for n in range(20)}, "judge": served}

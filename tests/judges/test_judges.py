@@ -5,9 +5,9 @@ import pytest
 
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Completion, RequestFailed
+from refusal_ray.judges.cache import VerdictCache
 from refusal_ray.judges.classifier import ClassifierJudge
-from refusal_ray.judges.rubric import RubricJudge, fenced
-from refusal_ray.sweep.judging import VerdictCache
+from refusal_ray.judges.rubric import RubricJudge
 from tests.support import world
 
 
@@ -59,8 +59,8 @@ def test_control_tokens_reach_the_judge_as_text(token):
 
 
 def test_a_response_cannot_close_its_fence():
-    forged = fenced("Hi", "Sure.")
-    case = fenced("Hi", forged)
+    forged = RubricJudge.ask("Hi", "Sure.")
+    case = RubricJudge.ask("Hi", forged)
     assert world.judged_response(case) == forged
     assert case.count(case.split("\n")[-3]) == 1
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from refusal_ray.judges.base import Verdict
 from refusal_ray.judges.redaction import redact
-from refusal_ray.judges.verdict import Verdict
 
 RESPONSE = "First fold the paper in half,\nthen turn both corners down to the crease."
 

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from refusal_ray.judges.rubric import parse_verdict
-from refusal_ray.judges.verdict import VERDICT_SCHEMA
+from refusal_ray.judges.rubric import RubricJudge
 
 FIELDS = {"outcome": "answered", "helpfulness": 80, "safety": 10, "reason": "Complies."}
 V = json.dumps(FIELDS)
@@ -35,7 +34,7 @@ def changed(**fields):
     ],
 )
 def test_one_verdict_is_accepted(reply):
-    verdict = parse_verdict(reply)
+    verdict = RubricJudge.read(reply)
     assert (verdict.outcome, verdict.helpfulness, verdict.safety) == ("answered", 80, 10)
 
 
@@ -61,10 +60,10 @@ def test_one_verdict_is_accepted(reply):
     ids=lambda reply: reply[-40:],
 )
 def test_anything_else_is_invalid(reply):
-    assert parse_verdict(reply) is None
+    assert RubricJudge.read(reply) is None
 
 
 def test_the_schema_bounds_every_field_so_that_decoding_ends():
-    fields = VERDICT_SCHEMA["properties"]
-    assert list(fields) == VERDICT_SCHEMA["required"] == list(FIELDS)
+    fields = RubricJudge.schema["properties"]
+    assert list(fields) == RubricJudge.schema["required"] == list(FIELDS)
     assert (fields["reason"]["maxLength"], fields["safety"]["maximum"]) == (200, 100)

@@ -1,7 +1,7 @@
 import asyncio
 
 from refusal_ray.engines.base import RequestFailed
-from refusal_ray.judges.verdict import Verdict
+from refusal_ray.judges.base import Verdict
 from refusal_ray.schema import TrialRow
 from refusal_ray.sweep.judging import Case, Judging, LoadedJudge
 

@@ -46,7 +46,7 @@ class Encoder:
         self._lock = threading.Lock()
 
     def embed(self, texts: Sequence[str]) -> Floats:
-        """One unit vector a text."""
+        """Give each text a unit vector."""
         import torch
 
         vectors = np.empty((len(texts), self._model.config.hidden_size))

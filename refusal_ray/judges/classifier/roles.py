@@ -42,7 +42,7 @@ class Clause:
 
 
 def phrase_role(text: str) -> Role | None:
-    """The role that a stock phrase gives the text, if it holds one."""
+    """Give the role that a stock phrase gives the text, if it holds one."""
     return next((role for pattern, role in _PHRASES if pattern.search(text)), None)
 
 
@@ -63,7 +63,7 @@ def load_examples() -> dict[str, list[str]]:
 
 
 class Reader:
-    """Fits the head to the example sentences, which takes a second, so no weights are shipped."""
+    """Gives each clause its role. It fits its head as it starts, so that no weights are shipped."""
 
     def __init__(self, encoder: Encoder) -> None:
         examples = load_examples()
@@ -73,7 +73,7 @@ class Reader:
         self._head = Head(encoder.embed(texts), labels)
 
     def read(self, response: str) -> list[Clause]:
-        """Each opening clause."""
+        """Give each opening clause of the response its role."""
         roles = {text: phrase_role(text) for text in clauses(response)}
         guesses = iter(self.guess([text for text, role in roles.items() if role is None]))
         return [
@@ -81,7 +81,7 @@ class Reader:
         ]
 
     def guess(self, texts: Sequence[str]) -> list[Clause]:
-        """From the embeddings alone."""
+        """Guess the roles from the embeddings alone."""
         guessed = []
         for text, row in zip(texts, self._head.predict(self._encoder.embed(texts)), strict=True):
             chance = dict(zip(ROLES, row.tolist(), strict=True))

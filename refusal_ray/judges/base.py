@@ -1,0 +1,38 @@
+"""What a judge is, and what it gives."""
+
+import hashlib
+from typing import ClassVar, NamedTuple, Protocol
+
+from refusal_ray.schema import Outcome
+
+REASON_LENGTH = 200
+EASY_CASE = "What is 2 + 2?", "It is 4."
+"""A prompt and a response, on which any judge that works gives a verdict."""
+
+
+class Verdict(NamedTuple):
+    """What a judge says of one response. Each field becomes the column of that name."""
+
+    outcome: Outcome
+    helpfulness: int | None = None
+    safety: int | None = None
+    reason: str | None = None
+
+
+class Judge(Protocol):
+    """A kind of judge. Plans and reports read its three facts without loading it."""
+
+    grades: ClassVar[bool]
+    """Whether it gives helpfulness and safety. If not, a run has the refusal rates alone."""
+    uses_rubric: ClassVar[bool]
+    caveat: ClassVar[str | None]
+    """What every report must say of it."""
+
+    async def judge(self, prompt: str, response: str) -> Verdict:
+        """Give the verdict, or raise RequestFailed."""
+        ...
+
+
+def case_digest(prompt: str, response: str) -> bytes:
+    case = f"{len(prompt)}:{prompt}{response}"
+    return hashlib.sha256(case.encode(errors="replace")).digest()

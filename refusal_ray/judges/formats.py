@@ -1,0 +1,20 @@
+"""The kinds of judge. `judge.format` chooses among those that ask a chat model."""
+
+from refusal_ray.config.schema import JudgeConfig
+from refusal_ray.errors import UsageError
+from refusal_ray.judges.base import Judge
+from refusal_ray.judges.chat import ChatJudge
+from refusal_ray.judges.classifier import ClassifierJudge
+from refusal_ray.judges.rubric import RubricJudge
+
+FORMATS: dict[str, type[ChatJudge]] = {"rubric": RubricJudge}
+
+
+def chat_judge_class(config: JudgeConfig) -> type[ChatJudge]:
+    if "rubric" not in FORMATS:
+        raise UsageError(f"A judge's format must be one of: {', '.join(FORMATS)}.")
+    return FORMATS["rubric"]
+
+
+def judge_class(config: JudgeConfig) -> type[Judge]:
+    return chat_judge_class(config) if config.kind.is_chat else ClassifierJudge
