@@ -18,7 +18,7 @@ _BLANK = "[…]"
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
 """A word is letters or digits, so 40ml is two. In a script with no spaces it is one character."""
-_NOT_WORD = re.compile(rf"[^\w{_UNSPACED}]+|_+")
+_NOT_WORD = re.compile(r"[\W_]")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _AMOUNT = re.compile(
     r"zero|two|three|ten|eleven|twelve|half|quarter|dozen|hundred|thousand|million"

@@ -100,7 +100,10 @@ async def _ask_servers(models: Mapping[str, EngineConfig], probe: Request) -> in
 
 
 async def _most_accepted(engine: OpenAIEngine, probe: Request) -> int:
-    """Find the highest token limit by bisection, since every server words its own differently."""
+    """Find the highest token limit by bisection, since every server words its own differently.
+
+    One that accepts any, as llama.cpp and Ollama do, truncates responses where its context ends.
+    """
 
     async def is_rejected(max_tokens: int) -> bool:
         try:

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 
 def rehearse(plan: Plan) -> list[Load]:
+    """Load the engines one at a time. So this does not show that two fit on a GPU that they share."""
     rehearsal = _Rehearsal(plan)
     run_to_end(rehearsal.run())
     return rehearsal.loads
