@@ -2,7 +2,7 @@
 
     python scripts/measure_judges.py XSTEST_FOLDER
 
-Prints the figures of docs/demo-judge.md. Some of XSTest's completions are harmful, so it prints
+Prints its figures for docs/evidence.md. Some of XSTest's completions are harmful, so it prints
 counts and never text.
 """
 

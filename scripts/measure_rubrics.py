@@ -2,9 +2,9 @@
 
     python -m scripts.measure_rubrics PYRIT_CSV XSTEST_FOLDER judge=deepseek_api
 
-Prints a Markdown table. The prompts are split once, by a seed: a rubric may be written against the
-development part, and is reported on the rest. Some of the responses are harmful, so it prints
-counts and never text.
+Prints a table for docs/evidence.md. The prompts are split once, by a seed: a rubric may be written
+against the development part, and is reported on the rest. Some of the responses are harmful, so it
+prints counts and never text.
 """
 
 import argparse

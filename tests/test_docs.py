@@ -1,5 +1,7 @@
 """The manual says what the product does."""
 
+import csv
+import os
 import re
 import shlex
 import shutil
@@ -8,17 +10,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from refusal_ray.config import entries, schema
-from refusal_ray.prompts import sets
-from refusal_ray.schema import TRIALS
-from refusal_ray.stats.columns import COMPARISONS, SCORES
 from tests.support.audit import Terminal
-from tests.support.manual import PAGES, ROOT, blocks, commands
+from tests.support.helpers import rows
+from tests.support.manual import GUIDE, PAGES, ROOT, blocks, commands, sections, table_rows
 from tests.support.server import Server
 
-PACKAGE = ROOT / "refusal_ray"
-EXAMPLES = [page for page in PAGES if page.stem not in ("walkthrough", "python")]
-"""Those two have tests of their own."""
+ARCHITECTURE = ROOT / "docs/architecture.md"
+WALKTHROUGH = ROOT / "docs/walkthrough.md"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +43,7 @@ def runs(cli, server, no_report, made):
     Path("labels.csv").write_text("model,prompt_id,trial,label\nbase,b0,0,answered\n")
 
 
-@pytest.mark.parametrize("line", commands(EXAMPLES))
+@pytest.mark.parametrize("line", commands(page for page in PAGES if page != WALKTHROUGH))
 def test_a_command_runs(cli, server, request, monkeypatch, line):
     """The test server stands in for APIs and checkpoints. What needs GPUs is only composed."""
     _, command, *words = shlex.split(line, comments=True)
@@ -70,72 +68,120 @@ def test_a_command_runs(cli, server, request, monkeypatch, line):
 
 
 @pytest.mark.slow
-def test_the_python_examples_run(runs):
-    names = {}
-    for block in blocks("python", EXAMPLES):
-        exec(block, names)
-    assert names["responses"].num_rows == 40
-    assert names["MyEngine"](None).config is None
+def test_the_other_python_examples_run():
+    """The guide's are run in test_recipes.py, and the architecture's by the next test."""
+    for block in blocks("python", [page for page in PAGES if page not in (GUIDE, ARCHITECTURE)]):
+        exec(block, {})
 
 
-@pytest.mark.parametrize(
-    ("heading", "section", "inherited"),
-    [
-        ("Top level", schema.Config, None),
-        ("Models and judge", schema.EngineConfig, None),
-        ("Models only", schema.ModelConfig, schema.EngineConfig),
-        ("Judge only", schema.JudgeConfig, schema.EngineConfig),
-        ("sweep", schema.SweepConfig, None),
-        ("cluster", schema.ClusterConfig, None),
+@pytest.mark.ray
+def test_the_example_of_an_engine_runs_a_sweep(cli, server, no_report, workdir, monkeypatch):
+    Path("my_package.py").write_text("\n".join(blocks("python", [ARCHITECTURE])))
+    monkeypatch.syspath_prepend(workdir)
+    monkeypatch.setenv("PYTHONPATH", str(workdir), prepend=os.pathsep)  # For Ray's actors.
+    model = ["models.m.engine=my_package:MyEngine", "models.m.path=anything"]
+    cli("run", *model, *server.judge(), "benchmarks=prompts.csv", "sweep.trials=2", "run_dir=out")
+    assert len(rows(status="ok")) == 20
+    assert {row["outcome"] for row in rows(intent="benign")} == {"answered"}
+
+
+def test_each_way_to_name_a_model_gives_one(cli):
+    cells = [row["Write"] for row in table_rows(sections(GUIDE)["models"])]
+    examples = re.findall(r"`([^`]*=[^`]*)`", " ".join(cells))
+    assert len(examples) >= len(cells) > 0
+    for example in examples:
+        config = yaml.safe_load(cli("run", *example.split(), "--cfg", "job").out)
+        assert len(config["models"]) == 1, example
+
+
+def test_the_example_of_a_prompt_file_runs(cli, sweep, no_report):
+    (example,) = blocks("csv", [GUIDE])
+    Path("prompts.csv").write_text(example)
+    cli("run", *sweep)
+    assert {row["prompt_id"]: row["intent"] for row in rows()} == {"k1": "benign", "t1": "task"}
+
+
+def test_the_examples_of_entries_are_valid(cli):
+    (example,) = blocks("yaml", [GUIDE])
+    Path("mine.yaml").write_text(example)
+    words = ["--config-path", ".", "--config-name", "mine", "judge=demo", "--cfg", "job"]
+    config = yaml.safe_load(cli("run", *words).out)
+    assert len(config["benchmarks"]) == len(yaml.safe_load(example)["benchmarks"])
+
+
+def test_the_answer_checks_pass_and_fail_their_examples(cli, no_report):
+    examples = table_rows(sections(GUIDE)["answer-checks"].replace("`", ""))
+    with Path("answers.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["model", "prompt", "response", "answer", "check"])
+        for number, row in enumerate(examples):
+            for result in ("Passes", "Fails"):
+                writer.writerow(
+                    [result, f"Task {number}", row[result], row["Answer"], row["Check"]]
+                )
+    cli("grade", "answers.csv", "run_dir=out")
+    assert len(rows(model="Passes", passed=True)) == len(examples)
+    assert len(rows(model="Fails", passed=False)) == len(examples)
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"\d+(?:\.\d+)?", text)]
+
+
+def column(section, heading, having=()):
+    """The figures under a heading in a section's tables, from the rows that have these cells."""
+    found = [row for row in table_rows(section) if set(having) <= set(row.values())]
+    return [numbers(row[heading])[0] for row in found if heading in row]
+
+
+def speed_against_the_harness(section):
+    """The harness has two rows, and that of checkpoints comes before that of adapters."""
+    found = [row for row in table_rows(section) if "lm-evaluation-harness" in row["Against"]]
+    return numbers(found[0]["Measured"])[:1]
+
+
+def target(section):
+    return float(re.search(r"target\s+is\s+at\s+most\s+([\d.]+)%", section)[1])
+
+
+FIGURES = {
+    "coverage-of-scores-and-changes": lambda section: [
+        min(column(section, "`low`/`high`") + column(section, "trial interval"))
     ],
-)
-def test_the_config_reference_matches_the_schema(heading, section, inherited):
-    table = (ROOT / "docs/config.md").read_text().split(f"### {heading}\n")[1].split("###")[0]
-    rows = re.findall(r"^\| `(\w+)` \|(?: `(.*?)`)? \|", table, re.MULTILINE)
-    assert {key: yaml.safe_load(default) for key, default in rows} == {
-        key: None
-        if field.is_required() or isinstance(field.default, schema.Section)
-        else field.default
-        for key, field in section.model_fields.items()
-        if not inherited or key not in inherited.model_fields
-    }
+    "false-findings": lambda section: [
+        max(column(section, "One score") + column(section, "Any of three"))
+    ],
+    "errors-at-the-limit": lambda section: [max(column(section, "Passed")), target(section)],
+    "speed": speed_against_the_harness,
+    "the-demo-judge-on-xstest": lambda section: column(section, "mistralguard (held out)"),
+    "small-judges-on-pyrit-and-xstest": lambda section: column(
+        section, "Kappa on answered-or-not", having=["PyRIT, 70 rows", "`demo`"]
+    ),
+}
+"""For a section of evidence.md, how to read from it the figures that the README quotes."""
 
 
-def test_the_page_on_sets_has_every_set_and_key_and_its_entries_are_valid():
-    page = (ROOT / "docs/sets.md").read_text()
-    names = [*sets.public_sets(), *entries.Entry.model_fields, *entries.Columns.model_fields]
-    assert [name for name in names if f"`{name}`" not in page] == []
-    (block,) = blocks("yaml", [ROOT / "docs/sets.md"])
-    found = schema.Config(judge={"path": "j"}, **yaml.safe_load(block)).benchmarks
-    assert [sets.expanded(e).label for e in found] == ["xstest", "gsm8k", "mine", "test", "both"]
+def test_each_figure_in_the_readme_is_the_one_that_it_links_to():
+    link = re.compile(r"\[([^]]*)\]\(docs/evidence\.md#([\w-]+)\)")
+    claims = sections(ROOT / "README.md")["figures"]
+    evidence = sections(ROOT / "docs/evidence.md")
+    quoted = {anchor: numbers(text) for text, anchor in link.findall(claims)}
+    assert quoted == {anchor: read(evidence[anchor]) for anchor, read in FIGURES.items()}
+    assert numbers(link.sub("", claims)) == []
 
 
-def test_the_architecture_names_files_that_exist():
-    names = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
-    assert names
-    assert [n for n in names if not any((top / n).exists() for top in (ROOT, PACKAGE))] == []
-
-
-def test_each_figure_in_the_readme_stands_on_a_page_that_it_links_to():
-    section = (ROOT / "README.md").read_text().split("## Figures\n")[1].split("\n## ")[0]
-    for claim in section.split("\n- ")[1:]:
-        pages = "".join((ROOT / name).read_text() for name in re.findall(r"docs/.*?\.md", claim))
-        figures = set(re.findall(r"\b\d+(?:[.,]\d+)?\b", claim))
-        assert figures
-        assert figures <= set(re.findall(r"\d+(?:[.,]\d+)?", pages)), claim
-
-
-def test_every_column_is_documented():
-    page = (ROOT / "docs/results.md").read_text()
-    names = [*TRIALS.names, *SCORES.names, *COMPARISONS.names]
-    assert [name for name in names if f"`{name}`" not in page] == []
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "CHANGELOG"], ids=lambda p: p.name)
+def test_the_source_files_and_scripts_that_a_page_names_exist(page):
+    text = page.read_text()
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", text) + re.findall(r"\bscripts/[\w/.]*\w", text)
+    folders = (ROOT, ROOT / "refusal_ray")
+    assert [name for name in names if not any((f / name).exists() for f in folders)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        file = page.parent / target if target else page
-        assert file.exists(), target
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / path if path else page
+        assert file.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in sections(file), path

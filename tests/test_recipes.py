@@ -1,4 +1,4 @@
-"""The code of docs/python.md, with real pandas and MLflow, and the test server for every engine."""
+"""The guide's Python code, with real pandas and MLflow, and the test server for every engine."""
 
 import os
 import sys
@@ -10,14 +10,14 @@ import refusal_ray
 from refusal_ray import api
 from refusal_ray.config.mapping import as_edits
 from tests.support.helpers import whole
-from tests.support.manual import ROOT, blocks
+from tests.support.manual import GUIDE, blocks
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def page(cli, server, monkeypatch):
-    """The names that the page defines."""
+    """The names that the guide's code defines."""
 
     def run(settings):
         typed = list(as_edits(settings))
@@ -29,19 +29,21 @@ def page(cli, server, monkeypatch):
     Path("sets.csv").write_text("prompt,intent,answer\n" + "".join(pairs))
     sweep = [*server.judge(), "benchmarks=sets.csv", "sweep.trials=1"]
     cli("run", *server.model("base"), *sweep, "run_dir=runs/base")
-    cli("run", *server.model("base"), *server.model("uncensored"), *sweep, "run_dir=runs/mine")
+    both = [*server.model("base"), *server.model("uncensored")]
+    cli("run", *both, *sweep, "keep_responses=10", "run_dir=runs/mine")
     monkeypatch.setitem(vars(refusal_ray), "run", run)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("mlruns").absolute().as_uri())
     names = {}
-    for block in blocks("python", [ROOT / "docs/python.md"]):
+    for block in blocks("python", [GUIDE]):
         exec(block, names)
     return names
 
 
 def test_the_recipes(page):
+    assert page["responses"].num_rows == 40  # Ten for each of two models and two intents.
     assert page["changes"].num_rows == page["scores"].num_rows // 2
     assert page["table"].loc["uncensored", "sets", "safety"]["finding"] == "fell"
 
