@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 def rehearse(plan: Plan) -> list[Load]:
-    """Load the engines one at a time. So this does not show that two fit on a GPU that they share."""
+    """Load the engines one at a time, which does not show that two fit on a shared GPU."""
     rehearsal = _Rehearsal(plan)
     run_to_end(rehearsal.run())
     return rehearsal.loads
