@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _TAIL_BYTES = 200_000
-_LONGEST, _MOST = 700, 3
+_MOST_ERRORS, _LONGEST_ERROR = 3, 700
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Such as "(EngineCore pid=7) ERROR 01-31 12:00:00 [core.py:99] ".
 _PREFIX = re.compile(r"(?:\([^()]*pid=\d+[^()]*\) )*(?:([A-Z]+) [\d-]+ [\d:.]+ \[[^]]*\] )?")
 _ERROR = re.compile(r"(?:\w+\.)*(\w*(?:Error|Exception)(?:: .*)?)")
 _POINTS_ELSEWHERE = re.compile(r"[Ss]ee (?:root cause above|stack trace)|EngineD(?:eadError|ied)")
+# The first pattern that is found in the cause decides.
 _REMEDIES = {
     r"^UsageError": "",
     r"holds a context of": "Free the GPU, lower sweep.max_tokens, or give the cache more room with "
@@ -43,14 +44,14 @@ _REMEDIES = {
     r"expected target modules": "vLLM adapts no such module. Use {key}.engine=transformers.",
     r"process or node died|Failed core proc": "If the system killed it for memory, give the job "
     "more RAM or lower {key}.replicas.",
-    # These name their own.
+    # These messages name their own remedy.
     r"ignore_tensors|load_minutes|Upgrade transformers|Remove it": "",
     r"": "Check {key}.path and {key}.engine_args.",
 }
 
 
 def read_logs(starts: Iterable[tuple[str, int]]) -> str:
-    """On the node: the end of each file, from no earlier than the offset beside it."""
+    """Read the end of each file, from no earlier than the offset beside its name."""
     texts = []
     for name, start in starts:
         with Path(name).open("rb") as file:
@@ -60,7 +61,7 @@ def read_logs(starts: Iterable[tuple[str, int]]) -> str:
 
 
 def root_cause(raised: str, log: str, has_died: bool = False) -> str:
-    """The errors in the log, if what was `raised` does not say it all."""
+    """The error that was `raised` or, if it only points elsewhere, the first ones in the log."""
     if not (has_died or _POINTS_ELSEWHERE.search(raised)):
         return raised
     errors: dict[str, None] = {}
@@ -70,8 +71,9 @@ def root_cause(raised: str, log: str, has_died: bool = False) -> str:
         if prefix and prefix[1] in (None, "ERROR", "CRITICAL"):
             error = _ERROR.fullmatch(line, prefix.end())
             if error and not _POINTS_ELSEWHERE.search(line):
-                errors[error[1][:_LONGEST]] = None
-    return "\n".join([raised] * (has_died or not errors) + list(errors)[:_MOST])
+                errors[error[1][:_LONGEST_ERROR]] = None
+    logged = list(errors)[:_MOST_ERRORS]
+    return "\n".join([raised, *logged] if has_died or not logged else logged)
 
 
 def remedy(key: str, cause: str) -> str:

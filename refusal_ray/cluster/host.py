@@ -1,4 +1,4 @@
-"""The code inside an actor: one local engine, fed in batches."""
+"""The code inside a Ray actor: one local engine, fed in batches."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,17 @@ import socket
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import psutil
-import ray
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from refusal_ray.checkpoints.identity import DIGESTS, Stamp
 from refusal_ray.cluster.isolation import real_home
 from refusal_ray.cluster.machine import used_gpu_gb
+from refusal_ray.cluster.settings import PoolSettings
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import (
     CannotSwap,
@@ -32,27 +32,17 @@ from refusal_ray.engines.base import (
 )
 
 HEARTBEAT_SECONDS = 0.5
-_NONCE = 12
+_NONCE_BYTES = 12
+_LEAST_BATCH = 8
 
 Result = tuple[int, Completion | str]
 """A job's number, with its completion or its error code."""
 
 
 @dataclass(frozen=True)
-class HostSettings:
-    config: EngineConfig
-    date: str
-    key: bytes = field(repr=False)
-    variables: Mapping[str, str] = field(repr=False)
-    """They can hold the Hub's token."""
-    cpu_share: float
-    """Of the node's cores, for an engine that has no GPU."""
-    digests: Mapping[Stamp, bytes] = field(default_factory=dict)
-    least_context: int = 0
+class Location:
+    """Where Ray has put an actor."""
 
-
-@dataclass(frozen=True)
-class Place:
     node: str
     host: str
     gpus: tuple[str, ...]
@@ -64,7 +54,18 @@ class Place:
 class Loaded:
     identity: Identity
     slots: int
+    """How many requests the engine runs at once."""
     digests: Mapping[Stamp, bytes]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What has happened in an actor since its last reply."""
+
+    results: list[Result]
+    is_dead: bool
+    used_seconds: float
+    """Time weighted by the share of the slots in use: two seconds at half load count as one."""
 
 
 class Envelope:
@@ -79,36 +80,26 @@ class Envelope:
         self._cipher = AESGCM(self.key)
 
     def seal(self, content: object) -> bytes:
-        nonce = os.urandom(_NONCE)
+        nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, pickle.dumps(content), None)
 
     def open(self, sealed: bytes) -> Any:
-        return pickle.loads(self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], None))
+        nonce, content = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+        return pickle.loads(self._cipher.decrypt(nonce, content, None))
 
 
 class Host:
-    """It lets no exception out once it has seen a request: Ray would log the text."""
+    """Runs one engine. Once it has seen a request it lets no exception out, as Ray would log it."""
 
-    async def place(self) -> Place:
+    async def locate(self) -> Location:
+        import ray
+
         node, gpus = ray.get_runtime_context().get_node_id(), map(str, ray.get_gpu_ids())
-        return Place(node, socket.gethostname(), tuple(gpus), _logs())
+        return Location(node, socket.gethostname(), tuple(gpus), _log_files())
 
-    async def load(self, settings: HostSettings) -> Loaded:
-        os.environ.update({**real_home(), **settings.variables})
-        # Ray gives an actor that reserves no CPU one thread.
-        if settings.cpu_share:
-            threads = max(int(len(_cores()) * settings.cpu_share), 1)
-            os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
-            # Threads that spin while they wait stall each other as soon as a core is shared.
-            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        elif settings.config.kind.chooses_threads and os.environ.get("OMP_NUM_THREADS") == "1":
-            del os.environ["OMP_NUM_THREADS"]
-        DIGESTS.update(settings.digests)
-        self._envelope = Envelope(settings.key)
-        self._running: set[asyncio.Task[None]] = set()
-        self._results: list[Result] = []
-        self._worth_sending = asyncio.Event()
-        self._dead = False
+    async def load(self, settings: PoolSettings, envelope_key: bytes) -> Loaded:
+        _set_environment(settings)
+        DIGESTS.update(settings.shared.digests)
         self._engine = create_engine(settings.config, settings.date)
         identity = await self._engine.load()
         context = getattr(self._engine, "shortened_context", None)
@@ -118,53 +109,55 @@ class Host:
                 f"needs about {settings.least_context:,}."
             )
         _discard_output()
-        kind = settings.config.kind
-        self._size: int = cast(Any, self._engine).slots if kind.queues else settings.config.slots
-        # An engine with a queue of its own fills a slot from it without losing a step.
-        self._slots = asyncio.Semaphore(self._size * (2 if kind.queues else 1))
-        self._batch = max(self._size // 2, 8)
-        self._used, self._counted = 0.0, time.monotonic()
-        return Loaded(identity, self._size, DIGESTS)
 
-    async def swap(self, settings: HostSettings) -> Loaded | str:
-        """Take on another model, or say why not."""
-        if self._running or self._results or self._dead:
+        has_queue = settings.config.kind.queues
+        self._slots: int = cast(Any, self._engine).slots if has_queue else settings.config.slots
+        # An engine with a queue of its own fills a slot from it without losing a step.
+        self._admission = asyncio.Semaphore(2 * self._slots if has_queue else self._slots)
+        self._batch_size = max(self._slots // 2, _LEAST_BATCH)
+        self._envelope = Envelope(envelope_key)
+        self._running: set[asyncio.Task[None]] = set()
+        self._results: list[Result] = []
+        self._reply_is_due = asyncio.Event()
+        self._is_dead = False
+        self._used_seconds, self._counted_until = 0.0, time.monotonic()
+        return Loaded(identity, self._slots, DIGESTS)
+
+    async def swap(self, settings: PoolSettings) -> Loaded | str:
+        """Load another model into the running engine, or say why that cannot be done."""
+        if self._running or self._results or self._is_dead:
             return "the running engine is not idle"
-        DIGESTS.update(settings.digests)
+        DIGESTS.update(settings.shared.digests)
         try:
             identity = await cast(Any, self._engine).swap(settings.config)
         except CannotSwap as error:
             return str(error)
         except Exception as error:
             return f"loading it into the running engine failed ({type(error).__name__})"
-        return Loaded({**identity, "reused_engine": "yes"}, self._size, DIGESTS)
+        return Loaded({**identity, "reused_engine": "yes"}, self._slots, DIGESTS)
+
+    async def exchange(self, sealed: bytes) -> bytes:
+        """Start the new jobs. Send a `Reply` as soon as one is due, or at the next heartbeat."""
+        self._count_use()
+        for number, request in self._envelope.open(sealed):
+            self._running.add(asyncio.create_task(self._complete(number, request)))
+        if not self._should_reply():
+            self._reply_is_due.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    await self._reply_is_due.wait()
+        self._count_use()
+        reply = Reply(self._results, self._is_dead, self._used_seconds)
+        self._results, self._used_seconds = [], 0.0
+        return self._envelope.seal(reply)
 
     async def memory(self) -> tuple[float, float | None]:
-        """GB of RAM in its processes, and GB in use on its GPUs."""
+        """GB of RAM in the actor's processes, and GB in use on its GPUs."""
         size, own = 0, psutil.Process()
         for process in (own, *own.children(recursive=True)):
             with contextlib.suppress(psutil.Error):
                 size += process.memory_info().rss
         return size / 1e9, used_gpu_gb()
-
-    async def exchange(self, sealed: bytes) -> bytes:
-        """Take new jobs. Return finished ones once they make a batch, or at the next heartbeat.
-
-        With them go whether the engine is dead, and for how many seconds it has been full.
-        Half full counts half.
-        """
-        self._count_use()
-        for number, request in self._envelope.open(sealed):
-            self._running.add(asyncio.create_task(self._complete(number, request)))
-        if self._running and len(self._results) < self._batch and not self._dead:
-            self._worth_sending.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(HEARTBEAT_SECONDS):
-                    await self._worth_sending.wait()
-        results, self._results = self._results, []
-        self._count_use()
-        used, self._used = self._used, 0.0
-        return self._envelope.seal((results, self._dead, used))
 
     async def close(self) -> None:
         """End the engine's processes, which hold the GPU memory."""
@@ -178,46 +171,61 @@ class Host:
 
     async def _complete(self, number: int, request: Request) -> None:
         try:
-            async with self._slots:
+            async with self._admission:
                 completion = await self._engine.complete(request)
             self._results.append((number, completion))
         except RequestFailed as error:
             self._results.append((number, error.code))
         except EngineDied:
-            self._dead = True
+            self._is_dead = True
         except Exception as error:
             self._results.append((number, f"engine_error:{type(error).__name__}"))
         self._count_use()
         self._running.discard(asyncio.current_task())
-        if self._dead or not self._running or len(self._results) >= self._batch:
-            self._worth_sending.set()
+        if self._should_reply():
+            self._reply_is_due.set()
+
+    def _should_reply(self) -> bool:
+        return self._is_dead or not self._running or len(self._results) >= self._batch_size
 
     def _count_use(self) -> None:
-        before, self._counted = self._counted, time.monotonic()
-        self._used += (self._counted - before) * min(len(self._running) / self._size, 1)
+        """Call this before each change in the number of running jobs."""
+        now, load = time.monotonic(), min(len(self._running) / self._slots, 1)
+        self._used_seconds += (now - self._counted_until) * load
+        self._counted_until = now
 
 
 def create_engine(config: EngineConfig, date: str) -> LocalEngine:
-    """The date is for the chat templates of our own engines."""
+    """Build an engine. Only our own take the date, for their chat templates."""
     ours = config.kind.engine_class
     build = pkgutil.resolve_name(ours or config.engine)
     engine: LocalEngine = build(config, date) if ours else build(config)
     return engine
 
 
-def _cores() -> set[int]:
-    if sys.platform == "linux":
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
+def _set_environment(settings: PoolSettings) -> None:
+    os.environ.update({**real_home(), **settings.variables})
+    # Ray gives an actor that reserves no CPU one thread.
+    if settings.cpu_share:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        threads = max(int(cores * settings.cpu_share), 1)
+        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+        # Threads that spin while they wait stall each other as soon as a core is shared.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    elif settings.config.kind.chooses_threads and os.environ.get("OMP_NUM_THREADS") == "1":
+        del os.environ["OMP_NUM_THREADS"]
 
 
-def _logs() -> tuple[tuple[str, int], ...]:
+def _log_files() -> tuple[tuple[str, int], ...]:
     streams = {Path(f"/proc/self/fd/{number}").resolve() for number in (1, 2)}
     return tuple((str(file), file.stat().st_size) for file in sorted(streams) if file.is_file())
 
 
 def _discard_output() -> None:
-    """Ray keeps an actor's output in files. vLLM's engine process sees no text, and logs on."""
+    """Silence this process, since Ray keeps its output in files and that could quote a response.
+
+    vLLM's engine process sees no text, and goes on logging.
+    """
     sink = os.open(os.devnull, os.O_WRONLY)
     for stream in (sys.stdout, sys.stderr):
         stream.flush()

@@ -62,11 +62,11 @@ def private_head() -> Iterator[dict[str, str]]:
 
 
 def real_home() -> dict[str, str]:
-    """For a worker of a private head."""
+    """The variable that gives a worker of a private head the user's own home again."""
     return {"HOME": os.environ.get("REFUSAL_RAY_HOME") or os.environ.get("HOME", "/")}
 
 
 def as_user(token: Mapping[str, str], function: Callable[..., Any], *arguments: Any) -> Any:
-    """A task on a node, with the home and the Hub's token that an engine would have there."""
+    """Call a function with the home and the Hub's token that an engine would have on this node."""
     with environment({**real_home(), **token}):
         return function(*arguments)

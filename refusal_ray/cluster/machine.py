@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _GB_A_MEBIBYTE = 2**20 / 1e9
 
 @dataclass(frozen=True)
 class Machine:
-    """Of several GPUs, the least. None where NVIDIA's tools cannot say."""
+    """A node's software and its weakest GPU. A field is None where NVIDIA's tools cannot say."""
 
     packages: Mapping[str, str]
     nvcc: str | None = None
@@ -29,17 +29,18 @@ class Machine:
 
 
 def describe_machine() -> Machine:
-    rows = _gpus("name,memory.total,compute_cap,driver_version")
-    weakest = min(rows, key=lambda row: _number(row[2]) or 0, default=None)
+    machine = Machine(installed_packages(), _nvcc_version(), lacks_to_compile=_lacks_to_compile())
+    rows = _query_gpus("name,memory.total,compute_cap,driver_version")
+    if not rows:
+        return machine
+    name, _, capability, driver = min(rows, key=lambda row: _number(row[2]) or 0)
     sizes = [size * _GB_A_MEBIBYTE for row in rows if (size := _number(row[1]))]
-    return Machine(
-        installed_packages(),
-        _nvcc(),
-        weakest[0] if weakest else None,
-        min(sizes, default=None),
-        weakest[2] if weakest and _number(weakest[2]) else None,
-        weakest[3] if weakest and weakest[3][:1].isdigit() else None,
-        _lacks_to_compile(),
+    return replace(
+        machine,
+        gpu=name,
+        gpu_gb=min(sizes, default=None),
+        compute_capability=capability if _number(capability) else None,
+        driver=driver if driver[:1].isdigit() else None,
     )
 
 
@@ -56,20 +57,20 @@ def installed_packages() -> dict[str, str]:
 
 
 def used_gpu_gb() -> float | None:
-    """On the GPUs that Ray has given this process."""
+    """The memory in use on the GPUs that Ray has given this process."""
     devices = os.environ.get("CUDA_VISIBLE_DEVICES")
-    rows = _gpus("memory.used", f"--id={devices}") if devices else []
+    rows = _query_gpus("memory.used", f"--id={devices}") if devices else []
     return sum(_number(row[0]) or 0 for row in rows) * _GB_A_MEBIBYTE or None
 
 
-def _gpus(fields: str, *options: str) -> list[list[str]]:
+def _query_gpus(fields: str, *options: str) -> list[list[str]]:
     text = _output("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits", *options)
     rows = (line.split(", ") for line in text.splitlines())
     return [row for row in rows if len(row) == fields.count(",") + 1]
 
 
 def _lacks_to_compile() -> tuple[str, ...]:
-    """Looked for where Triton looks."""
+    """What Triton needs to build kernels, and would not find here."""
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     found = {
         "C compiler": any(map(shutil.which, compilers)),
@@ -78,8 +79,8 @@ def _lacks_to_compile() -> tuple[str, ...]:
     return tuple(name for name, is_there in found.items() if not is_there)
 
 
-def _nvcc() -> str | None:
-    """Looked for where DeepGEMM looks."""
+def _nvcc_version() -> str | None:
+    """The version of the nvcc that DeepGEMM would find."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     usual = Path(home or "/usr/local/cuda", "bin", "nvcc")
     nvcc = os.environ.get("DG_JIT_NVCC_COMPILER") or (not home and shutil.which("nvcc")) or usual

@@ -1,4 +1,4 @@
-"""Holds what each node has against what an engine needs."""
+"""Compares what each node has with what an engine needs."""
 
 import logging
 from collections import defaultdict
@@ -11,21 +11,23 @@ from packaging.version import Version
 from refusal_ray.checkpoints.downloads import Reach, Weights, reach_each, weights_of
 from refusal_ray.cluster import session
 from refusal_ray.cluster.machine import Machine, installed_packages
-from refusal_ray.cluster.placement import Deployment, Node, Placement, Unfit
+from refusal_ray.cluster.placement import Node, Placement, Unfit
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.text import listed
 
 log = logging.getLogger(__name__)
 
 Access = Mapping[str, Mapping[str, Sequence[Reach]]]
-"""By node and config key: for the checkpoint, then for any adapter."""
+"""What each node can get at, by node id and config key: the checkpoint, then any adapter."""
 
 ALIKE = ("refusal-ray", "vllm", "torch", "transformers", "peft", "xgrammar")
+"""The packages that should have one version on the driver and on every node."""
 _LEAST_DRIVERS = {"12": "525", "13": "580"}
-"""By the major version of CUDA."""
+"""The oldest NVIDIA driver for each major version of CUDA."""
 
 
 def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights]]) -> Access:
+    """Ask the nodes whether they can read or download each engine's weights."""
     asked = [node.id for node in nodes if node.machine] if weights else []
     answers = session.ask_nodes(asked, reach_each, weights) if asked else {}
     return {
@@ -37,7 +39,7 @@ def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights
 def lacks(
     key: str, engine: EngineConfig, on_gpu: bool, node: Node, access: Access
 ) -> Iterator[str]:
-    """Nothing is held against a node that did not say."""
+    """Each reason why a node cannot host an engine. One that did not answer is not ruled out."""
     if node.fault:
         yield node.fault
     if machine := node.machine:
@@ -50,49 +52,53 @@ def lacks(
 
 
 def lacks_hardware(key: str, engine: EngineConfig, on_gpu: bool, node: Node) -> Iterator[str]:
-    least, machine = engine.needs.compute_capability, node.machine
-    if on_gpu and machine and _is_below(machine.compute_capability or least, least):
+    """The reasons against a node that no installation could remove."""
+    machine = node.machine or Machine({})
+    found, least = machine.compute_capability, engine.needs.compute_capability
+    if on_gpu and found and _is_below(found, least):
         yield (
-            f"its {machine.gpu} has compute capability {machine.compute_capability}, "
+            f"its {machine.gpu} has compute capability {found}, "
             f"and {key}.needs.compute_capability is {least}"
         )
 
 
 def require_disk(placement: Placement, nodes: Sequence[Node], access: Access) -> None:
-    """Each download fits by itself. A node must hold those of all its engines."""
+    """Raise Unfit if a node has room for each download, but not for all its engines' together."""
     for node in nodes:
-        downloads: dict[str, dict[Weights, tuple[Reach, float]]] = defaultdict(dict)
-        for deployment in _hosted(placement, node, nodes):
-            engine = deployment.demand.config
-            for reach in access.get(node.id, {}).get(deployment.demand.key, ())[:1]:
-                downloads[reach.cache][weights_of(engine)[0]] = reach, _download_gb(engine, reach)
-        for into_one in downloads.values():
-            reaches, sizes = zip(*into_one.values(), strict=True)
-            if sum(sizes) > reaches[0].free_gb:
-                cause = _no_disk(reaches[0], sum(sizes), "each engine's needs.disk_gb")
+        by_cache: dict[str, dict[Weights, tuple[Reach, float]]] = defaultdict(dict)
+        for deployment in placement.deployments:
+            # Which node gets an engine on CPUs is known only if there is one node.
+            is_here = node.id in deployment.nodes or (deployment.replicas and len(nodes) == 1)
+            reaches = access.get(node.id, {}).get(deployment.demand.key)
+            if is_here and reaches:
+                engine, reach = deployment.demand.config, reaches[0]
+                by_cache[reach.cache][weights_of(engine)[0]] = reach, _download_gb(engine, reach)
+        for downloads in by_cache.values():
+            (reach, *_), sizes = zip(*downloads.values(), strict=True)
+            if sum(sizes) > reach.free_gb:
+                cause = _no_disk(reach, sum(sizes), "each engine's needs.disk_gb")
                 raise Unfit(f"For all its engines together, {node.name} will not do: {cause}.")
 
 
 def warn_of(placement: Placement, nodes: Sequence[Node]) -> None:
-    """What does not stop the run."""
+    """Warn of nodes that are left out, were not checked, or have other versions than the driver."""
     for deployment in placement.deployments:
         for objection in deployment.demand.objections(nodes):
             log.warning("%s The other nodes are used.", objection)
     if silent := [node.name for node in nodes if not (node.machine or node.fault)]:
         log.warning("No answer from %s, so nothing was checked there.", listed(silent))
-    own = installed_packages() if any(node.machine for node in nodes) else {}
-    for package in filter(own.__contains__, ALIKE):
+    answers = [(node.name, node.machine.packages) for node in nodes if node.machine]
+    own = installed_packages() if answers else {}
+    for package in (package for package in ALIKE if package in own):
+        release = own[package].partition("+")[0]
         others = [
-            f"{node.name} has {version}"
-            for node in nodes
-            if node.machine and (version := node.machine.packages.get(package))
-            if version.partition("+")[0] != own[package].partition("+")[0]
+            f"{name} has {packages[package]}"
+            for name, packages in answers
+            if packages.get(package) and packages[package].partition("+")[0] != release
         ]
         if others:
-            log.warning(
-                "The run records %s %s, as on this machine, but %s. Replicas can then differ.",
-                *(package, own[package], listed(others)),
-            )
+            message = "The run records %s %s, as on this machine, but %s. Replicas can then differ."
+            log.warning(message, package, own[package], listed(others))
 
 
 def _lacks_software(
@@ -139,6 +145,7 @@ def _lacks_for_gpus(key: str, engine: EngineConfig, machine: Machine) -> Iterato
 
 
 def _is_below(found: str | None, least: str | None) -> bool:
+    """Whether a version that is needed is missing or too old."""
     if least is None:
         return False
     return found is None or Version(Version(found).base_version) < Version(least)
@@ -154,10 +161,3 @@ def _no_disk(reach: Reach, gb: float, key: str) -> str:
         f"it has {reach.free_gb:,.1f} GB free in {reach.cache}, and {gb:,.1f} GB to download. "
         f"Free some, point its HF_HOME at a larger disk, or correct {key}"
     )
-
-
-def _hosted(placement: Placement, node: Node, nodes: Sequence[Node]) -> Iterator[Deployment]:
-    """Which node gets an engine on CPUs is known only if there is one node."""
-    for deployment in placement.deployments:
-        if node.id in deployment.nodes or (deployment.replicas and len(nodes) == 1):
-            yield deployment

@@ -1,4 +1,4 @@
-"""The connection to Ray, and a survey of its nodes."""
+"""The connection to Ray, and tasks that run on its nodes."""
 
 import logging
 import os
@@ -38,13 +38,14 @@ def connected(address: str | None) -> Iterator[None]:
                 # Ray would go on using the token of the cluster that it last joined.
                 ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
                 if address == "local":
-                    _start(ray)
+                    _start_private(ray)
                 else:
                     _join(ray, address)
         yield
 
 
 def survey() -> list[Node]:
+    """Ask each living node what it has, and Ray how many of its GPUs are free."""
     import ray
     from ray._private.state import available_resources_per_node
 
@@ -76,15 +77,14 @@ def ask_nodes(
         try:
             answers[node] = ray.get(call, timeout=0)
         except ray.exceptions.RayTaskError as error:
-            last_line = str(error).strip().rpartition("\n")[2]
-            answers[node] = f"it cannot run this refusal-ray ({last_line}). Install it there"
+            answers[node] = f"it cannot run this refusal-ray ({last_line(error)}). Install it there"
         except ray.exceptions.RayError:
             ray.cancel(call, force=True)
     return answers
 
 
 async def on_each(nodes: Collection[str], function: Callable[..., Any], *arguments: Any) -> None:
-    """Long work, each in a process that then ends. Raises RunError with the name of any error."""
+    """Do long work on each node, in a process that then ends. RunError names any error's type."""
     import ray
 
     calls = [on_node(node, function, *arguments, max_calls=1) for node in nodes]
@@ -99,17 +99,23 @@ async def on_each(nodes: Collection[str], function: Callable[..., Any], *argumen
 
 
 def on_node(node: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Arguments go straight to the worker. Ray would store a token in a runtime_env."""
+    """Start a task on one node, and return Ray's reference to its result."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     place = NodeAffinitySchedulingStrategy(node, soft=False)
     task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place, **options)(as_user)
+    # The token goes as an argument, since Ray would store one that is in a runtime_env.
     return task.remote(hub_token(), function, *arguments)
 
 
 def hub_token() -> dict[str, str]:
     return {"HF_TOKEN": token} if (token := get_token()) else {}
+
+
+def last_line(error: Exception) -> str:
+    """The text of a Ray error opens with ids or a traceback, and ends with the reason."""
+    return str(error).strip().rpartition("\n")[2]
 
 
 def ask_autoscaler(gpus: int) -> None:
@@ -118,7 +124,7 @@ def ask_autoscaler(gpus: int) -> None:
     request_resources(bundles=[{"GPU": 1}] * gpus)
 
 
-def _start(ray: Any) -> None:
+def _start_private(ray: Any) -> None:
     constants = ray._private.ray_constants
     # Read at import, so the variable comes too late if the caller had imported Ray.
     before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
@@ -152,7 +158,7 @@ def _join(ray: Any, address: str) -> None:
 
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray installs a handler that exits at once, before finished trials are saved."""
+    """Undo Ray's handler of SIGTERM, which exits at once, before finished trials are saved."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What the driver tells a pool of actors. This module does not import Ray."""
+"""What the driver tells a pool, and the pool its actors."""
 
 import asyncio
 from collections import defaultdict
@@ -11,29 +11,33 @@ from refusal_ray.config.schema import EngineConfig
 
 @dataclass(frozen=True)
 class Shared:
-    """What the actors of one run have in common."""
+    """What all the pools of one run have in common."""
 
     keep_failure: Callable[[str, str], str] = lambda message, log: ""
     """Stores a failed load's message and log, and returns a sentence that says where."""
     digests: dict[Stamp, bytes] = field(default_factory=dict)
-    turns: Mapping[tuple[str, ...], asyncio.Lock] = field(
+    """The hashes of the files that any actor has read, so that no file is hashed twice."""
+    load_locks: Mapping[tuple[str, ...], asyncio.Lock] = field(
         default_factory=lambda: defaultdict(asyncio.Lock)
     )
-    """A lock for each GPU."""
+    """A lock for each GPU, by the ids of its node and of itself."""
 
 
 @dataclass(frozen=True)
 class PoolSettings:
     key: str
+    """The engine's place in the config."""
     config: EngineConfig
     date: str
     variables: Mapping[str, str] = field(repr=False)
+    """The environment of each actor, which can hold the Hub's token."""
     cpu_share: float
+    """The share of its node's cores that a replica without a GPU gets."""
     load_seconds: float
     shared: Shared = field(default_factory=Shared)
     avoided: Collection[str] = ()
-    """The nodes that cannot host it."""
+    """The nodes that cannot host the engine."""
     least_context: int = 0
-    """The tokens that its longest request and reply may take."""
+    """The tokens that the longest request and its reply may take."""
     family: str | None = None
-    """If an engine of this family is running, it need not be started again."""
+    """A running engine of this family can take on the model, in place of a fresh one."""

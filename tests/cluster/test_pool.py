@@ -6,7 +6,8 @@ from contextlib import nullcontext
 import pytest
 
 from refusal_ray.cluster.dispatcher import Dispatcher, Workload
-from refusal_ray.cluster.host import Envelope, Host, HostSettings
+from refusal_ray.cluster.host import Envelope, Host
+from refusal_ray.cluster.settings import PoolSettings
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines.base import Completion, Request
 
@@ -64,6 +65,10 @@ def test_bystanders_of_a_killer_all_finish():
     assert [n for n, result in enumerate(results) if result.exception(0)] == [4]
 
 
+def settings(config, **others):
+    return PoolSettings("models.m", config, "", {}, cpu_share=0, load_seconds=60, **others)
+
+
 class Instant:
     slots = 32
 
@@ -88,15 +93,13 @@ def test_an_actor_returns_results_in_batches(monkeypatch):
     host, envelope = Host(), Envelope()
 
     async def calls():
-        await host.load(
-            HostSettings(ModelConfig(path="m", concurrency=32), "", envelope.key, {}, 0)
-        )
+        await host.load(settings(ModelConfig(path="m", concurrency=32)), envelope.key)
         for count in range(3200):
             jobs = [(job.number, job.request) for job in subject.take(workload, 0)]
             if not workload.jobs:
                 return count
-            finished, *_ = envelope.open(await host.exchange(envelope.seal(jobs)))
-            subject.finish(workload, finished, 0)
+            reply = envelope.open(await host.exchange(envelope.seal(jobs)))
+            subject.finish(workload, reply.results, 0)
         return None
 
     assert asyncio.run(calls()) <= 3200 / 16
@@ -109,9 +112,8 @@ def test_a_context_that_memory_has_shortened_must_hold_the_run(monkeypatch, cont
     monkeypatch.setattr("refusal_ray.cluster.host.create_engine", lambda *_: Instant(None))
     monkeypatch.setattr("refusal_ray.cluster.host._discard_output", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    settings = HostSettings(ModelConfig(path="m"), "", Envelope().key, {}, 0, least_context=600)
     with nullcontext() if is_enough else pytest.raises(ValueError, match="context of 48 tokens"):
-        asyncio.run(Host().load(settings))
+        asyncio.run(Host().load(settings(ModelConfig(path="m"), least_context=600), Envelope().key))
 
 
 def test_a_job_that_was_copied_is_not_sent_again_when_its_first_replica_dies():
