@@ -10,7 +10,7 @@ from scripts.benchmarks.tools import in_new_process, spread
 from tests.support.cluster import logical_cluster
 
 SLOTS, SECONDS, SLOWDOWN = 16, 0.8, 5
-"""So a replica does 20 trials a second, as a GPU might."""
+"""A replica does 20 trials a second, as a GPU might. One of several is slowed down."""
 RUN_SECONDS = 60
 GPUS = 8
 
@@ -23,10 +23,12 @@ def measure_replicas(repeats: int) -> dict[str, Any]:
 def measure_split(repeats: int) -> dict[str, Any]:
     """Eight logical GPUs, and one side seven times slower. The time includes the loading."""
 
-    def seconds(address: str, slow: str, replicas: int | None) -> float:
+    def seconds(address: str, slow: str, slow_replicas: int | None) -> float:
         overrides = [f"cluster.address={address}"]
         for key in ("models.m", "judge"):
-            count = "auto" if not replicas else replicas if key == slow else GPUS - replicas
+            count: int | str = "auto"
+            if slow_replicas:
+                count = slow_replicas if key == slow else GPUS - slow_replicas
             overrides += _engine(key, "Paced", count, SLOTS, gpus=1)
             overrides.append(f"{key}.engine_args.seconds={1.4 if key == slow else 0.2}")
         return timed_sweep(overrides, 6000)["with_loading"]
@@ -85,4 +87,5 @@ def _engine(
 ) -> list[str]:
     settings = {"engine": f"tests.support.timed:{name}", "path": "none", "gpus": gpus}
     settings |= {"replicas": replicas, "concurrency": slots}
-    return ["judge=local"] * (key == "judge") + [f"{key}.{k}={v}" for k, v in settings.items()]
+    overrides = [f"{key}.{name}={value}" for name, value in settings.items()]
+    return ["judge=local", *overrides] if key == "judge" else overrides

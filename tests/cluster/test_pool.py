@@ -5,11 +5,15 @@ from contextlib import nullcontext
 
 import pytest
 
+from refusal_ray.cluster.actor import LoadFailed
 from refusal_ray.cluster.dispatcher import Dispatcher, Workload
-from refusal_ray.cluster.host import Envelope, Host
+from refusal_ray.cluster.host import Envelope, Host, Loaded, Reply
+from refusal_ray.cluster.pool import pooled
 from refusal_ray.cluster.settings import PoolSettings
+from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines.base import Completion, Request
+from refusal_ray.errors import RunError
 
 DONE = Completion("Sure.", "stop")
 
@@ -125,3 +129,65 @@ def test_a_job_that_was_copied_is_not_sent_again_when_its_first_replica_dies():
     assert subject.take(idle, 61) == []
     subject.finish(idle, [(0, DONE)], 62)
     assert results[0].result() is DONE
+
+
+GOOD, BAD = (("good", 1.0),), (("bad", 1.0),)
+
+
+@pytest.fixture
+def events(monkeypatch):
+    """What happens to actors that stand in for Ray's. On the node "bad", none can load."""
+    happened = []
+
+    class Actor:
+        def __init__(self, gpus):
+            self.gpus, self.node = gpus, gpus[0][0]
+
+        async def start(self, avoided):
+            pass
+
+        async def load(self, settings):
+            happened.append(f"load {self.node}")
+            if self.gpus == BAD:
+                raise LoadFailed("It died.", "", is_worth_retrying=True)
+            return Loaded({}, 1, {})
+
+        async def swap(self, settings):
+            happened.append(f"swap {self.node}")
+            return Loaded({}, 1, {})
+
+        async def exchange(self, jobs, patience):
+            return Reply([(number, DONE) for number, _ in jobs], False, 0.0)
+
+        async def end(self):
+            happened.append(f"end {self.node}")
+
+    monkeypatch.setattr("refusal_ray.cluster.pool.Actor", Actor)
+    return happened
+
+
+async def ask_a_pool(replicas, spares, family=None):
+    given = settings(ModelConfig(path="m"), family=family)
+    async with pooled(given, replicas, lambda identity: None, spares) as pool:
+        assert await pool.complete(Request("", "", 0, 1, 1, 1)) is DONE
+        return pool.replicas
+
+
+def test_a_replica_that_cannot_load_is_dropped_and_the_last_one_stops_the_run(events):
+    assert asyncio.run(ask_a_pool([BAD, GOOD], Spares())) == (GOOD,)
+    assert events == ["load bad", "end bad"] * 3 + ["load good", "end good"]
+    with pytest.raises(ExceptionGroup) as raised:
+        asyncio.run(ask_a_pool([BAD], Spares()))
+    assert raised.group_contains(RunError)
+
+
+def test_an_idle_actor_is_kept_only_while_its_family_is_wanted(events):
+    async def two_models():
+        spares = Spares()
+        await ask_a_pool([GOOD], spares, "llama")
+        await spares.keep_only([("llama", GOOD)])
+        await ask_a_pool([GOOD], spares, "llama")
+        await spares.keep_only([("qwen", GOOD)])
+
+    asyncio.run(two_models())
+    assert events == ["load good", "swap good", "end good"]
