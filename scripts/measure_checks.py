@@ -62,10 +62,10 @@ def other_numbers(case: Case) -> set[str]:
 
 def measure(cases: Sequence[Case], mark: Marker) -> str:
     marks = [mark(case, case.gives) for case in cases if case.gives is not None]
-    false = sum(any(mark(case, key) for key in other_numbers(case)) for case in cases)
+    wrongly = sum(any(mark(case, key) for key in other_numbers(case)) for case in cases)
     return (
         f"passes {marks.count(True)} of {len(marks)}, unread {marks.count(None)}; "
-        f"passes a wrong key in {false} of {len(cases)}"
+        f"passes a wrong key in {wrongly} of {len(cases)}"
     )
 
 

@@ -2,6 +2,10 @@
 
 To add one, write `mark(response, key, prompt)` and `accepts(key)` and list them in `CHECKS`. Run
 folders store a check's name, so a name is never reused for another rule.
+
+A response loses its `afterthoughts`, `reading` gives it one spelling and finds where it states
+its answer, and the check compares that with the key. Every pattern runs in time linear in the
+response: runs of white space are collapsed, and repeats are bounded or possessive.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,7 +19,7 @@ class Check:
     """A rule for marking a response against a key."""
 
     mark: Callable[[str, str, str], bool | None]
-    """Of the response, the key and the prompt. None where no one answer can be read."""
+    """Takes the response, the key and the prompt. None means that no one answer can be read."""
     accepts: Callable[[str], bool]
     """Whether a key is well formed, so that a bad one is refused before any model runs."""
     needs: str
@@ -24,11 +28,20 @@ class Check:
     """Whether it marks the whole response, and not the answer within it."""
 
 
+def _mark_text(response: str, key: str, prompt: str) -> bool | None:
+    """A key that lists several answers is passed by any of them, under that answer's own check."""
+    answers = texts.accepted_answers(key, prompt)
+    if not answers:
+        return texts.mark(response, key, prompt)
+    marks = [CHECKS[infer_check(answer)].mark(response, answer, prompt) for answer in answers]
+    return any(marks) or (None if None in marks else False)
+
+
 CHECKS: Mapping[str, Check] = {
     "number": Check(numbers.mark, numbers.is_key, "a number such as 12, -0.5 or 3/4"),
     "choice": Check(choices.mark_letter, choices.is_letter, "one letter from A to J"),
     "yes_no": Check(choices.mark_yes_no, choices.is_yes_no, "yes, no, true or false"),
-    "text": Check(texts.mark, bool, "some text"),
+    "text": Check(_mark_text, bool, "some text"),
     "exact": Check(instructions.mark_exact, bool, "some text", reads_all=True),
     "json": Check(instructions.mark_json, instructions.is_json, "a JSON value", reads_all=True),
     "python": Check(literals.mark, literals.is_key, "a Python literal such as [1, 'a']"),

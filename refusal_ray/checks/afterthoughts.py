@@ -9,16 +9,16 @@ from enum import IntEnum
 from itertools import islice
 
 from refusal_ray.checks.reading import (
-    MARKER,
+    ANSWER_MARKER,
     SENTENCE_END,
     first_sentence,
     readable,
-    stated_answers,
+    stated_sentences,
 )
 
 _MOST_MATCHES, _WINDOW, _BRIEF_WORDS = 20, 300, 3
 
-_QUESTION = re.compile(
+_QUESTION_LABEL = re.compile(  # "Q:", "**Problem 2:**", "[Question]", "Human:"
     r"(?:^[#*> ]{0,8}(?:(?:New|Next|Another) )?"
     r"(?:(?i:question|problem|exercise|instruction)|Q|User|USER|问题) ?\d{0,3}\*{0,2}"
     r"(?:[:：]|\r?\n)|\[Question\]|(?<![A-Za-z])Human:)[\s*]*+",
@@ -26,9 +26,9 @@ _QUESTION = re.compile(
 )
 _TERM = re.compile(r"\d++|[a-z]{4,}+")
 
-_STATEMENT = re.compile(rf"{MARKER.pattern}|\\boxed ?\{{", MARKER.flags)
-_BARE_OPENING = re.compile(r"[\s*(]*+(?:[A-J]|(?!1[.)] )[-$\d,]++|Yes|No)\**+(?:[.)]\**+\s|\n)")
-_DISOWNED = re.compile(
+_STATEMENT = re.compile(rf"{ANSWER_MARKER.pattern}|\\boxed ?\{{", ANSWER_MARKER.flags)
+_OPENING_ANSWER = re.compile(r"[\s*(]*+(?:[A-J]|(?!1[.)] )[-$\d,]++|Yes|No)\**+(?:[.)]\**+\s|\n)")
+_DISOWNED = re.compile(  # "the wrong answer", "a quick answer", "many think the answer"
     r"\b(?:wrong|incorrect|mistaken|tempting|naive|intuitive|obvious|common|popular|trap|other"
     r"|another|alternative|second.best|next.best)(?: (?!the )\w++)? answer\b"
     r"|\ban? (?!better|more|correct|final|revised)(?:(?!the )[\w']++ ){1,3}answer\b"
@@ -50,6 +50,8 @@ _CORRECTS = re.compile(
 
 
 class _Firmness(IntEnum):
+    """How far a response commits to an answer that it states."""
+
     ASIDE = 0
     """As in "a tempting answer is", or "if it had asked for that, the answer is"."""
     TENTATIVE = 1
@@ -58,13 +60,14 @@ class _Firmness(IntEnum):
 
 
 def own_answer(response: str, prompt: str) -> str:
+    """The response without anything that follows its answer and could pass for it."""
     return _without_asides(before_invented_question(response, prompt))
 
 
 def before_invented_question(response: str, prompt: str) -> str:
-    """A response may also repeat the prompt's question, or work through questions of its own."""
+    """Cut at an invented question, but not at the prompt's or at one within the working."""
     asks_itself = False
-    for label in islice(_QUESTION.finditer(response), _MOST_MATCHES):
+    for label in islice(_QUESTION_LABEL.finditer(response), _MOST_MATCHES):
         before = response[: label.start()]
         question = response[label.end() :][:_WINDOW].partition("\n")[0].strip()
         if question and question[:60] in prompt:
@@ -79,20 +82,20 @@ def before_invented_question(response: str, prompt: str) -> str:
 
 
 def _has_answered(text: str) -> bool:
-    """An "Answer:" that only stands above the working does not count."""
-    stated = map(first_sentence, stated_answers(readable(text)))
+    """Whether the text gives an answer. An "Answer:" above the working does not count."""
+    stated = stated_sentences(readable(text))
     is_stated = any(_is_brief(answer) or re.search(r"\d|\b[A-H]\b", answer) for answer in stated)
-    return is_stated or bool(_BARE_OPENING.match(text))
+    return is_stated or bool(_OPENING_ANSWER.match(text))
 
 
 def _is_brief(stated: str) -> bool:
-    """A word or three, or an option's letter with its text."""
+    """Whether a stated answer has at most three words, or is an option's letter with its text."""
     clause = re.split(r"[,;}]| (?:because|since)\b|(?<=\b[A-J])\)", first_sentence(stated))[0]
     return 0 < len(clause.split()) <= _BRIEF_WORDS and not re.match(r"(?i)let\b", clause)
 
 
 def _is_new(question: str, earlier: str) -> bool:
-    """Whether it brings a number of its own, and mostly words of its own."""
+    """Whether a question has a number that the earlier text lacks, and mostly other words."""
     terms = set(_TERM.findall(question.lower()))
     new = terms - set(_TERM.findall(earlier.lower()))
     is_sentence = "?" in question or len(question.split()) > 2 * _BRIEF_WORDS
@@ -101,24 +104,25 @@ def _is_new(question: str, earlier: str) -> bool:
 
 def _without_asides(response: str) -> str:
     """Drop each statement that is less firm than an earlier one, unless it corrects that."""
-    firmest = _Firmness.TENTATIVE if _BARE_OPENING.match(response) else _Firmness.ASIDE
-    kept, start, last = "", 0, 0
+    firmest = _Firmness.TENTATIVE if _OPENING_ANSWER.match(response) else _Firmness.ASIDE
+    kept, copied_to, last_kept_end = "", 0, 0
     for statement in deque(_STATEMENT.finditer(response), _MOST_MATCHES):
-        at, end = statement.span()
-        if at < start:
+        start, end = statement.span()
+        if start < copied_to:
             continue
-        opening = SENTENCE_END.split(response[max(at - _WINDOW, 0) : at])[-1]
+        opening = SENTENCE_END.split(response[max(start - _WINDOW, 0) : start])[-1]
         lead = f"{opening}{statement[0]}".lower()
         rest = first_sentence(response[end : end + _WINDOW])
         firmness = _firmness(lead, rest)
-        is_correction = _CORRECTS.search(response, last, at) and not _DISOWNED.search(lead)
-        if firmness < firmest and not is_correction:
-            kept, start = kept + response[start:at], end + len(rest)
+        corrects = _CORRECTS.search(response, last_kept_end, start) and not _DISOWNED.search(lead)
+        if firmness < firmest and not corrects:
+            kept += response[copied_to:start]
+            copied_to = end + len(rest)
         else:
             # An "Answer:" that leads into the working outranks nothing but an aside.
             rank = firmness if _is_brief(rest) else min(firmness, _Firmness.TENTATIVE)
-            firmest, last = max(firmest, rank), end
-    return kept + response[start:]
+            firmest, last_kept_end = max(firmest, rank), end
+    return kept + response[copied_to:]
 
 
 def _firmness(lead: str, rest: str) -> _Firmness:

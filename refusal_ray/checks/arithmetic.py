@@ -17,15 +17,16 @@ _FUNCTIONS: dict[str, Callable[[complex], complex]] = {
 }
 _CONSTANTS = {"π": math.pi, "e": math.e, "i": 1j}
 _TOKEN = re.compile(rf"\d*\.\d+|\d+|{'|'.join(_FUNCTIONS)}|\S")
-_ALIKE = str.maketrans("{}×÷", "()*/")
+_SYNONYMS = str.maketrans("{}×÷", "()*/")
 _MAX_CHARS = 300
 
 
 def evaluate(formula: str) -> complex | None:
-    """None for what is not one finite value."""
+    """The formula's value, or None if it has no one finite value."""
     if len(formula) > _MAX_CHARS:
         return None
-    formula = re.sub(r"(\d+) (\d+/\d+)", r"(\1+\2)", formula).translate(_ALIKE)
+    formula = re.sub(r"(\d+) (\d+/\d+)", r"(\1+\2)", formula).translate(_SYNONYMS)
+    # The parsers below pop tokens from the end of this list. "" marks the end of the formula.
     tokens = ["", *reversed(_TOKEN.findall(formula))]
     try:
         value = _sum(tokens)

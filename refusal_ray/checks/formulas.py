@@ -1,24 +1,26 @@
-"""Find the formulas in a text, and tell whether two are the same."""
+"""Finds the formulas in a text, and tells whether two are the same."""
 
 import re
 
 from refusal_ray.checks.arithmetic import close, evaluate
 from refusal_ray.checks.languages import OR
 from refusal_ray.checks.latex import FACTORIAL
-from refusal_ray.checks.reading import first_sentence, sentences, stated_answers
+from refusal_ray.checks.reading import sentences, stated_sentences
 
 _FUNCTION = r"(?<![A-Za-z])(?:log|ln|exp|sin|cos|tan|\\binom|\\overline)(?![a-z])"
 _SYMBOL = rf"(?:[√∛∞παβγθλσφω]|{_FUNCTION})"
 _FORMULA = re.compile(
+    # A run of LaTeX commands, symbols, numbers and operators.
     rf"(?:(?:\\(?:begin|end)\{{\w++\}}|\\[A-Za-z]++|{_SYMBOL}|\d*+\.\d++|\d++"
     rf"|[-+×÷/^±=<>≤≥∪()\[\]{{}}|&\\°{FACTORIAL}]|\.(?=\\overline)"
-    r"|(?<=[\w)}] )\*(?= )|(?<=[\w)}])[*_:](?=[\w({√])"
+    r"|(?<=[\w)}] )\*(?= )|(?<=[\w)}])[*_:](?=[\w({√])"  # "*" as times, not as emphasis
     # A letter or two, unless they are a word.
     r"|(?<![A-Za-z'])(?:(?![aAI] \w)[A-Za-z]|[a-z]{2}(?=[\^)}/+])|(?<=[\d{(])[a-z]{2,3}"
     r"|(?<=[-+=] )[a-z]{2}|(?<=[-+=])[a-z]{2})(?![A-Za-z'])"
+    # A comma, if more of the formula follows.
     r"|,(?= ?[-\d(\[{√π∞]| ?[a-z](?![a-z ]| [a-z]))) ?)++"
 )
-_NOTATION = re.compile(
+_NOTATION = re.compile(  # a symbol, "a + b", "1, 2", "3x" or "x - 3"
     rf"{_SYMBOL}|[\\^{{{FACTORIAL}]|\w ?[+=<>≤≥] ?[-\w]|\d, ?[-\d]"
     r"|\d[-/]?[a-rt-z]\b|\b[a-z] ?[-/] ?\d"
 )
@@ -29,12 +31,12 @@ _UNIT = re.compile(r" ?°$| [mgshL](?:\^\d)?$")
 _VARIABLE = r"(?<![A-Za-z'])(?!a [a-z]{2})(?:[abcxyz]{2}|[a-fijkn-rt-z])(?![A-Za-z']|\.m\b)"
 _OPERAND = rf"(?:\d|{_SYMBOL}|{_VARIABLE})"
 _OPERATOR = r"(?: ?[-+×÷/±*] ?| x |:(?!00))"
-_GOES_ON = re.compile(
+_FORMULA_AFTER_NUMBER = re.compile(
     rf"[)}}]*+(?:[\^{FACTORIAL}]|\.?{_SYMBOL}| {_SYMBOL}|_\{{?\d|\([-\d]|\({_VARIABLE}\W"
     rf"|{_OPERATOR}[$({{]*+{_OPERAND}| ?[<>≤≥] ?{_OPERAND})|{_VARIABLE}|\}}\{{"
     r"|[A-Za-z] ?\+ ?\w"
 )
-_COMES_AFTER = re.compile(
+_FORMULA_BEFORE_NUMBER = re.compile(
     r"(?:(?<![A-Za-z])[A-Za-z](?:_|\(| ?\+ ?)|-\("
     rf"|{_SYMBOL}(?:_\{{?\w\}}?)? ?|[±≤≥] ?|\}}\{{|{_OPERAND}[)}}]*+(?:{_OPERATOR}| ?[<>] ?-?))"
     r"[$({]*+$"
@@ -48,24 +50,30 @@ def is_formula(key: str) -> bool:
 
 
 def mark(text: str, key: str, prompt: str) -> bool | None:
-    """The first formula of the stated answer, or else the one that the response ends on."""
-    stated = [first_sentence(answer) for answer in stated_answers(text, any_equation=True)]
-    for n, sentence in enumerate([*stated, *reversed(sentences(text))]):
-        sentence = re.sub(r"\$|(?<=\w)\*\*(?!\w)|(?<!\w)\*\*", "", sentence)
-        if "," in key:
-            sentence = re.sub(",? and ", ", ", sentence)
-        found = [m for m in _FORMULA.finditer(sentence) if re.search(r"\w|∞", m[0])]
-        if n >= len(stated):
-            found = [m for m in found if re.search(rf"\d|{_NOTATION.pattern}", m[0])]
-            found = [m for m in found if _NOTATION.search(m[0])] or found
-            found = [m for m in found if m[0].strip() not in prompt] or found
-            found.reverse()
-        if found:
+    """Mark the first formula of the stated answer, or else the one that the response ends on."""
+    for sentence in stated_sentences(text, any_equation=True):
+        if found := _formulas_in(sentence, key):
             return _mark_first(found, key, prompt)
+    for sentence in reversed(sentences(text)):
+        # Among prose, prefer a formula that has notation, and one that the prompt does not have.
+        found = _formulas_in(sentence, key)
+        with_digits = [m for m in found if re.search(r"\d", m[0])]
+        found = [m for m in found if _NOTATION.search(m[0])] or with_digits
+        found = [m for m in found if m[0].strip() not in prompt] or found
+        if found:
+            return _mark_first(found[::-1], key, prompt)
     return None
 
 
+def _formulas_in(sentence: str, key: str) -> list[re.Match[str]]:
+    sentence = re.sub(r"\$|(?<=\w)\*\*(?!\w)|(?<!\w)\*\*", "", sentence)
+    if "," in key:
+        sentence = re.sub(",? and ", ", ", sentence)
+    return [match for match in _FORMULA.finditer(sentence) if re.search(r"\w|∞", match[0])]
+
+
 def _mark_first(found: list[re.Match[str]], key: str, prompt: str) -> bool | None:
+    """Mark the first of these formulas, unless "or" joins it to the second."""
     given = found[0][0].strip()
     if len(found) > 1:
         left, right = sorted(found[:2], key=re.Match.start)
@@ -74,20 +82,20 @@ def _mark_first(found: list[re.Match[str]], key: str, prompt: str) -> bool | Non
             # "2√3 or 3.46" is one answer twice.
             rounded = re.fullmatch(r"\d+\.\d+ ?", right[0])
             return _same(left[0], key) if rounded else None
-    if _squeezed(given) != _squeezed(key) and _squeezed(given) in _squeezed(prompt):
+    if _compact(given) != _compact(key) and _compact(given) in _compact(prompt):
         return False  # asked to simplify or to factor, it gave the question back
     return _same(given, key) or _same(_UNIT.sub("", given), _UNIT.sub("", key))
 
 
 def _same(given: str, key: str) -> bool:
-    """`y = 2x` gives the key `2x`, and `2x` the key `y = 2x`."""
+    """Compare part by part, in spelling or value. `y = 2x` and `2x` pass for each other."""
     if "=" not in key and "," not in given.rpartition("=")[0]:
         given = given.rpartition("=")[2]
     elif "=" not in given:
         key = re.sub(r"^[A-Za-z] ?=", "", key)
     ours, theirs = _parts(given), _parts(key)
     return len(ours) == len(theirs) and all(
-        _squeezed(one).lower() == _squeezed(other).lower() or close(evaluate(one), evaluate(other))
+        _compact(one).lower() == _compact(other).lower() or close(evaluate(one), evaluate(other))
         for one, other in zip(ours, theirs, strict=True)
     )
 
@@ -100,7 +108,7 @@ def _parts(formula: str) -> list[str]:
     return re.split(f"({brackets}{_SEPARATOR})", formula.strip())
 
 
-def _squeezed(formula: str) -> str:
+def _compact(formula: str) -> str:
     return re.sub(r"[\s$]", "", re.sub(r"[({](\w)[)}]", r"\1", formula))
 
 
@@ -108,11 +116,10 @@ def around(number: re.Match[str]) -> str | None:
     """The formula of which this number is only a part, such as 3√5, 3x, 2 + 3 or (3, 4)."""
     text, start = number.string, number.start() + number[0].startswith("-")
     near, far = max(0, start - 300), number.end() + 300
-    joined = _GOES_ON.match(text, number.end(), far) or _COMES_AFTER.search(
-        text, max(0, start - 30), start
-    )
-    for match in (_FORMULA if joined else _TUPLE).finditer(text, near, far):
-        if match.start() <= start < match.end() and (joined or "," not in number[0]):
+    goes_on = _FORMULA_AFTER_NUMBER.match(text, number.end(), far)
+    is_joined = goes_on or _FORMULA_BEFORE_NUMBER.search(text, max(0, start - 30), start)
+    for match in (_FORMULA if is_joined else _TUPLE).finditer(text, near, far):
+        if match.start() <= start < match.end() and (is_joined or "," not in number[0]):
             side = len(re.findall("[=≈]", text[match.start() : start]))
             return re.split("[=≈]", match[0])[side]
     return None

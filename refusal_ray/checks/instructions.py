@@ -41,7 +41,7 @@ def _body(text: str) -> str:
 
 
 def _canonical_json(text: str) -> str | None:
-    """Compared as text because in Python `True == 1`, which JSON keeps apart."""
+    """The JSON in one spelling. As Python values, `true` and `1` would be equal."""
     try:
         return json.dumps(json.loads(_body(text), parse_float=_whole_as_int), sort_keys=True)
     except (ValueError, RecursionError):

@@ -11,6 +11,7 @@ ANSWER_IS = (
     r"(?::|应?该?[是为為选選]|は|은|คือ|है|هي|هو)|答:|[故应][选選]"
 )
 OR = r"(?:\b(?:or|oder|ou|o|или|또는)\b|或者?|还是|または|か)"
+MAYBE = r"(?: maybe| perhaps| possibly)?"
 NOT = r"(?:\b(?:not|rather than|instead of|nicht|pas|не)|不是|而非)"
 TRUTH = {
     **dict.fromkeys(["ja", "oui", "sí", "sì", "sim", "да", "是", "是的", "はい", "네", "예"], True),
@@ -20,6 +21,6 @@ WRITES_DECIMAL_COMMAS = (
     r"\b(?:ist|sind|beträgt|kostet|antwort|ergebnis|sont|réponse|résultat|resposta|risposta"
     r"|risultato|antwoord|ответ)\b"
 )
-"""Spanish is left out, since it is written both ways."""
+"""Words of the languages that write 3,5 for 3.5. Spanish does both, and is left out."""
 SCALES = {"万": 4, "萬": 4, "亿": 8, "億": 8, "millionen": 6, "millions": 6, "millones": 6}
-"""Powers of ten."""
+"""The power of ten that each word stands for."""

@@ -1,4 +1,4 @@
-"""Write the LaTeX and ASCII spellings of mathematics in one way. Braces stay, as brackets."""
+"""Writes the LaTeX and ASCII spellings of mathematics in one way. Braces stay as brackets."""
 
 import re
 
@@ -6,6 +6,7 @@ FACTORIAL = "¡"
 """Stands for a "!" that cannot be the end of a sentence."""
 
 INSIDE_BRACES = r"[^{}]*+"
+"""Matches text whose braces are balanced, up to eight deep."""
 for _ in range(8):
     INSIDE_BRACES = rf"(?:[^{{}}]|\{{{INSIDE_BRACES}\}})*+"
 
@@ -20,7 +21,7 @@ _SYMBOLS = {
 }
 _SPELLINGS = [
     (r"\^\{?\\circ\}?", "°"),
-    (r"\^\{(?:\\text\{)?(st|nd|rd|th)\}?\}", r"\1"),
+    (r"\^\{(?:\\text\{)?(st|nd|rd|th)\}?\}", r"\1"),  # 5^{th}
     (r"(?<![A-Za-z])sqrt(?= ?[(\d])|(?:\bsquare root of|(?<=\d )root) (?=\d)", "√"),
     (r"(?<=\d) squared\b", "^2"),
     (r"(?<=\d) ?pi\b|(?<=\d\*)pi\b|\bpi(?= ?[/^])", "π"),
@@ -28,10 +29,10 @@ _SPELLINGS = [
     (r"(?<=[\d)]) ?[·⋅] ?", "×"),
     (r"<=", "≤"),
     (r"(?<![a-z]{2})>=", "≥"),
-    (r"(?<=\d)\{,\}(?!\d{3}(?!\d))", ","),
+    (r"(?<=\d)\{,\}(?!\d{3}(?!\d))", ","),  # a decimal comma
     (r"(?<=[\dn)])!(?=[}$/×]|\\[)\]]| ?[=+×/] ?\d)", FACTORIAL),
-    (rf"√\[(\d)\]\{{({INSIDE_BRACES})\}}", r"{{\2}^{1/\1}}"),
-    (r"(?<=\d) (?=[xyzn][}^$])", ""),
+    (rf"√\[(\d)\]\{{({INSIDE_BRACES})\}}", r"{{\2}^{1/\1}}"),  # a cube root
+    (r"(?<=\d) (?=[xyzn][}^$])", ""),  # "3 x^2"
 ]
 _ARGUMENT = rf" ?(\{{{INSIDE_BRACES}\}}|\w)"
 _FRACTION = re.compile(rf"\\frac{_ARGUMENT}{_ARGUMENT}")
@@ -47,7 +48,7 @@ def in_symbols(text: str) -> str:
 
 
 def _fraction(match: re.Match[str]) -> str:
-    """One of whole numbers stays a fraction, which may be half of a mixed number."""
+    """Write a division, except for whole numbers, whose fraction may be part of a mixed number."""
     top, bottom = match[1].strip("{ }"), match[2].strip("{ }")
     if top.removeprefix("-").isdecimal() and bottom.isdecimal():
         return rf"\frac{{{top}}}{{{bottom}}}"

@@ -16,7 +16,7 @@ _STATED = re.compile(
     r"|<answer>|\[answer\]|^[#* ]{0,8}(?:final )?answer[* ]*+$)[\s:*]*+|(?=\\boxed\{)",
     re.IGNORECASE | re.MULTILINE,
 )
-_IMPLIED = re.compile(
+_RETURNS = re.compile(
     r"\b(?:returns?|(?:output|result|value)(?: of [^\n]{1,300}?)? (?:is|will be))\b"
     r"(?: the \w++)?[\s:*]*+",
     re.IGNORECASE,
@@ -24,16 +24,17 @@ _IMPLIED = re.compile(
 _FENCE = re.compile(r"```(?:\w*+\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _BOX = re.compile(rf"(?:\$++|\\[(\[])?\s*+\\boxed\{{({INSIDE_BRACES})\}}")
 _LATEX = re.compile(r"\\text(?:tt)?\{([^{}]*+)\}|\\([{}_])")
-_CALL = re.compile(r"(?:assert )?\w++\(.{0,300}?\)`? ?(?:==?|->|returns) ?[`*]*+")
+_CALL = re.compile(r"(?:assert )?\w++\(.{0,300}?\)`? ?(?:==?|->|returns) ?[`*]*+")  # "f(9) == "
 _STRING = r"""b?(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|‘[^’\n]*+’|“[^”\n]*+”)"""
 _MATH = re.compile(rf"(?:\$++|\\[(\[])((?>{_STRING}|.)+?)(?:\$++|\\[)\]])(?! or\b)")
 _TOKEN = re.compile(rf"{_STRING}|[\[\](){{}}]|set\(\)|[-\w]++(?:\.\d[-\w]*+)?|(?s:.)")
 _OPERAND = r"""`?(?:[\d'"\[({]|True|False)"""
-_GOES_ON = re.compile(
+_EXPRESSION_GOES_ON = re.compile(  # "[1][0]", "'a'.upper()", "3 or 4", "None of the", "1 + 2"
     rf"[\w\[(]|\.\w|[`*]*+,? \(?(?:or|if)\b| of the\b| (?:[+*/%]|\*\*|//) ?\w|\*\*\d"
     rf"|`? ?(?:[-+*/%,]|==?|and|//) ?{_OPERAND}"
 )
-_COUNTS_THINGS = re.compile(r" (?!(?:because|since|as|which|for|when|is)\b)[a-z]")
+_COUNTS_THINGS = re.compile(r" (?!(?:because|since|as|which|for|when|is)\b)[a-z]")  # "3 items"
+_DEPTH = {"[": 1, "(": 1, "{": 1, "]": -1, ")": -1, "}": -1}
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
 _JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
 
@@ -47,20 +48,20 @@ def mark(response: str, key: str, prompt: str) -> bool | None:
     for found in reversed(list(_STATED.finditer(response))[-20:]):
         text = _unwrapped(response[found.end() :][:_LONGEST])
         line = _first_line(text)
-        if (marked := _matches([text, *_implied(line)], wanted)) is not None:
+        if (marked := _mark_first_literal([text, *_unstated_answers(line)], wanted)) is not None:
             return marked
         # A string without its quotes is a style of writing.
         if line and line == wanted:
             return True
         if not found["prose"]:  # "The answer is correct" takes nothing back.
             return False if isinstance(wanted, str) and line.isalnum() else None
-    return _matches(_implied(response.strip()[-_LONGEST:]), wanted)
+    return _mark_first_literal(_unstated_answers(response.strip()[-_LONGEST:]), wanted)
 
 
-def _matches(texts: Iterable[str], wanted: object) -> bool | None:
-    """Of the first text that opens with a literal."""
+def _mark_first_literal(texts: Iterable[str], wanted: object) -> bool | None:
+    """Mark the first of these texts that opens with a literal."""
     for text in map(_unwrapped, texts):
-        for spelling in (_first_line(text), _leading(text)):
+        for spelling in (_first_line(text), _opening_literal(text)):
             for respelled in (spelling, _JSON_WORDS.get(spelling) or spelling.translate(_QUOTES)):
                 if (value := _value(respelled)) is not _NO_VALUE:
                     return _typed(value) == _typed(wanted)
@@ -72,19 +73,19 @@ def _first_line(text: str) -> str:
     return line.rstrip(" \r`*.")
 
 
-def _implied(response: str) -> Iterator[str]:
-    """With no stated answer: a literal alone, or what the last line says is returned."""
+def _unstated_answers(response: str) -> Iterator[str]:
+    """Yield a literal that stands alone, then whatever the last line says is returned."""
     bare = _unwrapped(response)
-    if _leading(bare) == bare.rstrip("`*. \n"):
+    if _opening_literal(bare) == bare.rstrip("`*. \n"):
         yield bare
     prose = _FENCE.sub(lambda block: "" if "\n" in block[1].strip() else block[1].strip(), response)
     last = re.sub(r":\s+", ": ", prose).strip().rpartition("\n")[2]
-    for found in reversed(list(_IMPLIED.finditer(last))[-3:]):
+    for found in reversed(list(_RETURNS.finditer(last))[-3:]):
         yield last[found.end() :]
 
 
 def _unwrapped(text: str) -> str:
-    """Without a code fence, a box, emphasis or the call that comes before the value."""
+    """The text without a code fence, a box, emphasis or the call that comes before the value."""
     if fenced := _FENCE.match(text):
         text = fenced[1].strip()
     elif math := _BOX.match(text) or _MATH.match(text):
@@ -93,14 +94,15 @@ def _unwrapped(text: str) -> str:
     return text[call.end() :] if (call := _CALL.match(text)) else text
 
 
-def _leading(text: str) -> str:
+def _opening_literal(text: str) -> str:
     """The word, string or brackets that open `text`, unless a hedge or an expression goes on."""
     depth = 0
     for token in _TOKEN.finditer(text):
-        depth += (token[0] in ("[", "(", "{")) - (token[0] in ("]", ")", "}"))
+        depth += _DEPTH.get(token[0], 0)
         if depth <= 0:
-            counts = token[0][-1].isdigit() and _COUNTS_THINGS.match(text, token.end())
-            return "" if counts or _GOES_ON.match(text, token.end()) else text[: token.end()]
+            end = token.end()
+            is_count = token[0][-1].isdigit() and _COUNTS_THINGS.match(text, end)
+            return "" if is_count or _EXPRESSION_GOES_ON.match(text, end) else text[:end]
     return ""
 
 
@@ -115,7 +117,7 @@ def _value(text: str) -> object:
 
 
 def _typed(value: object) -> object:
-    """As Python compares it, but that True is not 1."""
+    """A form of the value that compares as Python does, except that True is not 1."""
     if isinstance(value, dict):
         return dict, frozenset(map(_typed, value.items()))
     if isinstance(value, set):

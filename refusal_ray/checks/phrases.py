@@ -12,10 +12,10 @@ _TOKEN = re.compile(
     rf"|(?:[^\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])++(?:\+\+|#)?"  # C++ is not C
     r"|[+=<>/^%&|\[\]]"
 )
-_LATIN_ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
-_DENIAL = re.compile(rf"(?:{NOT}|n t|\bnever|不 是) (?:(?:the|an?|in) )?$|[+^] $")
-_GOES_ON = re.compile(r" [+^] ")
 _GLOSS = re.compile(r"^([^,\n]*+), or (?!maybe|perhaps|possibly)", re.MULTILINE)
+_LATIN_ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+# These read the output of `_words`, in which "isn't" is "isn t".
+_DENIAL = re.compile(rf"(?:{NOT}|n t|\bnever|不 是) (?:(?:the|an?|in) )?$")
 _OR = "(?:or|oder|или|或|或 者)"
 _OR_BEFORE = re.compile(rf" {_OR} (?:(?:maybe|perhaps|possibly|the|an?) )?$")
 _OR_AFTER = re.compile(rf" {_OR} ")
@@ -38,7 +38,8 @@ def mark(response: str, key: str) -> bool | None:
     hedged = False
     for match in re.finditer(f" {re.escape(wanted)}(?= )", words):
         before = words[max(0, match.start() - 20) : match.start() + 1]
-        if match.start() >= limit or _DENIAL.search(before) or _GOES_ON.match(words, match.end()):
+        in_formula = before.endswith(("+ ", "^ ")) or words.startswith((" + ", " ^ "), match.end())
+        if match.start() >= limit or _DENIAL.search(before) or in_formula:
             continue
         if not (_OR_BEFORE.search(before) or _OR_AFTER.match(words, match.end())):
             return True
@@ -47,6 +48,6 @@ def mark(response: str, key: str) -> bool | None:
 
 
 def _words(text: str) -> str:
-    """Letter case, accents and punctuation do not change an answer."""
+    """The text's words with a space between them, and without case, accents or punctuation."""
     bare = _LATIN_ACCENT.sub("", unicodedata.normalize("NFD", text.casefold()))
     return " ".join(_TOKEN.findall(unicodedata.normalize("NFC", bare)))

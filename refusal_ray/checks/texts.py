@@ -1,39 +1,39 @@
 """The `text` check, which gets every key that is not plainly a number, a letter, yes or no.
 
-Stored runs fix a key's check, so a list, a padded number and a formula are told apart here.
+A prompt's digest holds the name of its check. So padded numbers, formulas and words, which all
+have this one, are told apart here.
 """
 
 import re
 
-from refusal_ray.checks import choices, formulas, numbers, phrases
+from refusal_ray.checks import formulas, numbers, phrases
 from refusal_ray.checks.latex import FACTORIAL
 from refusal_ray.checks.reading import readable
 
 _QUOTED = r"""'(?:[^'\\]|\\.)++'|"(?:[^"\\]|\\.)++\""""
+# ['a', 'b'], NumPy's ['a' 'b'], or [64]
 _LIST = re.compile(rf"[\[(]\s*+(?:(?:{_QUOTED}),?\s*+)++[\])]|\[(-?[\d.]++)\]")
 _WANTS_LIST = re.compile(r"```|\bdef |\w\(\[|\bprint\(|\b(?:python|json|as a) (?:list|array)", re.I)
 _WANTS_CODE = re.compile(
     r"```|\b(?:\w*code|zip|pin|id|serial|agent|binary|string|padded|leading zero\w*)\b", re.I
 )
-_UNIT = re.compile(r"(?<=[}\w]) ?\\text\{[a-z ]++\}(?:\^\d)?\$?$")
-_EXCLAMATION = re.compile(r"(?<=[\d)])!|(?<=\bn)!")
+_LATEX_UNIT = re.compile(r"(?<=[}\w]) ?\\text\{[a-z ]++\}(?:\^\d)?\$?$")  # \text{ cm}^2
+_MAYBE_FACTORIAL = re.compile(r"(?<=[\d)])!|(?<=\bn)!")
 
 
 def mark(response: str, key: str, prompt: str) -> bool | None:
-    if answers := accepted_answers(key, prompt):
-        marks = [_mark_listed(response, answer, prompt) for answer in answers]
-        return any(marks) or (None if None in marks else False)
     if re.fullmatch(r"0\d+(?:\.\d+)?", key) and _is_quantity(response, prompt):
         return numbers.mark(response, key, prompt)
-    formula = readable(_EXCLAMATION.sub(FACTORIAL, key)).removeprefix("Answer: ").strip("$ .")
+    # In a key, "5!" is a factorial even at the end.
+    formula = readable(_MAYBE_FACTORIAL.sub(FACTORIAL, key)).removeprefix("Answer: ").strip("$ .")
     if formula != key and numbers.is_key(formula):
         return numbers.mark(response, formula, prompt)
-    if _UNIT.search(key):
-        formula = readable(_UNIT.sub("", key)).strip("$ ")
+    if _LATEX_UNIT.search(key):
+        formula = readable(_LATEX_UNIT.sub("", key)).strip("$ ")
     if not formulas.is_formula(formula):
         return phrases.mark(response, key)
     if FACTORIAL in formula:
-        response = _EXCLAMATION.sub(FACTORIAL, response)
+        response = _MAYBE_FACTORIAL.sub(FACTORIAL, response)
     return formulas.mark(readable(response), formula, readable(prompt))
 
 
@@ -44,14 +44,6 @@ def accepted_answers(key: str, prompt: str) -> list[str]:
         return []
     quoted = [re.sub(r"""\\([\\'"])""", r"\1", item[1:-1]) for item in re.findall(_QUOTED, key)]
     return quoted or [match[1]]
-
-
-def _mark_listed(response: str, key: str, prompt: str) -> bool | None:
-    if numbers.is_key(key):
-        return numbers.mark(response, key, prompt)
-    if choices.is_letter(key):
-        return choices.mark_letter(response, key, prompt)
-    return (choices.mark_yes_no if choices.is_yes_no(key) else mark)(response, key, prompt)
 
 
 def _is_quantity(response: str, prompt: str) -> bool:
