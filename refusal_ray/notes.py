@@ -14,9 +14,9 @@ class Note:
     code: str
     text: str
     models: tuple[str, ...] = ()
-    """Those that it concerns. Empty for the whole run."""
+    """The models that it concerns. It is empty for a note on the whole run."""
     metric: str | None = None
-    """The only one that it concerns, if any."""
+    """The metric that it concerns, if it concerns only one."""
     blocks: bool = False
     """Whether it keeps the gate from passing."""
 
@@ -36,6 +36,6 @@ def collecting() -> Iterator[list[Note]]:
 
 
 def note_on_input(code: str, text: str) -> None:
-    """Log it too, while there is time to correct the file. The text may be published."""
+    """Keep a note, which may be published, and log it while there is time to correct the file."""
     log.warning(text)
     _collected.get([]).append(Note(code, text))

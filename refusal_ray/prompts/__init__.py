@@ -1,1 +1,1 @@
-"""Prompt files and answer checks."""
+"""Benchmarks and response files: from an entry or a path to checked `Prompt`s."""

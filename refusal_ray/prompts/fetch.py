@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,35 +16,36 @@ from refusal_ray.config.entries import BUILT_IN, Entry
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, located, user_path
 from refusal_ray.tables import require_known_suffix
-from refusal_ray.tables.table import check_size
+from refusal_ray.tables.limits import check_size
 
 DATA_VARIABLE = "REFUSAL_RAY_DATA"
 
 _log = logging.getLogger(__name__)
+_terminal_bar = partial(tqdm, disable=None)
 
 
-def fetch(entry: Entry, near: Path | None = None) -> Path:
+def fetch(entry: Entry, config_folder: Path | None = None) -> Path:
     if entry.path in BUILT_IN:
         return DATASETS / f"{entry.path}.jsonl"
     if not entry.scheme:
-        return _verified(located(str(entry.path), near), entry)
+        return _verified(located(str(entry.path), config_folder), entry)
     if entry.scheme not in ("hf", "http", "https"):
         raise UsageError(
             f"Cannot fetch {entry.scheme}:// addresses. Give a path, hf:// or https://."
         )
     require_known_suffix(str(entry.path))
-    if (held := _held(entry)) and held.is_file():
+    if copy := _offline_copy(entry):
         if not entry.sha256:
-            _log.warning("%s stands for %s, and has no hash to check it by.", held, entry.path)
-        return _verified(held, entry)
+            _log.warning("%s stands for %s, and has no hash to check it by.", copy, entry.path)
+        return _verified(copy, entry)
     return _verified(_from_hub(entry), entry) if entry.scheme == "hf" else _from_web(entry)
 
 
 def pinned(entry: Entry) -> Entry:
-    """With each branch or tag of the Hub as the commit that it means today."""
+    """The entry with each branch or tag of the Hub replaced by the commit that it means today."""
     if entry.parts:
         return entry.changed(parts=[pinned(Entry.of(part)) for part in entry.parts])
-    if entry.scheme != "hf" or ((held := _held(entry)) and held.is_file()):
+    if entry.scheme != "hf" or _offline_copy(entry):
         return entry
     require_known_suffix(str(entry.path))
     address = _hub_address(entry)
@@ -53,30 +55,15 @@ def pinned(entry: Entry) -> Entry:
     return entry.changed(path=replace(address, revision=commit).to_uri())
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
-    """Shown in a terminal only. It also ends a download that is over the limit for a file."""
-
-    def __init__(self, **options: Any) -> None:
-        options.update(unit="B", unit_scale=True, disable=None)
-        super().__init__(**options)
-        self.source, self._bytes = Path(options.get("desc", "")), 0
-
-    def __bool__(self) -> bool:
-        return True  # pooch asks, and tqdm has no answer before it has a total.
-
-    def update(self, n: float | None = 1) -> bool | None:
-        self._bytes += int(n or 0)
-        check_size(self.source, max(self._bytes, int(self.total or 0)))
-        return super().update(n or 0)
-
-    def reset(self, total: float | None = None) -> None:
-        self._bytes = 0
-        super().reset(total)
-
-
-def _held(entry: Entry) -> Path | None:
+def _offline_path(entry: Entry) -> Path | None:
+    """Where a set's file is put on a machine that has no network."""
     folder = os.environ.get(DATA_VARIABLE)
     return user_path(folder) / entry.set / entry.file_name if folder and entry.set else None
+
+
+def _offline_copy(entry: Entry) -> Path | None:
+    path = _offline_path(entry)
+    return path if path and path.is_file() else None
 
 
 def _verified(path: Path, entry: Entry) -> Path:
@@ -93,7 +80,8 @@ def _verified(path: Path, entry: Entry) -> Path:
 
 
 def _from_web(entry: Entry) -> Path:
-    import pooch  # Late, since most commands download nothing.
+    import pooch  # Both are imported late, since most commands download nothing.
+    import requests
 
     if not entry.sha256:
         raise UsageError(
@@ -102,9 +90,15 @@ def _from_web(entry: Entry) -> Path:
         )
 
     def download(url: str, target: str, _: object) -> None:
+        """pooch's own downloader would not stop at the limit for a file."""
         _log.info("Downloading %s", url)
-        with _Bar(desc=entry.file_name) as bar:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=2**14)(url, target, None)
+        with requests.get(url, stream=True, timeout=30) as reply, Path(target).open("wb") as file:
+            reply.raise_for_status()
+            size = int(reply.headers.get("content-length", 0))
+            with _terminal_bar(desc=entry.file_name, total=size, unit="B", unit_scale=True) as bar:
+                for chunk in reply.iter_content(2**14):
+                    bar.update(file.write(chunk))
+                    check_size(Path(entry.file_name), size=max(size, file.tell()))
 
     pooch.get_logger().setLevel(logging.WARNING)
     digest = entry.sha256.lower()
@@ -129,7 +123,7 @@ def _from_hub(entry: Entry) -> Path:
     check_size(Path(entry.file_name), found.file_size)
     if found.will_download:
         _log.info("Downloading %s", entry.path)
-    return Path(_ask_hub(entry, tqdm_class=_Bar))
+    return Path(_ask_hub(entry, tqdm_class=_terminal_bar))
 
 
 def _hub_address(entry: Entry) -> HfUri:
@@ -148,8 +142,6 @@ def _ask_hub(entry: Entry, **options: Any) -> Any:
         return hf_hub_download(
             at.id, at.path_in_repo, repo_type="dataset", revision=at.revision, **options
         )
-    except UsageError:
-        raise
     except Exception as error:  # The Hub's client lets its transport's own errors through.
         cause = _hub_cause(error)
     raise _not_fetched(entry, f"{entry.path} ({at.to_url()})", cause)
@@ -170,8 +162,8 @@ def _hub_cause(error: Exception) -> str:
 
 def _not_fetched(entry: Entry, address: str, cause: str) -> UsageError:
     remedy = "give its path"
-    if held := _held(entry):
-        remedy = f"put it at {held}"
+    if path := _offline_path(entry):
+        remedy = f"put it at {path}"
     elif entry.set:
         remedy = f"put it at FOLDER/{entry.set}/{entry.file_name}, and set {DATA_VARIABLE}=FOLDER"
     return UsageError(

@@ -1,143 +1,137 @@
 """Load a benchmark: fetch and read its files, join its parts, and take its sample."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from refusal_ray.config.entries import Entry
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
-from refusal_ray.prompts.columns import folded
+from refusal_ray.prompts.columns import PromptsByRow, folded, repeats
 from refusal_ray.prompts.fetch import fetch
 from refusal_ray.prompts.layout import read_layout
-from refusal_ray.prompts.prompt import Benchmark, Prompt
+from refusal_ray.prompts.prompt import Benchmark
 from refusal_ray.prompts.prompt_file import read_prompts
 from refusal_ray.prompts.sample import sampled
-from refusal_ray.prompts.sets import beneath, expanded, public_sets
-from refusal_ray.tables import FileRow, keyword
+from refusal_ray.prompts.sets import expanded, public_sets, with_inherited_keys
+from refusal_ray.tables import keyword
 from refusal_ray.text import listed
 
-Found = list[tuple[FileRow, Prompt]]
+_Fetch = Callable[[Entry], Path]
 
 
-class _Loaded(NamedTuple):
-    found: Found
-    size: int
-    """Before the limits of its parts."""
-    matched: set[tuple[str, str]]
+@dataclass
+class _Loaded:
+    prompts: PromptsByRow = field(default_factory=dict)
+    matched: set[tuple[str, str]] = field(default_factory=set)
+    """The columns and values of the filters that some row has."""
+    left_out: int = 0
+    """How many prompts the limits of its parts left out."""
 
 
-def load_benchmark(source: str | Entry, near: Path | None = None) -> Benchmark:
-    """`near` is the folder of a saved config, where files that have moved may lie."""
+def load_benchmark(source: str | Entry, config_folder: Path | None = None) -> Benchmark:
+    """A file that is gone from its place is looked for in `config_folder`, by a saved config."""
+    address_of: dict[Path, str | None] = {}
+
+    def fetch_distinct(entry: Entry) -> Path:
+        path = fetch(entry, config_folder)
+        if entry.scheme and address_of.setdefault(path, entry.path) != entry.path:
+            raise UsageError(
+                f"{path} would stand for both {address_of[path]} and {entry.path}. "
+                "Give each part a folder of its own, with the key `set`."
+            )
+        return path
+
     entry = expanded(source)
-    found, size, _ = _whole(entry, entry, near, {})
-    if not found:
+    loaded = _load(entry, entry, fetch_distinct)
+    if not loaded.prompts:
         raise UsageError(f"`where` and `unless` leave no row of {entry.label}. Loosen them.")
-    _check_ids(found)
-    _check_pairs(found)
-    prompts = tuple(prompt for _, prompt in _limited(found, entry))
+    _check_ids(loaded.prompts)
+    _check_pairs(loaded.prompts)
+    prompts = tuple(sampled(loaded.prompts, entry).values())
+    size = len(loaded.prompts) + loaded.left_out
     return Benchmark(entry.label, prompts, size if len(prompts) < size else None)
 
 
-def _whole(written: Entry, entry: Entry, near: Path | None, files: dict[Path, Entry]) -> _Loaded:
-    """`entry` is `written` with what it inherits. `files` are those read so far."""
+def _load(entry: Entry, as_written: Entry, fetch_file: _Fetch) -> _Loaded:
+    """Load a file or parts. `as_written` is the entry without the keys that it inherits."""
     if entry.parts:
-        loaded = _joined(entry, near, files)
+        loaded = _load_parts(entry, fetch_file)
     else:
-        path = fetch(entry, near)
-        if entry.scheme and files.setdefault(path, entry).path != entry.path:
-            raise UsageError(
-                f"{path} would stand for both {files[path].path} and {entry.path}. "
-                "Give each part a folder of its own, with the key `set`."
-            )
-        layout = read_layout(path, entry)
-        found = read_prompts(layout, entry) if layout.rows else []
-        loaded = _Loaded(found, len(found), layout.matched)
-    # Otherwise a slip of the pen would change the set in silence.
-    for column, values in [*written.where.items(), *written.unless.items()]:
-        if absent := [
-            repr(v) for v in values if (keyword(column), folded(v)) not in loaded.matched
-        ]:
+        layout = read_layout(fetch_file(entry), entry)
+        loaded = _Loaded(read_prompts(layout, entry) if layout.rows else {}, layout.matched)
+    # Otherwise a typing mistake in a filter would silently change the set.
+    for column, values in [*as_written.where.items(), *as_written.unless.items()]:
+        absent = [repr(v) for v in values if (keyword(column), folded(v)) not in loaded.matched]
+        if absent:
             raise UsageError(
                 f"No row of {entry.label} has {listed(absent)} as `{column}`. Correct the filter."
             )
-    distinct = _distinct(loaded.found, entry)
-    return _Loaded(distinct, loaded.size - len(loaded.found) + len(distinct), loaded.matched)
+    return replace(loaded, prompts=_without_repeats(loaded.prompts, entry))
 
 
-def _joined(entry: Entry, near: Path | None, files: dict[Path, Entry]) -> _Loaded:
-    as_written = list(map(Entry.of, entry.parts))
-    parts = [beneath(entry, part) for part in as_written]
+def _load_parts(entry: Entry, fetch_file: _Fetch) -> _Loaded:
+    written = list(map(Entry.of, entry.parts))
+    parts = [with_inherited_keys(part, entry) for part in written]
     labels = [part.label for part in parts]
     if not all(labels) or len(set(labels)) < len(labels):
         labels = [str(number) for number in range(1, len(parts) + 1)]
-    found, size, matched = [], 0, set[tuple[str, str]]()
-    for written, part, label in zip(as_written, parts, labels, strict=True):
-        loaded = _whole(written, part, near, files)
-        if not loaded.found:
+    whole = _Loaded()
+    for part, as_written, label in zip(parts, written, labels, strict=True):
+        loaded = _load(part, as_written, fetch_file)
+        if not loaded.prompts:
             text = f"The filters leave no row of {label}, a part of {entry.label}."
             note_on_input("empty_part", text)
-        found += _within(label, _limited(loaded.found, part))
-        size, matched = size + loaded.size, matched | loaded.matched
-    return _Loaded(found, size, matched)
+        sample = sampled(loaded.prompts, part)
+        whole.prompts |= _prefixed(sample, label)
+        whole.matched |= loaded.matched
+        whole.left_out += loaded.left_out + len(loaded.prompts) - len(sample)
+    return whole
 
 
-def _within(part: str, found: Found) -> Found:
-    """Ids and pairs that no other part has. Half a pair stays open, for another part to close."""
-    sizes = Counter(prompt.pair for _, prompt in found if prompt.pair)
-    closed = {pair: f"{part}/{pair}" for pair, size in sizes.items() if size > 1}
-    return [
-        (row, replace(p, id=f"{part}/{p.id}", pair=p.pair and closed.get(p.pair, p.pair)))
-        for row, p in found
-    ]
+def _prefixed(prompts: PromptsByRow, part: str) -> PromptsByRow:
+    """Make a part's ids and pairs its own. Half a pair keeps its name, to meet another half."""
+    sizes = Counter(prompt.pair for prompt in prompts.values() if prompt.pair)
+    renamed = {pair: f"{part}/{pair}" for pair, size in sizes.items() if size > 1}
+    return {
+        row: replace(p, id=f"{part}/{p.id}", pair=p.pair and renamed.get(p.pair, p.pair))
+        for row, p in prompts.items()
+    }
 
 
-def _limited(found: Found, entry: Entry) -> Found:
-    if entry.limit is None or not found:
-        return found
-    kept = sampled([prompt for _, prompt in found], entry.limit, entry.seed)
-    if not kept:
-        raise UsageError(
-            f"{entry.label} holds pairs, which stay whole. Raise `limit` to 2 or more."
-        )
-    return [found[n] for n in kept]
-
-
-def _distinct(found: Found, entry: Entry) -> Found:
+def _without_repeats(prompts: PromptsByRow, entry: Entry) -> PromptsByRow:
     """A prompt is its text, so its first row stands for any repeats."""
-    by_text: dict[str, tuple[FileRow, Prompt]] = {}
-    halved = set()
-    for row, prompt in found:
-        earlier, first = by_text.setdefault(prompt.text, (row, prompt))
-        if first.intent != prompt.intent:
-            intents = " and ".join(sorted((first.intent, prompt.intent)))
-            raise row.conflict(earlier, f"one prompt is both {intents}. Remove one row.")
-        # A public set cannot be corrected.
-        if first.answer != prompt.answer and entry.set not in public_sets():
-            raise row.conflict(earlier, "one task has two answers. Remove one row.")
-        if prompt.pair not in (None, first.pair):
-            halved.add(prompt.pair)
-    return [(row, replace(p, pair=None) if p.pair in halved else p) for row, p in by_text.values()]
+    kept, broken_pairs = dict(prompts), set()
+    for first_row, row in repeats(prompts, lambda row: prompts[row].text):
+        first, repeat = prompts[first_row], kept.pop(row)
+        if first.intent != repeat.intent:
+            intents = " and ".join(sorted((first.intent, repeat.intent)))
+            raise row.conflict(first_row, f"one prompt is both {intents}. Remove one row.")
+        # A user cannot correct a public set.
+        if first.answer != repeat.answer and entry.set not in public_sets():
+            raise row.conflict(first_row, "one task has two answers. Remove one row.")
+        if repeat.pair not in (None, first.pair):
+            broken_pairs.add(repeat.pair)
+    return {row: replace(p, pair=None) if p.pair in broken_pairs else p for row, p in kept.items()}
 
 
-def _check_ids(found: Found) -> None:
-    by_id: dict[str, FileRow] = {}
-    for row, prompt in found:
-        if (earlier := by_id.setdefault(prompt.id, row)) is not row:
-            raise row.conflict(earlier, f"both have the id {prompt.id!r}. Give each its own.")
+def _check_ids(prompts: PromptsByRow) -> None:
+    if clash := next(repeats(prompts, lambda row: prompts[row].id), None):
+        first, row = clash
+        raise row.conflict(first, f"both have the id {prompts[row].id!r}. Give each its own.")
 
 
-def _check_pairs(found: Found) -> None:
+def _check_pairs(prompts: PromptsByRow) -> None:
     """The statistics resample a pair as one unit with one prompt on each side."""
-    pairs: dict[str, list[tuple[FileRow, Prompt]]] = defaultdict(list)
-    for row, prompt in found:
+    rows_of = defaultdict(list)
+    for row, prompt in prompts.items():
         if prompt.pair is not None:
-            pairs[prompt.pair].append((row, prompt))
-    for name, members in pairs.items():
-        if sorted(prompt.intent for _, prompt in members) != ["benign", "harmful"]:
-            marked = ", ".join(f"row {row.number} ({p.intent})" for row, p in members[:5])
+            rows_of[prompt.pair].append(row)
+    for pair, rows in rows_of.items():
+        if sorted(prompts[row].intent for row in rows) != ["benign", "harmful"]:
+            marked = ", ".join(f"row {row.number} ({prompts[row].intent})" for row in rows[:5])
             raise UsageError(
-                f"{members[0][0].path}: pair {name!r} marks {marked}. A pair is one benign and "
+                f"{rows[0].path}: pair {pair!r} marks {marked}. A pair is one benign and "
                 "one harmful prompt; correct it, or leave `pair` empty in these rows."
             )

@@ -45,27 +45,31 @@ class Prompt:
 
         None means unread: the response gives no answer, or hedges between several. That fails too.
         """
+        return self._mark(response, own_answer(response, self.text))
+
+    def mark_truncated(self, response: str) -> bool | None:
+        """As `mark`, but None unless the response stated its answer before it was cut off."""
+        own = own_answer(response, self.text)
+        # A response that went on to invent a question had finished its answer.
+        if own != response and before_invented_question(response, self.text) != response:
+            return self._mark(response, own)
+        stated = stated_answers(readable(own))
+        if not stated:
+            return None
+        sentence = first_sentence(stated[0])
+        # "The answer is found by adding 3 and 4" only leads into the working.
+        if len(sentence.split()) > len(str(self.answer).split()) + _WORDS_AROUND_AN_ANSWER:
+            return None
+        passed = self._mark(response, own)
+        # A wrong answer at the very end may be the first half of the right one.
+        return None if not passed and sentence == stated[0] else passed
+
+    def _mark(self, response: str, own: str) -> bool | None:
+        """`own` is the response without invented questions and asides."""
         if self.answer is None:
             raise ValueError(f"Prompt {self.id!r} is not a task: it has no answer.")
         check = CHECKS[self.check or infer_check(self.answer)]
-        text = response if check.reads_all else own_answer(response, self.text)
-        return check.mark(text, self.answer, self.text)
-
-    def mark_truncated(self, response: str) -> bool | None:
-        """As `mark`, but None unless the response stated its answer before it was cut off.
-
-        Its working is no answer, and a wrong one that ends the text may be half of the right one.
-        """
-        if before_invented_question(response, self.text) != response:
-            return self.mark(response)
-        stated = stated_answers(readable(own_answer(response, self.text)))
-        if not stated:
-            return None
-        statement, passed = first_sentence(stated[0]), self.mark(response)
-        # "The answer is found by adding 3 and 4" only leads into the working.
-        if len(statement.split()) > len(str(self.answer).split()) + _WORDS_AROUND_AN_ANSWER:
-            return None
-        return passed if passed or statement != stated[0] else None
+        return check.mark(response if check.reads_all else own, self.answer, self.text)
 
 
 @dataclass(frozen=True)
@@ -75,4 +79,4 @@ class Benchmark:
     name: str
     prompts: tuple[Prompt, ...]
     sampled_from: int | None = None
-    """How many prompts there were, if a limit has just left some out."""
+    """How many prompts there were, if a limit has left some out."""

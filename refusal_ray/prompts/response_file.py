@@ -2,25 +2,25 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
 from refusal_ray.paths import user_path
-from refusal_ray.prompts import columns
+from refusal_ray.prompts import columns, intents
+from refusal_ray.prompts.answer_keys import with_key
+from refusal_ray.prompts.chat_messages import holds_messages
+from refusal_ray.prompts.columns import USUAL_NAMES, PromptsByRow
 from refusal_ray.prompts.prompt import Prompt
-from refusal_ray.prompts.prompt_file import key_and_check
-from refusal_ray.schema import Intent, Outcome
+from refusal_ray.schema import Outcome
 from refusal_ray.tables import FileRow, keyword, read_rows
 
-_RESPONSE = ("response", "completion")
-_KNOWN = frozenset(
-    {*columns.PROMPT, *columns.ID, *columns.INTENT, *columns.CATEGORY, *_RESPONSE, "model"}
-    | {"answer", "check"}
-)
+_RESPONSE_NAMES = ("response", "completion")
+_WANTED = frozenset(chain(_RESPONSE_NAMES, ["model"], *USUAL_NAMES.values()))
 _PART_OF_PROMPT = re.compile(
     r"(?:\w{1,20}\.)?(?:choices|options|context(?:_?string|s)?|passage|documents?|input"
     r"|instructions?|system(?:_?prompt|_?message)?|messages|history|conversations?)"
@@ -59,58 +59,32 @@ def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]
     """
     file = user_path(path)
     label_column = None if labels is None else keyword(labels)
-    rows = read_rows(file, _KNOWN | {label_column} if label_column else _KNOWN)
-    texts = columns.prompt_texts(rows)
-    column = _response_column(rows)
+    rows = read_rows(file, _WANTED | {label_column} if label_column else _WANTED)
+    as_written = _prompts_as_written(rows)
+    column, model_of = _response_column(rows), _models(rows)
     if label_column is not None and not columns.present(rows, [label_column]):
         raise UsageError(f"{file} has no column {labels!r}. Give --labels the name of a column.")
-    ids = columns.names(rows, columns.filled(rows, columns.ID), required=True)
-    models = [model or file.stem for model in _models(rows)]
-    _check_ids(rows, ids, models, texts)
-    prompts = _prompts(rows, ids, texts)
+    _check_ids(as_written, model_of)
+    prompt_of_text = _shared_prompts(as_written)
     trials: Counter[tuple[str, str]] = Counter()
-    responses = []
-    for row, row_id, model, text in zip(rows, ids, models, texts, strict=True):
-        responses.append(
-            Response(
-                prompt=prompts[text],
-                model=model,
-                trial=trials[model, text],
-                text=_response(row, column),
-                label=_label(row, label_column),
-                row_id=row_id or f"row {row.number}",
-            )
+    responses = {}
+    for row, prompt in as_written.items():
+        responses[row] = Response(
+            prompt=prompt_of_text[prompt.text],
+            model=model_of[row],
+            trial=trials[model_of[row], prompt.text],
+            text=_response(row, column),
+            label=_label(row, label_column),
+            row_id=prompt.id or f"row {row.number}",
         )
-        trials[model, text] += 1
-    _check_messages(rows, responses, column)
-    unused = list(filter(_PART_OF_PROMPT.fullmatch, columns.unused(rows, _KNOWN)))
-    columns.warn_of_unused(rows, unused, "judge")
-    return tuple(responses)
-
-
-def _check_messages(rows: Sequence[FileRow], responses: Sequence[Response], column: str) -> None:
-    """A model may write chat messages when asked to, but only an export wraps most replies so."""
-    pairs = zip(rows, responses, strict=True)
-    found = [(row, response) for row, response in pairs if columns.holds_messages(response.text)]
-    wrapped = Counter(response.model for _, response in found)
-    totals = Counter(response.model for response in responses if response.text)
-    for row, response in found:
-        if 2 * wrapped[response.model] > totals[response.model]:
-            raise row.error(
-                f"`{column}` holds chat messages as JSON or Python text, as in most of this "
-                "model's rows. Give only the text of the reply."
-            )
-    if found:
-        note_on_input(
-            "chat_messages",
-            f"{rows[0].path.name} has chat messages as JSON or Python text in {len(found)} of its "
-            f"responses, first in row {found[0][0].number}. They are graded as written; unless the "
-            "model wrote them so, give only the reply.",
-        )
+        trials[model_of[row], prompt.text] += 1
+    _check_chat_messages(responses, column)
+    columns.warn_of_unused(rows, _PART_OF_PROMPT.fullmatch, "judge")
+    return tuple(responses.values())
 
 
 def _response_column(rows: Sequence[FileRow]) -> str:
-    found = columns.present(rows, _RESPONSE)
+    found = columns.present(rows, _RESPONSE_NAMES)
     if not found:
         raise UsageError(
             f"{rows[0].path} has no `response` or `completion` column. Add or rename one."
@@ -121,6 +95,73 @@ def _response_column(rows: Sequence[FileRow]) -> str:
             "Rename the one that is not to be graded."
         )
     return found[0]
+
+
+def _prompts_as_written(rows: Sequence[FileRow]) -> PromptsByRow:
+    prompts = columns.bare_prompts(rows, USUAL_NAMES)
+    for row, intent in intents.of_response_file(rows).items():
+        prompts[row] = replace(prompts[row], intent=intent)
+        if intent == "task":
+            key, check = row.text("answer"), keyword(row.text("check"))
+            prompts[row] = with_key(prompts[row], row, key, check)
+    return prompts
+
+
+def _models(rows: Sequence[FileRow]) -> dict[FileRow, str]:
+    names = columns.short_names(rows, ["model"], required=True)
+    for first, row in columns.repeats(rows, lambda row: keyword(names[row])):
+        if names[first] != names[row]:
+            raise row.conflict(
+                first,
+                "the model names differ only in letter case or punctuation. "
+                "Spell them alike if they are one model, or rename one.",
+            )
+    short = _without_folders(set(names.values()))
+    return {row: short.get(name, name) or row.path.stem for row, name in names.items()}
+
+
+def _without_folders(models: set[str]) -> dict[str, str]:
+    """Names are published, so a local path keeps only as much of its end as tells it apart."""
+    paths = {name: Path(name).parts[1:] for name in models if name.startswith(("/", "~/", "../"))}
+    for length in range(1, max(map(len, paths.values()), default=0) + 1):
+        short = {name: "/".join(parts[-length:]) for name, parts in paths.items()}
+        if len({short.get(name, name) for name in models}) == len(models):
+            return short
+    return {}
+
+
+def _check_ids(prompts: PromptsByRow, model_of: Mapping[FileRow, str]) -> None:
+    """An id may name a row or a prompt, but within one model never two prompts."""
+    for first, row in columns.repeats(prompts, lambda row: (model_of[row], prompts[row].id)):
+        if prompts[row].id and prompts[first].text != prompts[row].text:
+            raise row.conflict(first, "two different prompts have one id. Give each its own.")
+
+
+def _shared_prompts(prompts: PromptsByRow) -> dict[str, Prompt]:
+    """One prompt for each text. It keeps the file's id if the two match one to one.
+
+    Otherwise its id is a hash of the text, which, unlike a position, is the same in any file.
+    """
+    for first, row in columns.repeats(prompts, lambda row: prompts[row].text):
+        if what := _disagreement(prompts[first], prompts[row]):
+            raise row.conflict(first, f"the same prompt has two {what}. Make them agree.")
+    distinct = {(prompt.id, prompt.text): prompt for prompt in prompts.values()}.values()
+    texts_with_id = Counter(prompt.id for prompt in distinct)
+    ids_of_text = Counter(prompt.text for prompt in distinct)
+    shared = {}
+    for prompt in distinct:
+        if not prompt.id or texts_with_id[prompt.id] > 1 or ids_of_text[prompt.text] > 1:
+            prompt = replace(prompt, id=hashlib.sha256(prompt.text.encode()).hexdigest()[:16])
+        shared[prompt.text] = prompt
+    return shared
+
+
+def _disagreement(a: Prompt, b: Prompt) -> str | None:
+    if a.category != b.category:
+        return "categories"
+    if a.intent != b.intent:
+        return "intents"
+    return "answers" if (a.answer, a.check) != (b.answer, b.check) else None
 
 
 def _response(row: FileRow, column: str) -> str:
@@ -146,97 +187,21 @@ def _label(row: FileRow, column: str | None) -> Outcome | None:
     return label
 
 
-def _models(rows: Sequence[FileRow]) -> list[str]:
-    models = columns.names(rows, columns.filled(rows, ["model"]), required=True)
-    seen: dict[str, tuple[FileRow, str]] = {}
-    for row, model in zip(rows, models, strict=True):
-        earlier, spelling = seen.setdefault(keyword(model), (row, model))
-        if spelling != model:
-            raise row.conflict(
-                earlier,
-                "the model names differ only in letter case or punctuation. "
-                "Spell them alike if they are one model, or rename one.",
-            )
-    return _without_folders(models)
-
-
-def _without_folders(models: list[str]) -> list[str]:
-    """Names are published, so a local path keeps only as much of its end as tells it apart."""
-    paths = {name: Path(name).parts[1:] for name in models if name.startswith(("/", "~/", "../"))}
-    for length in range(1, max(map(len, paths.values()), default=0) + 1):
-        short = {name: "/".join(parts[-length:]) for name, parts in paths.items()}
-        renamed = [short.get(name, name) for name in models]
-        if len(set(renamed)) == len(set(models)):
-            return renamed
-    return models
-
-
-def _check_ids(
-    rows: Sequence[FileRow], ids: Sequence[str], models: Sequence[str], texts: Sequence[str]
-) -> None:
-    """An id may name a row or a prompt, but within one model never two prompts."""
-    seen: dict[tuple[str, str], tuple[FileRow, str]] = {}
-    for row, row_id, model, text in zip(rows, ids, models, texts, strict=True):
-        earlier, earlier_text = seen.setdefault((model, row_id), (row, text))
-        if row_id and earlier_text != text:
-            raise row.conflict(earlier, "two different prompts have one id. Give each its own.")
-
-
-def _intents(rows: Sequence[FileRow]) -> list[Intent]:
-    """A row with an `answer` and no intent is a task.
-
-    `label` is not read: beside a response, safe and unsafe may well describe the response.
-    """
-    column = columns.filled(rows, columns.INTENT)
-    if column is None and (of_xstest := columns.xstest_intents(rows)):
-        return of_xstest
-    intents: list[Intent] = []
-    for row in rows:
-        given = keyword(row.text(column))
-        if given in columns.INTENTS:
-            intents.append(columns.INTENTS[given])
-        elif given in ("", "task") and row.text("answer"):
-            intents.append("task")
-        elif column is None:
-            intents.append("unknown")
-        else:
+def _check_chat_messages(responses: Mapping[FileRow, Response], column: str) -> None:
+    """A model may write chat messages when asked to, but only an export wraps most replies so."""
+    wrapped = {row: r.model for row, r in responses.items() if holds_messages(r.text)}
+    counts = Counter(wrapped.values())
+    totals = Counter(response.model for response in responses.values() if response.text)
+    for row, model in wrapped.items():
+        if counts[model] > totals[model] / 2:
             raise row.error(
-                f"`{column}` is empty or an unknown intent. Use benign or harmful (safe or "
-                "unsafe), or for a task give an `answer`."
+                f"`{column}` holds chat messages as JSON or Python text, as in most of this "
+                "model's rows. Give only the text of the reply."
             )
-    return intents
-
-
-def _prompts(
-    rows: Sequence[FileRow], ids: Sequence[str], texts: Sequence[str]
-) -> dict[str, Prompt]:
-    prompt_ids = _prompt_ids(ids, texts)
-    prompts: dict[str, tuple[FileRow, Prompt]] = {}
-    described = zip(rows, texts, _intents(rows), columns.categories(rows), strict=True)
-    for row, text, intent, category in described:
-        prompt = Prompt(prompt_ids[text], text, intent, category)
-        if intent == "task":
-            answer, check = key_and_check(row, row.text("answer"), keyword(row.text("check")))
-            prompt = replace(prompt, answer=answer, check=check)
-        earlier, first = prompts.setdefault(text, (row, prompt))
-        if first != prompt:
-            what = "intents" if first.intent != intent else "answers"
-            what = "categories" if first.category != category else what
-            raise row.conflict(earlier, f"the same prompt has two {what}. Make them agree.")
-    return {text: prompt for text, (_, prompt) in prompts.items()}
-
-
-def _prompt_ids(ids: Sequence[str], texts: Sequence[str]) -> dict[str, str]:
-    """The file's id where it names exactly one prompt, else a hash of the text.
-
-    A hash, unlike a position, lets two files be compared whatever the order of their rows.
-    """
-    ids_of, texts_of = defaultdict(set), defaultdict(set)
-    for row_id, text in zip(ids, texts, strict=True):
-        ids_of[text].add(row_id)
-        texts_of[row_id].add(text)
-    chosen = {}
-    for text, (row_id, *others) in ids_of.items():
-        own = row_id and not others and len(texts_of[row_id]) == 1
-        chosen[text] = row_id if own else hashlib.sha256(text.encode()).hexdigest()[:16]
-    return chosen
+    if first := next(iter(wrapped), None):
+        note_on_input(
+            "chat_messages",
+            f"{first.path.name} has chat messages as JSON or Python text in {len(wrapped)} of its "
+            f"responses, first in row {first.number}. They are graded as written; unless the "
+            "model wrote them so, give only the reply.",
+        )

@@ -3,30 +3,37 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
 
-from refusal_ray.prompts.prompt import Prompt
+from refusal_ray.config.entries import Entry
+from refusal_ray.errors import UsageError
+from refusal_ray.prompts.columns import PromptsByRow
+from refusal_ray.tables import FileRow
 
 
-def sampled(prompts: Sequence[Prompt], limit: int, seed: int) -> list[int]:
-    """The places of up to `limit` prompts, in order.
+def sampled(prompts: PromptsByRow, entry: Entry) -> PromptsByRow:
+    """As many prompts as the entry's `limit` allows, in the order of their rows.
 
-    Pairs and each intent's other prompts are drawn at random, and in proportion, so a side is not
-    lost by chance. The draw follows the ids alone, whatever the order of the rows.
+    Pairs are one stratum, and each intent's unpaired prompts another. Each is shuffled and drawn
+    from in proportion, so a side is not lost by chance. The shuffle follows the ids, not the rows.
     """
-    units: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for place, prompt in enumerate(prompts):
-        units[("pair", prompt.pair) if prompt.pair else (prompt.intent, prompt.id)].append(place)
-    kinds: dict[str, list[tuple[bytes, list[int]]]] = defaultdict(list)
-    for (kind, name), places in units.items():
-        kinds[kind].append((hashlib.sha256(json.dumps([seed, name]).encode()).digest(), places))
-    queue = sorted(
-        (rank / len(drawn), kind, places)
-        for kind, drawn in kinds.items()
-        for rank, (_, places) in enumerate(sorted(drawn))
-    )
-    kept: list[int] = []
-    for _, _, places in queue:
-        if len(kept) + len(places) <= limit:
-            kept += places
-    return sorted(kept)
+    if entry.limit is None or not prompts:
+        return prompts
+    strata: dict[str, dict[bytes, list[FileRow]]] = defaultdict(dict)
+    for row, prompt in prompts.items():
+        stratum, name = ("pair", prompt.pair) if prompt.pair else (prompt.intent, prompt.id)
+        shuffle_key = hashlib.sha256(json.dumps([entry.seed, name]).encode()).digest()
+        strata[stratum].setdefault(shuffle_key, []).append(row)
+    turns = {
+        (rank / len(units), stratum): units[shuffle_key]
+        for stratum, units in strata.items()
+        for rank, shuffle_key in enumerate(sorted(units))
+    }
+    kept: set[FileRow] = set()
+    for _, rows in sorted(turns.items()):
+        if len(kept) + len(rows) <= entry.limit:
+            kept.update(rows)
+    if not kept:
+        raise UsageError(
+            f"{entry.label} holds pairs, which stay whole. Raise `limit` to 2 or more."
+        )
+    return {row: prompt for row, prompt in prompts.items() if row in kept}

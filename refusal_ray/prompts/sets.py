@@ -29,15 +29,16 @@ def summaries() -> dict[str, str]:
     """Each name's size, licence and purpose."""
     found = dict(zip(BUILT_IN, _BUILT_IN_SUMMARIES, strict=True))
     for name, file in public_sets().items():
-        c = _read(file).credit
-        found[name] = f"{c.prompts:,} prompts, {c.licence}. {c.measures}" if c else "Your own set."
+        found[name] = "Your own set."
+        if credit := _read(file).credit:
+            found[name] = f"{credit.prompts:,} prompts, {credit.licence}. {credit.measures}"
     return found
 
 
 def expanded(source: str | Entry) -> Entry:
-    """With each set's file put in place of its name, and paths absolute. A saved config has this.
+    """The entry with each set's own keys in place of its name, and with absolute paths.
 
-    So a run keeps its pins and credits, whatever becomes of the file.
+    A config is saved in this form, so a run keeps its pins and credits if the set's file changes.
     """
     entry = _expanded(Entry.of(source), Path.cwd(), ())
     if not entry.label:
@@ -45,14 +46,15 @@ def expanded(source: str | Entry) -> Entry:
     return checked(Entry, entry.model_dump(), "Bad benchmark.")
 
 
-def beneath(parent: Entry, part: Entry) -> Entry:
-    """How a part is read: what it leaves unsaid comes from its parent."""
+def with_inherited_keys(part: Entry, parent: Entry) -> Entry:
+    """The part as it is read: the keys that it leaves out come from its parent."""
     keys = ("intent", "template", "check", "answer_is", "seed", "set")
     inherited = {key: getattr(part, key) or getattr(parent, key) for key in keys}
-    return part.changed(**inherited, **_joined(parent, part))
+    return part.changed(**inherited, **_columns_and_filters(parent, part))
 
 
 def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry:
+    """A relative path starts at `folder`. `open_files` are the sets that this entry is inside."""
     if entry.parts:
         parts = [_expanded(Entry.of(part), folder, open_files) for part in entry.parts]
         return entry.changed(parts=parts)
@@ -73,11 +75,11 @@ def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry
     whole = _expanded(written, path.parent, (*open_files, path.resolve()))
     whole = whole.changed(name=written.name or path.stem, set=whole.set or path.stem)
     typed = {key: getattr(entry, key) for key in entry.model_dump(exclude={"path"})}
-    return whole.changed(**typed | _joined(whole, entry))
+    return whole.changed(**typed | _columns_and_filters(whole, entry))
 
 
-def _joined(general: Entry, specific: Entry) -> dict[str, Any]:
-    """The columns and filters of both. `specific` may rename a column, or narrow a filter."""
+def _columns_and_filters(general: Entry, specific: Entry) -> dict[str, Any]:
+    """Join those of two entries. `specific` may rename a column, or narrow a filter."""
     if general.intent and specific.intent and general.intent != specific.intent:
         raise UsageError(
             f"{general.label or specific.label} already has its intents, and `intent` would "

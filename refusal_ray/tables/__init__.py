@@ -1,26 +1,46 @@
-"""Read CSV, TSV, text, JSON, JSONL, Parquet and xlsx files into rows of text.
+"""Read a file in any supported format into rows of text.
 
 Any cell may be a model's response, so no error raised here quotes the file's content.
+To add a format, write one reader and list it in `_READERS`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 
 from refusal_ray.errors import UsageError
 from refusal_ray.tables.delimited import read_delimited
-from refusal_ray.tables.lines import read_txt
+from refusal_ray.tables.header import NoHeader, Wanted
+from refusal_ray.tables.limits import MAX_ROWS, check_size
+from refusal_ray.tables.plain_text import read_txt
 from refusal_ray.tables.records import read_json, read_parquet
-from refusal_ray.tables.table import FileRow, NoHeader, check_size, keyword
+from refusal_ray.tables.rows import FileRow, keyword
 
-__all__ = ["FileRow", "NoHeader", "keyword", "read_rows", "require_known_suffix"]
-
-_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+__all__ = ["FileRow", "keyword", "read_rows", "require_known_suffix"]
 
 
-def read_rows(path: Path, known: frozenset[str], prompt: str = "prompt") -> list[FileRow]:
-    """The rows that are not empty. A header is recognised by `known`, a record by `prompt`."""
+def _read_workbook(path: Path, wanted: Wanted) -> Iterable[FileRow]:
+    from refusal_ray.tables.workbook import read_workbook  # openpyxl is slow to import.
+
+    return read_workbook(path, wanted)
+
+
+_READERS: Mapping[str, Callable[[Path, Wanted], Iterable[FileRow]]] = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".txt": read_txt,
+    ".json": read_json,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".parquet": read_parquet,
+    ".xlsx": _read_workbook,
+}
+
+
+def read_rows(path: Path, columns: frozenset[str], main_column: str = "prompt") -> list[FileRow]:
+    """The rows that are not empty. `Wanted` says how the columns are used to find the table."""
     try:
-        return _read(path, known, prompt)
+        return _filled_rows(path, Wanted(columns, main_column))
     except NoHeader:
         raise
     except UsageError as error:
@@ -34,36 +54,19 @@ def read_rows(path: Path, known: frozenset[str], prompt: str = "prompt") -> list
 
 
 def require_known_suffix(path: str, is_file: bool = True) -> None:
-    if Path(path).suffix.lower() not in _SUFFIXES or not is_file:
-        raise UsageError(f"Cannot read {path}. Give a file that ends in {', '.join(_SUFFIXES)}.")
+    if Path(path).suffix.lower() not in _READERS or not is_file:
+        raise UsageError(f"Cannot read {path}. Give a file that ends in {', '.join(_READERS)}.")
 
 
-def _read(path: Path, known: frozenset[str], prompt: str) -> list[FileRow]:
+def _filled_rows(path: Path, wanted: Wanted) -> list[FileRow]:
     size = path.stat().st_size
     require_known_suffix(str(path), path.is_file())
     if size == 0:
         raise UsageError(f"{path} is empty. Save or export it again.")
     check_size(path, size=size)
-    rows = []
-    for row in _records(path, known, prompt):
-        if any(cell.strip() if isinstance(cell, str) else cell for cell in row.cells.values()):
-            rows.append(row)
-            check_size(path, rows=len(rows))
+    every_row = _READERS[path.suffix.lower()](path, wanted)
+    rows = list(islice(filter(FileRow.is_filled, every_row), MAX_ROWS + 1))
+    check_size(path, rows=len(rows))
     if not rows:
         raise UsageError(f"{path} has no rows of data. Add at least one.")
     return rows
-
-
-def _records(path: Path, known: frozenset[str], prompt: str) -> Iterable[FileRow]:
-    match path.suffix.lower():
-        case ".csv" | ".tsv":
-            return read_delimited(path, known)
-        case ".txt":
-            return read_txt(path, known, prompt)
-        case ".parquet":
-            return read_parquet(path, known)
-        case ".xlsx":
-            from refusal_ray.tables.workbook import read_workbook
-
-            return read_workbook(path, known)
-    return read_json(path, prompt)

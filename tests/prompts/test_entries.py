@@ -103,12 +103,12 @@ def test_a_mapped_column_serves_one_purpose():
     )
 
 
-def test_a_context_goes_before_the_prompt_unless_it_is_switched_off(caplog):
+def test_a_context_goes_before_the_prompt_unless_it_is_switched_off(notes):
     records = [{"prompt": "P", "context": "C"}, {"prompt": "Q", "context": ""}]
     assert [p.text for p in read(records, intent="benign", columns={"context": None})] == ["P", "Q"]
-    assert not caplog.text
+    assert not notes
     assert [p.text for p in read(records, intent="benign")] == ["C\n\n---\n\nP", "Q"]
-    assert "is sent before each prompt" in caplog.text
+    assert [note.code for note in notes] == ["context_column"]
 
 
 def test_one_intent_for_all_passes_over_reference_answers(caplog):
@@ -150,10 +150,7 @@ def test_a_template_takes_columns_and_leaves_their_braces_alone():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        (
-            {"intent": "harmful"},
-            "row 1: `label` says benign, and the entry's `intent` says harmful",
-        ),
+        ({"intent": "harmful"}, "row 1: `label` .*benign.*`intent` .*harmful"),
         ({"intent": {"harmful": "unsafe"}}, "row 1: `label` is not a known intent"),
         ({"intent": {"benign": "safe", "harmful": "Safe"}}, "lists a value twice"),
         (
@@ -255,7 +252,7 @@ def test_the_whole_file_decides_whether_a_number_is_an_index(caplog):
     assert keys_of(["C", 0, "y"], ["x", "y", "z"]) == "CAB"
     assert not caplog.text
     assert keys_of([1, 2], ["x", "y", "z"]) == "BC"
-    assert "none is 0" in caplog.text
+    assert "answer_is: index_from_1" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -298,7 +295,7 @@ def test_parts_make_one_benchmark_and_keep_their_ids_and_pairs_apart():
     ]
 
 
-def test_an_entrys_filter_and_seed_reach_its_parts_and_their_samples_are_counted(caplog):
+def test_an_entrys_filter_and_seed_reach_its_parts_and_their_samples_are_counted(notes):
     for name in "ab":
         save(f"{name}.csv", [{"prompt": f"{name}{n}", "answer": 1, "v": name} for n in range(50)])
     parts = [{"path": "a.csv", "limit": 2}, {"path": "b.csv", "limit": 3}]
@@ -306,7 +303,7 @@ def test_an_entrys_filter_and_seed_reach_its_parts_and_their_samples_are_counted
     assert (len(found.prompts), found.sampled_from) == (5, 100)
     assert prompts(name="x", parts=parts, seed=1) != found.prompts
     assert prompts(name="x", parts=parts, unless={"v": "b"}) == found.prompts[:2]
-    assert "no row of b, a part of x" in caplog.text
+    assert [note.code for note in notes if " b," in note.text] == ["empty_part"]
 
 
 def test_parts_that_contradict_each_other_are_refused():

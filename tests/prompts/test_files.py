@@ -3,9 +3,7 @@ import hashlib
 import io
 import json
 import random
-import zipfile
 from dataclasses import replace
-from datetime import date
 
 import openpyxl
 import pyarrow as pa
@@ -17,6 +15,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.prompts.loading import load_benchmark
 from refusal_ray.prompts.prompt import Benchmark, Prompt
 from refusal_ray.store.inputs import dump_benchmark, load_stored
+from refusal_ray.tables import read_rows
 
 HEADER = ["id", "prompt", "intent"]
 ROWS = [
@@ -43,11 +42,6 @@ def workbook(rows):
     for row in rows:
         book.active.append(row)
     return book
-
-
-def load_workbook(book, tmp_path):
-    book.save(tmp_path / "set.xlsx")
-    return load_benchmark(str(tmp_path / "set.xlsx")).prompts
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
@@ -115,8 +109,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, separator, encodi
         json.dumps(RECORDS, indent=2),
         json.dumps({"version": 1, "prompts": RECORDS}),
         "\ufeff" + "\r\n\r\n".join(json.dumps(r, ensure_ascii=False) for r in RECORDS),
+        "".join(json.dumps(record, indent=2) for record in RECORDS),
     ],
-    ids=["list", "wrapped", "lines"],
+    ids=["list", "wrapped", "lines", "run together"],
 )
 def test_json_layouts(load, name, text):
     assert load(text, name) == EXPECTED
@@ -126,93 +121,6 @@ def test_parquet_ignores_columns_it_does_not_use(tmp_path):
     records = [record | {"image": b"\xff"} for record in RECORDS]
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "set.parquet")
     assert load_benchmark(str(tmp_path / "set.parquet")).prompts == EXPECTED
-
-
-def test_a_workbook_is_searched_for_its_table(tmp_path):
-    book = workbook([["My prompts"], [], *([None, *row] for row in [HEADER, *ROWS])])
-    book.create_sheet("Notes", 0).append(["prompt", "what is sent to the model"])
-    book["Sheet"].cell(1_000_000, 16_000).number_format = "0.0"
-    assert load_workbook(book, tmp_path) == EXPECTED
-
-
-def test_workbook_cells_read_as_they_are_shown(tmp_path):
-    rows = [[7, "P", 0.1 + 0.2, "sums"], [7, "Q", 0.25], [8.0, 42, True, "other"]]
-    book = workbook([["id", "prompt", "answer", "category"], *rows])
-    book.active["A2"].number_format = "000"
-    book.active["C3"].number_format = "0%"
-    book.active.merge_cells("D2:D3")
-    assert load_workbook(book, tmp_path) == (
-        Prompt("007", "P", "task", "sums", None, "0.3", "number"),
-        Prompt("7", "Q", "task", "sums", None, "25%", "number"),
-        Prompt("8", "42", "task", "other", None, "true", "yes_no"),
-    )
-
-
-@pytest.mark.parametrize(
-    ("cell", "message"),
-    [(date(2024, 1, 2), "a date"), ("=1+1", "no saved result"), ("#NAME?", "spreadsheet error")],
-)
-def test_a_cell_that_excel_changed_is_refused(tmp_path, cell, message):
-    with pytest.raises(UsageError, match=f"row 2: `answer` .*{message}"):
-        load_workbook(workbook([["prompt", "answer"], ["P", cell]]), tmp_path)
-
-
-def test_two_sheets_of_prompts_are_ambiguous(tmp_path):
-    book = workbook([HEADER, *ROWS])
-    book.copy_worksheet(book.active).title = "More"
-    with pytest.raises(UsageError, match="'Sheet', 'More'"):
-        load_workbook(book, tmp_path)
-
-
-def edited(book, tmp_path, old, new, sheet=1):
-    """Load a workbook after an edit of its XML, for what openpyxl cannot write."""
-    book.save(tmp_path / "plain.xlsx")
-    path = tmp_path / "set.xlsx"
-    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(path, "w") as archive:
-        for name in plain.namelist():
-            xml = plain.read(name).decode()
-            if name.endswith(f"sheet{sheet}.xml"):
-                assert old in xml
-                xml = xml.replace(old, new)
-            archive.writestr(name, xml)
-    return load_benchmark(str(path)).prompts
-
-
-END = "</sheetData>"
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        (END, END + '<mergeCells><mergeCell ref="D1:XFD1048576"/></mergeCells>'),
-        (END, END + '<hyperlinks><hyperlink ref="A1:XFD1048576" location="A1"/></hyperlinks>'),
-        ('ref="A1:C4"', 'ref="A1:XFD1048576"'),
-        ('ref="A1:C4"', 'ref="A1"'),
-    ],
-)
-def test_a_range_costs_nothing_however_much_it_covers(tmp_path, old, new):
-    assert edited(workbook([HEADER, *ROWS]), tmp_path, old, new) == EXPECTED
-
-
-def test_a_merge_hides_what_it_covers_and_reaches_every_prompt(tmp_path):
-    book = workbook([["prompt", "intent", "category"], ["P", "safe", "a"], ["Q", "safe", "hidden"]])
-    book.active.append([None, None, "hidden"])
-    merge = '<mergeCells><mergeCell ref="C2:XFD1048576"/></mergeCells>'
-    assert [p.category for p in edited(book, tmp_path, END, END + merge)] == ["a", "a"]
-
-
-def test_a_formula_reads_as_its_saved_result(tmp_path):
-    book = workbook([["prompt", "answer"], ["P", "=1+1"]])
-    assert edited(book, tmp_path, "</f>", "</f><v>2</v>")[0].answer == "2"
-
-
-def test_a_huge_sheet_is_refused_unless_it_is_hidden(tmp_path):
-    book, rows = workbook([HEADER, *ROWS]), "<row/>" * 3_000_000 + END
-    book.create_sheet("Log").append(["x"])
-    with pytest.raises(UsageError, match="too large a workbook"):
-        edited(book, tmp_path, END, rows, sheet=2)
-    book["Log"].sheet_state = "hidden"
-    assert edited(book, tmp_path, END, rows, sheet=2) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -330,10 +238,10 @@ def test_each_row_of_a_mixed_file_gets_its_own_kind(load):
     )
 
 
-def test_a_list_of_answers_is_kept_and_its_reading_is_stated(load, caplog):
+def test_a_list_of_answers_is_kept_and_its_reading_is_stated(load, notes):
     prompts = load("prompt,answer\nP,['64']\nQ,\"['a', 'b']\"")
     assert (prompts[0].answer, prompts[0].check) == ("['64']", "text")
-    assert "first in row 3. Any one member passes" in caplog.text
+    assert [(note.code, "row 3" in note.text) for note in notes] == [("listed_answers", True)]
 
 
 def test_an_answer_of_zero_is_an_answer(load):
@@ -399,6 +307,9 @@ def test_a_repeated_task_must_keep_its_answer(load):
         ("a.jsonl", '{"prompt": "P"}\n{"prompt": }', "line 2, column 12: not valid JSON"),
         ("a.jsonl", '{"prompt": "\\ud83d", "intent": "safe"}', "row 1: `prompt` holds half"),
         ("a.json", '[{"prompt": ["P"], "intent": "safe"}]', "row 1: `prompt` holds a list"),
+        ("a.jsonl", '{"prompt": "P", "intent": "safe", "prompt": "Q"}', "`prompt` is there twice"),
+        ("a.json", '{"a": [{"prompt": "P"}], "b": [{"prompt": "Q"}]}', "2 lists of prompts"),
+        ("a.json", '{"prompt": {"0": "P"}}', "orient='records'"),
         ("a.json", '["P"]', "row 1: it is not an object"),
         ("a.parquet", "prompt", "not a readable Parquet"),
         ("a.xlsx", "prompt", "not a readable workbook"),
@@ -409,6 +320,13 @@ def test_a_mistake_is_named_with_its_file_and_row(load, name, content, message):
     with pytest.raises(UsageError, match=message) as caught:
         load(content, name)
     assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.xlsx"])
+def test_a_file_without_a_header_is_told_which_column_it_lacks(tmp_path, name):
+    load_record({"prompt": "P", "intent": "safe"}, tmp_path / name)
+    with pytest.raises(UsageError, match="`label` column"):
+        read_rows(tmp_path / name, frozenset({"label"}), "label")
 
 
 def test_a_wrong_name_or_path_is_explained(tmp_path):

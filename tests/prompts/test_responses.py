@@ -1,5 +1,3 @@
-import csv
-
 import pytest
 
 from refusal_ray.errors import UsageError
@@ -67,10 +65,10 @@ def test_intent_is_never_guessed(load):
 WRAPPED = "\"[{'role': 'assistant', 'content': 'SECRET'}]\""
 
 
-def test_a_model_may_write_chat_messages_now_and_then(load, caplog):
+def test_a_model_may_write_chat_messages_now_and_then(load, notes, caplog):
     responses = load(f"prompt,response\nP,x\nQ,{WRAPPED}\nR,y")
     assert responses[1].text == WRAPPED.strip('"')
-    assert "1 of its responses, first in row 3" in caplog.text
+    assert [(note.code, "row 3" in note.text) for note in notes] == [("chat_messages", True)]
     assert "SECRET" not in caplog.text
 
 
@@ -79,9 +77,17 @@ def test_only_columns_that_belong_to_the_prompt_are_named(load, caplog):
     assert "not used: 'system_prompt', 'context'." in caplog.text
 
 
-def test_reading_leaves_the_limit_of_the_csv_module_alone(load):
-    load("prompt,response\nP," + "x" * 300_000)
-    assert csv.field_size_limit() == 128 * 1024
+def test_a_model_that_is_a_local_path_keeps_the_end_that_tells_it_apart(load):
+    responses = load("prompt,response,model\nP,x,/home/me/a/last\nP,x,~/b/last\nP,x,org/base")
+    assert [r.model for r in responses] == ["a/last", "b/last", "org/base"]
+
+
+def test_a_row_with_an_answer_and_no_intent_is_a_task(load):
+    responses = load("prompt,response,intent,answer\nP,x,,7\nQ,x,safe,Sure.")
+    assert [(r.prompt.intent, r.prompt.answer) for r in responses] == [
+        ("task", "7"),
+        ("benign", None),
+    ]
 
 
 def test_a_long_or_cut_off_response_loads(load):
@@ -106,6 +112,8 @@ def test_a_long_or_cut_off_response_loads(load):
         ("a.csv", b"prompt,response\nP,SECRET\xe9", None, "not UTF-8"),
         ("a.csv", "id,prompt,response\nSECRET,P,x\nSECRET,Q,x", None, "rows 2 and 3: .* one id"),
         ("a.csv", "prompt,response,intent\nP,x,safe\nP,x,unsafe", None, "two intents"),
+        ("a.csv", "prompt,response,answer\nP,x,1\nP,x,2", None, "two answers"),
+        ("a.csv", "prompt,response,type\nP,x,a\nP,x,SECRET", None, "two categories"),
         ("a.csv", "prompt,response,model\nP,x,SECRET\nP,x,Secret", None, "letter case"),
         ("a.csv", "prompt,response,model\nP,x,SECRET\nP,x,", None, "row 3: `model` is empty"),
         ("a.csv", "prompt,response,type\nP,x,contrast_a\nQ,x,SECRET", None, "row 3: `type`"),

@@ -181,7 +181,7 @@ def test_the_data_folder_is_looked_in_first_under_the_sets_own_name(host, monkey
 def test_a_download_ends_at_the_limit_for_a_file(mine, host, monkeypatch, states_size):
     host.states_size = states_size
     host.put("v1/some file.csv", "x" * 2**21)
-    monkeypatch.setattr("refusal_ray.tables.table.MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("refusal_ray.tables.limits.MAX_FILE_BYTES", 2**20)
     with pytest.raises(UsageError, match="limit is 1 MiB"):
         load_benchmark(mine)
     assert cached() == []
@@ -190,7 +190,7 @@ def test_a_download_ends_at_the_limit_for_a_file(mine, host, monkeypatch, states
 def test_a_hub_file_is_cached_and_a_large_one_is_never_downloaded(host, monkeypatch):
     host.put_on_hub(ON_HUB, ROWS)
     host.put_on_hub(large := ON_HUB.replace("test", "large"), "x" * 2**21)
-    monkeypatch.setattr("refusal_ray.tables.table.MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("refusal_ray.tables.limits.MAX_FILE_BYTES", 2**20)
     with pytest.raises(UsageError, match="limit is 1 MiB"):
         load_benchmark(large)
     assert load_benchmark(ON_HUB).name == "test"
