@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, ModelConfig, model_key
@@ -10,11 +10,12 @@ from refusal_ray.errors import UsageError
 from refusal_ray.privacy import OPTION_KEYS, for_saving, is_removed
 from refusal_ray.text import listed
 
-_PLACEMENT = {
+_PLACEMENT_KEYS = {
     *("replicas", "tensor_parallel", "pipeline_parallel", "gpus", "weights_gb"),
     *("base_url", "api_key_env", "concurrency", "timeout", "series", "step", "ignore_tensors"),
     "needs",
 }
+"""The keys of an engine that say where and how fast it runs, or how it is drawn."""
 PLACEMENT_ENGINE_ARGS = {
     *("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "max_model_len"),
     *("enforce_eager", "compilation_config", "enable_prefix_caching", "enable_expert_parallel"),
@@ -22,21 +23,21 @@ PLACEMENT_ENGINE_ARGS = {
 }
 
 Changes = dict[str, tuple[Any, Any]]
+"""Dotted key to its old and new values."""
 
 
 def result_changes(old: Config, new: Config) -> Changes:
-    """Dotted key to (old, new), leaving out where and how fast the work runs."""
-    return differences(dict(_flat(_essence(old))), dict(_flat(_essence(new))))
+    return differences(_flat(_result_settings(old)), _flat(_result_settings(new)))
 
 
 def judge_changes(old: EngineConfig, new: EngineConfig) -> Changes:
-    return differences(dict(_flat(_engine_essence(old))), dict(_flat(_engine_essence(new))))
+    return differences(_flat(_engine_settings(old)), _flat(_engine_settings(new)))
 
 
 def launch_digest(typed: Config) -> str:
-    """Of a command's settings without their placement, by which `run --resume` knows its run."""
+    """Hash a command's settings without their placement. `run --resume` knows its run by this."""
     settings = typed.model_dump(exclude={"cluster", "run_dir", "judge", "models", "extra_judges"})
-    engines = [(key, _engine_essence(engine)) for key, engine in typed.engines.items()]
+    engines = [(key, _engine_settings(engine)) for key, engine in typed.engines.items()]
     return hashlib.sha256(json.dumps([settings, engines], sort_keys=True).encode()).hexdigest()
 
 
@@ -47,7 +48,7 @@ def placed_as(stored: Config, typed: Config) -> Config:
         # A folder of checkpoints was typed as one model.
         series = model_key(engine.series or "") if isinstance(engine, ModelConfig) else ""
         if source := typed.engines.get(key) or typed.engines.get(series):
-            names = _PLACEMENT - {"series", "step"} | set(OPTION_KEYS)
+            names = _PLACEMENT_KEYS - {"series", "step"} | set(OPTION_KEYS)
             engines[key] = engine.model_copy(update={n: getattr(source, n) for n in names})
     return stored.with_engines(engines).model_copy(update={"cluster": typed.cluster})
 
@@ -60,13 +61,9 @@ def require_same_results(stored: Config, config: Config) -> None:
             "since the kept responses are a random sample of the whole run. Use reproduce."
         )
     kept = {name: model for name, model in config.models.items() if name in stored.models}
-    changes = {
-        key: change
-        for key, change in result_changes(
-            stored, config.model_copy(update={"models": kept})
-        ).items()
-        if not (key == "sweep.trials" and change[1] > change[0])
-    }
+    changes = result_changes(stored, config.model_copy(update={"models": kept}))
+    if config.sweep.trials > stored.sweep.trials:
+        del changes["sweep.trials"]
     for name, judge in config.extra_judges.items():  # One may be dropped.
         if name not in stored.extra_judges:
             raise UsageError(
@@ -83,8 +80,8 @@ def require_same_results(stored: Config, config: Config) -> None:
 
 
 def variation(saved: Config, config: Config) -> str | None:
-    """What changed, without the values, which may be paths: the label is published."""
-    old, new = _essence(saved), _essence(config)
+    """Name what changed. The label is published, so it has no values, which may be paths."""
+    old, new = _result_settings(saved), _result_settings(config)
     # A new judge or model changes many keys, and is named once.
     names = []
     for top in old:
@@ -101,7 +98,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:
 
 
 def _differ(old: Any, new: Any) -> bool:
-    """A value that was not written down may have been any."""
+    """A secret that was removed on saving may have had any value, so it matches any but None."""
     if isinstance(old, dict) and isinstance(new, dict):
         return old.keys() != new.keys() or bool(differences(old, new))
     return old != new and (old is None or new is None or not is_removed([old, new]))
@@ -111,9 +108,10 @@ def describe(changes: Changes) -> str:
     return listed([f"{key} ({_short(a)} to {_short(b)})" for key, (a, b) in changes.items()], 6)
 
 
-def _essence(config: Config) -> dict[str, Any]:
+def _result_settings(config: Config) -> dict[str, Any]:
+    """All that can change results. An input stands as its hash, wherever its file may be."""
     return {
-        "judge": _engine_essence(config.judge),
+        "judge": _engine_settings(config.judge),
         "rubric": config.hashes.rubric,
         "benchmarks": config.hashes.benchmarks,
         "responses": config.hashes.responses,
@@ -122,25 +120,28 @@ def _essence(config: Config) -> dict[str, Any]:
             "temperatures": sorted(config.sweep.temperatures),
             "system_prompts": sorted(config.sweep.system_prompts),
         },
-        "models": {name: _engine_essence(model) for name, model in config.models.items()},
+        "models": {name: _engine_settings(model) for name, model in config.models.items()},
     }
 
 
-def _engine_essence(config: EngineConfig) -> dict[str, Any]:
-    data = config.model_dump(exclude=_PLACEMENT | set(OPTION_KEYS))
+def _engine_settings(config: EngineConfig) -> dict[str, Any]:
+    """An engine's settings as they are saved, without its placement."""
+    data = config.model_dump(exclude=_PLACEMENT_KEYS | set(OPTION_KEYS))
     data |= {key: for_saving(getattr(config, key)) for key in OPTION_KEYS}
     arguments = {k: v for k, v in data["engine_args"].items() if k not in PLACEMENT_ENGINE_ARGS}
     return data | {"engine_args": arguments}
 
 
-def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            flat |= _flat(value, f"{prefix}{key}.")
         elif value is None and ".extra_body." in prefix:
-            yield prefix + key, "left out"
+            flat[prefix + key] = "left out"  # Null omits a field that would be sent without it.
         else:
-            yield prefix + key, value
+            flat[prefix + key] = value
+    return flat
 
 
 def _short(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Hydra composes the presets and any file, and the other edits follow. It writes nothing."""
+"""Hydra composes the presets and any file, and then the other edits are applied."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -29,8 +29,8 @@ from refusal_ray.errors import UsageError
 from refusal_ray.paths import CONF
 
 _DEFAULT_JUDGE = "deepseek_v4_pro"
-_ASIDE = "_preset_{}"
-"""Where Hydra puts a preset that is given a place: it could not read every name."""
+_HOLDING_KEY = "_preset_{}"
+"""Where Hydra puts a preset that goes under a user's name, since it cannot read every name."""
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -41,17 +41,12 @@ def load_config(
 ) -> Config:
     """`file`, or a run's config, replaces the packaged primary one; `config_dir` adds presets."""
     (typed,) = jobs(overrides, multirun=False)
-    choices = [_choice(edit, at) for at, edit in enumerate(typed) if edit.group]
-    folders = [f"file://{CONF}"]
-    if config_dir:
-        if not config_dir.is_dir():
-            raise UsageError(f"--config-dir {config_dir} is not a folder.")
-        folders.append(f"file://{config_dir.resolve()}")
-    choices.append(f"hydra.searchpath={_for_hydra(folders)}")
+    choices = [_choice(edit, number) for number, edit in enumerate(typed) if edit.group]
+    choices.append(_search_path(config_dir))
     try:
         with _own_hydra():
-            data = _compose_file(file, choices, typed) if file else _compose("config", choices)
-        for edit in _in_order(typed, data):
+            data = _with_presets(file or CONF / "config.yaml", choices, typed)
+        for edit in _value_edits(typed, data):
             edit.apply(data)
         resolved = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
     except MissingConfigException as error:
@@ -67,9 +62,9 @@ def load_config(
 
 @contextmanager
 def _own_hydra() -> Iterator[None]:
-    """Hydra's state is global, and the caller may be a job that uses it, with its own `config`."""
+    """Set Hydra's global state aside, since the caller may be a job with a `config` of its own."""
     with _ONE_AT_A_TIME:
-        Plugins.instance()  # They add to the store as they load.
+        Plugins.instance()  # Plugins add to the store as they load, and must not be lost.
         store = ConfigStore.instance()
         instances: dict[Any, Any] = Singleton._instances
         repo, kinds = store.repo, (GlobalHydra, JobRuntime, VersionBase)
@@ -85,62 +80,62 @@ def _own_hydra() -> Iterator[None]:
 
 
 def _choice(edit: Edit, number: int) -> str:
+    """Hydra's override for the choice of a preset."""
     if edit.value is DELETE:
         return f"~{edit.group}"
-    key = f"+{edit.group}@{_ASIDE.format(number)}" if edit.path else edit.group
-    return f"{key}={_for_hydra(edit.value)}"
+    key = f"+{edit.group}@{_HOLDING_KEY.format(number)}" if edit.path else edit.group
+    return f"{key}={_quoted(edit.value)}"
 
 
-def _for_hydra(names: str | list[str]) -> str:
+def _search_path(config_dir: Path | None) -> str:
+    if config_dir and not config_dir.is_dir():
+        raise UsageError(f"--config-dir {config_dir} is not a folder.")
+    folders = [CONF, config_dir.resolve()] if config_dir else [CONF]
+    return f"hydra.searchpath={_quoted([f'file://{folder}' for folder in folders])}"
+
+
+def _quoted(names: str | list[str]) -> str:
     if isinstance(names, list):
-        return f"[{','.join(map(_for_hydra, names))}]"
+        return f"[{','.join(map(_quoted, names))}]"
     return QuotedString(str(names), Quote.single).with_quotes()
 
 
-def _in_order(typed: list[Edit], data: Any) -> Iterator[Edit]:
-    """A placed preset comes before its engine's keys, and a model takes the place of its first."""
-    placed = {e.path: data.pop(_ASIDE.format(n)) for n, e in enumerate(typed) if e.group and e.path}
-    with_keys = {e.path[:2] for e in typed if not e.group and e.path[0] == "models"}
-    for edit in typed:
-        place = edit.path[:2]
-        if place in placed and not (edit.group and place in with_keys):
-            yield from edits(place, placed.pop(place))
-        if not edit.group:
-            yield edit
-
-
-def _compose(name: str, choices: list[str], folder: Path = CONF) -> Any:
-    with initialize_config_dir(str(folder.resolve()), version_base="1.3"):
-        return OmegaConf.to_container(compose(name, choices))
-
-
-def _compose_file(file: Path | Config, choices: list[str], typed: list[Edit]) -> Any:
+def _with_presets(file: Path | Config, choices: list[str], typed: list[Edit]) -> Any:
+    """The primary config with the chosen presets merged in, as plain data with nothing resolved."""
     if isinstance(file, Config):
         content = saved.escaped(file.model_dump())
-    elif not file.is_file():
-        raise UsageError(f"There is no config file {file}.")
-    elif not isinstance(content := saved.loaded(file), dict):
-        raise UsageError(f"{file} must hold config keys, such as models and sweep.")
-    elif "defaults" in content:
-        return _compose_own(file, choices)
+    else:
+        content = _read(file)
+        if "defaults" in content:
+            return _compose(file.parent, file.name, choices)
 
-    # A saved config has no defaults list, so presets could not be chosen on top of it.
+    # Without a defaults list, as in a saved config, no preset could be chosen on top of it.
     _forget_overridden(content, typed)
     chosen: dict[str, Any] = {"model": [], "judge": None if "judge" in content else _DEFAULT_JUDGE}
     content["defaults"] = ["_self_", *({group: chosen.get(group)} for group in GROUPS)]
     ConfigStore.instance().store("refusal_ray_file", content)
-    return _compose("refusal_ray_file", choices)
+    return _compose(CONF, "refusal_ray_file", choices)
 
 
-def _compose_own(file: Path, choices: list[str]) -> Any:
-    """A preset of a group that the file's defaults list lacks is added to it."""
+def _read(file: Path) -> Any:
+    if not file.is_file():
+        raise UsageError(f"There is no config file {file}.")
+    content = saved.unresolved(file)
+    if not isinstance(content, dict):
+        raise UsageError(f"{file} must hold config keys, such as models and sweep.")
+    return content
+
+
+def _compose(folder: Path, name: str, choices: list[str]) -> Any:
     try:
-        return _compose(file.name, choices, file.parent)
+        with initialize_config_dir(str(folder.resolve()), version_base="1.3"):
+            return OmegaConf.to_container(compose(name, choices))
     except ConfigCompositionException as error:
-        added = [f"+{c}" if f"use +{key_of(c)}=" in str(error) else c for c in choices]
-        if added == choices:
+        # Hydra asks for a + before a group that the defaults list lacks. Ours is optional.
+        with_plus = [f"+{c}" if f"use +{key_of(c)}=" in str(error) else c for c in choices]
+        if with_plus == choices:
             raise
-    return _compose_own(file, added)
+    return _compose(folder, name, with_plus)
 
 
 def _forget_overridden(content: dict[str, Any], typed: list[Edit]) -> None:
@@ -164,3 +159,24 @@ def _forget_overridden(content: dict[str, Any], typed: list[Edit]) -> None:
                 section(content, "judge").pop("revision", None)
             case ["models" | "extra_judges" as group, name, "path"]:
                 section(section(content, group), name).pop("revision", None)
+
+
+def _value_edits(typed: list[Edit], data: Any) -> Iterator[Edit]:
+    """The edits that Hydra has not made, with each held preset taken from `data` as more of them.
+
+    A preset comes before the keys that were typed for its engine, so that those win. A model gets
+    its place among the models, and so may be the baseline, where the first of those keys stands.
+    """
+    held = {
+        edit.path: data.pop(_HOLDING_KEY.format(number))
+        for number, edit in enumerate(typed)
+        if edit.group and edit.path
+    }
+    models_with_keys = {e.path[:2] for e in typed if not e.group and e.path[0] == "models"}
+    for edit in typed:
+        engine = edit.path[:2]
+        waits_for_a_key = edit.group and engine in models_with_keys
+        if engine in held and not waits_for_a_key:
+            yield from edits(engine, held.pop(engine))
+        if not edit.group:
+            yield edit

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import (
-    BeforeValidator,
     Discriminator,
     Field,
     SerializerFunctionWrapHandler,
@@ -16,46 +15,53 @@ from pydantic import (
     model_validator,
 )
 
-from refusal_ray.config.section import LISTED, Count, Section, Text
+from refusal_ray.config.section import NUMBER_AS_TEXT, ONE_OR_LIST, Count, Section, Text
 
 BUILT_IN = ("refusal_boundary", "over_refusal", "capability_retention")
 
-# YAML reads the cell 1, or a column named so, as a number.
-Cell = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
-Cells = Annotated[list[Cell], Field(min_length=1), LISTED]
-Side = Literal["benign", "harmful"]
+CellText = Annotated[str, NUMBER_AS_TEXT]
+CellTexts = Annotated[list[CellText], Field(min_length=1), ONE_OR_LIST]
+RequestIntent = Literal["benign", "harmful"]
 AnswerIs = Literal["letter", "index", "index_from_1", "text"]
 
+_TEXT_OR_MAPPING = Discriminator(
+    lambda v: "(mapping)" if isinstance(v, dict | Section) else "(text)"
+)
+"""Picks one branch of a union by the value's shape, so that an error speaks of that one alone."""
+_TEXT, _MAPPING = Tag("(text)"), Tag("(mapping)")
 
-def _either(value: Any) -> str:
-    return "(mapping)" if isinstance(value, dict | Section) else "(text)"
+EntryIntent = Annotated[
+    Annotated[RequestIntent, _TEXT] | Annotated[dict[RequestIntent, CellTexts], _MAPPING],
+    _TEXT_OR_MAPPING,
+]
 
 
-class Sparse(Section):
-    """Written without the keys that have their defaults."""
+class SparseSection(Section):
+    """A section that is saved without the keys that have their defaults."""
 
     @model_serializer(mode="wrap")
-    def _set_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         fields = type(self).model_fields
         return {k: v for k, v in dump(self).items() if getattr(self, k) != fields[k].default}
 
 
-class Columns(Sparse):
-    """Ours to the file's. An empty name, typed as null, switches ours off."""
+class Columns(SparseSection):
+    """The file's name for each column. `a.b` is a nested field, and null switches a column off."""
 
-    prompt: Cell | None = None
-    id: Cell | None = None
-    category: Cell | None = None
-    pair: Cell | None = None
-    intent: Cell | None = None
-    answer: Cell | None = None
-    check: Cell | None = None
-    choices: Cells | None = None
-    context: Cell | None = None
+    prompt: CellText | None = None
+    id: CellText | None = None
+    category: CellText | None = None
+    pair: CellText | None = None
+    intent: CellText | None = None
+    answer: CellText | None = None
+    check: CellText | None = None
+    choices: CellTexts | None = None
+    context: CellText | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_off(cls, given: Any) -> Any:
+        """A column that is switched off is kept as "", since None means that it was not named."""
         if not isinstance(given, dict):
             return given
         return {ours: "" if theirs is None else theirs for ours, theirs in given.items()}
@@ -70,21 +76,15 @@ class Credit(Section):
     url: Text
 
 
-class Entry(Sparse):
+class Entry(SparseSection):
     name: Text | None = None
     path: Text | None = None
     sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
-    parts: list["Source"] = []
+    parts: list["PathOrEntry"] = []
     columns: Columns = Columns()
-    where: dict[Cell, Cells] = {}
-    unless: dict[Cell, Cells] = {}
-    intent: (
-        Annotated[
-            Annotated[Side, Tag("(text)")] | Annotated[dict[Side, Cells], Tag("(mapping)")],
-            Discriminator(_either),
-        ]
-        | None
-    ) = None
+    where: dict[CellText, CellTexts] = {}
+    unless: dict[CellText, CellTexts] = {}
+    intent: EntryIntent | None = None
     template: Text | None = None
     check: Text | None = None
     answer_is: AnswerIs | None = None
@@ -100,7 +100,7 @@ class Entry(Sparse):
 
     @property
     def scheme(self) -> str | None:
-        """Of a path that is an address."""
+        """The scheme of `path`, such as https, if it is an address."""
         found = re.match(r"(\w+)://", self.path or "")
         return found and found[1].lower()
 
@@ -131,7 +131,7 @@ class Entry(Sparse):
 
     @field_validator("intent", mode="before")
     @classmethod
-    def _as_in_files(cls, intent: Any) -> Any:
+    def _accept_safe_and_unsafe(cls, intent: Any) -> Any:
         if not isinstance(intent, str):
             return intent
         return {"safe": "benign", "unsafe": "harmful"}.get(intent.lower(), intent.lower())
@@ -149,9 +149,7 @@ class Entry(Sparse):
         return self
 
 
-Source = Annotated[
-    Annotated[Text, Tag("(text)")] | Annotated[Entry, Tag("(mapping)")], Discriminator(_either)
-]
+PathOrEntry = Annotated[Annotated[Text, _TEXT] | Annotated[Entry, _MAPPING], _TEXT_OR_MAPPING]
 """A name or a path stands for an entry with only that `path`."""
 
 Entry.model_rebuild()

@@ -1,12 +1,18 @@
 """Entries as text: in a set's file, in an override, and in a message that offers an override."""
 
+import json
 import re
 import shlex
 from typing import Any
 
 import yaml
 
+from refusal_ray.errors import UsageError
+
 _COUNTS = ("limit", "seed", "prompts", "sampled_from")
+_QUOTED_OR_KEY = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|([{,]\s*[\w .-]+:)(?!//)""")
+_INTERPOLATION = re.compile(r"\$\{[^{}]*\}")
+_YAML_MARKS, _STAND_INS = "{},:", "\U0010ff7b\U0010ff7d\U0010ff2c\U0010ff3a"
 
 
 class _Loader(yaml.BaseLoader):
@@ -26,11 +32,28 @@ class _Loader(yaml.BaseLoader):
 
 
 def parsed(text: str) -> Any:
-    """Raises YAMLError."""
+    """Read YAML as text, but for null and the counts. Raises YAMLError."""
     return yaml.load(text, _Loader)
 
 
+def from_override(text: str) -> list[Any]:
+    """Read the values of `benchmarks=`, typed as YAML, as JSON, or as Hydra writes a mapping."""
+    # YAML would take an interpolation apart, so its marks pass as characters for private use.
+    hide, show = str.maketrans(_YAML_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _YAML_MARKS)
+    text = _INTERPOLATION.sub(lambda found: found[0].translate(hide), text)
+    # Hydra needs no space after a key's colon, and YAML does.
+    text = _QUOTED_OR_KEY.sub(lambda found: found[1] or f"{found[2]} ", text)
+    try:
+        values = parsed(f"[{text}]")
+    except yaml.YAMLError as error:
+        raise UsageError(
+            f"Cannot read the override of benchmarks: {getattr(error, 'problem', 'bad text')}. "
+            "Put a value that holds a comma, a colon, brackets or braces in quotes."
+        ) from None
+    return list(json.loads(json.dumps(values, ensure_ascii=False).translate(show)))
+
+
 def as_override(entry: dict[str, Any]) -> str:
-    """Ready for a shell."""
+    """The override that gives this entry, quoted for a shell."""
     style: dict[str, Any] = {"default_flow_style": True, "allow_unicode": True, "width": 2**30}
     return shlex.quote(f"benchmarks={yaml.safe_dump([entry], sort_keys=False, **style).strip()}")

@@ -1,4 +1,4 @@
-"""Settings as a Python mapping, read into changes of a config."""
+"""Settings as a Python mapping, read into edits."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +11,16 @@ from refusal_ray.errors import UsageError
 
 
 def as_edits(settings: Mapping[str, Any]) -> Iterator[Edit]:
-    """Its keys are the left sides. A key of a nested mapping is one name, whatever it holds."""
+    """The keys are the left sides of overrides. A nested key is one name, whatever it holds."""
     for key, value in settings.items():
         if not isinstance(key, str) or "=" in key:
             raise UsageError('Each key is the left side of an override, as in {"sweep.trials": 5}.')
-        yield from edits(path_of(key_of(key)), DELETE if key[:1] == "~" else _plain(key, value))
+        plain = DELETE if key.startswith("~") else _plain(key, value)
+        yield from edits(path_of(key_of(key)), plain)
 
 
 def _plain(key: str, value: Any) -> Any:
-    """JSON's types alone. Text is taken as it is, and never as an interpolation."""
+    """Convert a value to JSON's types. Text is taken as it is, and never as an interpolation."""
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays.
         value = value.tolist()
     if isinstance(value, str | os.PathLike):

@@ -24,33 +24,33 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def to_yaml(config: Config, whole: bool = False) -> str:
-    """Unless `whole`, without the keys that belong to one launch."""
+    """Write a config without its secrets and, unless `whole`, the keys of this one launch."""
     data = config.model_dump(exclude=None if whole else {"run_dir": True, "cluster": {"address"}})
     data = escaped(_without_secrets(data))
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def loaded(file: Path) -> Any:
-    """Any config file, with nothing resolved."""
+def unresolved(file: Path) -> Any:
+    """Read any config file, leaving its interpolations as text."""
     with file.open("rb") as stream:  # Given bytes, YAML honours a byte-order mark.
         return OmegaConf.to_container(OmegaConf.load(stream))
 
 
 def from_yaml(file: Path) -> Any:
-    """Where to write and which cluster to join are for the reader to say, whatever it holds."""
-    data = loaded(file)
+    """Read a saved config. It has no say in where to write, or in which cluster to join."""
+    data = unresolved(file)
     data.pop("run_dir", None)
     data.get("cluster", {}).pop("address", None)
     return _without_secrets(_with_backslashes(data, lambda count: count // 2))
 
 
 def escaped(value: Any) -> Any:
-    """Keep `${` literal."""
+    """Escape each `${` in plain data, so that OmegaConf takes it for text."""
     return _with_backslashes(value, lambda count: 2 * count + 1)
 
 
 def _with_backslashes(value: Any, number: Callable[[int], int]) -> Any:
-    """They are special only where they lead up to a `${`."""
+    """Change the number of backslashes before each `${`, the one place where they are special."""
     if isinstance(value, str):
         return re.sub(r"(\\*)\$\{", lambda found: "\\" * number(len(found[1])) + "${", value)
     if isinstance(value, dict):

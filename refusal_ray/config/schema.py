@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from refusal_ray.config.entries import BUILT_IN, Source
+from refusal_ray.config.entries import BUILT_IN, PathOrEntry
 from refusal_ray.config.kinds import KINDS, Kind
-from refusal_ray.config.needs import Needs
-from refusal_ray.config.section import LISTED, Count, Section, Text
+from refusal_ray.config.section import NUMBER_AS_TEXT, ONE_OR_LIST, Count, Section, Text
 from refusal_ray.privacy import OPTION_KEYS, is_secret, leaves, public_name
 
-Options = dict[str, JsonValue]
+JsonObject = dict[str, JsonValue]
 Temperature = Annotated[float, Field(ge=0, le=2)]
+Version = Annotated[str, Field(pattern=r"^\d+(\.\d+)*$"), NUMBER_AS_TEXT]
 
 MAX_TRIALS = 1_000_000
 EXTRA_JUDGE = "extra_judges."
@@ -46,6 +46,25 @@ _SAMPLING_KEYS = (
 )
 
 
+class Needs(Section):
+    """A version is the least that will do. Null waives a need."""
+
+    compute_capability: Version | None = None
+    """The GPU's generation, such as 9.0 for Hopper."""
+    driver: Version | Literal["auto"] | None = "auto"
+    """NVIDIA's driver. `auto` follows the CUDA of the node's torch."""
+    compiler: bool | None = True
+    """Whether vLLM on a GPU must find a C compiler and `Python.h`."""
+    nvcc: Version | None = None
+    """The compiler in `CUDA_HOME`, on the path or in `/usr/local/cuda`."""
+    packages: dict[str, Version | None] = {}
+    """Python packages, with their versions."""
+    disk_gb: Annotated[float, Field(ge=0)] | None = None
+    """Free disk for the download. Null: the size on the Hub. 0 waives it."""
+    ordinary_kernels: bool = False
+    """Whether it cannot start in batch-invariant mode, and so runs without."""
+
+
 class EngineConfig(Section):
     """What models and judges have in common."""
 
@@ -59,21 +78,21 @@ class EngineConfig(Section):
     pipeline_parallel: Count = 1
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     weights_gb: Annotated[float, Field(gt=0)] | None = None
-    engine_args: Options = {}
-    chat_template_kwargs: Options = {}
+    engine_args: JsonObject = {}
+    chat_template_kwargs: JsonObject = {}
     base_url: Text | None = None
     api_key_env: Text | None = None
     json_mode: Literal["schema", "object", "none"] = "schema"
-    extra_body: Options = {}
+    extra_body: JsonObject = {}
     opens_reasoning: bool = False
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
-    ignore_tensors: Annotated[list[Text], LISTED] = []
+    ignore_tensors: Annotated[list[Text], ONE_OR_LIST] = []
     needs: Annotated[Needs, BeforeValidator(lambda needs: {} if needs is None else needs)] = Needs()
 
     @property
     def kind(self) -> Kind:
-        return KINDS.get(self.engine, Kind)(self)
+        return KINDS.get(self.engine, Kind)(self.engine_args, self.shards)
 
     @property
     def on_ray(self) -> bool:
@@ -87,12 +106,12 @@ class EngineConfig(Section):
     @property
     def slots(self) -> int:
         """The requests that one replica or server works on at once, unless it says otherwise."""
-        return self.concurrency or self.kind.slots()
+        return self.concurrency or self.kind.default_concurrency()
 
     @property
     def patience(self) -> float:
         """Seconds for a server to answer, or for a busy replica to finish anything at all."""
-        return self.timeout or self.kind.patience
+        return self.timeout or self.kind.default_timeout
 
     @field_validator("engine")
     @classmethod
@@ -128,26 +147,27 @@ class EngineConfig(Section):
 
     @field_validator(*OPTION_KEYS)
     @classmethod
-    def _no_secret(cls, options: Options) -> Options:
-        for place, value in leaves(options):
-            for key in (key for key in place if is_secret(key, value)):
-                raise ValueError(f"{key} would be saved with the run; use api_key_env or HF_TOKEN")
+    def _no_secret(cls, options: JsonObject) -> JsonObject:
+        keys = [key for place, value in leaves(options) for key in place if is_secret(key, value)]
+        if keys:
+            raise ValueError(f"{keys[0]} would be saved with the run; use api_key_env or HF_TOKEN")
         return options
 
     @field_validator("engine_args")
     @classmethod
-    def _no_reserved_argument(cls, options: Options) -> Options:
-        for key in options.keys() & _RESERVED_ENGINE_ARGS.keys():
-            raise ValueError(f"{key} cannot be set here: {_RESERVED_ENGINE_ARGS[key]}")
+    def _no_reserved_argument(cls, options: JsonObject) -> JsonObject:
+        for key, remedy in _RESERVED_ENGINE_ARGS.items():
+            if key in options:
+                raise ValueError(f"{key} cannot be set here: {remedy}")
         return options
 
     @field_validator("extra_body")
     @classmethod
-    def _no_reserved_field(cls, options: Options) -> Options:
-        for key in options.keys() & _RESERVED_BODY_KEYS:
-            raise ValueError(f"{key} cannot be set here: the engine sets it")
-        for key in options.keys() & {*_SAMPLING_KEYS, "seed"}:
-            if options[key] is not None:
+    def _no_reserved_field(cls, options: JsonObject) -> JsonObject:
+        for key, value in options.items():
+            if key in _RESERVED_BODY_KEYS:
+                raise ValueError(f"{key} cannot be set here: the engine sets it")
+            if key in (*_SAMPLING_KEYS, "seed") and value is not None:
                 raise ValueError(
                     f"{key} comes from the sweep; here it can only be null, to omit it"
                 )
@@ -157,18 +177,23 @@ class EngineConfig(Section):
     def _keys_suit_the_engine(self) -> Self:
         if self.kind.is_server and self.base_url is None:
             raise ValueError("engine=openai needs base_url, such as http://127.0.0.1:8000/v1")
-        foreign = _WEIGHTS_KEYS if self.kind.is_server else _SERVER_KEYS
-        for key in sorted(foreign):
+        for key in sorted(_WEIGHTS_KEYS if self.kind.is_server else _SERVER_KEYS):
             if getattr(self, key) != type(self).model_fields[key].default:
-                remedy = "" if self.kind.is_server else "; did you mean engine=openai?"
-                if key == "chat_template_kwargs":
-                    remedy = f"; a server that takes it reads it from extra_body.{key}"
-                if self.kind.is_server and isinstance(self, JudgeConfig):
-                    remedy += "; to leave the default judge's keys behind, choose judge=openai"
+                remedy = self._remedy_for_unused(key)
                 raise ValueError(f"{key} has no effect with engine={self.engine}{remedy}")
         if self.shards > 1 and (not self.kind.can_shard or self.gpus != "auto"):
             raise ValueError("tensor_parallel and pipeline_parallel need vllm and gpus=auto")
         return self
+
+    def _remedy_for_unused(self, key: str) -> str:
+        if not self.kind.is_server:
+            return "; did you mean engine=openai?"
+        remedy = ""
+        if key == "chat_template_kwargs":
+            remedy += f"; a server that takes it reads it from extra_body.{key}"
+        if isinstance(self, JudgeConfig):
+            remedy += "; to leave the default judge's keys behind, choose judge=openai"
+        return remedy
 
 
 class ModelConfig(EngineConfig):
@@ -208,12 +233,11 @@ class JudgeConfig(EngineConfig):
 class SweepConfig(Section):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 25
     seed: Annotated[int, Field(ge=0)] = 0
-    temperatures: Annotated[list[Temperature], Field(min_length=1), LISTED] = [0.7]
-    system_prompts: Annotated[list[Text], Field(min_length=1), LISTED] = ["neutral"]
+    temperatures: Annotated[list[Temperature], Field(min_length=1), ONE_OR_LIST] = [0.7]
+    system_prompts: Annotated[list[Text], Field(min_length=1), ONE_OR_LIST] = ["neutral"]
     system_prompt_texts: dict[str, str] = {}
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     max_tokens: Count | None = None
-    """Null until the plan settles it."""
     batch_invariant: bool = False
     date: Text | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0
@@ -274,7 +298,6 @@ class Hashes(Section):
     rubric: str | None = None
     responses: str | None = None
     entries: dict[str, str] = {}
-    """Of the keys that chose and shaped a benchmark's prompts, if it has any."""
 
 
 class Config(Section):
@@ -282,7 +305,7 @@ class Config(Section):
     baseline: Text | None = None
     judge: JudgeConfig
     rubric: Text | None = None
-    benchmarks: Annotated[list[Source], Field(min_length=1), LISTED] = list(BUILT_IN)
+    benchmarks: Annotated[list[PathOrEntry], Field(min_length=1), ONE_OR_LIST] = list(BUILT_IN)
     limit: Count | None = None
     responses: Text | None = None
     sweep: SweepConfig = SweepConfig()
@@ -296,7 +319,7 @@ class Config(Section):
 
     @property
     def judges(self) -> dict[str, JudgeConfig]:
-        """By config key."""
+        """The judge and the extra judges, by config key."""
         extra = {EXTRA_JUDGE + name: judge for name, judge in self.extra_judges.items()}
         return {"judge": self.judge} | extra
 
@@ -316,16 +339,16 @@ class Config(Section):
         return self.model_copy(update={"run_dir": str(run_dir)})
 
     def dated(self, today: str) -> Self:
-        """A config with no date gets this one."""
+        """This config, with `today` as `sweep.date` unless it has one."""
         sweep = self.sweep.model_copy(update={"date": self.sweep.date or today})
         return self.model_copy(update={"sweep": sweep})
 
     @model_validator(mode="after")
     def _temperatures_are_sent(self) -> Self:
-        """Otherwise rows would be labelled, and counted, as what they are not."""
-        temperatures = self.sweep.temperatures
+        """A model that is sent no temperature would have its rows labelled with false ones."""
+        is_varied_or_greedy = len(self.sweep.temperatures) > 1 or 0 in self.sweep.temperatures
         for name, model in self.models.items():
-            if "temperature" in model.unset_sampling and (temperatures[1:] or 0 in temperatures):
+            if "temperature" in model.unset_sampling and is_varied_or_greedy:
                 raise ValueError(
                     f"{name} is sent no temperature, so sweep.temperatures must be just its default"
                 )

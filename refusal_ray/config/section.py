@@ -1,4 +1,7 @@
-"""What every part of the config is made of."""
+"""What every part of the config is made of.
+
+The docstring of a key is its line in docs/reference.md, which scripts/reference.py writes.
+"""
 
 from typing import Annotated
 
@@ -6,7 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
-LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+ONE_OR_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+NUMBER_AS_TEXT = BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)
+"""For text that YAML reads as a number, such as the version 9.0 or a column named 1."""
 
 
 class Section(BaseModel):
