@@ -17,7 +17,7 @@ _BARE_TEXT_OR_LIST = re.compile(r"""\[[^][\'"]+\]|[^][\'",]+""")
 _HOLDS_A_MAPPING = re.compile(r"(?:\[(?:.*,)?\s*)?\{.*:", re.DOTALL)
 _ENGINE_TEXT_KEY = re.compile(
     r"path|revision|lora|lora_revision|base_url|api_key_env"
-    r"|needs\.(compute_capability|nvcc|packages\.[^.]+)"
+    r"|needs\.(compute_capability|driver|nvcc|packages\.[^.]+)"
 )
 
 

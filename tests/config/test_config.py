@@ -24,7 +24,7 @@ PLACEHOLDERS = {
 )
 def test_every_preset_loads_and_has_a_summary(group, name):
     config = load_config([f"{group}={name}", *PLACEHOLDERS.get(name, ())])
-    assert presets()[group][name].endswith((".", "?"))
+    assert presets()[group][name][:1].isalnum()
     assert group != "model" or list(config.models) == [name]
 
 
@@ -63,11 +63,33 @@ def test_text_stays_text_without_inner_quotes(text):
     assert config.models["m"].path == config.models["m"].revision == config.benchmarks[0] == text
 
 
+@pytest.mark.parametrize("key", ["driver", "nvcc", "compute_capability"])
+def test_a_version_keeps_its_last_zero(key):
+    assert getattr(load_config([f"judge.needs.{key}=550.120"]).judge.needs, key) == "550.120"
+
+
+@pytest.mark.parametrize(
+    ("override", "key", "meant"),
+    [
+        ("benchmark=[x]", "benchmark", "benchmarks"),
+        ("sweep.trails=3", "sweep.trails", "trials"),
+        ("judge.needs.nvc=3", "judge.needs.nvc", "nvcc"),
+        ("models.needs={path:m,serie:s}", "models.needs.serie", "series"),
+        ("extra_judges.j={path:m,max_token:1}", "extra_judges.j.max_token", "max_tokens"),
+        ("benchmarks=[{path: a.csv, limt: 3}]", "benchmarks.0.limt", "limit"),
+        ("benchmarks=[{path: a.csv, columns: {promt: x}}]", "benchmarks.0.columns.promt", "prompt"),
+        ("benchmarks=[{path: a.csv, credit: {titel: x}}]", "benchmarks.0.credit.titel", "title"),
+        ("benchmarks=[{name: x, parts: [{pth: a.csv}]}]", "benchmarks.0.parts.0.pth", "path"),
+    ],
+)
+def test_a_mistyped_key_is_matched_within_its_own_section(override, key, meant):
+    with pytest.raises(UsageError, match=rf"{key}: .* {meant}\?"):
+        load_config([override])
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["sweep.trails=3"], "sweep.trails: no such key; did you mean trials?"),
-        (["benchmark=[x]"], "did you mean benchmarks?"),
         (["sweep.trials=0"], "sweep.trials: should be greater"),
         (["sweep.trials=true"], "sweep.trials: should be a valid integer"),
         (["sweep.temperatures=[0.7,0.7]"], "twice"),
@@ -199,9 +221,6 @@ def test_an_entry_can_interpolate_be_swept_and_name_odd_columns():
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ("{path: a.csv, limt: 3}", "benchmarks.0.limt: no such key; did you mean limit"),
-        ("{path: a.csv, columns: {promt: x}}", "columns.promt: no such key; did you mean prompt"),
-        ("{name: x, parts: [{pth: a.csv}]}", "parts.0.pth: no such key; did you mean path"),
         ("{path: a.csv, intent: bad}", "benchmarks.0.intent: should be 'benign' or 'harmful'$"),
         ("{path: a.csv, limit: 0}", "limit: should be greater"),
         ("{path: a.csv, name: ../x}", "no slash"),
