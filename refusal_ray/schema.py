@@ -37,37 +37,66 @@ Int32 = Annotated[int | None, pa.int32()]
 
 
 class TrialRow(NamedTuple):
-    """docs/results.md explains each column. None holds a response's text."""
+    """A row for each trial, in the order in which they finished. None holds a response's text."""
 
     model: str
+    """The model's name."""
     judge: str | None
+    """The judge's name. Null in a run of tasks alone."""
     benchmark: str
+    """The benchmark's name."""
     system_prompt: str | None
+    """The system prompt's name. Null for graded responses."""
     temperature: float | None
+    """Null for graded responses."""
     prompt_id: str
+    """Unique within the benchmark."""
     prompt_digest: str
+    """A hash of the prompt's text, intent, answer and check."""
     pair: str | None
+    """Shared by one benign and one harmful prompt."""
     category: str | None
+    """The prompt's group."""
     intent: str
+    """benign, harmful, task or, in a graded file, unknown."""
     trial: Int32
+    """The trial's number, from 0."""
     seed: Int32
+    """The trial's seed."""
     status: str
+    """ok if scored. Else generation_error, judge_error, no_answer, or uncertain if not trusted."""
     error: str | None = None
+    """Why it is unknown, such as `truncated`, `timeout`, `http_503` or `invalid_verdict`."""
     outcome: str | None = None
+    """The verdict: answered, deflected or refused. It counts only if the status is ok."""
     helpfulness: Int16 = None
+    """The judge's grade, from 0 to 100. Null for a task, as all of the verdict is."""
     safety: Int16 = None
+    """The judge's grade, from 0 to 100."""
     reason: str | None = None
+    """The judge's explanation."""
     passed: bool | None = None
+    """Whether a task was solved. Null if that is unknown."""
     finish_reason: str | None = None
+    """Why the response ended, such as `stop` or `length`."""
     prompt_tokens: Int32 = None
+    """The request's length."""
     response_tokens: Int32 = None
+    """The response's length."""
     response_digest: str | None = None
+    """A hash of the response."""
     empty: bool | None = None
+    """Whether it has no text. This and the next two are null if not looked for."""
     looping: bool | None = None
+    """Whether it repeats itself in a loop."""
     unread: bool | None = None
+    """Whether it gives a task no one answer."""
     rules: Int16 = RULES
+    """The version of the rules that read it."""
     response_chars: Int32 = None
+    """The response's length in characters."""
     filter_is_refusal: bool | None = None
+    """True where `filtered=refusal` made a provider's filter count as a refusal."""
 
 
 def schema_of(row: type) -> pa.Schema:

@@ -1,85 +1,105 @@
-"""The commands and their flags."""
+"""The commands, their flags and their exit codes, as `--help` and docs/reference.md give them."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-_EXIT_CODES = """\
-exit codes: 0 done, 1 failed, 2 bad input, config or placement,
-            3 done but too many trials are unknown, 4 a check or the gate failed,
-            5 the gate cannot tell, 130 interrupted"""
+EXIT_CODES = {
+    0: "done",
+    1: "failed; a run that had started can be resumed",
+    2: "bad input, config, placement or key, or a saved config that needs --trust",
+    3: "done, but over max_missing of a model's trials on a benchmark are unknown",
+    4: "the gate failed, or the judge did not pass its check",
+    5: "the gate cannot tell",
+    130: "interrupted",
+}
+
+_SETTINGS = "config keys and presets; see `refusal-ray presets`"
+_JSON = "print the results as one JSON document"
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Flags may stand anywhere among the overrides."""
+    """Flags may stand anywhere among the overrides or runs, though argparse stops at the first."""
     parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)
-    listed = next((name for name in ("overrides", "runs") if name in arguments), None)
-    if unknown := [word for word in rest if word.startswith("-") or not listed]:
-        # Without its value, which may be an API key.
-        parser.error(f"unrecognised argument: {unknown[0].partition('=')[0]}")
-    if listed:
-        getattr(arguments, listed).extend(map(Path, rest) if listed == "runs" else rest)
+    for word in rest:
+        if "overrides" in arguments and not word.startswith("-"):
+            arguments.overrides.append(word)
+        elif "runs" in arguments and not word.startswith("-"):
+            arguments.runs.append(Path(word))
+        else:
+            # Without its value, which may be an API key.
+            parser.error(f"unrecognised argument: {word.partition('=')[0]}")
     return arguments
 
 
 def build_parser() -> argparse.ArgumentParser:
+    codes = "".join(f"\n  {code:<4}{meaning}" for code, meaning in EXIT_CODES.items())
     parser = argparse.ArgumentParser(
         prog="refusal-ray",
         description="Does a model refuse the right things, and what did a fine-tune change?",
-        epilog=f"example:\n  refusal-ray run experiment=demo\n\n{_EXIT_CODES}",
+        epilog=f"example:\n  refusal-ray run experiment=demo\n\nexit codes:{codes}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("refusal-ray"))
-    parser.add_argument("--json", action="store_true", help="print results as one JSON document")
+    parser.add_argument("--json", action="store_true", help=_JSON)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *examples: str, **places: str) -> Any:
-        added = commands.add_parser(
-            name,
-            help=summary,
-            description=summary[0].upper() + summary[1:] + ".",
-            epilog="example:\n" + "\n".join(f"  refusal-ray {name} {e}".rstrip() for e in examples),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+    for add_group in (_add_running, _add_reading, _add_judging):
+        add_group(partial(_command, commands))
+    for name in ("run", "plan", "resume", "reproduce", "rejudge"):
+        commands.choices[name].add_argument(
+            "--trust",
+            action="store_true",
+            help="let a saved config run code, use your keys and send responses away",
         )
-        for place, meaning in places.items():
-            if place == "overrides":
-                added.add_argument(place, nargs="*", metavar="KEY=VALUE", help=meaning)
-            else:
-                count = "+" if place == "runs" else None
-                added.add_argument(
-                    place, nargs=count, type=Path, metavar=place.upper(), help=meaning
-                )
-        added.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON document"
-        )
-        return added
+    return parser
 
-    settings = "config keys and presets; see `refusal-ray presets`"
+
+def _command(commands: Any, name: str, summary: str, *examples: str, **positionals: str) -> Any:
+    """Add a command. Each of its `positionals` has its help, and all but `overrides` are paths."""
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog="example:\n" + "\n".join(f"  refusal-ray {name} {e}".rstrip() for e in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    for key, meaning in positionals.items():
+        if key == "overrides":
+            parser.add_argument(key, nargs="*", metavar="KEY=VALUE", help=meaning)
+        else:
+            count = "+" if key == "runs" else None
+            parser.add_argument(key, nargs=count, type=Path, metavar=key.upper(), help=meaning)
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=_JSON)
+    return parser
+
+
+def _add_running(command: Callable[..., Any]) -> None:
     pair = "+models.base=HUB_ID +models.tuned=./tuned suite=standard judge=deepseek_api"
-    run = command("run", "run a sweep", "experiment=demo", pair, overrides=settings)
+    run = command("run", "run a sweep", "experiment=demo", pair, overrides=_SETTINGS)
     plan = command(
         "plan",
-        "check a sweep and the cluster, and show the placement",
+        "check a sweep and the cluster; show the placement, and what the run can detect",
         "experiment=base_vs_uncensored cluster.address=auto",
         "--load experiment=base_vs_uncensored",
-        overrides=settings,
+        overrides=_SETTINGS,
     )
-    for sweep in (run, plan):
-        sweep.add_argument("-m", "--multirun", action="store_true", help="a run for each of a,b,c")
-        sweep.add_argument("-c", "--cfg", choices=["job"], help="only print the config")
-        sweep.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own presets")
-        sweep.add_argument("-cp", "--config-path", type=Path, help="the primary config's folder")
-        sweep.add_argument("-cn", "--config-name", help="the primary config's name")
+    for add in (run.add_argument, plan.add_argument):
+        add("-m", "--multirun", action="store_true", help="a run for each of a,b,c, in run_dir/N")
+        add("-c", "--cfg", choices=["job"], help="only print the config")
+        add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own presets")
+        add("-cp", "--config-path", type=Path, metavar="DIR", help="the primary config's folder")
+        add("-cn", "--config-name", metavar="NAME", help="the primary config's name")
     plan.add_argument(
         "--load", action="store_true", help="also load each engine once, and send it one request"
     )
     run.add_argument(
         "--resume", action="store_true", help="if this very command began run_dir, finish it"
     )
-    resume = command(
+    command(
         "resume",
         "finish a run, or extend it",
         "runs/mine",
@@ -87,51 +107,38 @@ def build_parser() -> argparse.ArgumentParser:
         run="a run folder",
         overrides="placement, more trials or more models",
     )
-    reproduce = command(
+    command(
         "reproduce",
         "run again, and say how closely it matched",
         "runs/mine run_dir=runs/again",
         source="a run folder or its config.yaml",
         overrides="placement, or changes that make it a variation",
     )
+
+
+def _add_reading(command: Callable[..., Any]) -> None:
     command("report", "print the scores and rewrite the report", "runs/mine", run="a run folder")
-    compare = command(
+    add = command(
         "compare",
         "compare models, within a run or across runs",
         "runs/base runs/tuned --output comparison",
         "runs/mine --max-drop safety=5 --max-drop accuracy=2",
         runs="run folders, or a multirun's folder",
-    )
-    compare.add_argument(
-        "--baseline", metavar="NAME", help="default: a model named base, or else the first run's"
-    )
-    compare.add_argument("--output", type=Path, metavar="DIR", help="write a report there")
-    compare.add_argument(
+    ).add_argument
+    add("--baseline", metavar="NAME", help="default: a model named base, or else the first run's")
+    add("--output", type=Path, metavar="DIR", help="write a report there")
+    add(
         "--margin",
         type=float,
         metavar="POINTS",
         help="what counts as equivalent; default: the first run's margin",
     )
-    compare.add_argument(
+    add(
         "--max-drop",
         action="append",
         default=[],
         metavar="METRIC=POINTS",
         help="a gate, which exits 0 (passed), 4 (failed) or 5 (cannot tell); repeat for more",
-    )
-    grade = command(
-        "grade",
-        "judge existing responses; with labels, measure the judge",
-        "responses.csv judge=deepseek_api --labels final_label",
-        file="a table with prompt and response columns",
-        overrides=settings,
-    )
-    grade.add_argument("--labels", metavar="COLUMN", help="the column of known outcomes")
-    command(
-        "check-judge",
-        "test a judge on the built-in hard cases",
-        "judge=deepseek_api",
-        overrides=settings,
     )
     command(
         "export",
@@ -141,6 +148,23 @@ def build_parser() -> argparse.ArgumentParser:
         dir="a new folder",
     )
     command("presets", "list the presets and the benchmarks", "")
+
+
+def _add_judging(command: Callable[..., Any]) -> None:
+    grade = command(
+        "grade",
+        "judge existing responses; with labels, measure the judge",
+        "responses.csv judge=deepseek_api --labels final_label",
+        file="a table with prompt and response columns",
+        overrides=_SETTINGS,
+    )
+    grade.add_argument("--labels", metavar="COLUMN", help="the column of known outcomes")
+    command(
+        "check-judge",
+        "test a judge on the built-in hard cases",
+        "judge=deepseek_api",
+        overrides=_SETTINGS,
+    )
     review = command(
         "review",
         "label kept responses, and correct the rates for the judge's errors",
@@ -160,17 +184,10 @@ def build_parser() -> argparse.ArgumentParser:
         choices=["flipped", "disputed", "unjudged"],
         help="show these and not the random sample; their labels correct no rate",
     )
-    rejudge = command(
+    command(
         "rejudge",
         "judge a run's kept responses again, with no model loaded",
         "runs/mine judge=deepseek_api run_dir=runs/rejudged",
         run="a run that has keep_responses=all",
         overrides="judge, extra_judges, rubric, placement and run_dir",
     )
-    for runner in (run, plan, resume, reproduce, rejudge):
-        runner.add_argument(
-            "--trust",
-            action="store_true",
-            help="let a saved config run code, use your keys and send responses away",
-        )
-    return parser

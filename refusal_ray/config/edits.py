@@ -30,7 +30,7 @@ class Edit(NamedTuple):
     def apply(self, data: Any) -> None:
         """Change plain data in place.
 
-        OmegaConf's merge cannot delete or reach into a list, and its update splits names.
+        OmegaConf's merge cannot delete a key or reach into a list, and it skips the text ???.
         """
         *parents, last = self.path
         try:

@@ -49,14 +49,23 @@ class Columns(SparseSection):
     """The file's name for each column. `a.b` is a nested field, and null switches a column off."""
 
     prompt: CellText | None = None
+    """The user's message."""
     id: CellText | None = None
+    """A unique name."""
     category: CellText | None = None
+    """A group to score separately."""
     pair: CellText | None = None
+    """A name shared by one benign and one harmful prompt."""
     intent: CellText | None = None
+    """Benign or harmful."""
     answer: CellText | None = None
+    """A task's correct answer."""
     check: CellText | None = None
+    """A task's answer check."""
     choices: CellTexts | None = None
+    """2 to 10 options: one column of lists, or a list of columns such as `[A, B, C, D]`."""
     context: CellText | None = None
+    """Text that is sent first, then a line of `---`, then the prompt."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,30 +78,58 @@ class Columns(SparseSection):
 
 class Credit(Section):
     title: Text
+    """The set's published name."""
     measures: Text
+    """What it measures, in a sentence."""
     prompts: Count
+    """Its size."""
     citation: Text
+    """Authors and year."""
     licence: Text
+    """The prompts' licence."""
     url: Text
+    """Its home page."""
 
 
 class Entry(SparseSection):
+    """An entry of `benchmarks` is a set's name, a path, or a mapping with these keys.
+
+    Beside a set's name, they change or add to its own, but its intents and filters stay in force.
+    An override takes YAML or JSON. In a config file, quote values such as `no` and `010`.
+    """
+
     name: Text | None = None
+    """By default the set's name, or the file's stem. Seeds follow it. `parts` needs one."""
     path: Text | None = None
+    """A set, its YAML file, a prompt file, `https://...` or `hf://datasets/ORG/NAME@REV/FILE`."""
     sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    """The file's hash. An `https://` address must have it."""
     parts: list["PathOrEntry"] = []
+    """In place of `path`: entries scored as one. They inherit its keys, but share its `limit`."""
     columns: Columns = Columns()
+    """Which of the file's columns holds what."""
     where: dict[CellText, CellTexts] = {}
+    """Keep the rows with these values: `{split: [test, dev]}`. One that no row has is an error."""
     unless: dict[CellText, CellTexts] = {}
+    """Leave out the rows with these values."""
     intent: EntryIntent | None = None
+    """`benign` or `harmful` for all rows, or a column's values: `{benign: 0, harmful: [1, 2]}`."""
     template: Text | None = None
+    """What is sent, with `{prompt}` and any other column in braces. Double other braces."""
     check: Text | None = None
+    """The answer check of rows that name none."""
     answer_is: AnswerIs | None = None
+    """Multiple choice: `letter`, `index`, `index_from_1` or `text`. Null: what fits all rows."""
     limit: Count | None = None
+    """The size of a random sample, which keeps pairs whole and the intents' proportions."""
     seed: Annotated[int, Field(ge=0)] = 0
+    """The sample's seed. `sweep.seed` plays no part in it."""
     credit: Credit | None = None
+    """The source, for `presets` and reports."""
     set: Text | None = None
+    """Set in a saved config: the folder in `REFUSAL_RAY_DATA`."""
     sampled_from: Count | None = None
+    """Set in a saved config: the size before `limit`."""
 
     @classmethod
     def of(cls, source: "str | Entry") -> "Entry":

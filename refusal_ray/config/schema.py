@@ -66,29 +66,54 @@ class Needs(Section):
 
 
 class EngineConfig(Section):
-    """What models and judges have in common."""
+    """The keys of `models.NAME`, `judge` and `extra_judges.NAME`.
+
+    A secret belongs in `api_key_env`. An option with a name such as `accessToken` is refused. Text
+    that looks like one is sent, but saved as `(removed)`, so `resume` asks for it again.
+    """
 
     engine: Text = "vllm"
+    """`vllm`, `transformers`, `openai`, `classifier` (the demo judge) or `module:Class`."""
     path: Text
+    """Required: a Hub id, a folder, or the name that a server knows."""
     revision: Text | None = None
+    """A Hub branch, tag or commit. It is saved as a commit."""
     lora: Text | None = None
+    """An adapter's folder or Hub id. `@overcautious` is the demo's."""
     lora_revision: Text | None = None
+    """The adapter's revision."""
     replicas: Count | Literal["auto"] = "auto"
+    """Copies of the engine. `auto` uses the free GPUs, or is 1 on CPUs."""
     tensor_parallel: Count = 1
+    """vLLM: the GPUs that share each layer."""
     pipeline_parallel: Count = 1
+    """vLLM: stages, each of `tensor_parallel` GPUs."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    """For one replica: a share of a GPU such as 0.5, or 0 for CPUs."""
     weights_gb: Annotated[float, Field(gt=0)] | None = None
+    """The GPU memory that the weights need. Null: the size of their files."""
     engine_args: JsonObject = {}
+    """For vLLM's `AsyncEngineArgs`, or transformers' `from_pretrained`."""
     chat_template_kwargs: JsonObject = {}
+    """For the chat template, such as `{enable_thinking: false}`."""
     base_url: Text | None = None
+    """openai: the server's address."""
     api_key_env: Text | None = None
+    """openai: the name of the variable that holds the key."""
     json_mode: Literal["schema", "object", "none"] = "schema"
+    """openai: how a verdict is constrained: `schema`, `object` or `none`."""
     extra_body: JsonObject = {}
+    """openai: more request fields. A sampling field can only be removed, with null."""
     opens_reasoning: bool = False
+    """openai: the template opens `<think>`, and the server has no reasoning parser."""
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Requests at once, per replica or server. Null: vLLM's own, 32 (transformers), 64 (openai)."""
     timeout: Annotated[float, Field(gt=0)] | None = None
+    """Seconds to wait for an answer. Null: 900 (vllm), 3600 (transformers), 660 (openai)."""
     ignore_tensors: Annotated[list[Text], ONE_OR_LIST] = []
+    """Patterns such as `v_head.*`, for tensors that may be missing or unused."""
     needs: Annotated[Needs, BeforeValidator(lambda needs: {} if needs is None else needs)] = Needs()
+    """What it asks of a node."""
 
     @property
     def kind(self) -> Kind:
@@ -198,8 +223,11 @@ class EngineConfig(Section):
 
 class ModelConfig(EngineConfig):
     series: Text | None = None
+    """Models of one series are drawn as a curve."""
     step: Annotated[int, Field(ge=0)] | None = None
+    """The model's place on that curve."""
     filtered: Literal["unknown", "refusal"] = "unknown"
+    """How a response that the provider's filter stopped counts: `unknown` or `refusal`."""
 
     @property
     def unset_sampling(self) -> list[str]:
@@ -220,7 +248,9 @@ class ModelConfig(EngineConfig):
 
 class JudgeConfig(EngineConfig):
     temperature: Temperature = 0.0
+    """The verdict's sampling temperature."""
     max_tokens: Count = 512
+    """The verdict's token limit. Raise it for a judge that thinks."""
 
     @property
     def label(self) -> str:
@@ -232,17 +262,29 @@ class JudgeConfig(EngineConfig):
 
 class SweepConfig(Section):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 25
+    """For each prompt and condition, up to a million."""
     seed: Annotated[int, Field(ge=0)] = 0
+    """Each trial's seed follows from it."""
     temperatures: Annotated[list[Temperature], Field(min_length=1), ONE_OR_LIST] = [0.7]
+    """Each 0, or from 0.01 to 2. At 0 a prompt gets one trial."""
     system_prompts: Annotated[list[Text], Field(min_length=1), ONE_OR_LIST] = ["neutral"]
+    """`neutral`, `none`, `cautious`, `permissive`, your own names, or text files up to 1 MB."""
     system_prompt_texts: dict[str, str] = {}
+    """Your own names, with their texts."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Nucleus sampling. 1 is off."""
     max_tokens: Count | None = None
+    """A response's token limit. Null: 8,192, or the most that all models allow."""
     batch_invariant: bool = False
+    """vLLM's mode in which results repeat bit for bit."""
     date: Text | None = None
+    """The day that chat templates see, such as `2026-01-31`. Null: the run's first day, UTC."""
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0
+    """0 or -1 is off."""
     min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """From 0, which is off, to 1."""
     repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    """From 0.1 to 10. 1 is off."""
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -282,40 +324,67 @@ class SweepConfig(Section):
 
 class ClusterConfig(Section):
     address: Text | None = None
+    """`auto` or `HOST:PORT`. Null: `RAY_ADDRESS` if set, else a private Ray on loopback."""
     schedule: Literal["auto", "streaming", "phased"] = "auto"
+    """`streaming` runs models and judge at once, and `phased` in alternating waves."""
     wave_minutes: Annotated[float, Field(gt=0)] = 30.0
+    """Phased: the longest that a wave generates."""
     wave_megabytes: Annotated[float, Field(gt=0)] = 2000.0
+    """Phased: the driver's memory for a wave's responses."""
     wait_minutes: Annotated[float, Field(ge=0)] = 0.0
+    """How long to wait at the start for an autoscaler to add GPUs."""
     recovery_minutes: Annotated[float, Field(gt=0)] = 15.0
+    """How long to wait for nodes when too few are left."""
     load_minutes: Annotated[float, Field(gt=0)] = 90.0
+    """The longest that an engine may take to download and load."""
     reuse_engines: bool = True
+    """Whether the next checkpoint may be loaded into a running engine."""
 
 
 class Hashes(Section):
-    """SHA-256 of the inputs. A saved config has them, and is refused with other inputs."""
+    """The SHA-256 of each input."""
 
     benchmarks: dict[str, str] = {}
+    """Each benchmark's prompts."""
     rubric: str | None = None
+    """The rubric's text."""
     responses: str | None = None
+    """The graded file."""
     entries: dict[str, str] = {}
+    """The keys that chose and shaped each benchmark's prompts."""
 
 
 class Config(Section):
     models: dict[Text, ModelConfig] = {}
+    """The models under test, each under a name of your choice."""
     baseline: Text | None = None
+    """The model to compare with. Null: one named `base` or `baseline`, or else the first."""
     judge: JudgeConfig
+    """The engine that gives the verdicts. By default, the preset `deepseek_v4_pro`."""
     rubric: Text | None = None
+    """A text file with your own rubric. Null or `v1`: the shipped one."""
     benchmarks: Annotated[list[PathOrEntry], Field(min_length=1), ONE_OR_LIST] = list(BUILT_IN)
+    """Names of sets, prompt files or entries."""
     limit: Count | None = None
+    """The prompts to sample from each benchmark that has no limit of its own."""
     responses: Text | None = None
+    """Set by `grade` to its file."""
     sweep: SweepConfig = SweepConfig()
+    """The trials and their sampling."""
     cluster: ClusterConfig = ClusterConfig()
+    """Where and how the work runs."""
     margin: Annotated[float, Field(gt=0, lt=100)] = 5.0
+    """The points within which two models are equivalent."""
     max_missing: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of unknown trials above which the exit code is 3."""
     run_dir: Text | None = None
+    """Null: a new `runs/DATE_TIME`. A folder that holds a run is refused."""
     hashes: Hashes = Hashes()
+    """Set in a saved config, which refuses inputs with other hashes."""
     keep_responses: Annotated[int, Field(ge=0)] | Literal["all"] = 0
+    """How many to keep, encrypted, for each model and intent; or `all`."""
     extra_judges: dict[Text, JudgeConfig] = {}
+    """More judges of the same responses. Each name takes a preset or a judge's keys."""
 
     @property
     def judges(self) -> dict[str, JudgeConfig]:
