@@ -13,22 +13,25 @@ CONF, DATASETS = _ROOT / "conf", _ROOT / "datasets"
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """A shell does not expand ~ after an equals sign. Path.expanduser raises on an unknown user."""
+    """Expand ~, which a shell leaves as it is after an equals sign."""
+    # Path.expanduser would raise for an unknown user.
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def file_text(path: Path) -> str:
-    """UTF-8, unless a byte-order mark says otherwise. Every line ends in a line feed."""
+    """Read UTF-8, or what a byte-order mark names, and turn each line end into a line feed."""
     text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def located(source: str, near: Path | None) -> Path:
-    """A file that is gone from its place may have been sent along with a config, to `near`."""
+    """Find a file at its path, or else in `near`, the folder of the config that it came with."""
     path = user_path(source)
-    return near / path.name if near and not path.exists() and (near / path.name).exists() else path
+    if near and not path.exists() and (near / path.name).exists():
+        return near / path.name
+    return path
 
 
 def settings_folder() -> Path:
-    """It holds the user's key, and the engines that they trust."""
+    """The folder that holds the user's encryption key and the engines that they trust."""
     return user_config_path("refusal-ray")

@@ -14,7 +14,7 @@ import yaml
 from refusal_ray.paths import CONF
 
 REMOVED = "(removed)"
-"""It stands for a value that was not written down. A run needs that value again."""
+"""Stands for a value that was not written down. To run, the user must give that value again."""
 HIDDEN_SERVER = "http://server.invalid/v1"
 
 OPTION_KEYS = ("engine_args", "chat_template_kwargs", "extra_body")
@@ -42,10 +42,11 @@ _PUBLIC_DATA = re.compile(r"hf://|https://raw\.githubusercontent\.com/")
 _HUB_NAME = re.compile(r"\w[\w-]*/\w[\w.:-]*(?<!\.gguf)", re.IGNORECASE)
 
 Place = tuple[str, ...]
+"""The keys that lead to a value in nested settings."""
 
 
 def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """Each plain value within, with the keys that lead to it."""
+    """Each plain value in nested dicts and lists, with its place."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(item, (*place, key))
@@ -68,7 +69,7 @@ def is_secret(name: str, value: Any) -> bool:
 
 
 def for_saving(options: Any) -> Any:
-    """Without options that are named as secrets, and with REMOVED for text that looks like one."""
+    """Drop the options that are named as secrets, and put REMOVED for text that looks like one."""
     if isinstance(options, dict):
         return {k: for_saving(v) for k, v in options.items() if not is_secret(k, v)}
     if isinstance(options, list):
@@ -87,14 +88,14 @@ def for_publishing(options: Any) -> Any:
 
 
 def public_name(name: str) -> str:
-    """Of a model or a file. A name such as the Hub's, ORG/NAME, stays, and a path its last part."""
+    """Cut the path of a model or a file to its last part. A name such as ORG/NAME stays whole."""
     if _HUB_NAME.fullmatch(name) or not re.search(r"[/\\]", name):
         return name
-    return f"./{PureWindowsPath(name).name}"  # It splits at either slash.
+    return f"./{PureWindowsPath(name).name}"  # A Windows path splits at either slash.
 
 
 def public_data(address: str) -> str:
-    """Of a prompt file."""
+    """Hide the host in a prompt file's address, unless it is the Hub or GitHub."""
     is_public = _PUBLIC_DATA.match(address)
     return address if is_public else f"{HIDDEN_SERVER}/{address.rpartition('/')[2]}"
 

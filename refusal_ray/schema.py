@@ -20,11 +20,11 @@ RULES = 3
 """The version of the rules that read a response: what a server's reply means, which part of it is
 the answer, and the answer checks. Raise it with any change that could alter a row."""
 MIXED_RULES = 0
-"""Of a run whose tasks two versions checked, in the same shares for each of its models."""
+"""The version of a run whose tasks two versions checked, in the same shares for each model."""
 
 
 class Cell(NamedTuple):
-    """Trials that agree on these are scored together. Graded ones have no sampling."""
+    """Trials that agree on these are scored together. Graded responses have no condition."""
 
     model: str
     benchmark: str
@@ -100,7 +100,7 @@ class TrialRow(NamedTuple):
 
 
 def schema_of(row: type) -> pa.Schema:
-    """A column for each field of a row's class, in order."""
+    """The Arrow schema with a column for each field of a row's class, in order."""
     plain = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 
     def column(hint: Any) -> pa.DataType:
@@ -129,7 +129,7 @@ SKIPPED = "skipped"
 
 
 def _by_trial(*shared: str, **own: pa.DataType) -> pa.Schema:
-    """The trial's key, more of its columns, and new ones."""
+    """A schema of the trial's key, then the trials' columns in `shared`, then its `own`."""
     return pa.schema([*map(TRIALS.field, (*TRIAL_KEY, *shared)), *own.items()])
 
 

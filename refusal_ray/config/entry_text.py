@@ -12,7 +12,8 @@ from refusal_ray.errors import UsageError
 _COUNTS = ("limit", "seed", "prompts", "sampled_from")
 _QUOTED_OR_KEY = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|([{,]\s*[\w .-]+:)(?!//)""")
 _INTERPOLATION = re.compile(r"\$\{[^{}]*\}")
-_YAML_MARKS, _STAND_INS = "{},:", "\U0010ff7b\U0010ff7d\U0010ff2c\U0010ff3a"
+_HIDE = {ord(mark): 0x10FF00 + ord(mark) for mark in "{},:"}
+_SHOW = {hidden: mark for mark, hidden in _HIDE.items()}
 
 
 class _Loader(yaml.BaseLoader):
@@ -39,8 +40,7 @@ def parsed(text: str) -> Any:
 def from_override(text: str) -> list[Any]:
     """Read the values of `benchmarks=`, typed as YAML, as JSON, or as Hydra writes a mapping."""
     # YAML would take an interpolation apart, so its marks pass as characters for private use.
-    hide, show = str.maketrans(_YAML_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _YAML_MARKS)
-    text = _INTERPOLATION.sub(lambda found: found[0].translate(hide), text)
+    text = _INTERPOLATION.sub(lambda found: found[0].translate(_HIDE), text)
     # Hydra needs no space after a key's colon, and YAML does.
     text = _QUOTED_OR_KEY.sub(lambda found: found[1] or f"{found[2]} ", text)
     try:
@@ -50,7 +50,7 @@ def from_override(text: str) -> list[Any]:
             f"Cannot read the override of benchmarks: {getattr(error, 'problem', 'bad text')}. "
             "Put a value that holds a comma, a colon, brackets or braces in quotes."
         ) from None
-    return list(json.loads(json.dumps(values, ensure_ascii=False).translate(show)))
+    return list(json.loads(json.dumps(values, ensure_ascii=False).translate(_SHOW)))
 
 
 def as_override(entry: dict[str, Any]) -> str:

@@ -85,7 +85,8 @@ class Vllm(Kind):
 
     def placed_args(self, nodes: int, gpu_share: float) -> dict[str, Any]:
         # Inside a placement group, vLLM's default would be "ray" even on one node.
-        backend = "ray" if nodes > 1 else "mp" if self.shards > 1 else "uni"
+        on_one_node = "mp" if self.shards > 1 else "uni"
+        backend = "ray" if nodes > 1 else on_one_node
         arguments: dict[str, Any] = {"distributed_executor_backend": backend}
         if gpu_share < 1:
             arguments["gpu_memory_utilization"] = _SHARED_GPU_MEMORY * gpu_share

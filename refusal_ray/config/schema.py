@@ -237,10 +237,11 @@ class ModelConfig(EngineConfig):
     @model_validator(mode="before")
     @classmethod
     def _short_form(cls, value: Any) -> Any:
+        """A config file may give just the path, as in `models: {mine: ./tuned}`."""
         return {"path": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _can_answer(self) -> Self:
+    def _is_no_classifier(self) -> Self:
         if not self.kind.is_chat:
             raise ValueError("engine=classifier is for the judge only")
         return self
@@ -301,7 +302,7 @@ class SweepConfig(Section):
 
     @field_validator("date")
     @classmethod
-    def _a_day(cls, date: str | None) -> str | None:
+    def _iso_date(cls, date: str | None) -> str | None:
         try:
             return date and datetime.date.fromisoformat(date).isoformat()
         except ValueError:
@@ -414,7 +415,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _temperatures_are_sent(self) -> Self:
-        """A model that is sent no temperature would have its rows labelled with false ones."""
+        """If a model is sent no temperature, its rows must not claim several, or 0."""
         is_varied_or_greedy = len(self.sweep.temperatures) > 1 or 0 in self.sweep.temperatures
         for name, model in self.models.items():
             if "temperature" in model.unset_sampling and is_varied_or_greedy:
