@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from refusal_ray.cli.arguments import EXIT_CODES, build_parser
-from refusal_ray.config import entries, schema
+from refusal_ray.config import entries, entry_text, schema
 from refusal_ray.config.presets import presets
 from refusal_ray.config.section import Section
-from refusal_ray.prompts.sets import summaries
+from refusal_ray.paths import DATASETS
 from refusal_ray.schema import TrialRow
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
 
@@ -39,7 +39,6 @@ TABLES = {"trials": TrialRow, "scores": ScoreRow, "comparisons": ComparisonRow, 
 
 
 def page() -> str:
-    named = presets() | {"benchmarks": summaries()}
     blocks = [
         "# Reference",
         "`scripts/reference.py` writes this page from the code.",
@@ -53,7 +52,7 @@ def page() -> str:
         *_sections(ENTRY_SECTIONS),
         "## Presets",
         "`refusal-ray presets` describes each, and gives the benchmarks' sizes and licences.",
-        _list((group, _names(names)) for group, names in named.items()),
+        _list(_presets()),
         "## Columns",
         *_tables(),
     ]
@@ -125,6 +124,15 @@ def _with_default(section: type[Section], key: str) -> str:
     if field.is_required() or isinstance(field.default, Section) or field.default in (None, [], {}):
         return key
     return f"{key}=" + json.dumps(field.default, separators=(",", ":")).replace('"', "")
+
+
+def _presets() -> Iterator[tuple[str, str]]:
+    yield from ((group, _names(names)) for group, names in presets().items())
+    benchmarks = [_names(entries.BUILT_IN)]
+    for file in sorted(DATASETS.glob("*.yaml")):
+        credit = entry_text.parsed(file.read_text(encoding="utf-8")).get("credit")
+        benchmarks.append(f"`{file.stem}` ({credit['citation']})" if credit else f"`{file.stem}`")
+    yield "benchmarks", ", ".join(benchmarks)
 
 
 def _tables() -> Iterator[str]:
