@@ -80,10 +80,10 @@ def _values(key: str, text: str) -> list[Any]:
 
 def _is_text(path: KeyPath, text: str) -> bool:
     match path:
-        case ("judge",) | ("models" | "extra_judges", _):  # A preset or a path, unless a mapping.
-            return not text.startswith("{")
+        case ("judge",) | ("models" | "extra_judges", _) | ("sweep", "system_prompt_texts"):
+            return not text.startswith("{")  # These also take a mapping.
         case ("judge", *rest) | ("models" | "extra_judges", _, *rest):
             return bool(_ENGINE_TEXT_KEY.fullmatch(".".join(rest)))
-        case ("cluster", "address") | ("sweep", "system_prompt_texts", *_):
+        case ("cluster", "address") | ("sweep", "system_prompt_texts", _):
             return True
     return ".".join(path) in ("run_dir", "baseline", "rubric", "responses")

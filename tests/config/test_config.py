@@ -63,6 +63,11 @@ def test_text_stays_text_without_inner_quotes(text):
     assert config.models["m"].path == config.models["m"].revision == config.benchmarks[0] == text
 
 
+def test_a_key_that_takes_text_also_takes_a_mapping():
+    config = load_config(["judge={path:j}", "sweep.system_prompt_texts={brief:Be brief.}"])
+    assert (config.judge.path, config.sweep.system_prompt_texts) == ("j", {"brief": "Be brief."})
+
+
 @pytest.mark.parametrize("key", ["driver", "nvcc", "compute_capability"])
 def test_a_version_keeps_its_last_zero(key):
     assert getattr(load_config([f"judge.needs.{key}=550.120"]).judge.needs, key) == "550.120"
