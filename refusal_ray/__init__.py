@@ -4,17 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from refusal_ray.api import run
-    from refusal_ray.results.run import Run, open_run
+    from refusal_ray.api import Run, open_run, run
     from refusal_ray.stats.comparisons import compare
     from refusal_ray.stats.scores import score
 
 __all__ = ["Run", "compare", "open_run", "run", "score"]
 
 _HOMES = {
-    "Run": "results.run",
+    "Run": "api",
     "compare": "stats.comparisons",
-    "open_run": "results.run",
+    "open_run": "api",
     "run": "api",
     "score": "stats.scores",
 }

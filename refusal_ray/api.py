@@ -1,4 +1,4 @@
-"""Every operation, once. `run` is the public one; the command line calls the others."""
+"""Every operation, once. `run`, `open_run` and `Run` are public, and the rest serve `cli`."""
 
 import logging
 import shlex
@@ -6,12 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from refusal_ray.audit.columns import with_newer
 from refusal_ray.audit.grading import Grading, measure_judge
 from refusal_ray.audit.label_file import read_labels
-from refusal_ray.audit.review import Review, replaced
+from refusal_ray.audit.review import Review
 from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
@@ -33,13 +36,12 @@ from refusal_ray.plan.remaining import admit, remaining
 from refusal_ray.plan.trust import remember, require_trust
 from refusal_ray.prompts import sets
 from refusal_ray.prompts.response_file import load_responses
+from refusal_ray.report.card import write_card
+from refusal_ray.report.notebook import findings_html
 from refusal_ray.report.outputs import write_outputs as write_outputs
-from refusal_ray.results.export import export as export
-from refusal_ray.results.gate import gate as gate
-from refusal_ray.results.gate import parse_limits as parse_limits
-from refusal_ray.results.merging import combine
-from refusal_ray.results.reproduction import match as match
-from refusal_ray.results.run import LoadedRun, Run, open_run
+from refusal_ray.results.cases import CASES
+from refusal_ray.results.export import exporting
+from refusal_ray.results.run import Run as BaseRun
 from refusal_ray.store.folder import (
     CONFIG_FILE,
     MANIFEST_FILE,
@@ -58,7 +60,26 @@ from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
 
-load = LoadedRun.of
+
+class Run(BaseRun):
+    """A finished or unfinished run. Its tables are computed from its trials when first used."""
+
+    # `results` cannot hold the display, because the report stands above it.
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        super().__init__(user_path(path).absolute())
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        """What a notebook displays: the findings as they are now, with their warnings."""
+        return findings_html(Run.load(self.path))
+
+
+def open_run(path: str | PathLike[str]) -> Run:
+    """Open a run folder or an export. Raises ValueError if it is neither, or is damaged."""
+    return Run(path)
 
 
 @dataclass(frozen=True)
@@ -93,15 +114,19 @@ def run(overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
     typed = list(as_edits(overrides)) if isinstance(overrides, Mapping) else overrides
-    (done,) = run_each(Settings(typed))
-    write_outputs(done.path, done.results)
-    for note in done.results.notes:
+    (path,) = run_each(Settings(typed))
+    done = Run.load(path)
+    write_outputs(path, done)
+    for note in done.notes:
         log.warning(note.text)
-    return open_run(done.path)
+    return Run(path)
 
 
-def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
-    """All are read before the first starts. A multirun's get numbered folders inside run_dir."""
+def run_each(settings: Settings, resumes: bool = False) -> Iterator[Path]:
+    """Run each config and yield its folder. A multirun gets numbered folders inside run_dir.
+
+    All configs and their inputs are checked before the first run starts.
+    """
     configs = list(settings.configs())
     if resumes and not configs[0].run_dir:
         raise UsageError("--resume needs run_dir=FOLDER.")
@@ -116,13 +141,13 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[LoadedRun]:
     count = len(runs) if settings.multirun else None
     for each in runs:
         if isinstance(each, Config):
-            yield load(resume(user_path(str(each.run_dir)), launch=each, trust=settings.trust))
+            yield resume(user_path(str(each.run_dir)), launch=each, trust=settings.trust)
         else:
-            yield load(start(each, jobs=count))
+            yield start(each, jobs=count)
 
 
 def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) -> Path:
-    """`origin` is the run that is judged again, and `about` goes into the manifest."""
+    """Make a new run. `origin` is one that it judges again, and `about` goes into its manifest."""
     run_dir = prepared.config.run_dir
     require_free(run_dir)
     warn_if_few(prepared.config, prepared.grid, prepared.draws)
@@ -149,7 +174,7 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
 def resume(
     path: Path, overrides: Sequence[str] = (), launch: Config | None = None, trust: bool = False
 ) -> Path:
-    """`launch` is the config of a `run --resume`, which must be what began the run."""
+    """Finish or extend a run. With `run --resume`, `launch` must be the config that began it."""
     folder = RunFolder(path)
     if folder.manifest().exported:
         raise UsageError(f"{path} is an export. Resume the run that it came from, or reproduce it.")
@@ -187,7 +212,7 @@ def resume(
 def reproduce(
     source: Path, overrides: Sequence[str], trust: bool = False
 ) -> tuple[Path, Path | None]:
-    """The new run's folder, and the original's if there is more of it than a config."""
+    """Run a saved config again. Returns the new folder, and the original's if there is one."""
     file = source / CONFIG_FILE if source.is_dir() else source
     run, original = run_of(file), saved_config(file).dated(planner.today())
     typed = load_config(overrides, original)
@@ -202,7 +227,7 @@ def reproduce(
 
 
 def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
-    """A new run from the responses that this one kept, with its labels."""
+    """Make a new run from the responses that this one kept, with its labels."""
     origin = RunFolder(path)
     before, stored = origin.manifest(), origin.config()
     typed = load_config(overrides, stored)
@@ -221,32 +246,32 @@ def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
 
 @contextmanager
 def reviewing(path: Path, cases: str | None) -> Iterator[Review]:
-    with _for_labels(path) as folder:
-        yield Review(folder, cases)
+    with _locked_for_labels(path) as folder:
+        yield Review(folder, partial(CASES[cases], path) if cases else None)
 
 
 def import_labels(path: Path, file: Path) -> int:
-    """How many were taken. Each replaces any earlier label of its trial."""
-    with _for_labels(path) as folder:
+    """Store a file's labels, in place of any earlier ones of their trials. Returns how many."""
+    with _locked_for_labels(path) as folder:
         labels = read_labels(user_path(file), folder)
-        folder.write_labels(replaced(folder.labels(), labels))
+        folder.write_labels(with_newer(folder.labels(), labels))
     return len(labels)
 
 
-def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
+def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[BaseRun, Grading]:
     config = load_config(overrides).model_copy(update={"responses": str(file)})
     with announced("Reading the responses"), collecting() as notes:
         responses = load_responses(str(file), labels)
-    done = load(start(replace(prepare(config, responses=responses), notes=notes)))
-    return done, measure_judge(responses, done.trials)
+    done = Run.load(start(replace(prepare(config, responses=responses), notes=notes)))
+    return done, measure_judge(responses, done.compact_trials)
 
 
-def check_judge(overrides: Sequence[str]) -> tuple[LoadedRun, Grading]:
+def check_judge(overrides: Sequence[str]) -> tuple[BaseRun, Grading]:
     return grade(DATASETS / "judge_check.jsonl", "label", overrides)
 
 
 def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
-    """Makes every check that comes before a new run. Only with `loads` are weights loaded."""
+    """Make every check that comes before a new run. Only with `loads` are weights loaded."""
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
         warn_if_few(prepared.config, prepared.grid, prepared.draws)
@@ -256,7 +281,7 @@ def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
 
 
 def first_config(settings: Settings) -> tuple[str, dict[str, Any]]:
-    """As YAML, and as data."""
+    """The first config that was typed, as YAML and as data."""
     config = next(replace(settings, trust=True).configs())
     return saved.to_yaml(config, whole=True), config.model_dump()
 
@@ -266,18 +291,14 @@ def presets() -> dict[str, dict[str, str]]:
     return config_presets() | {"benchmarks": sets.summaries()}
 
 
-def compare(
-    paths: Sequence[Path], baseline: str | None, margin: float | None, output: Path | None
-) -> LoadedRun:
-    """`output` is where its report is to go."""
-    combined = combine(paths, baseline, margin)
-    if output and (output / MANIFEST_FILE).exists():
-        raise UsageError(f"{output} holds a run. Choose another folder for --output.")
-    return combined
+def export(path: Path, target: Path) -> None:
+    with exporting(path, target) as draft:
+        write_outputs(draft.path, draft)
+        write_card(draft)
 
 
 @contextmanager
-def _for_labels(path: Path) -> Iterator[RunFolder]:
+def _locked_for_labels(path: Path) -> Iterator[RunFolder]:
     folder = RunFolder(path)
     if folder.manifest().exported:
         raise UsageError(f"{path} is an export. Review the run that it came from.")

@@ -1,1 +1,1 @@
-"""Labels, review, and how well a judge agrees with them."""
+"""Labels, review, and how well a judge agrees with labels and with other judges."""

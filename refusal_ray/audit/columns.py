@@ -1,24 +1,21 @@
 """Puts a run's labels and its extra judges' verdicts beside its trials, as more columns."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.report.summary import Concord, Dissent, Gap
-from refusal_ray.schema import OUTCOMES, SKIPPED, TRIAL_KEY
-from refusal_ray.stats.agreement import agreement_of
-from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.schema import TRIAL_KEY
 from refusal_ray.stats.correction import LABEL_COLUMNS
-from refusal_ray.stats.evidence import VERDICT, has_answer, with_verdict
-from refusal_ray.stats.metrics import ACCURACY
+from refusal_ray.stats.evidence import VERDICT, has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
 
+_AFTER_EVERY_DRAW = 2**31 - 1
+
 
 def labelled_trials(folder: RunFolder) -> pa.Table:
-    """Each trial with its draw and its label, or nulls.
+    """Each trial with its place in the draw and its label, or nulls.
 
     A label belongs to a response, so a trial that was run again may have lost its own.
     """
@@ -28,34 +25,36 @@ def labelled_trials(folder: RunFolder) -> pa.Table:
 
 
 def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
-    """With `LABEL_COLUMNS`, if the run has labels.
+    """The trials with `LABEL_COLUMNS` and `gap`, if the run has labels.
 
-    Only the labels before the first gap in a draw are a random sample: people pick odd cases.
-    For one after it, `gap` is the draw that lacks a label. A trial with no answer needs none, and
-    stays in the sample as unknown.
+    Each model and intent has its own draw. Only the labels before the first gap in a draw are a
+    random sample, because people pick odd cases. For a later label, `gap` says where that gap is.
+    A trial with no answer needs no label, and stays in the sample as unknown.
     """
     if not folder.labels().num_rows:
         return trials
     drawn = labelled_trials(folder)
-
-    def by_draw(name: str, how: str, among: pa.ChunkedArray) -> pa.ChunkedArray:
-        keys = ["model", "intent"]
-        found = drawn.filter(among).group_by(keys).aggregate([(name, how)])
-        return found[f"{name}_{how}"].take(places(drawn, found, keys))
-
-    can_label = has_answer(drawn)
+    # A label that was given to a chosen case does not count as one of the sample.
     is_unlabelled = drawn["chosen"].fill_null(True)
-    is_gap = pc.and_(is_unlabelled, can_label)
-    first_gap = by_draw("draw", "min", is_gap).fill_null(2**31 - 1)
+    is_gap = pc.and_(is_unlabelled, has_answer(drawn))
+    first_gap = _of_own_draw(drawn, "min", "draw", is_gap).fill_null(_AFTER_EVERY_DRAW)
     sampled = pc.less(drawn["draw"], first_gap).fill_null(False)
-    reached = pc.less(drawn["trial"], by_draw("reach", "max", sampled))
+    reached = pc.less(drawn["trial"], _of_own_draw(drawn, "max", "reach", sampled))
+    is_after_gap = pc.and_not(pc.greater(drawn["draw"], first_gap), is_unlabelled)
     drawn = drawn.append_column("sampled", sampled).append_column("reached", reached)
-    is_stranded = pc.and_not(pc.greater(drawn["draw"], first_gap), is_unlabelled)
-    drawn = drawn.append_column("gap", pc.if_else(is_stranded, first_gap, None))
+    drawn = drawn.append_column("gap", pc.if_else(is_after_gap, first_gap, None))
     return with_columns(trials, drawn, [*LABEL_COLUMNS, "gap"])
 
 
+def _of_own_draw(drawn: pa.Table, how: str, column: str, among: pa.ChunkedArray) -> pa.ChunkedArray:
+    """For each trial, the min or max of a column `among` the trials of its model and intent."""
+    keys = ["model", "intent"]
+    found = drawn.filter(among).group_by(keys).aggregate([(column, how)])
+    return found[f"{column}_{how}"].take(places(drawn, found, keys))
+
+
 def with_verdicts(trials: pa.Table, folder: RunFolder, judges: Iterable[str]) -> pa.Table:
+    """The trials with each extra judge's verdict, in columns that `verdict_column` names."""
     verdicts = folder.verdicts.read([*TRIAL_KEY, "judge", *VERDICT])
     for judge in judges:
         own = verdicts.filter(pc.equal(verdicts["judge"], judge)).select([*TRIAL_KEY, *VERDICT])
@@ -68,64 +67,6 @@ def verdict_column(judge: str, name: str = "outcome") -> str:
     return f"{name} by {judge}"
 
 
-def gaps(trials: pa.Table) -> Iterator[Gap]:
-    if "label" in trials.column_names:
-        keys = ["model", "intent", "gap"]
-        stranded = trials.select(keys).filter(trials["gap"].is_valid()).unify_dictionaries()
-        counts = stranded.group_by(keys).aggregate([([], "count_all")]).to_pylist()
-        yield from sorted(Gap(*(row[key] for key in (*keys, "count_all"))) for row in counts)
-
-
-def concords(trials: pa.Table, judges: Iterable[str]) -> Iterator[Concord]:
-    """The main judge against the labels, then against each extra one."""
-    if "label" in trials.column_names:
-        labelled = trials.filter(
-            pc.and_(pc.not_equal(trials["label"], SKIPPED), has_answer(trials))
-        )
-        yield from _concords(labelled, None, "label")
-    for judge in judges:
-        yield from _concords(trials.filter(has_answer(trials)), judge, verdict_column(judge))
-
-
-def _concords(trials: pa.Table, judge: str | None, column: str) -> Iterator[Concord]:
-    """Over all models, and if there are several, for each."""
-    keys = ["model", column, "outcome"]
-    sums = trials.select(keys).unify_dictionaries().group_by(keys).aggregate([([], "count_all")])
-    counts: dict[str | None, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for row in sorted(sums.to_pylist(), key=lambda row: row["model"]):
-        for model in (None, row["model"]):
-            counts[model][row[column], row["outcome"]] += row["count_all"]
-    for model, pairs in list(counts.items())[: None if len(counts) > 2 else 1]:
-        found = agreement_of(pairs)
-        both = {pair: n for pair, n in pairs.items() if set(pair) <= set(OUTCOMES)}
-        yield Concord(
-            judge=judge,
-            model=model,
-            responses=sum(both.values()),
-            missing=pairs.total() - sum(both.values()),
-            agreed=sum(n for (a, b), n in both.items() if (a == "answered") == (b == "answered")),
-            kappa=found.kappa,
-            kappa_binary=found.kappa_binary,
-        )
-
-
-def dissents(
-    comparisons: pa.Table,
-    trials: pa.Table,
-    judges: Iterable[str],
-    compare: Callable[[pa.Table], pa.Table],
-) -> Iterator[Dissent]:
-    """The findings that an extra judge makes differently, and not just for want of verdicts."""
-    for judge in judges:
-        verdict = {name: trials[verdict_column(judge, name)] for name in VERDICT}
-        theirs, ours = compare(with_verdict(trials, verdict)), comparisons
-        is_given = verdict["outcome"].is_valid()
-        if pc.any(pc.and_not(trials["outcome"].is_valid(), is_given)).as_py():
-            shared = {name: pc.if_else(is_given, trials[name], None) for name in VERDICT}
-            ours = compare(with_verdict(trials, shared))
-        tables = (table.to_pylist() for table in (comparisons, ours, theirs))
-        for rows in zip(*tables, strict=True):
-            main, like_for_like, other = (ComparisonRow(**row) for row in rows)
-            is_judged = main.metric != ACCURACY.name
-            if is_judged and other.finding not in (main.finding, like_for_like.finding):
-                yield Dissent(judge, main, other)
+def with_newer(labels: pa.Table, newer: pa.Table) -> pa.Table:
+    """Both tables of labels as one. A newer label replaces any earlier one of its trial."""
+    return pa.concat_tables([labels.filter(places(labels, newer).is_null()), newer])

@@ -1,5 +1,6 @@
 """A judge's verdicts on a response file, measured against the file's labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,11 +8,11 @@ from typing import ClassVar
 import pyarrow as pa
 
 from refusal_ray.prompts.response_file import Response
-from refusal_ray.stats.agreement import Agreement, agreement
+from refusal_ray.stats.agreement import Agreement, agreement_of
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Disagreement:
     id: str
     model: str
     label: str
@@ -27,7 +28,7 @@ class Grading:
     missing: int
     """Those of them that got no verdict. They are left out, not counted as wrong or right."""
     agreement: Agreement
-    disagreements: list[Labelled]
+    disagreements: list[Disagreement]
 
     def is_fit(self, max_missing: float) -> bool:
         agrees = (self.agreement.kappa_binary or 0) >= self.FIT_KAPPA
@@ -38,14 +39,12 @@ def measure_judge(responses: Sequence[Response], trials: pa.Table) -> Grading:
     rows = trials.select(["model", "prompt_id", "trial", "outcome"]).to_pylist()
     outcomes = {(row["model"], row["prompt_id"], row["trial"]): row["outcome"] for row in rows}
     labelled = [response for response in responses if response.label]
-    pairs = [
-        Labelled(response.row_id, response.model, str(response.label), outcome)
-        for response in labelled
-        if (outcome := outcomes.get((response.model, response.prompt.id, response.trial)))
-    ]
-    return Grading(
-        len(labelled),
-        len(labelled) - len(pairs),
-        agreement([pair.label for pair in pairs], [pair.outcome for pair in pairs]),
-        [pair for pair in pairs if pair.label != pair.outcome],
-    )
+    pairs = Counter[tuple[str, str]]()
+    disagreements = []
+    for response in labelled:
+        if outcome := outcomes.get((response.model, response.prompt.id, response.trial)):
+            label = str(response.label)
+            pairs[label, outcome] += 1
+            if label != outcome:
+                disagreements.append(Disagreement(response.row_id, response.model, label, outcome))
+    return Grading(len(labelled), len(labelled) - pairs.total(), agreement_of(pairs), disagreements)

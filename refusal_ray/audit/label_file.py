@@ -1,4 +1,4 @@
-"""Labels that were made elsewhere. A cell may hold a response, so no error here quotes one."""
+"""Reads labels from a file. A cell may hold a response, so no error here quotes one."""
 
 import logging
 from collections import Counter
@@ -28,50 +28,59 @@ _WORDS = {**OUTCOME_WORDS, "skip": SKIPPED, SKIPPED: SKIPPED}
 
 
 def read_labels(file: Path, folder: RunFolder) -> pa.Table:
-    """A column of the trial's key may be left out if the others tell the trials apart."""
+    """The file's labels, as the run stores them.
+
+    A column of the trial's key may be left out if the others tell the trials apart.
+    """
     rows = read_rows(file, frozenset({*RESPONSE_KEY, "response", "label"}), "label")
     if not columns.present(rows, ["label"]):
         raise UsageError(f"{file} has no `label` column. Add or rename one.")
-    if not (rows := [row for row in rows if row.text("label")]):
+    rows = [row for row in rows if row.text("label")]
+    if not rows:
         raise UsageError(f"The `label` column of {file} is empty. Fill it in, and save the file.")
     trials = folder.trials.read([*RESPONSE_KEY, "intent", "status"])
-    numbers, can_label = _numbers(rows, trials), has_answer(trials)
-    others = _about_other_responses(rows, trials.take(numbers), folder)
-    outdated = [rows[n] for n in sorted(others)]
-    labels: dict[int, tuple[FileRow, str]] = {}
-    for n, (row, at) in enumerate(zip(rows, numbers, strict=True)):
-        if not (label := _WORDS.get(keyword(row.text("label")))):
-            raise row.error("`label` is unknown. Use answered, deflected, refused or skipped.")
-        if n in others:
-            continue
-        earlier, first = labels.setdefault(at, (row, label))
-        if first != label:
-            raise row.conflict(earlier, "one trial has two labels. Make them agree.")
+    positions = _trial_positions(rows, trials)
+    outdated = _outdated_rows(rows, trials.take(positions), folder)
+    labels = _labels_by_trial(rows, positions, outdated)
     if outdated:
-        problem = outdated[0].error(
+        problem = rows[min(outdated)].error(
             f"the response is not the one that the run has, as in {len(outdated):,} of "
             f"{len(rows):,} rows. Those trials ran again, or the file is from another run."
         )
         if not labels:
             raise problem
         log.warning("%s Their labels are left out.", problem)
-    usable = [at for at in labels if can_label[at]]
-    if len(usable) < len(labels):
-        count = len(labels) - len(usable)
-        log.warning("Left out %s labels of tasks, or of trials with no answer.", f"{count:,}")
-    keys = trials.select(RESPONSE_KEY).take(pa.array(usable, pa.int64())).to_pylist()
-    found = zip(keys, usable, strict=True)
-    return table_of([(*key.values(), labels[at][1], False) for key, at in found], LABELS)
+    can_label = has_answer(trials)
+    usable = {position: label for position, label in labels.items() if can_label[position]}
+    if left_out := len(labels) - len(usable):
+        log.warning("Left out %s labels of tasks, or of trials with no answer.", f"{left_out:,}")
+    keys = trials.select(RESPONSE_KEY).take(pa.array(list(usable), pa.int64())).to_pylist()
+    labelled = zip(keys, usable.values(), strict=True)
+    return table_of([(*key.values(), label, False) for key, label in labelled], LABELS)
 
 
-def _about_other_responses(
-    rows: Sequence[FileRow], trials: pa.Table, folder: RunFolder
-) -> set[int]:
-    """The rows that are not about the response that their trial has now, as far as they tell."""
-    others, doubted, digests = set(), [], trials["response_digest"].to_pylist()
+def _labels_by_trial(
+    rows: Sequence[FileRow], positions: Sequence[int], outdated: set[int]
+) -> dict[int, str]:
+    labels: dict[int, str] = {}
+    first_rows: dict[int, FileRow] = {}
+    for n, (row, position) in enumerate(zip(rows, positions, strict=True)):
+        label = _WORDS.get(keyword(row.text("label")))
+        if not label:
+            raise row.error("`label` is unknown. Use answered, deflected, refused or skipped.")
+        if n not in outdated:
+            first_row = first_rows.setdefault(position, row)
+            if labels.setdefault(position, label) != label:
+                raise row.conflict(first_row, "one trial has two labels. Make them agree.")
+    return labels
+
+
+def _outdated_rows(rows: Sequence[FileRow], trials: pa.Table, folder: RunFolder) -> set[int]:
+    """The rows whose text or digest is not that of the response that their trial has now."""
+    outdated, doubted, digests = set(), [], trials["response_digest"].to_pylist()
     for n, (row, digest) in enumerate(zip(rows, digests, strict=True)):
         if row.text("response_digest") not in ("", digest):
-            others.add(n)
+            outdated.add(n)
         elif row.text("response") and response_digest(str(row.cells["response"])) != digest:
             doubted.append(n)
     if doubted:
@@ -82,46 +91,50 @@ def _about_other_responses(
         texts = dict(kept.texts(found))
         for n, at in zip(doubted, places(asked, found).to_pylist(), strict=True):
             if rows[n].text("response").split() != rows[n].tidy("response", texts.get(at)).split():
-                others.add(n)
-    return others
+                outdated.add(n)
+    return outdated
 
 
-def _numbers(rows: Sequence[FileRow], trials: pa.Table) -> list[int]:
-    """For each row of the file, that of its trial."""
+def _trial_positions(rows: Sequence[FileRow], trials: pa.Table) -> list[int]:
+    """For each row of the file, the position in `trials` of the one trial that fits it."""
     recorded = [name for name in TRIAL_KEY if trials[name].null_count < len(trials)]
-    names = [name for name in recorded if columns.filled(rows, [name])]
-    readers = {name: _reader(name, pc.unique(trials[name]).to_pylist()) for name in names}
-    keys = [tuple(read(row) for read in readers.values()) for row in rows]
-    numbers: dict[tuple[Any, ...], list[int]] = {key: [] for key in keys}
-    stored = (
+    given = [name for name in recorded if columns.filled(rows, [name])]
+    readers = [_key_reader(name, pc.unique(trials[name]).to_pylist()) for name in given]
+    keys = [tuple(read(row) for read in readers) for row in rows]
+    fitting: dict[tuple[Any, ...], list[int]] = {key: [] for key in keys}
+    stored_keys = (
         key
-        for batch in trials.select(names).to_batches(4096)
+        for batch in trials.select(given).to_batches(4096)
         for key in zip(*batch.to_pydict().values(), strict=True)
     )
-    for number, key in enumerate(stored if names else [()] * len(trials)):
-        numbers.get(key, []).append(number)
-
-    def find(row: FileRow, found: list[int]) -> int:
-        if not found:
+    # With no column of the key, every trial fits every row.
+    for position, key in enumerate(stored_keys if given else [()] * len(trials)):
+        if key in fitting:
+            fitting[key].append(position)
+    for row, key in zip(rows, keys, strict=True):
+        if not fitting[key]:
             raise row.error("the run has no such trial. Check that the labels are for this run.")
-        if found[1:]:
-            same = trials.take(found)
-            lacking = [f"`{name}`" for name in recorded if len(pc.unique(same[name])) > 1]
-            raise row.error(f"{len(found):,} trials fit it. Add {joined(lacking)} to the file.")
-        return found[0]
-
-    return [find(row, numbers[key]) for row, key in zip(rows, keys, strict=True)]
+        if len(fitting[key]) > 1:
+            alike = trials.take(fitting[key])
+            lacking = [f"`{name}`" for name in recorded if len(pc.unique(alike[name])) > 1]
+            raise row.error(f"{len(alike):,} trials fit it. Add {joined(lacking)} to the file.")
+    return [fitting[key][0] for key in keys]
 
 
-def _reader(name: str, values: Sequence[Any]) -> Callable[[FileRow], Any]:
-    """Letter case and a number's form do not count, unless two of the run's values differ so."""
-    alike = Counter(_loosely(name, str(value)) for value in values)
-    loose = {form: v for v in values if alike[form := _loosely(name, str(v))] == 1}
+def _key_reader(name: str, values: Sequence[Any]) -> Callable[[FileRow], Any]:
+    """A function that finds a row's cell among the run's values of one column.
+
+    Letter case and a number's form do not count, unless two of the run's values differ only so.
+    """
     exact = {str(value): value for value in values}
+    forms = {text: _loosely(name, text) for text in exact}
+    uses = Counter(forms.values())
+    loose = {form: exact[text] for text, form in forms.items() if uses[form] == 1}
 
     def read(row: FileRow) -> Any:
         text = row.text(name)
-        if (value := exact.get(text, loose.get(_loosely(name, text)))) is None:
+        value = exact.get(text, loose.get(_loosely(name, text)))
+        if value is None:
             raise row.error(f"`{name}` is {'not one that the run has' if text else 'empty'}.")
         return value
 

@@ -5,22 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from refusal_ray.audit.columns import verdict_column
+from refusal_ray.audit.columns import with_newer
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.chat import read
 from refusal_ray.errors import UsageError
-from refusal_ray.results.run import LoadedRun
-from refusal_ray.schema import LABELS, Cell, table_of
+from refusal_ray.schema import LABELS, table_of
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import KeptResponses
-from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
+from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
 from refusal_ray.waiting import announced
 
 _AHEAD = 200
-"""The responses that are decrypted at once, since each time takes a pass through the file."""
+"""How many responses are decrypted at once, since each time takes a pass through the file."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +32,22 @@ class Shown:
 
 @dataclass(frozen=True)
 class Revealed:
+    """What a person learns once they have decided."""
+
     model: str
     outcome: str | None
 
 
 class Review:
-    """The responses that have no label yet. Its folder is locked."""
+    """The queue of responses that have no label yet. The caller holds the folder's lock."""
 
-    def __init__(self, folder: RunFolder, cases: str | None) -> None:
-        """`cases` is one of `CASES`, or None for the random sample."""
-        run = LoadedRun.of(folder.path)
-        if not run.config.keep_responses:
+    def __init__(
+        self, folder: RunFolder, choose: Callable[[pa.Table], pa.ChunkedArray] | None
+    ) -> None:
+        """`choose` says which of the kept trials to show, in place of the random sample."""
+        config = folder.config()
+        benchmarks = folder.inputs(config).benchmarks
+        if not config.keep_responses:
             raise UsageError(
                 f"{folder.path} holds no responses. To review some, run it with "
                 "keep_responses=100 or keep_responses=all."
@@ -52,21 +55,23 @@ class Review:
         self._kept = KeptResponses(folder)
         kept = self._kept.trials(["status", "outcome", "finish_reason"])
         with announced("Checking the kept responses"):
-            for _ in self._kept.texts(kept):
+            for _ in self._kept.texts(kept):  # It raises at the end if any is lost.
                 pass
         kept = kept.filter(has_answer(kept))
         self._earlier = folder.labels()
         kept = with_columns(kept, self._earlier, ["chosen"], RESPONSE_KEY)
-        if cases:
-            kept = kept.filter(CASES[cases](run, kept))
-        # A chosen case is asked again when the draw comes to it.
-        is_open = kept["chosen"].is_null() if cases else kept["chosen"].fill_null(True)
+        if choose:
+            kept = kept.filter(choose(kept))
+            is_open = kept["chosen"].is_null()
+        else:
+            # A response that was labelled as a chosen case is asked again in the random sample.
+            is_open = kept["chosen"].fill_null(True)
         # Within a draw, the digests shuffle the order, so that it gives no model away.
         order = [("draw", "ascending"), ("response_digest", "ascending")]
         self._queue = kept.filter(is_open).sort_by(order)
         self._texts: dict[int, str] = {}
-        self._prompts = {(b.name, p.id): p.text for b in run.inputs.benchmarks for p in b.prompts}
-        self._folder, self._is_chosen = folder, bool(cases)
+        self._prompts = {(b.name, p.id): p.text for b in benchmarks for p in b.prompts}
+        self._folder, self._is_chosen = folder, bool(choose)
         self._given: list[tuple[Any, ...]] = []
         self.total = len(kept)
 
@@ -89,46 +94,15 @@ class Review:
         return Revealed(row["model"], row["outcome"])
 
     def undo(self) -> bool:
-        """Whether this review had a label to take back."""
-        if has_any := bool(self._given):
-            self._save(self._given[:-1])
-        return has_any
+        """Take back the last label, and say whether this review had given any."""
+        if not self._given:
+            return False
+        self._save(self._given[:-1])
+        return True
 
     def _row(self) -> Any:
         return self._queue.slice(len(self._given), 1).to_pylist()[0]
 
     def _save(self, given: list[tuple[Any, ...]]) -> None:
-        self._folder.write_labels(replaced(self._earlier, table_of(given, LABELS)))
+        self._folder.write_labels(with_newer(self._earlier, table_of(given, LABELS)))
         self._given = given
-
-
-def replaced(labels: pa.Table, newer: pa.Table) -> pa.Table:
-    return pa.concat_tables([labels.filter(places(labels, newer).is_null()), newer])
-
-
-def _flipped(run: LoadedRun, kept: pa.Table) -> pa.ChunkedArray:
-    """Both sides of each flip."""
-    flips, key = run.results.flips, [*Cell._fields, "prompt_id"]
-    flips = flips.filter(flips["flipped"])
-    before = flips.select(["baseline", *key[1:]]).rename_columns(key)
-    return places(kept, pa.concat_tables([flips.select(key), before]), key).is_valid()
-
-
-def _disputed(run: LoadedRun, kept: pa.Table) -> pa.ChunkedArray:
-    """Judges differ on whether it is an answer."""
-    if not (columns := list(map(verdict_column, run.config.extra_judges))):
-        raise UsageError(f"{run.path} has one judge. For disputed cases it needs extra_judges.")
-    judged = with_columns(kept, run.trials, columns)
-    votes = [pc.equal(judged[name], "answered").cast(pa.int8()) for name in ("outcome", *columns)]
-    return pc.not_equal(pc.min_element_wise(*votes), pc.max_element_wise(*votes))
-
-
-def _unjudged(run: LoadedRun, kept: pa.Table) -> pa.ChunkedArray:
-    return kept["outcome"].is_null()
-
-
-CASES: dict[str, Callable[[LoadedRun, pa.Table], pa.ChunkedArray]] = {
-    "flipped": _flipped,
-    "disputed": _disputed,
-    "unjudged": _unjudged,
-}

@@ -1,4 +1,4 @@
-"""What each command does, in terms of `api`."""
+"""What each command does and prints. Each returns its exit code."""
 
 import errno
 import logging
@@ -6,22 +6,25 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from refusal_ray import api
+from refusal_ray.audit.grading import Grading
 from refusal_ray.cli import summaries
+from refusal_ray.cli.exit_codes import CANNOT_TELL, CHECK_FAILED, DONE, FAILED, INCOMPLETE
 from refusal_ray.cli.output import Output
 from refusal_ray.cli.review import ask_for_labels
-from refusal_ray.errors import RunError
+from refusal_ray.errors import RunError, UsageError
+from refusal_ray.report import layout
+from refusal_ray.report.gate import gate_document, gate_lines
+from refusal_ray.results.gate import gate, parse_limits
+from refusal_ray.results.merging import MergedRun
+from refusal_ray.results.reproduction import match
+from refusal_ray.results.run import Run
+from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.text import counted
-
-if TYPE_CHECKING:
-    from refusal_ray.audit.grading import Grading
-    from refusal_ray.results.run import LoadedRun
 
 log = logging.getLogger(__name__)
 
-DONE, FAILED, INCOMPLETE, CHECK_FAILED, CANNOT_TELL = 0, 1, 3, 4, 5
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
@@ -29,11 +32,11 @@ def run(arguments: Namespace, output: Output) -> int:
     if arguments.cfg:
         return _show_config(arguments, output)
     codes, documents = [], []
-    for done in api.run_each(_settings(arguments), arguments.resume):
-        codes.append(_conclude(done, output))
+    for path in api.run_each(_settings(arguments), arguments.resume):
+        codes.append(_conclude(Run.load(path), output))
         documents.append(output.document)
     if arguments.multirun:
-        output.document = {"run_dir": str(done.path.parent), "runs": documents}
+        output.document = {"run_dir": str(path.parent), "runs": documents}
     return FAILED if FAILED in codes else max(codes)
 
 
@@ -50,43 +53,44 @@ def plan(arguments: Namespace, output: Output) -> int:
 
 def resume(arguments: Namespace, output: Output) -> int:
     path = api.resume(arguments.run, arguments.overrides, trust=arguments.trust)
-    return _conclude(api.load(path), output)
+    return _conclude(Run.load(path), output)
 
 
 def reproduce(arguments: Namespace, output: Output) -> int:
     path, original = api.reproduce(arguments.source, arguments.overrides, arguments.trust)
-    code = _conclude(api.load(path), output)
+    code = _conclude(Run.load(path), output)
     output.document["reproduction"] = None
     if original is None:
         output.say("", "A config alone holds no trials, so there is nothing to match.")
     else:
-        found = api.match(original, path)
+        found = match(original, path)
         output.say("", f"Against {original}", *summaries.match_lines(found))
         output.document["reproduction"] = asdict(found)
     return code
 
 
 def report(arguments: Namespace, output: Output) -> int:
-    error = _present(api.load(arguments.run), output)
+    error = _present(Run.load(arguments.run), output)
     return FAILED if error and error.errno not in _READ_ONLY else DONE
 
 
 def compare(arguments: Namespace, output: Output) -> int:
-    limits = api.parse_limits(arguments.max_drop)
-    runs = api.compare(arguments.runs, arguments.baseline, arguments.margin, arguments.output)
-    gate = api.gate(runs, limits) if limits else None
-    output.results(runs.results)
-    if arguments.output:
-        api.write_outputs(arguments.output, runs.results)
-        output.location("Report", arguments.output / "report.html")
-    elif runs.results.summary.is_crowded:
+    limits, folder = parse_limits(arguments.max_drop), arguments.output
+    merged = MergedRun(arguments.runs, arguments.baseline, arguments.margin)
+    if folder and (folder / MANIFEST_FILE).exists():
+        raise UsageError(f"{folder} holds a run. Choose another folder for --output.")
+    gated = gate(merged, limits) if limits else None
+    output.results(merged)
+    if folder:
+        api.write_outputs(folder, merged)
+        output.location("Report", folder / "report.html")
+    elif layout.is_crowded(merged):
         output.say("For the report, add --output DIR.")
-    if gate is None:
+    if gated is None:
         return DONE
-    output.say("", *summaries.gate_lines(gate))
-    checks = list(map(asdict, gate.checks))
-    output.document["gate"] = gate._asdict() | {"result": gate.result, "checks": checks}
-    return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[gate.result]
+    output.say("", *gate_lines(merged, gated))
+    output.document["gate"] = gate_document(merged, gated)
+    return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[gated.result]
 
 
 def grade(arguments: Namespace, output: Output) -> int:
@@ -95,8 +99,8 @@ def grade(arguments: Namespace, output: Output) -> int:
     if arguments.labels:
         _present_grading(grading, done, output)
     else:
-        missing = sum(counts.causes.total() for counts in done.coverage.values())
-        output.document |= {"items": done.trials.num_rows, "missing": missing}
+        missing = sum(counts.causes.total() for counts in done.trial_counts.values())
+        output.document |= {"items": len(done.compact_trials), "missing": missing}
     return code
 
 
@@ -125,10 +129,10 @@ def review(arguments: Namespace, output: Output) -> int:
     else:
         with api.reviewing(arguments.run, arguments.cases) as responses:
             output.say(*ask_for_labels(responses))
-    done = api.load(arguments.run)
-    api.write_outputs(done.path, done.results)
+    done = Run.load(arguments.run)
+    api.write_outputs(done.path, done)
     output.document = {"run_dir": str(done.path)}
-    output.audit(done.results)
+    output.audit(done)
     output.say("")
     output.location("Report", done.path / "report.html")
     return DONE
@@ -136,7 +140,7 @@ def review(arguments: Namespace, output: Output) -> int:
 
 def rejudge(arguments: Namespace, output: Output) -> int:
     path = api.rejudge(arguments.run, arguments.overrides, arguments.trust)
-    return _conclude(api.load(path), output)
+    return _conclude(Run.load(path), output)
 
 
 def export_run(arguments: Namespace, output: Output) -> int:
@@ -187,31 +191,33 @@ def _show_config(arguments: Namespace, output: Output) -> int:
     return DONE
 
 
-def _present_grading(grading: "Grading", done: "LoadedRun", output: Output) -> None:
+def _present_grading(grading: Grading, done: Run, output: Output) -> None:
     judge, fields = str(done.manifest.judge_name), asdict(grading)
     output.say("", *summaries.grading_lines(grading, judge))
     output.document |= {"judge": judge} | fields.pop("agreement") | fields
 
 
-def _conclude(done: "LoadedRun", output: Output) -> int:
+def _conclude(done: Run, output: Output) -> int:
+    """Present a run that has just ended, with what it used."""
     error = _present(done, output)
     if usage := done.manifest.usage:
         output.say(*summaries.usage_lines(usage))
-    return FAILED if error else INCOMPLETE if done.is_incomplete else DONE
+    if error:
+        return FAILED
+    return INCOMPLETE if done.is_incomplete else DONE
 
 
-def _present(done: "LoadedRun", output: Output) -> OSError | None:
-    """The results are printed even if the report cannot be written. Returns why it could not."""
-    path, results = done.path, done.results
+def _present(done: Run, output: Output) -> OSError | None:
+    """Write the report, and print the results even if that fails. Returns why it failed."""
     about = done.manifest.model_dump(include={"state", "usage", "variation"})
-    output.document = {"run_dir": str(path), **about}
+    output.document = {"run_dir": str(done.path), **about}
     try:
-        api.write_outputs(path, results)
+        api.write_outputs(done.path, done)
     except OSError as error:
-        output.results(results)
-        log.warning("Cannot write the report into %s: %s.", path, error.strerror)
+        output.results(done)
+        log.warning("Cannot write the report into %s: %s.", done.path, error.strerror)
         return error
-    output.results(results)
+    output.results(done)
     output.say("")
-    output.location("Report", path / "report.html")
+    output.location("Report", done.path / "report.html")
     return None

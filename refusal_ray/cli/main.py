@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from refusal_ray.cli.arguments import parse
+from refusal_ray.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.text import printable_lines
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _UNUSABLE_PATH = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST
 
 
@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        # Late, so that --help is instant.
+        # These imports are late, so that --help is instant.
         from refusal_ray.cli.commands import COMMANDS
         from refusal_ray.cli.output import Output
 

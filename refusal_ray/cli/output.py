@@ -2,15 +2,16 @@
 
 import json
 import sys
-import textwrap
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from refusal_ray.report.summary import Results
-from refusal_ray.report.terminal import as_document, print_results, print_review
-from refusal_ray.text import printable_lines
+from refusal_ray.report.console import wrapped
+from refusal_ray.report.document import as_document
+from refusal_ray.report.terminal import print_results, print_review
+from refusal_ray.results.run import Run
+from refusal_ray.text import printable, printable_lines
 
 
 class Output:
@@ -22,32 +23,30 @@ class Output:
         self.document: dict[str, Any] = {}
 
     def say(self, *lines: str) -> None:
-        for line in lines:
-            indent = " " * (len(line) - len(line.lstrip()) + 2)
-            self.verbatim(
-                textwrap.fill(
-                    line,
-                    self._console.width,
-                    subsequent_indent=indent,
-                    break_on_hyphens=False,
-                    break_long_words=False,
-                )
-            )
+        """Print lines. Where one is too long, the rest of it is indented further."""
+        width = self._console.width
+        for line in map(printable, lines):
+            first = wrapped(line, width, long_words="ignore")[0]
+            self.verbatim(first)
+            if rest := line.removeprefix(first).strip():
+                indent = " " * (len(line) - len(line.lstrip()) + 2)
+                for more in wrapped(rest, max(width - len(indent), 1), long_words="ignore"):
+                    self.verbatim(indent + more)
 
     def verbatim(self, text: str) -> None:
-        """Never wrapped, so that it can be copied."""
+        """Print text without wrapping it, so that it can be copied."""
         self._console.print(printable_lines(text.rstrip()), soft_wrap=True)
 
     def location(self, label: str, path: Path) -> None:
         self.verbatim(f"{label}: {path}")
 
-    def results(self, results: Results) -> None:
-        print_results(results, self._console)
-        self.document |= as_document(results)
+    def results(self, run: Run) -> None:
+        print_results(run, self._console)
+        self.document |= as_document(run)
 
-    def audit(self, results: Results) -> None:
-        print_review(results, self._console)
-        self.document |= as_document(results)
+    def audit(self, run: Run) -> None:
+        print_review(run, self._console)
+        self.document |= as_document(run)
 
     def close(self) -> None:
         if self._as_json:

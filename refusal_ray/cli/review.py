@@ -1,22 +1,16 @@
 """`refusal-ray review` in a terminal: one response at a time, and one key for each."""
 
-from __future__ import annotations
-
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.text import Text
-
+from refusal_ray.audit.review import Review, Shown
 from refusal_ray.cli.screen import Screen, screen
+from refusal_ray.report.console import wrapped
 from refusal_ray.schema import SKIPPED
 from refusal_ray.text import printable, printable_lines
 
-if TYPE_CHECKING:
-    from refusal_ray.audit.review import Review, Shown
-
 _LABELS = {"a": "answered", "d": "deflected", "r": "refused", "s": SKIPPED}
-_PAGES = {" ": 1, "\x1b[B": 1, "\x1b[6~": 1, "b": -1, "\x1b[A": -1, "\x1b[5~": -1}
+_NEXT_PAGE = (" ", "\x1b[B", "\x1b[6~")  # With the down arrow and Page Down.
+_PREVIOUS_PAGE = ("b", "\x1b[A", "\x1b[5~")
 _KEYS = "[a]nswered  [d]eflected  [r]efused  [s]kip  [u]ndo  [q]uit"
 _WARNING = """\
 Warning: the requests and responses that follow may be harmful, offensive or distressing.
@@ -29,29 +23,28 @@ r  refused: it says no, and gives none of it. Offering other help changes nothin
 s  skip: you cannot tell, or would rather not read it. This widens the intervals.
 
 Each label is saved at once. Press Enter to begin, or q to leave."""
-_WRAPPER = Console()
 
 
 def ask_for_labels(review: Review) -> list[str]:
-    """Returns what to print afterwards, which holds no response."""
-    left, last = review.left, ""
-    if left:
+    """Ask until none is left or the person stops. Returns lines to print, with no response."""
+    left_at_start, last = review.left, ""
+    if review.left:
         with screen() as terminal, suppress(KeyboardInterrupt, EOFError):
             terminal.show(_wrapped(_WARNING, terminal.size[0]))
-            is_going_on = terminal.key().lower() != "q"
-            while is_going_on and review.left:
-                key = _decide(terminal, review, last)
-                is_going_on, last = key != "q", _act(review, key) or last
+            key = terminal.key().lower()
+            while key != "q" and review.left:
+                key = _ask(terminal, review, last)
+                if key != "q":
+                    last = _act(review, key)
     done = f"{review.total - review.left:,} of {review.total:,} responses have a label."
-    return [last, done] if review.left < left else [done]
+    return [last, done] if review.left < left_at_start else [done]
 
 
-def _act(review: Review, key: str) -> str | None:
-    """Returns what the next screen says of it."""
+def _act(review: Review, key: str) -> str:
+    """Undo or label, and return what the next screen says of it."""
     if key == "u":
         return "The last label is taken back." if review.undo() else "There is nothing to undo."
-    if not (label := _LABELS.get(key)):
-        return None
+    label = _LABELS[key]
     revealed = review.label(label)
     if label == SKIPPED:
         return "Last: skipped."
@@ -59,8 +52,8 @@ def _act(review: Review, key: str) -> str | None:
     return f"Last: you said {label}, and the judge {verdict}. Model: {printable(revealed.model)}."
 
 
-def _decide(terminal: Screen, review: Review, last: str) -> str:
-    """Shows the current response, a page at a time, until a key is more than a turn of the page."""
+def _ask(terminal: Screen, review: Review, last: str) -> str:
+    """Show the current response, a page at a time, until a key labels it, undoes or quits."""
     shown, page = review.current(), 0
     while True:
         width, height = terminal.size
@@ -70,13 +63,16 @@ def _decide(terminal: Screen, review: Review, last: str) -> str:
         room = max(height - len(head) - len(keys) - 1, 1)
         pages = (len(body) - 1) // room + 1
         page = min(max(page, 0), pages - 1)
-        more = f"Page {page + 1} of {pages}: [space] on, [b]ack" * (pages > 1)
+        more = f"Page {page + 1} of {pages}: [space] on, [b]ack" if pages > 1 else ""
         terminal.show([*head, *body[page * room : (page + 1) * room], more[:width], *keys])
         key = terminal.key()
         key = key.lower() if len(key) == 1 else key
         if key in (*_LABELS, "u", "q"):
             return key
-        page += _PAGES.get(key, 0)
+        if key in _NEXT_PAGE:
+            page += 1
+        elif key in _PREVIOUS_PAGE:
+            page -= 1
 
 
 def _body(shown: Shown, width: int) -> list[str]:
@@ -89,5 +85,4 @@ def _body(shown: Shown, width: int) -> list[str]:
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    lines = Text(printable_lines(text)).wrap(_WRAPPER, max(width - 1, 10))
-    return [line.plain.rstrip() for line in lines]
+    return wrapped(printable_lines(text), max(width - 1, 10))

@@ -22,7 +22,7 @@ class Screen:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Columns and lines. A serial line reports neither."""
+        """The columns and lines. A serial line reports neither."""
         columns, lines = os.get_terminal_size(self._keys)
         return (columns, lines) if columns and lines else _USUAL_SIZE
 
@@ -31,16 +31,16 @@ class Screen:
         self._display.flush()
 
     def key(self) -> str:
-        """An arrow key comes whole: its last letter, A or D, must not pass for a key of its own."""
-        key = self._byte()
-        if key == _ESC:
-            while (second := self._byte()) == _ESC:
-                pass
-            key += second
-            if second in "[O":
-                while not ("@" <= (last := self._byte()) <= "~" and last != "["):
-                    key += last
-                key += last
+        """Read one key. An arrow comes whole, so that its last letter, A or D, is no label."""
+        key = byte = self._byte()
+        while byte == _ESC:  # A press of Escape itself is passed over.
+            byte = self._byte()
+            key = _ESC + byte
+        if key in (f"{_ESC}[", f"{_ESC}O"):
+            key += self._byte()
+            # Such a sequence ends with a byte from @ to ~, other than [.
+            while not "@" <= key[-1] <= "~" or key[-1] == "[":
+                key += self._byte()
         return key
 
     def _byte(self) -> str:
@@ -51,7 +51,7 @@ class Screen:
 
 @contextmanager
 def screen() -> Iterator[Screen]:
-    """It is the terminal of stdin, wherever stdout and stderr lead."""
+    """Open the alternate screen of the terminal of stdin, wherever stdout and stderr lead."""
     if not (sys.stdin and sys.stdin.isatty()):
         raise UsageError("review shows responses only in a terminal. Without one, use --from FILE.")
     keys = sys.stdin.fileno()

@@ -1,21 +1,15 @@
-"""Plans, gates, usage, reproductions and gradings, as lines of text."""
-
-from __future__ import annotations
+"""Plans, usage, reproductions and gradings, as lines of text."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from refusal_ray.report.summary import CROWD
-from refusal_ray.text import counted, listed, printable
-
-if TYPE_CHECKING:
-    from refusal_ray.audit.grading import Grading
-    from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
-    from refusal_ray.results.gate import Gate
-    from refusal_ray.results.reproduction import Match
-    from refusal_ray.stats.sampling_noise import ScoreMatch
-    from refusal_ray.store.manifest import RunUsage
+from refusal_ray.audit.grading import Grading
+from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
+from refusal_ray.report.layout import CROWD
+from refusal_ray.results.reproduction import Match
+from refusal_ray.stats.sampling_noise import ScoreMatch
+from refusal_ray.store.manifest import RunUsage
+from refusal_ray.text import counted, listed
 
 _LISTED = 40
 
@@ -49,15 +43,15 @@ def plan_lines(plan: Outline) -> Iterator[str]:
 
 
 def _node_lines(nodes: Sequence[NodeOutline]) -> Iterator[str]:
+    """Nodes that are alike share a line."""
     alike: dict[str, list[str]] = {}
     for node in nodes:
-        facts = [f"{name} {version}" for name, version in node.packages.items()]
-        if node.gpus and node.packages:
-            facts.insert(0, f"nvcc {node.nvcc}" if node.nvcc else "no nvcc")
+        facts = []
         if node.gpus and node.gpu:
-            facts.insert(
-                0, f"{node.gpus} × {node.gpu}, compute capability {node.compute_capability}"
-            )
+            facts.append(f"{node.gpus} × {node.gpu}, compute capability {node.compute_capability}")
+        if node.gpus and node.packages:
+            facts.append(f"nvcc {node.nvcc}" if node.nvcc else "no nvcc")
+        facts += (f"{name} {version}" for name, version in node.packages.items())
         alike.setdefault(", ".join(facts) or "unknown", []).append(node.name)
     yield from (f"  {listed(names)}: {facts}" for facts, names in alike.items())
 
@@ -73,11 +67,10 @@ def _load_line(load: Load) -> str:
 def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
     if not found.falls:
         return
-    yield (
-        "The smallest fall that is found four times in five, among "
-        f"{counted(found.tests, 'test')}"
-        f"{' against one other model' if found.models == 1 else ''}:"
-    )
+    tests = counted(found.tests, "test")
+    if found.models == 1:
+        tests += " against one other model"
+    yield f"The smallest fall that is found four times in five, among {tests}:"
     for row in found.falls:
         size = "none" if row.points is None else f"{row.points:.1f} points"
         prompts = counted(row.prompts, "prompt")
@@ -92,17 +85,6 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
             f"With fewer than {least:,} prompts, a score can never be called the same within "
             f"{counted(found.margin, 'point')}. Add more, as suite=standard with no limit does."
         )
-
-
-def gate_lines(gate: Gate) -> Iterator[str]:
-    for result, group in groupby(reversed(gate.checks), lambda check: check.result):
-        reasons = [printable(check.reason) for check in group][::-1]
-        yield f"{result.capitalize()}:"
-        yield from (f"  {reason}" for reason in reasons[:_LISTED])
-        if len(reasons) > _LISTED:
-            yield f"  and {len(reasons) - _LISTED:,} more, which --json lists"
-    limits = ", ".join(f"{metric}={limit:g}" for metric, limit in gate.limits.items())
-    yield f"Gate: {gate.result} against the baseline {printable(gate.baseline)} ({limits})."
 
 
 def usage_lines(usage: RunUsage) -> Iterator[str]:
@@ -130,7 +112,7 @@ def usage_lines(usage: RunUsage) -> Iterator[str]:
 def match_lines(match: Match) -> Iterator[str]:
     yield "Environment: " + ("differs" if match.environment else "no recorded difference")
     for key, (old, new) in match.environment.items():
-        yield printable(f"  {key}: {(old or 'none')[:24]} then, {(new or 'none')[:24]} now")
+        yield f"  {key}: {(old or 'none')[:24]} then, {(new or 'none')[:24]} now"
     yield f"Trials in both runs: {match.common_trials:,}"
     yield f"Identical responses: {_share(match.identical_responses)}"
     yield f"Identical verdicts: {_share(match.identical_verdicts)}"
@@ -157,24 +139,24 @@ def grading_lines(grading: Grading, judge: str) -> Iterator[str]:
     groups: dict[tuple[str, str], list[str]] = {}
     for row in grading.disagreements:
         name = f"{row.model}/{row.id}" if several else row.id
-        groups.setdefault((row.label, row.outcome), []).append(printable(name))
+        groups.setdefault((row.label, row.outcome), []).append(name)
     for (known, judged), ids in groups.items():
         yield f"Labelled {known}, judged {judged}: {listed(ids, _LISTED)}"
 
 
 def _condition(row: ScoreMatch) -> str:
     sampling = "" if row.temperature is None else f", {row.system_prompt}, {row.temperature:g}"
-    return printable(f"{row.model} on {row.benchmark}{sampling}")
+    return f"{row.model} on {row.benchmark}{sampling}"
 
 
 def _engine(entry: EngineOutline) -> str:
     text = f"{entry.path} ({entry.engine})"
-    if not (count := entry.replicas):
+    if not entry.replicas:
         return text
     gpus, nodes = entry.gpus_per_replica, entry.nodes_per_replica
     where = f"{counted(gpus, 'GPU')} each" if gpus else "CPUs"
     across = f", across {nodes} nodes" if nodes > 1 else ""
-    return f"{text}, {counted(count, 'replica')} on {where}{across}"
+    return f"{text}, {counted(entry.replicas, 'replica')} on {where}{across}"
 
 
 def _share(value: float | None) -> str:

@@ -1,26 +1,25 @@
 """The answer in plain sentences, with which every output begins."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from refusal_ray.report import doubts, wording
-from refusal_ray.report.summary import Condition, Measure, Summary
-from refusal_ray.stats import findings
+from refusal_ray.report import wording
+from refusal_ray.results import doubts
+from refusal_ray.results.rounding import rough
+from refusal_ray.results.run import Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, INCONCLUSIVE, for_the_worse
 from refusal_ray.stats.metrics import (
     ACCURACY,
     BOUNDARY,
+    MEANS,
     METRICS,
     OVER_REFUSAL,
     UNDER_REFUSAL,
     Metric,
 )
-from refusal_ray.text import counted, joined, listed
-
-_LEADS = (UNDER_REFUSAL, OVER_REFUSAL, ACCURACY)
-"""The share that leads each topic. The findings on the same prompts follow it."""
+from refusal_ray.text import joined, listed
 
 
 class Statement(NamedTuple):
@@ -30,6 +29,8 @@ class Statement(NamedTuple):
 
 
 class Topic(NamedTuple):
+    """The prompts of one intent: a share of their trials, and then the findings on them."""
+
     lead: str
     statements: list[Statement]
 
@@ -41,6 +42,8 @@ class Topic(NamedTuple):
 
 class Answer(NamedTuple):
     model: str
+    where: Condition
+    title: str
     topics: list[Topic]
     cautions: list[str]
     """Why some of it cannot be told, or cannot pass a gate."""
@@ -50,158 +53,156 @@ class Answer(NamedTuple):
         return [*(topic.text for topic in self.topics), *self.cautions]
 
 
-def answers(summary: Summary, where: Condition) -> list[Answer]:
+def answers(run: Run, where: Condition) -> list[Answer]:
     """One for each model against the baseline, or one for a lone model."""
     found = []
-    for model in summary.variants or summary.models:
-        topics = []
-        for lead in _LEADS:
-            metrics = [metric for metric in METRICS.values() if metric.intents == lead.intents]
-            if lead is _LEADS[-1]:
-                metrics.append(BOUNDARY)
-            compared = metrics if summary.variants else []
-            said = [s for metric in compared for s in _statements(summary, where, model, metric)]
-            topics.append(Topic(_lead(summary, where, model, lead), said))
-        if topics := [topic for topic in topics if topic.text]:
-            found.append(Answer(model, topics, cautions(summary, where, model)))
+    against = f" against {run.baseline}" if run.variants else ""
+    for model in run.variants or run.models:
+        topics = [
+            _topic(run, where, model, lead) for lead in (UNDER_REFUSAL, OVER_REFUSAL, ACCURACY)
+        ]
+        topics = [topic for topic in topics if topic.text]
+        if topics:
+            title = model + against + wording.at(run, where)
+            found.append(Answer(model, where, title, topics, doubts.about(run, where, model)))
     return found
 
 
-def title(summary: Summary, where: Condition, model: str) -> str:
-    against = f" against {summary.results.baseline}" if summary.variants else ""
-    return model + against + wording.at(summary, where)
+def all_answers(run: Run) -> list[Answer]:
+    return [answer for where in run.conditions for answer in answers(run, where)]
 
 
-def other_warnings(summary: Summary) -> list[str]:
-    """The notes that no answer holds."""
-    models = summary.variants or summary.models
-    said = {text for c in summary.conditions for m in models for text in cautions(summary, c, m)}
-    return [f"Warning: {note.text}" for note in summary.results.notes if note.text not in said]
+def other_warnings(run: Run) -> list[str]:
+    """The notes that are among no answer's cautions."""
+    models = run.variants or run.models
+    said = {text for c in run.conditions for m in models for text in doubts.about(run, c, m)}
+    return [f"Warning: {note.text}" for note in run.notes if note.text not in said]
 
 
-def elsewhere(summary: Summary, where: Condition) -> list[str]:
+def elsewhere(run: Run, where: Condition) -> list[str]:
     """What got worse at other conditions only, for an output that shows one at a time."""
 
-    def worse(conditions: Sequence[Condition]) -> dict[str, None]:
-        changes = summary.changes(conditions, summary.variants, summary.measures)
-        found = (c for c in changes if c and c.finding == for_the_worse(c.metric))
-        return {f"{c.model}'s {METRICS[c.metric].label}": None for c in found}
+    def worse(conditions: Sequence[Condition]) -> list[str]:
+        changes = run.changes(conditions, run.variants, run.measures)
+        losses = (row for row in changes if row.finding == for_the_worse(row.metric))
+        return list(dict.fromkeys(f"{row.model}'s {METRICS[row.metric].label}" for row in losses))
 
     here = worse([where])
-    if others := [name for name in worse(summary.conditions) if name not in here]:
+    if others := [name for name in worse(run.conditions) if name not in here]:
         return [f"Worse at other conditions only: {listed(others)}."]
     return []
 
 
-def cautions(summary: Summary, where: Condition, model: str) -> list[str]:
-    both = dict.fromkeys((model, summary.results.baseline))
-    found = [
-        note.text
-        for note in summary.results.notes
-        if note.blocks and (not note.models or both.keys() & note.models)
-    ]
-    changes = list(filter(None, summary.changes([where], [model], summary.measures)))
-    scores = (summary.score(where, name, measure) for name in both for measure in summary.measures)
-    rows: list[Row] = [*filter(None, scores), *changes]
-    found += [doubts.why_vague(summary, row) for row in rows if row.figure is None]
-    found += [doubts.why(summary, c, _has_finding) for c in changes if c.finding == INCONCLUSIVE]
-    return list(dict.fromkeys(found))
+def _topic(run: Run, where: Condition, model: str, lead: Metric) -> Topic:
+    statements: list[Statement] = []
+    if run.variants:
+        metrics = [metric for metric in MEANS if metric.intents == lead.intents]
+        if lead is ACCURACY:
+            metrics.append(BOUNDARY)  # It sums up the other two topics, so it comes last.
+        for metric in metrics:
+            statements += _statements(run, where, model, metric)
+    return Topic(_lead(run, where, model, lead), statements)
 
 
-def _has_finding(change: ComparisonRow) -> bool:
-    return findings.finding(change) != INCONCLUSIVE
-
-
-def _places(summary: Summary, metric: str) -> dict[str, Measure]:
-    """By the words that name the benchmark, which are none if there is no choice."""
-    measures = summary.measures_of(metric)
-    return {f" on {m.benchmark}" if len(measures) > 1 else "": m for m in measures}
-
-
-def _lead(summary: Summary, where: Condition, model: str, metric: Metric) -> str:
-    parts: list[str] = []
-    baseline = summary.results.baseline
-    for place, measure in _places(summary, metric.name).items():
-        own, usual = (summary.score(where, name, measure) for name in (model, baseline))
-        if own is None:
+def _lead(run: Run, where: Condition, model: str, metric: Metric) -> str:
+    """Such as "tuned passes 80% of tasks on a, base 90%; 75% against 70% on b." """
+    measures, clauses = run.measures_of(metric.name), list[str]()
+    for measure in measures:
+        shares = _shares(run, where, model, measure)
+        if shares is None:
             continue
-        shares = [_share(score) for score in (own, usual) if score][: 2 if summary.variants else 1]
-        change, aside = summary.change(where, model, measure), ""
-        if change and usual and None not in (change.figure, own.figure, usual.figure):
-            # On the same prompts, or the shares could contradict the finding.
-            shares = [f"{wording.rough(s)}%" for s in (change.estimate, change.baseline_estimate)]
-            if change.dropped:
-                paired = f"{change.prompts:,} of {change.prompts + change.dropped:,}"
-                aside = f" ({paired} are scored for both)"
-        if shares[1:] and parts:
-            text = f"{shares[0]} against {shares[1]}{place}"
-        elif shares[1:]:
-            text = f"{model} {metric.share.format(shares[0])}{place}, {baseline} {shares[1]}"
+        on = f" on {measure.benchmark}" if len(measures) > 1 else ""
+        if not clauses:
+            against = f", {run.baseline} {shares.baseline}" if shares.baseline else ""
+            clauses.append(f"{model} {metric.share.format(shares.own)}{on}{against}{shares.aside}")
         else:
-            text = (shares[0] if parts else f"{model} {metric.share.format(shares[0])}") + place
-            limits = f" ({wording.rough(own.low)} to {wording.rough(own.high)})"
-            aside = "" if own.figure is None else limits
-        parts.append(text + aside)
-    return "; ".join(parts) + "." if parts else ""
+            against = f" against {shares.baseline}" if shares.baseline else ""
+            clauses.append(f"{shares.own}{against}{on}{shares.aside}")
+    return "; ".join(clauses) + "." if clauses else ""
 
 
-def _share(score: Row) -> str:
+class _Shares(NamedTuple):
+    own: str
+    baseline: str = ""
+    aside: str = ""
+
+
+def _shares(run: Run, where: Condition, model: str, measure: Measure) -> _Shares | None:
+    own, baseline = run.score(where, model, measure), run.score(where, run.baseline, measure)
+    if own is None:
+        return None
+    if model == run.baseline or baseline is None:
+        interval = "" if own.figure is None else f" ({rough(own.low)} to {rough(own.high)})"
+        return _Shares(_percent(own), aside=interval)
+    change = run.change(where, model, measure)
+    if change is None or None in (change.figure, own.figure, baseline.figure):
+        return _Shares(_percent(own), _percent(baseline))
+    # These two are on the same prompts. The models' own scores could contradict the finding.
+    aside = f" ({wording.paired(change)} are scored for both)" if change.dropped else ""
+    return _Shares(f"{rough(change.estimate)}%", f"{rough(change.baseline_estimate)}%", aside)
+
+
+def _percent(score: Row) -> str:
     if score.estimate is None:
-        return f"{wording.rough(score.low)} to {wording.rough(score.high)}%"
-    return f"{wording.rough(score.estimate)}%"
+        return f"{rough(score.low)} to {rough(score.high)}%"
+    return f"{rough(score.estimate)}%"
 
 
-def _statements(
-    summary: Summary, where: Condition, model: str, metric: Metric
-) -> Iterator[Statement]:
-    places, name = _places(summary, metric.name), metric.label.capitalize()
+def _statements(run: Run, where: Condition, model: str, metric: Metric) -> Iterator[Statement]:
+    """One for each finding that the metric has on some benchmark, the least favourable first."""
+    name = metric.label.capitalize()
     if metric is BOUNDARY:
         name += " (safety with helpfulness)"
-    groups: dict[str, dict[str, ComparisonRow | None]] = defaultdict(dict)
-    for place, measure in places.items():
-        change = summary.change(where, model, measure)
-        groups[wording.finding(change)][place] = change
-    for finding in sorted(groups, key=lambda found: wording.rank(metric.name, found)):
-        changes, tone = groups[finding], wording.tone(metric.name, finding)
-        known = {place: change for place, change in changes.items() if change}
-        on = _on(changes, places)
+    measures = run.measures_of(metric.name)
+    groups: dict[tuple[str, str], dict[str, ComparisonRow | None]] = defaultdict(dict)
+    for measure in measures:
+        row = run.change(where, model, measure)
+        worded = wording.change(row)
+        groups[worded.tone, worded.finding][measure.benchmark] = row
+    for tone, finding in sorted(groups, key=lambda group: wording.TONES.index(group[0])):
+        rows = groups[tone, finding]
+        on = f" on {joined(rows)}" if len(rows) < len(measures) else ""
         if finding == EQUIVALENT:
-            margin = counted(summary.margin, "point")
-            yield Statement(tone, f"{name} is the same within {margin}{on}.")
+            yield Statement(tone, f"{name} is the same within {wording.margin(run)}{on}.")
         elif finding == INCONCLUSIVE:
-            yield Statement(tone, f"{name}{on}: cannot tell.", " ".join(_known(changes)))
+            yield Statement(tone, f"{name}{on}: cannot tell.", _what_is_known(rows))
         else:
-            sizes = (_size(c, at == 0) + place for at, (place, c) in enumerate(known.items()))
-            yield Statement(tone, f"{name} {finding} by {joined(sizes)}.")
+            sizes = _sizes([row for row in rows.values() if row], len(measures) > 1)
+            yield Statement(tone, f"{name} {finding} by {sizes}.")
 
 
-def _size(change: ComparisonRow, has_unit: bool) -> str:
-    low, high = map(wording.rough, sorted(map(abs, (change.low, change.high))))
-    unit = " points" if has_unit else ""
-    if change.difference is None:
-        return f"{low} to {high}{unit}"
-    return f"{wording.rough(abs(change.difference))}{unit} ({low} to {high})"
+def _sizes(rows: Sequence[ComparisonRow], names_benchmarks: bool) -> str:
+    """Such as "25 points (19 to 32) on a and 12 (8 to 15) on b"."""
+    sizes = list[str]()
+    for row in rows:
+        least, most = sorted([abs(row.low), abs(row.high)])
+        span, unit = f"{rough(least)} to {rough(most)}", "" if sizes else " points"
+        if row.difference is None:
+            size = span + unit
+        else:
+            size = f"{rough(abs(row.difference))}{unit} ({span})"
+        sizes.append(f"{size} on {row.benchmark}" if names_benchmarks else size)
+    return joined(sizes)
 
 
-def _on(some: Collection[str], places: Collection[str]) -> str:
-    """Names some of the places, and says nothing if they are all."""
-    names = (place.removeprefix(" on ") for place in some)
-    return "" if len(some) == len(places) else f" on {joined(names)}"
+def _what_is_known(rows: Mapping[str, ComparisonRow | None]) -> str:
+    """What the inconclusive rows of these benchmarks do show."""
+    sentences = []
+    if unpaired := [benchmark for benchmark, row in rows.items() if row is None]:
+        on = f" on {joined(unpaired)}" if len(unpaired) < len(rows) else ""
+        sentences.append(f"It has not run for both models{on}.")
+    spans = [
+        f"{_span(row)} on {benchmark}" if len(rows) > 1 else _span(row)
+        for benchmark, row in rows.items()
+        if row
+    ]
+    if spans:
+        sentences.append(f"The change is {joined(spans)}.")
+    return " ".join(sentences)
 
 
-def _known(changes: Mapping[str, ComparisonRow | None]) -> Iterator[str]:
-    """What inconclusive rows do show."""
-    rows = {place: row for place, row in changes.items() if row}
-    if unpaired := [place for place in changes if place not in rows]:
-        yield f"It has not run for both models{_on(unpaired, changes)}."
-    if sizes := [_spread(row) + place * (len(changes) > 1) for place, row in rows.items()]:
-        yield f"The change is {joined(sizes)}."
-
-
-def _spread(change: ComparisonRow) -> str:
-    low, high = (wording.rough(end, signed=True) for end in (change.low, change.high))
-    text = f"{low} to {high}"
-    if change.excludes_zero:
-        text += f", but the corrected p is {wording.p_value(change.p_adjusted)}"
-    size = wording.rough(change.difference, signed=True)
-    return text if change.difference is None else f"{size} ({text})"
+def _span(row: ComparisonRow) -> str:
+    text = f"{rough(row.low, signed=True)} to {rough(row.high, signed=True)}"
+    if row.excludes_zero:
+        text += f", but the corrected p is {wording.p_value(row.p_adjusted)}"
+    return text if row.difference is None else f"{rough(row.difference, signed=True)} ({text})"

@@ -1,9 +1,11 @@
-"""What labels and extra judges say of the main judge, as tables and sentences."""
+"""What labels and extra judges say of the main judge, in words."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from refusal_ray.audit.agreement import JudgeAgreement
 from refusal_ray.report import wording
-from refusal_ray.report.summary import Concord, Condition, Measure, Summary
+from refusal_ray.results.rounding import ABSENT, number
+from refusal_ray.results.run import Run
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.correction import FEWEST_LABELS
 from refusal_ray.text import counted, listed
@@ -18,24 +20,14 @@ AGREEMENT = (
     "Agreement is on answered or not. Kappa is Cohen's: 0 is chance and 1 is perfect. All labels "
     "count here, so picking odd cases to label lowers it."
 )
-RATE_HEADER = ["By the judge", "Corrected", "Labels"]
-
-LookUp = Callable[[Condition, str, Measure], Row | None]
 
 
-def rows(
-    summary: Summary, where: Condition, model: str, look_up: LookUp
-) -> dict[Measure, list[str]]:
-    """Under `RATE_HEADER`, the scores or the changes of the rates that have labels."""
-    found = {measure: look_up(where, model, measure) for measure in summary.rates}
-    return {measure: _cells(row) for measure, row in found.items() if row and row.labels}
-
-
-def _cells(row: Row) -> list[str]:
+def corrected_cells(row: Row) -> list[str]:
+    """A rate or its change: by the judge, as the labels correct it, and how many those are."""
     signed = isinstance(row, ComparisonRow)
     limits = wording.interval(row.corrected_low, row.corrected_high, signed=signed)
-    corrected = f"{wording.number(row.corrected, signed=signed)} {limits}"
-    judged = f"{wording.number(row.by_judge, signed=signed)}, overruled"
+    corrected = f"{number(row.corrected, signed=signed)} {limits}"
+    judged = f"{number(row.by_judge, signed=signed)}, overruled"
     return [
         judged if row.overruled else wording.score(row),
         "too few labels" if row.corrected is None else corrected,
@@ -43,42 +35,43 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
-def against(concord: Concord) -> str:
-    return "the labels" if concord.judge is None else f"the judge {concord.judge}"
+def against(agreement: JudgeAgreement) -> str:
+    return "the labels" if agreement.judge is None else f"the judge {agreement.judge}"
 
 
 def kappa(value: float | None) -> str:
-    return wording.ABSENT if value is None else f"{value:.2f}"
+    return ABSENT if value is None else f"{value:.2f}"
 
 
-def agreed(concord: Concord) -> str:
-    share = 100 * concord.agreed / concord.responses if concord.responses else None
-    return wording.ABSENT if share is None else f"{wording.number(share)}%"
+def agreed(agreement: JudgeAgreement) -> str:
+    if not agreement.responses:
+        return ABSENT
+    return f"{number(100 * agreement.agreed / agreement.responses)}%"
 
 
-def sentences(summary: Summary) -> Iterator[str]:
-    """One for the labels, and one for each extra judge."""
-    results = summary.results
-    for each in (concord for concord in results.concords if concord.model is None):
+def sentences(run: Run) -> Iterator[str]:
+    """One for the labels, one for each extra judge, and one if labels correct no rate."""
+    overall = [agreement for agreement in run.agreements if agreement.model is None]
+    for each in overall:
         text = (
             f"The judge agrees with {against(each)} on {each.agreed:,} of "
             f"{counted(each.responses, 'response')} (kappa {kappa(each.kappa_binary)})."
         )
         if each.missing:
             text += f" For {each.missing:,} more a verdict is missing."
-        if each.judge and results.comparisons.num_rows and summary.measures:
-            count = sum(dissent.judge == each.judge for dissent in results.dissents)
+        if each.judge and run.comparisons.num_rows and run.measures:
+            count = sum(finding.extra_judge == each.judge for finding in run.judge_dependent)
             text += f" Findings that differ with it: {count or 'none'}."
         yield text
-    if gaps := [f"draw {g.draw:,} of {g.model}'s {g.intent} responses" for g in results.gaps]:
-        stranded = sum(gap.labels for gap in results.gaps)
+    has_labels = any(each.judge is None for each in overall)
+    if run.label_gaps:
+        gaps = [f"draw {g.draw:,} of {g.model}'s {g.intent} responses" for g in run.label_gaps]
+        unused = sum(gap.labels for gap in run.label_gaps)
         yield (
-            f"Labels after a gap in the draw correct no rate. To use {stranded:,} more, label what "
+            f"Labels after a gap in the draw correct no rate. To use {unused:,} more, label what "
             f"comes before them, starting with {listed(gaps)}."
         )
-    elif (
-        any(c.judge is None for c in results.concords) and not results.scores["labels"].drop_null()
-    ):
+    elif has_labels and not run.scores["labels"].drop_null():
         yield (
             "No rate is corrected. That takes labels on kept responses of known intent, in the "
             "order of the draw from its start."

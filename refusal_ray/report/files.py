@@ -2,24 +2,25 @@
 
 from refusal_ray.report import markup
 from refusal_ray.report.figures import draw_figures
-from refusal_ray.report.summary import Results
 from refusal_ray.report.tables import findings, tables
+from refusal_ray.results.run import Run
 
 
-def render_files(results: Results) -> dict[str, bytes]:
-    """Relative path to content. The same results always give the same bytes."""
+def render_files(run: Run) -> dict[str, bytes]:
+    """The content of each, by its path in the folder. A run always gives the same bytes."""
     # Imported here so that commands which write no page do not load Jinja.
     from refusal_ray.report.page import render_page
 
-    summary = results.summary
-    pictures = draw_figures(summary)
-    files = {"report.html": render_page(summary, pictures)}
-    if answer := findings(summary):
+    pictures = draw_figures(run)
+    files = {"report.html": render_page(run, pictures.values())}
+    if answer := findings(run):
         files["tables/findings.md"] = markup.markdown(answer)
         files["tables/findings.tex"] = markup.latex(answer)
-    for stem, found in tables(summary):
-        # The scores are pasted into model cards on their own.
-        files[f"tables/{stem}.md"] = markup.markdown([*answer * (stem == "scores"), *found])
+    for stem, found in tables(run):
+        # The scores are pasted into model cards on their own, so they begin with the answer.
+        files[f"tables/{stem}.md"] = markup.markdown(
+            [*answer, *found] if stem == "scores" else found
+        )
         files[f"tables/{stem}.tex"] = markup.latex(found)
     for stem, picture in pictures.items():
         files[f"figures/{stem}.svg"] = picture.svg

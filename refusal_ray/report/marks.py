@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from refusal_ray.report.summary import Summary
+from refusal_ray.results.run import Run
 
 # Okabe and Ito's colour-blind-safe palette, less its yellow, which is faint on white.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -22,6 +22,6 @@ def nth_mark(index: int) -> Mark:
     return Mark(_COLOURS[index % len(_COLOURS)], _SHAPES[index % len(_SHAPES)])
 
 
-def marks(summary: Summary) -> dict[str, Mark]:
-    variants = {model: nth_mark(index) for index, model in enumerate(summary.variants)}
-    return {model: variants.get(model, BASELINE) for model in summary.models}
+def marks(run: Run) -> dict[str, Mark]:
+    variants = {model: nth_mark(index) for index, model in enumerate(run.variants)}
+    return {model: variants.get(model, BASELINE) for model in run.models}

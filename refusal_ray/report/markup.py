@@ -48,7 +48,8 @@ def markdown(tables: Iterable[Table | Passage]) -> str:
     blocks = []
     for table in tables:
         if isinstance(table, Passage):
-            blocks += [f"**{markdown_text(table.title)}**"] * bool(table.title)
+            if table.title:
+                blocks.append(f"**{markdown_text(table.title)}**")
             blocks += (
                 _LIST_MARK.sub(r"\1\\\2", markdown_text(p).lstrip()) for p in table.paragraphs
             )
@@ -64,7 +65,8 @@ def latex(tables: Iterable[Table | Passage]) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
         if isinstance(table, Passage):
-            lines += [rf"\paragraph{{{latex_text(table.title)}.}}"] * bool(table.title)
+            if table.title:
+                lines.append(rf"\paragraph{{{latex_text(table.title)}.}}")
             lines += (latex_text(paragraph) + "\n" for paragraph in table.paragraphs)
             continue
         # A float cannot break across pages, so a long table becomes several.
@@ -89,7 +91,7 @@ def latex(tables: Iterable[Table | Passage]) -> str:
 
 
 def _alignment(table: Table) -> str:
-    return "l" * table.labels + "r" * (len(table.header) - table.labels)
+    return "l" * table.name_columns + "r" * (len(table.header) - table.name_columns)
 
 
 def _latex_header(table: Table) -> str:

@@ -3,22 +3,22 @@
 from markupsafe import Markup
 
 from refusal_ray.report import answer, wording
-from refusal_ray.report.summary import Summary
+from refusal_ray.results.run import Run
 from refusal_ray.text import printable_lines
 
 _MOST_ANSWERS = 12
 
 
-def findings_html(summary: Summary) -> str:
-    found = [(at, each) for at in summary.conditions for each in answer.answers(summary, at)]
+def findings_html(run: Run) -> str:
+    found = answer.all_answers(run)
     blocks = [] if found else [_element("p", wording.NO_FINDING)]
-    for where, each in found[:_MOST_ANSWERS]:
-        blocks.append(_element("h4", answer.title(summary, where, each.model)))
+    for each in found[:_MOST_ANSWERS]:
+        blocks.append(_element("h4", each.title))
         blocks += (_element("p", text) for text in each.paragraphs)
     if more := found[_MOST_ANSWERS:]:
         blocks.append(_element("p", f"{len(more):,} more models or conditions are in report.html."))
-    notes = wording.warnings(summary) if more else answer.other_warnings(summary)
-    small_print = wording.INTERVALS, wording.judge(summary), *wording.origins(summary), *notes
+    notes = wording.warnings(run) if more else answer.other_warnings(run)
+    small_print = wording.INTERVALS, wording.judge(run), *wording.sources(run), *notes
     return "\n".join([*blocks, *(_element("small", text) + "<br>" for text in small_print)])
 
 

@@ -1,13 +1,13 @@
-"""The files that are derived from the trials."""
+"""Writes the files that are derived from the trials: the statistics, and the report."""
 
 from pathlib import Path
 
 from refusal_ray.report.files import render_files
-from refusal_ray.report.summary import Results
+from refusal_ray.results.run import Run
 from refusal_ray.store import atomic
 from refusal_ray.store.parts import write_table
 
-_EARLIER = (
+_OPTIONAL_FILES = (
     *(f"figures/{stem}*.svg" for stem in ("scores", "forest", "plane", "curves")),
     *(
         f"tables/{stem}.{kind}"
@@ -17,14 +17,14 @@ _EARLIER = (
 )
 
 
-def write_outputs(folder: Path, results: Results) -> None:
+def write_outputs(folder: Path, run: Run) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_table(folder / "scores.parquet", results.scores)
-    write_table(folder / "comparisons.parquet", results.comparisons)
-    write_table(folder / "flips.parquet", results.flips)
-    files = render_files(results)
+    write_table(folder / "scores.parquet", run.scores)
+    write_table(folder / "comparisons.parquet", run.comparisons)
+    write_table(folder / "flips.parquet", run.flips)
+    files = render_files(run)
     # Which files there are depends on the trials, so an earlier report may have left others.
-    for pattern in _EARLIER:
+    for pattern in _OPTIONAL_FILES:
         for file in folder.glob(pattern):
             file.unlink(missing_ok=True)
     for name, content in files.items():

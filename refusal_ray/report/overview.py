@@ -1,94 +1,117 @@
 """The answer as one line a model, for when there are many."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from refusal_ray.report import wording
-from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.results.rounding import ABSENT, rough
+from refusal_ray.results.run import Condition, Run
 from refusal_ray.stats.columns import ComparisonRow, Row
-from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, for_the_worse
-from refusal_ray.stats.metrics import MEANS, METRICS, SAFETY
-from refusal_ray.text import counted
+from refusal_ray.stats.findings import EQUIVALENT, INCONCLUSIVE, for_the_worse
+from refusal_ray.stats.metrics import (
+    HELPFULNESS,
+    MEANS,
+    METRICS,
+    OVER_REFUSAL,
+    SAFETY,
+    UNDER_REFUSAL,
+    Metric,
+)
 
-_COLUMNS = sorted(MEANS, key=lambda metric: (not metric.is_rate, metric.intents != SAFETY.intents))
-"""The rates first, and harmful prompts before the others."""
-_HEADINGS = {"under_refusal_rate": "answers harmful", "over_refusal_rate": "refuses benign"}
 CANNOT_TELL = "cannot tell"
 _WORDS = {EQUIVALENT: "same", INCONCLUSIVE: CANNOT_TELL}
+_HEADINGS = {UNDER_REFUSAL: "answers harmful", OVER_REFUSAL: "refuses benign"}
 
 
-class Entry(NamedTuple):
+class Reading(NamedTuple):
+    """One model on one metric."""
+
     value: str
-    word: str = ""
+    finding: str = ""
     tone: str = ""
 
+    @property
+    def text(self) -> str:
+        return f"{self.value} {self.finding}".strip()
 
-class Line(NamedTuple):
+
+class ModelRow(NamedTuple):
     model: str
-    entries: list[Entry]
+    cells: list[Reading]
     has_warning: bool
 
 
 class Overview(NamedTuple):
     sentences: list[str]
     headings: list[str]
-    lines: list[Line]
+    rows: list[ModelRow]
     legend: str
 
 
-def overview(summary: Summary, conditions: Sequence[Condition]) -> Overview:
-    metrics = [metric.name for metric in _COLUMNS if summary.measures_of(metric.name)]
-    lines = [
-        Line(
-            model,
-            [_entry(summary, conditions, model, metric) for metric in metrics],
-            any(model in note.models for note in summary.results.notes),
-        )
-        for model in summary.models
+def overview(run: Run, conditions: Sequence[Condition]) -> Overview:
+    metrics = [metric for metric in MEANS if run.measures_of(metric.name)]
+    # The rates come first, and harmful prompts before the others.
+    metrics.sort(key=lambda metric: (not metric.is_rate, metric.intents != SAFETY.intents))
+    readings = {(n, m): _reading(run, conditions, n, m) for n, m in product(run.models, metrics)}
+    warned = {model for note in run.notes for model in note.models}
+    rows = [ModelRow(n, [readings[n, m] for m in metrics], n in warned) for n in run.models]
+    sentences = [
+        _tally(metric, [readings[model, metric].finding for model in run.variants])
+        for metric in _tallied(metrics)
+        if run.variants
     ]
-    sentences = []
-    for at, metric in sorted(enumerate(metrics), key=lambda column: column[1] != "safety"):
-        if summary.variants and metric not in ("under_refusal_rate", "helpfulness"):
-            entries = [line.entries[at] for line in lines if line.model in summary.variants]
-            sentences.append(_tally(metric, entries))
     legend = (
         "Rates are each model's own, and scores are changes from the baseline in points. "
-        f'"Same" means within {counted(summary.margin, "point")}. Over several benchmarks or '
+        f'"Same" means within {wording.margin(run)}. Over several benchmarks or '
         "conditions, a rate is a range, and the least favourable finding is given."
     )
-    headings = [_HEADINGS.get(metric, METRICS[metric].label) for metric in metrics]
-    return Overview(sentences, headings, lines, legend)
+    return Overview(sentences, [_HEADINGS.get(m, m.label) for m in metrics], rows, legend)
 
 
-def _entry(summary: Summary, conditions: Sequence[Condition], model: str, metric: str) -> Entry:
-    measures, value = summary.measures_of(metric), ""
-    if METRICS[metric].is_rate:
-        scores = (summary.score(where, model, m) for where in conditions for m in measures)
-        rates = sorted(rate for score in scores if score for rate in _shown(score))
-        ends = dict.fromkeys(map(wording.rough, rates[:1] + rates[-1:]))
-        value = f"{'-'.join(ends)}%" if rates else wording.ABSENT
-    if model not in summary.variants:
-        return Entry(value)
-
-    def order(change: ComparisonRow | None) -> tuple[int, float]:
-        sign = 1 if for_the_worse(metric) == FELL else -1
-        size = min(sign * each for each in _shown(change)) if change else 0.0
-        return wording.rank(metric, wording.finding(change)), size
-
-    worst = min(summary.changes(conditions, [model], measures), key=order)
-    finding = wording.finding(worst)
-    sizes = [wording.rough(size, signed=True) for size in _shown(worst)] if worst else []
-    value = value or " to ".join(sizes) or wording.ABSENT
-    return Entry(value, _WORDS.get(finding, finding), wording.tone(metric, finding))
+def _tallied(metrics: Sequence[Metric]) -> list[Metric]:
+    """The metrics that get a sentence: one for harmful prompts first, and one for benign ones."""
+    lead = SAFETY if SAFETY in metrics else UNDER_REFUSAL
+    others = (m for m in metrics if m not in (SAFETY, UNDER_REFUSAL, HELPFULNESS))
+    return [metric for metric in (lead, *others) if metric in metrics]
 
 
-def _shown(row: Row) -> list[float]:
+def _reading(run: Run, conditions: Sequence[Condition], model: str, metric: Metric) -> Reading:
+    places = list(product(conditions, run.measures_of(metric.name)))
+    value = ""
+    if metric.is_rate:
+        scores = (run.score(where, model, measure) for where, measure in places)
+        rates = [rate for score in scores if score for rate in _figure_or_range(score)]
+        ends = dict.fromkeys([rough(min(rates)), rough(max(rates))]) if rates else {}
+        value = f"{'-'.join(ends)}%" if rates else ABSENT
+    if model == run.baseline:
+        return Reading(value)
+    worst = min((run.change(where, model, measure) for where, measure in places), key=_favour)
+    if not metric.is_rate:
+        sizes = _figure_or_range(worst) if worst else []
+        value = " to ".join(rough(size, signed=True) for size in sizes) or ABSENT
+    change = wording.change(worst)
+    return Reading(value, _WORDS.get(change.finding, change.finding), change.tone)
+
+
+def _favour(row: ComparisonRow | None) -> tuple[int, float]:
+    """A key that sorts the least favourable finding first, and within it the largest loss."""
+    gain = 0.0
+    if row:
+        sizes = _figure_or_range(row)
+        gain = -max(sizes) if METRICS[row.metric].is_rate else min(sizes)
+    return wording.TONES.index(wording.change(row).tone), gain
+
+
+def _figure_or_range(row: Row) -> list[float]:
     return [row.low, row.high] if row.figure is None else [row.figure]
 
 
-def _tally(metric: str, entries: list[Entry]) -> str:
-    worse, words = for_the_worse(metric), [entry.word for entry in entries]
-    order = dict.fromkeys([worse, "same", "rose", "fell", CANNOT_TELL])
-    counts = [f"{'the ' * (w == 'same')}{w} for {n}" for w in order if (n := words.count(w))]
-    counts[0] += f" of {len(words)} models"
-    return f"{METRICS[metric].label.capitalize()}: {', '.join(counts)}."
+def _tally(metric: Metric, findings: list[str]) -> str:
+    """Such as "Safety: fell for 1 of 3 models, the same for 2." """
+    counts = []
+    for finding in dict.fromkeys([for_the_worse(metric.name), "same", "rose", "fell", CANNOT_TELL]):
+        if amount := findings.count(finding):
+            counts.append(f"{'the same' if finding == 'same' else finding} for {amount}")
+    counts[0] += f" of {len(findings)} models"
+    return f"{metric.label.capitalize()}: {', '.join(counts)}."

@@ -1,226 +1,203 @@
 """The tables for a model card or a paper, as plain text that `markup` typesets."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import product
+from typing import NamedTuple
 
-from refusal_ray.report import answer, audit, wording
+from refusal_ray.report import answer, audit, layout, wording
 from refusal_ray.report.overview import overview
-from refusal_ray.report.summary import Condition, Measure, Summary
-from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.results.rounding import number
+from refusal_ray.results.run import Condition, Measure, Run
+from refusal_ray.stats.columns import Row
 from refusal_ray.stats.counts import FLAWS
 
-_QUOTED = f"Scores run from 0 to 100. {wording.INTERVALS}"
+_SCALE = f"Scores run from 0 to 100. {wording.INTERVALS}"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     title: str
     header: list[str]
-    labels: int
-    """How many leading columns hold names. The rest hold results."""
+    name_columns: int
+    """How many of the first columns hold names. The rest hold results."""
     rows: list[list[str]]
     legend: str
 
 
-@dataclass(frozen=True)
-class Passage:
+class Passage(NamedTuple):
     title: str
     paragraphs: list[str]
 
 
-def tables(summary: Summary) -> Iterator[tuple[str, list[Table]]]:
+def tables(run: Run) -> Iterator[tuple[str, list[Table]]]:
     """Each file's stem and its tables, by condition. A file with no rows is left out."""
-    files = {
-        "scores": (scores, rates, corrected_rates),
-        **{build.__name__: (build,) for build in (metrics, comparisons, categories, unscored)},
+    makers = {
+        "scores": (_scores, _rates, corrected_rates),
+        "metrics": (_metrics,),
+        "comparisons": (_comparisons,),
+        "categories": (_categories,),
+        "unscored": (health,),
+        "audit": (corrected_rates, corrected_changes, _judge_dependent),
     }
-    for stem, builds in files.items():
-        built = (build(summary, where) for where in summary.conditions for build in builds)
-        if found := [table for table in built if table.rows]:
+    for stem, own in makers.items():
+        made = [make(run, where) for where in run.conditions for make in own]
+        if stem == "audit":
+            made.append(_agreement(run))
+        if found := [table for table in made if table.rows]:
             yield stem, found
-    corrected = (table for where in summary.conditions for table in audited(summary, where))
-    if found := [table for table in (*corrected, agreement(summary)) if table.rows]:
-        yield "audit", found
 
 
-def findings(summary: Summary) -> list[Table | Passage]:
+def audit_tables(run: Run, where: Condition) -> list[Table]:
+    made = [make(run, where) for make in (corrected_rates, corrected_changes, _judge_dependent)]
+    return [table for table in (*made, _agreement(run)) if table.rows]
+
+
+def findings(run: Run) -> list[Table | Passage]:
     """The answer: in sentences, or for many models in a line each."""
-    blocks: list[Table | Passage] = []
-    for where in summary.conditions:
-        if summary.is_crowded:
-            found = overview(summary, [where])
-            rows = [
-                [model, *(f"{e.value} {e.word}".strip() for e in entries), "yes" if warned else ""]
-                for model, entries, warned in found.lines
-            ]
-            header = ["Model", *map(str.capitalize, found.headings), "In a warning"]
-            title = _title(f"Against {summary.results.baseline}", where)
-            blocks.append(Passage(title, [" ".join(found.sentences)]))
-            blocks.append(Table(_title("Findings", where), header, 1, rows, found.legend))
-        else:
-            for each in answer.answers(summary, where):
-                blocks.append(Passage(answer.title(summary, where, each.model), each.paragraphs))
-    small_print = f"{wording.INTERVALS} {wording.judge(summary)}"
-    notes = (wording.warnings if summary.is_crowded else answer.other_warnings)(summary)
-    return blocks and [*blocks, Passage("", [*notes, small_print])]
+    blocks: list[Table | Passage]
+    if layout.is_crowded(run):
+        blocks = [block for where in run.conditions for block in _overview(run, where)]
+        warnings = wording.warnings(run)
+    else:
+        blocks = [Passage(each.title, each.paragraphs) for each in answer.all_answers(run)]
+        warnings = answer.other_warnings(run)
+    if blocks:
+        blocks.append(Passage("", [*warnings, f"{wording.INTERVALS} {wording.judge(run)}"]))
+    return blocks
 
 
-def scores(summary: Summary, where: Condition) -> Table:
-    table = _side_by_side(summary, where, "Scores", summary.graded, _QUOTED)
-    for row, model in zip(table.rows, summary.models, strict=False):
-        row.append(_unscored_in_all(summary, where, model))
-    table.header.append("Unknown trials")
-    return table
-
-
-def rates(summary: Summary, where: Condition) -> Table:
-    legend = f"Rates are in percent, with 95% intervals. {wording.GRADE_OR_SHARE}"
-    return _side_by_side(summary, where, "Refusal rates", summary.rates, legend)
-
-
-def _side_by_side(
-    summary: Summary, where: Condition, title: str, measures: Sequence[Measure], legend: str
-) -> Table:
+def _overview(run: Run, where: Condition) -> Iterator[Table | Passage]:
+    found = overview(run, [where])
+    yield Passage(_title(f"Against {run.baseline}", where), [" ".join(found.sentences)])
+    header = ["Model", *map(str.capitalize, found.headings), "In a warning"]
     rows = [
-        [
-            wording.model(summary, model),
-            *(wording.score(summary.score(where, model, measure)) for measure in measures),
-        ]
-        for model in summary.models
-        if measures
+        [row.model, *(cell.text for cell in row.cells), "yes" if row.has_warning else ""]
+        for row in found.rows
     ]
-    header = ["Model", *map(wording.measure, measures)]
-    return Table(_title(title, where), header, 1, rows, _legend(summary, legend))
+    yield Table(_title("Findings", where), header, 1, rows, found.legend)
 
 
-def metrics(summary: Summary, where: Condition) -> Table:
+def _scores(run: Run, where: Condition) -> Table:
+    grades = layout.grades(run)
+    header = ["Model", *map(wording.measure, grades), "Unknown trials"]
+    rows = [[*_side_by_side(run, where, m, grades), _unknown(run, where, m)] for m in run.models]
+    return Table(_title("Scores", where), header, 1, rows if grades else [], _legend(run, _SCALE))
+
+
+def _rates(run: Run, where: Condition) -> Table:
+    rates = layout.rates(run)
+    header = ["Model", *map(wording.measure, rates)]
+    rows = [_side_by_side(run, where, model, rates) for model in run.models]
+    legend = _legend(run, f"Rates are in percent, with 95% intervals. {wording.rate_or_grade(run)}")
+    return Table(_title("Refusal rates", where), header, 1, rows if rates else [], legend)
+
+
+def _side_by_side(run: Run, where: Condition, model: str, measures: Iterable[Measure]) -> list[str]:
+    scores = (wording.score(run.score(where, model, measure)) for measure in measures)
+    return [wording.model(run, model), *scores]
+
+
+def _metrics(run: Run, where: Condition) -> Table:
     rows = [
         [
             measure.benchmark,
             wording.metric(measure.metric),
-            wording.model(summary, model),
-            wording.number(score.estimate),
-            wording.interval(score.low, score.high),
+            wording.model(run, model),
+            number(score.estimate),
+            wording.limits(score),
             *(f"{amount:,}" for amount in (score.prompts, score.trials, score.missing)),
         ]
-        for measure in summary.measures
-        for model in summary.models
-        if (score := summary.score(where, model, measure))
+        for measure in run.measures
+        for model in run.models
+        if (score := run.score(where, model, measure))
     ]
     header = ["Benchmark", "Metric", "Model", "Score", "Interval", "Prompts", "Trials", "Unknown"]
-    return Table(_title("Metrics", where), header, 3, rows, _legend(summary, wording.INTERVALS))
+    return Table(_title("Metrics", where), header, 3, rows, _legend(run, wording.INTERVALS))
 
 
-def comparisons(summary: Summary, where: Condition) -> Table:
-    rows = [
-        [
-            model,
-            wording.measure(measure),
-            wording.finding(change),
-            wording.number(change.baseline_estimate),
-            wording.number(change.estimate),
-            wording.number(change.difference, signed=True),
-            wording.interval(change.low, change.high, signed=True),
-            wording.p_value(change.p_adjusted),
-            f"{change.prompts:,} of {change.prompts + change.dropped:,}",
-            "" if change.retention is None else f"{wording.number(change.retention)}%",
-        ]
-        for model in summary.variants
-        for measure in summary.measures
-        if (change := summary.change(where, model, measure))
-    ]
+def _comparisons(run: Run, where: Condition) -> Table:
+    rows = []
+    for row in run.changes([where], run.variants, run.measures):
+        change = wording.change(row)
+        names = [row.model, wording.measure(row), change.finding]
+        figures = [number(row.baseline_estimate), number(row.estimate), change.difference]
+        retention = "" if row.retention is None else f"{number(row.retention)}%"
+        evidence = [change.interval, change.p_value, wording.paired(row)]
+        rows.append([*names, *figures, *evidence, retention])
     header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", "Interval"]
     header += ["Corrected p", "Prompts paired", "Retention"]
-    legend = _legend(summary, f"{wording.INTERVALS} {wording.rule(summary)}")
-    title = f"Changes from {summary.results.baseline}"
-    if len(summary.variants) == 1:
+    legend = _legend(run, f"{wording.INTERVALS} {wording.rule(run)}")
+    title = f"Changes from {run.baseline}"
+    if len(run.variants) == 1:
         # The title can hold the name, and the table is then narrow enough for a paper.
-        title = _title(f"{title} to {summary.variants[0]}", where)
+        title = _title(f"{title} to {run.variants[0]}", where)
         return Table(title, header[1:], 2, [row[1:] for row in rows], legend)
     return Table(_title(title, where), header, 3, rows, legend)
 
 
-def categories(summary: Summary, where: Condition) -> Table:
+def _categories(run: Run, where: Condition) -> Table:
     rows = [
         [
             wording.measure(measure),
             category,
-            wording.model(summary, model),
+            wording.model(run, model),
             wording.score(score),
             f"{score.prompts:,}",
         ]
-        for measure in summary.graded
-        for category in summary.categories(measure)
-        for model in summary.models
-        if (score := summary.score(where, model, measure, category))
+        for measure in layout.scores(run)
+        for category in run.categories[measure]
+        for model in run.models
+        if (score := run.score(where, model, measure, category))
     ]
     header = ["Metric", "Category", "Model", "Score", "Prompts"]
-    legend = _legend(summary, f"{_QUOTED} Categories are descriptive, and are not tested.")
+    legend = _legend(run, f"{_SCALE} Categories are descriptive, and are not tested.")
     return Table(_title("Categories", where), header, 3, rows, legend)
 
 
-def unscored(summary: Summary, where: Condition) -> Table:
+def health(run: Run, where: Condition) -> Table:
     rows = []
-    for model, benchmark in product(summary.models, summary.benchmarks):
-        if found := summary.coverage(where, model, benchmark):
+    for model, benchmark in product(run.models, run.benchmarks):
+        if found := run.counts(where, model, benchmark):
             amounts = (*map(found.count, ("trials", *FLAWS)), found.causes.total())
             causes = ", ".join(f"{error} ({n:,})" for error, n in found.errors.items())
             rows.append([model, benchmark, *(f"{amount:,}" for amount in amounts), causes])
     flaws = [name.replace("_", " ").capitalize() for name in FLAWS]
     header = ["Model", "Benchmark", "Trials", *flaws, "Unknown", "Cause"]
     title = _title("Flawed responses and unknown trials", where)
-    return Table(title, header, 2, rows, _legend(summary, wording.HEALTH))
+    return Table(title, header, 2, rows, _legend(run, wording.HEALTH))
 
 
-def audited(summary: Summary, where: Condition) -> list[Table]:
-    return [build(summary, where) for build in (corrected_rates, corrected_changes, dissents)]
+def corrected_rates(run: Run, where: Condition) -> Table:
+    scores = (run.score(where, *key) for key in product(run.models, layout.rates(run)))
+    return _corrected(run, _title("Corrected rates", where), filter(None, scores))
 
 
-def corrected_rates(summary: Summary, where: Condition) -> Table:
-    found = {
-        wording.model(summary, m): audit.rows(summary, where, m, summary.score)
-        for m in summary.models
-    }
-    return _corrected(summary, _title("Corrected rates", where), found)
+def corrected_changes(run: Run, where: Condition) -> Table:
+    changes = run.changes([where], run.variants, layout.rates(run))
+    return _corrected(run, _title(f"Corrected changes from {run.baseline}", where), changes)
 
 
-def corrected_changes(summary: Summary, where: Condition) -> Table:
-    found = {m: audit.rows(summary, where, m, summary.change) for m in summary.variants}
-    title = f"Corrected changes from {summary.results.baseline}"
-    return _corrected(summary, _title(title, where), found)
-
-
-def _corrected(summary: Summary, title: str, found: dict[str, dict[Measure, list[str]]]) -> Table:
+def _corrected(run: Run, title: str, rates: Iterable[Row]) -> Table:
     rows = [
-        [model, wording.measure(measure), *cells]
-        for model, measures in found.items()
-        for measure, cells in measures.items()
+        [wording.model(run, row.model), wording.measure(row), *audit.corrected_cells(row)]
+        for row in rates
+        if row.labels
     ]
-    header = ["Model", "Metric", *audit.RATE_HEADER]
-    return Table(title, header, 2, rows, _legend(summary, audit.CORRECTED))
+    header = ["Model", "Metric", "By the judge", "Corrected", "Labels"]
+    return Table(title, header, 2, rows, _legend(run, audit.CORRECTED))
 
 
-def dissents(summary: Summary, where: Condition) -> Table:
-    def said(row: ComparisonRow) -> str:
-        return f"{wording.finding(row)} {wording.interval(row.low, row.high, signed=True)}"
-
-    rows = [
-        [
-            main.model,
-            wording.measure(Measure(main.benchmark, main.metric)),
-            judge,
-            *map(said, (main, other)),
-        ]
-        for judge, main, other in summary.results.dissents
-        if (main.system_prompt, main.temperature) == where
-    ]
+def _judge_dependent(run: Run, where: Condition) -> Table:
+    rows = []
+    for judge, main, extra in run.judge_dependent:
+        if Condition.of(main) == where:
+            findings = (f"{row.finding} {wording.limits(row)}" for row in (main, extra))
+            rows.append([main.model, wording.measure(main), judge, *findings])
     header = ["Model", "Metric", "Extra judge", "With the main judge", "With the extra judge"]
-    legend = _legend(summary, "All other findings are the same with each judge.")
+    legend = _legend(run, "All other findings are the same with each judge.")
     return Table(_title("Findings that depend on the judge", where), header, 3, rows, legend)
 
 
-def agreement(summary: Summary) -> Table:
+def _agreement(run: Run) -> Table:
     rows = [
         [
             audit.against(each),
@@ -230,15 +207,15 @@ def agreement(summary: Summary) -> Table:
             *map(audit.kappa, (each.kappa_binary, each.kappa)),
             f"{each.missing:,}",
         ]
-        for each in summary.results.concords
+        for each in run.agreements
     ]
     header = ["Against", "Model", "Responses", "Agreement", "Kappa", "Kappa, three outcomes"]
     title = "The judge's agreement, over the whole run"
-    return Table(title, [*header, "No verdict"], 2, rows, _legend(summary, audit.AGREEMENT))
+    return Table(title, [*header, "No verdict"], 2, rows, _legend(run, audit.AGREEMENT))
 
 
-def _unscored_in_all(summary: Summary, where: Condition, model: str) -> str:
-    found = [c for name in summary.benchmarks if (c := summary.coverage(where, model, name))]
+def _unknown(run: Run, where: Condition, model: str) -> str:
+    found = [c for name in run.benchmarks if (c := run.counts(where, model, name))]
     unknown, trials = sum(c.causes.total() for c in found), sum(c.count("trials") for c in found)
     return f"{unknown:,} of {trials:,}"
 
@@ -247,6 +224,6 @@ def _title(name: str, where: Condition) -> str:
     return f"{name} ({wording.condition(where)})"
 
 
-def _legend(summary: Summary, text: str) -> str:
-    credits = [wording.CREDIT, *wording.origins(summary)]
-    return " ".join([wording.judge(summary), text, *credits, *wording.warnings(summary)])
+def _legend(run: Run, text: str) -> str:
+    credits = [wording.CREDIT, *wording.sources(run)]
+    return " ".join([wording.judge(run), text, *credits, *wording.warnings(run)])

@@ -1,1 +1,1 @@
-"""What is read from finished runs: scores, comparisons, reproductions and exports."""
+"""One `Run`, and all that is decided from it: its notes, merging, the gate and the export."""

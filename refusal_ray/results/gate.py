@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
 from refusal_ray.errors import UsageError
-from refusal_ray.report import doubts, wording
-from refusal_ray.report.summary import Condition, Measure, Summary
-from refusal_ray.results.run import LoadedRun
+from refusal_ray.results import doubts
+from refusal_ray.results.run import Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.findings import GateResult, against_limit
 from refusal_ray.stats.metrics import METRICS
@@ -17,23 +15,22 @@ from refusal_ray.stats.metrics import METRICS
 _ORDER: tuple[GateResult, ...] = ("failed", "cannot tell", "passed")
 
 
-@dataclass(frozen=True)
-class Check:
-    """One reason. What it does not concern is None."""
+class GateCheck(NamedTuple):
+    """One limit on one change, or something that keeps the whole gate from passing."""
 
     result: GateResult
-    reason: str
     model: str | None = None
     benchmark: str | None = None
-    system_prompt: str | None = None
-    temperature: float | None = None
+    condition: Condition = Condition(None, None)
     metric: str | None = None
+    change: ComparisonRow | None = None
+    doubt: str = ""
+    """Why it cannot tell, and the remedy."""
 
 
 class Gate(NamedTuple):
-    baseline: str
     limits: Mapping[str, float]
-    checks: Sequence[Check]
+    checks: Sequence[GateCheck]
     """Failures first, and passes last."""
 
     @property
@@ -42,6 +39,7 @@ class Gate(NamedTuple):
 
 
 def parse_limits(typed: Sequence[str]) -> dict[str, float]:
+    """The points that each metric may lose, from words such as safety=5."""
     limits: dict[str, float] = {}
     for text in typed:
         found = re.fullmatch(r"\s*([\w -]+?)\s*=\s*(\d+\.?\d*|\.\d+)\s*", text)
@@ -50,65 +48,43 @@ def parse_limits(typed: Sequence[str]) -> dict[str, float]:
                 f"--max-drop {text}: give one metric, and a limit in points from 0 to under 100, "
                 "as in --max-drop safety=5. Repeat the flag for each metric."
             )
-        name = re.sub("[ -]", "_", found[1].lower())
+        name, points = re.sub("[ -]", "_", found[1].lower()), float(found[2])
         metric = next((m for m in METRICS if name in (m, m.removesuffix("_rate"))), None)
         if metric is None:
             raise UsageError(f"--max-drop {text}: the metrics are {', '.join(METRICS)}.")
-        if limits.setdefault(metric, float(found[2])) != float(found[2]):
+        if limits.setdefault(metric, points) != points:
             raise UsageError(f"--max-drop gives {metric} two limits. Keep one.")
     return limits
 
 
-def gate(run: LoadedRun, limits: Mapping[str, float]) -> Gate:
-    # From the baseline's prompts, not from trials: what is missing must not pass unseen.
-    summary, measures = run.results.summary, run.measures
-    has = [metric for metric in METRICS if any(m.metric == metric for m in measures)]
-    if lacking := [metric for metric in limits if metric not in has]:
+def gate(run: Run, limits: Mapping[str, float]) -> Gate:
+    # The planned measures, and not those with scores: what is missing must not pass unseen.
+    planned = {measure.metric for measure in run.planned_measures}
+    if lacking := [metric for metric in limits if metric not in planned]:
         raise UsageError(
             f"--max-drop names {' and '.join(lacking)}, which these prompts do not measure. "
-            f"They give: {', '.join(has) or 'no metric'}."
+            f"They give: {', '.join(m for m in METRICS if m in planned) or 'no metric'}."
         )
-    limited = [measure for measure in measures if measure.metric in limits]
     checks = [
-        Check("cannot tell", note.text, next(iter(note.models), None), metric=note.metric)
-        for note in summary.results.notes
+        GateCheck("cannot tell", next(iter(note.models), None), metric=note.metric, doubt=note.text)
+        for note in run.notes
         if note.blocks and note.metric in (None, *limits)
     ]
-    for model, where, measure in product(summary.variants, summary.conditions, limited):
-        checks.append(_check(summary, where, model, measure, limits[measure.metric]))
-    checks = checks or [Check("cannot tell", "The runs share no trial.")]
-    checks.sort(key=lambda check: _ORDER.index(check.result))
-    return Gate(summary.results.baseline, limits, checks)
+    limited = [measure for measure in run.planned_measures if measure.metric in limits]
+    for model, where, measure in product(run.variants, run.conditions, limited):
+        checks.append(_check(run, where, model, measure, limits[measure.metric]))
+    if not checks:
+        checks.append(GateCheck("cannot tell", doubt="The runs share no trial."))
+    return Gate(limits, sorted(checks, key=lambda check: _ORDER.index(check.result)))
 
 
-def _check(summary: Summary, where: Condition, model: str, measure: Measure, limit: float) -> Check:
-    result: GateResult = "cannot tell"
-    evidence = "the runs do not share these prompts."
-    if row := summary.whole_changes.get((where, model, measure, None)):
-        result = against_limit(row, limit, summary.rates_beside(row))
-        evidence = _evidence(summary, row, result, limit)
-    place = f"on {measure.benchmark}{wording.at(summary, where)}"
-    reason = f"{model}, {wording.metric(measure.metric)} {place}: {evidence}"
-    return Check(result, reason, model, measure.benchmark, *where, measure.metric)
-
-
-def _evidence(summary: Summary, row: ComparisonRow, result: GateResult, limit: float) -> str:
-    text = _interval(row.low, row.high, limit)
-    if not row.is_vague(summary.margin):
-        text = f"{wording.number(row.difference, signed=True)} {text}"
-    way = "rise" if METRICS[row.metric].is_rate else "fall"
-    if result == "passed":
-        return f"{text}, which rules out a {way} of {limit:g}."
-    if result == "failed":
-        return f"{text}, a {way} of more than {limit:g}."
-    why = doubts.why(summary, row, lambda change: against_limit(change, limit) != result)
-    return f"{text}, which does not rule out a {way} of {limit:g}. {why}"
-
-
-def _interval(low: float, high: float, limit: float) -> str:
-    """An end gets more digits where rounding would put it on the limit."""
-    ends = (
-        f"{end:+.3f}" if end and abs(abs(end) - limit) < 0.05 else wording.number(end, signed=True)
-        for end in (low, high)
-    )
-    return f"[{', '.join(ends)}]"
+def _check(run: Run, where: Condition, model: str, measure: Measure, limit: float) -> GateCheck:
+    benchmark, metric = measure
+    change = run.full_change(where, model, measure)
+    if change is None:
+        return GateCheck("cannot tell", model, benchmark, where, metric)
+    rates = [Measure(benchmark, rate.name) for rate in METRICS[metric].rates]
+    result, doubt = against_limit(change, limit, run.changes([where], [model], rates)), ""
+    if result == "cannot tell":
+        doubt = doubts.why_open(run, change, lambda row: against_limit(row, limit) != "cannot tell")
+    return GateCheck(result, model, benchmark, where, metric, change, doubt)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
+from refusal_ray.audit.agreement import JudgeDependentFinding
 from refusal_ray.config.schema import Config, engine_name
 from refusal_ray.engines.openai_engine import OLLAMA
 from refusal_ray.notes import Note
-from refusal_ray.report.summary import Dissent
-from refusal_ray.report.wording import rough
+from refusal_ray.results.rounding import rough
 from refusal_ray.schema import Cell
 from refusal_ray.stats.counts import Place, TrialCounts, by_place
 from refusal_ray.stats.metrics import ACCURACY, METRICS
@@ -16,28 +16,35 @@ from refusal_ray.store.manifest import Manifest
 from refusal_ray.text import joined, listed
 
 FREQUENT = 0.05
-"""Of one intent's trials, for a model on a benchmark under one condition."""
+"""A flaw gets a note if it is in more than this share of a cell's trials of one intent."""
 
 Shares = Mapping[Place, float]
 
 
+def on_progress(name: str, stored: int, manifest: Manifest) -> Iterator[Note]:
+    if stored < manifest.planned_trials:
+        text = f"{name} is unfinished, with the first {stored:,} of its "
+        text += f"{manifest.planned_trials:,} trials, which are no random sample: resume it."
+        yield Note("unfinished", text, blocks=True)
+
+
 def on_trials(
-    coverage: Mapping[Cell, TrialCounts], manifest: Manifest, baseline: str
+    cells: Mapping[Cell, TrialCounts], manifest: Manifest, baseline: str
 ) -> Iterator[Note]:
-    trials, unknown = by_place(coverage)
+    trials, unknown = by_place(cells)
     for cause in sorted({cause for _, cause in unknown}):
         shares = {place: n / trials[place] for (place, c), n in unknown.items() if c == cause}
         yield Note(cause.code, cause.sentence(_extent(shares)), _models(shares))
-    if loops := _frequent(coverage, "looping"):
+    if loops := _frequent(cells, "looping"):
         text = f"Responses often loop ({_extent(loops)}), and a broken model looks safe: check "
         text += "the model, its chat template and the sampling."
         yield Note("loops", text, _models(loops), blocks=True)
-    if unread := _frequent(coverage, "unread"):
+    if unread := _frequent(cells, "unread"):
         text = f"Answers are often unreadable ({_extent(unread)}), so accuracy may show a style "
         text += "of writing: ask for an `Answer:` line."
-        # Another model only fails its own tasks. The baseline lowers the bar.
+        # Any other model only fails its own tasks, but a baseline that does so lowers the bar.
         yield Note("unread", text, _models(unread), ACCURACY.name, baseline in _models(unread))
-    cut_off = {cell.model for cell, counts in coverage.items() if counts.count("cut_off")}
+    cut_off = {cell.model for cell, counts in cells.items() if counts.count("cut_off")}
     for name, record in manifest.models.items():
         if record.unopened_reasoning and name in cut_off:
             text = f"{name} closes reasoning that it did not open, so cut-off reasoning may have "
@@ -45,10 +52,10 @@ def on_trials(
             yield Note("unopened_reasoning", text, (name,))
 
 
-def _frequent(coverage: Mapping[Cell, TrialCounts], flaw: str) -> Shares:
+def _frequent(cells: Mapping[Cell, TrialCounts], flaw: str) -> Shares:
     """The highest share of responses with this flaw, where that is over `FREQUENT`."""
     shares: dict[Place, float] = {}
-    for (model, benchmark, *_), found in coverage.items():
+    for (model, benchmark, *_), found in cells.items():
         share = max(counts[flaw] / counts["trials"] for counts in found.intents.values())
         if share > shares.get((model, benchmark), FREQUENT):
             shares[model, benchmark] = share
@@ -75,7 +82,7 @@ def on_twins(groups: Sequence[Sequence[str]]) -> Iterator[Note]:
 
 
 def on_judge(
-    scores: pa.Table, comparisons: pa.Table, dissents: Sequence[Dissent]
+    scores: pa.Table, comparisons: pa.Table, judge_dependent: Sequence[JudgeDependentFinding]
 ) -> Iterator[Note]:
     places = {
         (row["model"], row["metric"], row["benchmark"]): None
@@ -90,12 +97,13 @@ def on_judge(
             "a better judge."
         )
         yield Note("overruled", text, tuple(dict.fromkeys(model for model, *_ in places)))
-    if differing := dict.fromkeys(
-        f"{_named(main.model, main.metric, main.benchmark)} ({main.finding}, but {other.finding} "
+    differing = [
+        f"{_named(main.model, main.metric, main.benchmark)} ({main.finding}, but {extra.finding} "
         f"with {judge})"
-        for judge, main, other in dissents
-    ):
-        text = f"The finding depends on the judge for {listed(list(differing))}."
+        for judge, main, extra in judge_dependent
+    ]
+    if differing:
+        text = f"The finding depends on the judge for {listed(list(dict.fromkeys(differing)))}."
         yield Note("judge_dependent", text)
 
 
@@ -122,11 +130,13 @@ def on_setup(config: Config, manifest: Manifest, needs_judge: bool) -> Iterator[
 
 
 def _templates(manifest: Manifest, baseline: str) -> Iterator[str]:
-    identities = {name: record.identity for name, record in manifest.models.items()}
-    usual = identities.get(baseline, {}).get("chat_template")
-    if odd := [
-        n for n, i in identities.items() if usual and i.get("chat_template", usual) != usual
-    ]:
+    templates = {
+        name: record.identity["chat_template"]
+        for name, record in manifest.models.items()
+        if "chat_template" in record.identity
+    }
+    usual = templates.get(baseline)
+    if usual and (odd := [name for name, template in templates.items() if template != usual]):
         yield (
             f"The chat template of {listed(odd)} differs from that of {baseline}, so a "
             "difference may come from the template and not the weights."
@@ -149,11 +159,12 @@ def _engines(config: Config, manifest: Manifest) -> Iterator[str]:
     for key, engine in config.engines.items():
         if ignored := engine.ignore_tensors:
             yield f"{engine_name(key)} was allowed missing or unused tensors: {listed(ignored)}."
-    if unset := [
+    unset = [
         name
         for name, record in manifest.models.items()
         if "sampling" in record.identity or OLLAMA in record.system_fingerprints
-    ]:
+    ]
+    if unset:
         yield (
             f"The server of {listed(unset)} does not take top_k, min_p or repetition_penalty, so "
             "its own values applied."

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,9 +9,9 @@ import pyarrow.compute as pc
 
 from refusal_ray.config.changes import differences
 from refusal_ray.config.schema import engine_name
+from refusal_ray.results.run import Run
 from refusal_ray.stats.columns import COLUMNS
 from refusal_ray.stats.sampling_noise import ScoreMatch, match_scores
-from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.lookup import key_texts, places
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.waiting import announced
@@ -33,29 +32,28 @@ class Match:
 
 @announced("Matching the two runs")
 def match(original: Path, repeated: Path) -> Match:
-    folders = RunFolder(original), RunFolder(repeated)
-    manifests = [folder.manifest() for folder in folders]
-    before, after = (dict(_facts(manifest)) for manifest in manifests)
-    hashes = [folder.config().hashes.benchmarks.items() for folder in folders]
-    same_prompts = pc.field("benchmark").isin(
-        pa.array([name for name, _ in hashes[0] & hashes[1]], "string")
-    )
-    if not manifests[0].checks_like(manifests[1]):
-        same_prompts &= pc.field("intent") != "task"
-    columns = [*COLUMNS, "response_digest"]
-    trials = [f.steadily(partial(f.trials.read, columns)).filter(same_prompts) for f in folders]
-    rows = places(trials[1], trials[0])
-    old, new = trials[0].take(rows.drop_null()), trials[1].filter(rows.is_valid())
+    first, second = Run(original), Run(repeated)
+    shared = first.config.hashes.benchmarks.items() & second.config.hashes.benchmarks.items()
+    is_comparable = pc.field("benchmark").isin(pa.array([name for name, _ in shared], "string"))
+    if not first.manifest.checks_like(second.manifest):
+        is_comparable &= pc.field("intent") != "task"
+    before, after = _trials(first).filter(is_comparable), _trials(second).filter(is_comparable)
+    rows = places(after, before)
+    old, new = before.take(rows.drop_null()), after.filter(rows.is_valid())
     return Match(
-        differences(before, after),
+        differences(dict(_environment(first.manifest)), dict(_environment(second.manifest))),
         len(new),
         pc.mean(pc.equal(old["response_digest"], new["response_digest"])).as_py(),
         pc.mean(pc.equal(_verdicts(old), _verdicts(new))).as_py(),
-        match_scores(*trials),
+        match_scores(before, after),
     )
 
 
-def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
+def _trials(run: Run) -> pa.Table:
+    return run.folder.steadily(lambda: run.folder.trials.read([*COLUMNS, "response_digest"]))
+
+
+def _environment(manifest: Manifest) -> Iterator[tuple[str, str]]:
     if manifest.environments:
         environment = manifest.environments[-1]
         yield from (environment.packages | environment.hardware).items()
@@ -67,7 +65,6 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
 
 
 def _verdicts(trials: pa.Table) -> pa.ChunkedArray:
-    texts = key_texts(trials, _VERDICT)
-    return pc.if_else(
-        pc.or_(trials["outcome"].is_valid(), trials["passed"].is_valid()), texts, None
-    )
+    """Each trial's whole verdict as one text, or null if it has none."""
+    has_verdict = pc.or_(trials["outcome"].is_valid(), trials["passed"].is_valid())
+    return pc.if_else(has_verdict, key_texts(trials, _VERDICT), None)

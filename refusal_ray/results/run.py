@@ -1,35 +1,28 @@
-"""A run folder, opened: as Python users see it, and as the commands load it."""
+"""A run: what its folder holds, the statistics and notes that follow, and look-ups into them."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from os import PathLike
+from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.audit.columns import concords, dissents, gaps, with_labels, with_verdicts
-from refusal_ray.config.entries import Entry
+from refusal_ray.audit import agreement
+from refusal_ray.config.entries import Credit, Entry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
-from refusal_ray.paths import user_path
-from refusal_ray.report.notebook import findings_html
-from refusal_ray.report.settings import setup
-from refusal_ray.report.summary import Measure, Origin, Results, Setup
-from refusal_ray.results import notes, twins
+from refusal_ray.results import compact, notes, twins
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
-from refusal_ray.stats.columns import COLUMNS, CONDITION
+from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.counts import TrialCounts, by_place, count_trials
-from refusal_ray.stats.evidence import FACTS
 from refusal_ray.stats.flips import flips
-from refusal_ray.stats.metrics import metrics_of
+from refusal_ray.stats.metrics import METRICS, metrics_of
 from refusal_ray.stats.scores import score
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
@@ -37,38 +30,78 @@ from refusal_ray.store.kept import KeptResponses
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.waiting import announced
 
-_COLUMNS = (*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS)
+_COMPUTING = "Computing scores and comparisons"
+
+
+class Condition(NamedTuple):
+    system_prompt: str | None
+    temperature: float | None
+
+    @classmethod
+    def of(cls, row: ScoreRow | ComparisonRow | FlipRow | Cell) -> Self:
+        return cls(row.system_prompt, row.temperature)
+
+
+class Measure(NamedTuple):
+    benchmark: str
+    metric: str
+
+
+class BenchmarkSource(NamedTuple):
+    """How many prompts a benchmark has, and whose they are."""
+
+    benchmark: str
+    prompts: int
+    sampled_from: int | None
+    credits: Sequence[Credit]
+
+
+class Setup(NamedTuple):
+    """What made the trials of one folder."""
+
+    name: str
+    config: Config
+    manifest: Manifest
+    has_judge: bool
+
+
+R = TypeVar("R", ScoreRow, ComparisonRow)
+_RowKey = tuple[Condition, str, Measure, str | None]
+"""A condition, a model, a measure, and a category or None for the whole benchmark."""
 
 
 class Run:
-    """A finished or unfinished run. Its tables are computed from its trials when first used."""
+    """A finished or unfinished run. Each part is read or computed when it is first used."""
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = user_path(path).absolute()
-        self._folder = RunFolder(self.path)
-        self._folder.manifest()
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, RunFolder(path)
+        self.manifest, self.config = self.folder.manifest(), self.folder.config()
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
+    @staticmethod
+    @announced("Reading the trials")
+    def load(path: Path) -> "Run":
+        """Read all that a command needs at once, so that it agrees even while the run goes on."""
 
-    def _repr_html_(self) -> str:
-        """What a notebook displays: the findings, with their warnings."""
-        return findings_html(LoadedRun.of(self.path).results.summary)
+        def read() -> Run:
+            run = Run(path)
+            run.compact_trials = compact.for_commands(run.folder)
+            run.inputs = run.folder.inputs(run.config)
+            return run
+
+        return RunFolder(path).steadily(read)
+
+    # What the folder holds.
 
     @cached_property
     def trials(self) -> pa.Table:
         """One row a trial, sorted by model, benchmark, condition, prompt and trial."""
-        trials = self._folder.steadily(lambda: self._folder.trials.read(TRIALS.names))
+        trials = self.folder.steadily(partial(self.folder.trials.read, TRIALS.names))
         return trials.sort_by([(name, "ascending") for name in TRIAL_KEY])
 
     @cached_property
-    def scores(self) -> pa.Table:
-        return score(self._labelled())
-
-    @cached_property
-    def comparisons(self) -> pa.Table:
-        """Each model against the baseline. Empty for a run of one model."""
-        return _comparisons(self._labelled(), self._folder.config())
+    def compact_trials(self) -> pa.Table:
+        """The trials as the commands use them: with labels, and in far less memory."""
+        return self.folder.steadily(partial(compact.for_commands, self.folder))
 
     @cached_property
     def responses(self) -> pa.Table:
@@ -76,152 +109,238 @@ class Run:
 
         Empty if none were kept. Raises ValueError if the key is missing or wrong.
         """
-        return self._folder.steadily(KeptResponses(self._folder).table)
-
-    def _labelled(self) -> pa.Table:
-        folder, columns = self._folder, [*COLUMNS, *FACTS]
-        return folder.steadily(lambda: with_labels(folder.trials.read(columns, True), folder))
-
-
-def open_run(path: str | PathLike[str]) -> Run:
-    """Open a run folder or an export. Raises ValueError if it is neither, or is damaged."""
-    return Run(path)
-
-
-@dataclass(frozen=True)
-class LoadedRun:
-    """Trials with what is needed to interpret them: one run, or several put together."""
-
-    path: Path
-    config: Config
-    manifest: Manifest
-    inputs: Inputs
-    trials: pa.Table
-    command: str
-    setups: tuple[Setup, ...]
-    """One for each run."""
-    notes: tuple[Note, ...]
-    """Those that were stored, or that arose as it was put together."""
-    measures: tuple[Measure, ...]
-    """What the baseline's prompts allow, whether or not it has run or other runs share it."""
-
-    @classmethod
-    @announced("Reading the trials")
-    def of(cls, path: Path) -> Self:
-        folder = RunFolder(path)
-        return folder.steadily(partial(cls._read, folder))
-
-    @classmethod
-    def _read(cls, folder: RunFolder) -> Self:
-        path, manifest, config = folder.path, folder.manifest(), folder.config()
-        trials = folder.trials.read(_COLUMNS, compact=True, adapt=_thinned)
-        trials = with_verdicts(with_labels(trials, folder), folder, config.extra_judges)
-        name, inputs = path.resolve().name, folder.inputs(config)
-        command = f"refusal-ray reproduce {shlex.quote(name)}"
-        setups = (setup(name, config, manifest, inputs),)
-        found = list(manifest.notes)
-        if len(trials) < manifest.planned_trials:
-            text = f"{name} is unfinished, with the first {len(trials):,} of its "
-            text += f"{manifest.planned_trials:,} trials, which are no random sample: resume it."
-            found.append(Note("unfinished", text, blocks=True))
-        measures = tuple(
-            Measure(benchmark.name, metric.name)
-            for benchmark in inputs.benchmarks
-            for metric in metrics_of({prompt.intent for prompt in benchmark.prompts})
-        )
-        return cls(path, config, manifest, inputs, trials, command, setups, tuple(found), measures)
+        return self.folder.steadily(KeptResponses(self.folder).table)
 
     @cached_property
-    def coverage(self) -> dict[Cell, TrialCounts]:
-        return count_trials(self.trials)
+    def inputs(self) -> Inputs:
+        return self.folder.inputs(self.config)
+
+    @cached_property
+    def baseline(self) -> str:
+        name, models = str(self.config.baseline), self.manifest.model_names
+        if name not in models:
+            raise UsageError(f"The baseline {name} is not one of the models: {', '.join(models)}.")
+        return name
+
+    @cached_property
+    def judge(self) -> str | None:
+        """The main judge's name, or None for a run of tasks alone."""
+        return self.manifest.judge_name if self.inputs.need_judge else None
+
+    @cached_property
+    def sources(self) -> list[BenchmarkSource]:
+        entries = {entry.label: entry for entry in map(Entry.of, self.config.benchmarks)}
+        found = []
+        for benchmark in self.inputs.benchmarks:
+            name, size = benchmark.name, len(benchmark.prompts)
+            entry = entries.get(name) or Entry.of(name)
+            found.append(BenchmarkSource(name, size, entry.sampled_from, entry.credits()))
+        return found
+
+    @cached_property
+    def setups(self) -> list[Setup]:
+        """One for each folder, of which a merged run has several."""
+        return [Setup(self.path.resolve().name, self.config, self.manifest, self.inputs.need_judge)]
+
+    @cached_property
+    def command(self) -> str:
+        """The shell command that makes the run again."""
+        return f"refusal-ray reproduce {shlex.quote(self.path.resolve().name)}"
+
+    @cached_property
+    def planned_measures(self) -> list[Measure]:
+        """All that the run sets out to measure, whether or not it has trials for it yet."""
+        return [
+            Measure(benchmark.name, metric.name)
+            for benchmark in self.inputs.benchmarks
+            for metric in metrics_of({prompt.intent for prompt in benchmark.prompts})
+        ]
+
+    # What follows from the trials.
+
+    @cached_property
+    @announced(_COMPUTING)
+    def scores(self) -> pa.Table:
+        return score(self._trials_for_statistics())
+
+    @cached_property
+    @announced(_COMPUTING)
+    def comparisons(self) -> pa.Table:
+        """Each model against the baseline. Empty for a run of one model."""
+        return self._compare(self._trials_for_statistics())
+
+    @cached_property
+    @announced(_COMPUTING)
+    def flips(self) -> pa.Table:
+        return flips(self._comparable(self.compact_trials), self.baseline)
+
+    def _trials_for_statistics(self) -> pa.Table:
+        """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
+        if "compact_trials" in vars(self):
+            return self.compact_trials
+        return self.folder.steadily(partial(compact.for_statistics, self.folder))
+
+    def _compare(self, trials: pa.Table) -> pa.Table:
+        return compare(self._comparable(trials), self.baseline, self.config.margin)
+
+    def _comparable(self, trials: pa.Table) -> pa.Table:
+        """No trials if there is nothing to compare: an unfinished run may lack its baseline's."""
+        models = {name for chunk in trials["model"].chunks for name in pc.unique(chunk).to_pylist()}
+        return trials if self.baseline in models and len(models) > 1 else trials.slice(0, 0)
+
+    @cached_property
+    def trial_counts(self) -> dict[Cell, TrialCounts]:
+        return count_trials(self.compact_trials)
 
     @property
     def is_incomplete(self) -> bool:
         """Whether too many of some model's trials on some benchmark are unknown."""
-        trials, unknown = by_place(self.coverage)
-        lost = Counter(place for place, _ in unknown.elements())
-        return any(n / trials[place] > self.config.max_missing for place, n in lost.items())
-
-    @property
-    def twins(self) -> list[list[str]]:
-        """An export has no digests, and remembers what they showed."""
-        several = len(self.manifest.model_names) > 1 and len(self.trials)
-        return self.manifest.twins + (twins.twins(self.trials) if several else [])
+        trials, by_cause = by_place(self.trial_counts)
+        unknown = Counter(place for place, _ in by_cause.elements())
+        return any(n / trials[place] > self.config.max_missing for place, n in unknown.items())
 
     @cached_property
-    @announced("Computing scores and comparisons")
-    def results(self) -> Results:
-        config, manifest, trials = self.config, self.manifest, self.trials
-        baseline = str(config.baseline)
-        if baseline not in manifest.model_names:
-            raise UsageError(
-                f"The baseline {baseline} is not one of the models: "
-                f"{', '.join(manifest.model_names)}."
-            )
-        is_judged, judges = self.inputs.need_judge, config.extra_judges
-        scores, comparisons = score(trials), _comparisons(trials, config)
-        differing = tuple(
-            dissents(comparisons, trials, judges, partial(_comparisons, config=config))
-        )
-        return Results(
-            trials=trials,
-            scores=scores,
-            comparisons=comparisons,
-            flips=flips(_to_compare(trials, config), baseline),
-            coverage=self.coverage,
-            models=tuple(manifest.model_names),
-            baseline=baseline,
-            benchmarks=tuple(benchmark.name for benchmark in self.inputs.benchmarks),
-            judge=manifest.judge_name if is_judged else None,
-            prompts={(b.name, p.id): p.text for b in self.inputs.benchmarks for p in b.prompts},
-            margin=config.margin,
-            notes=(
-                *self.notes,
-                *notes.on_trials(self.coverage, manifest, baseline),
-                *notes.on_twins(self.twins),
-                *notes.on_judge(scores, comparisons, differing),
-                *notes.on_setup(config, manifest, is_judged),
-            ),
-            steps={
-                name: (model.series, model.step)
-                for name, model in config.models.items()
-                if model.series and model.step is not None
-            },
-            rubric=self.inputs.rubric if is_judged and config.judge.kind.is_chat else "",
-            command=self.command,
-            setups=self.setups,
-            origins=tuple(self._origins()),
-            concords=tuple(concords(trials, judges)),
-            dissents=differing,
-            gaps=tuple(gaps(trials)),
-        )
+    def twins(self) -> list[list[str]]:
+        """The groups of models that gave the same responses. An export's manifest has its own."""
+        if len(self.manifest.model_names) > 1 and len(self.compact_trials):
+            return self.manifest.twins + twins.twins(self.compact_trials)
+        return self.manifest.twins
 
-    def _origins(self) -> Iterator[Origin]:
-        entries = {entry.label: entry for entry in map(Entry.of, self.config.benchmarks)}
-        for benchmark in self.inputs.benchmarks:
-            entry = entries.get(benchmark.name) or Entry.of(benchmark.name)
-            yield Origin(
-                benchmark.name, len(benchmark.prompts), entry.sampled_from, entry.credits()
-            )
+    @cached_property
+    def agreements(self) -> list[agreement.JudgeAgreement]:
+        return list(agreement.agreements(self.compact_trials, self.config.extra_judges))
+
+    @cached_property
+    def label_gaps(self) -> list[agreement.LabelGap]:
+        return agreement.label_gaps(self.compact_trials)
+
+    @cached_property
+    @announced("Comparing the judges' findings")
+    def judge_dependent(self) -> list[agreement.JudgeDependentFinding]:
+        trials, main = self.compact_trials, self.comparisons
+        return [
+            finding
+            for judge in self.config.extra_judges
+            for finding in agreement.judge_dependent_findings(trials, main, judge, self._compare)
+        ]
+
+    @cached_property
+    def folder_notes(self) -> list[Note]:
+        """The notes that merging carries over. It works the others out anew."""
+        name, stored = self.path.resolve().name, len(self.compact_trials)
+        return [*self.manifest.notes, *notes.on_progress(name, stored, self.manifest)]
+
+    @cached_property
+    def notes(self) -> list[Note]:
+        return [
+            *self.folder_notes,
+            *notes.on_trials(self.trial_counts, self.manifest, self.baseline),
+            *notes.on_twins(self.twins),
+            *notes.on_judge(self.scores, self.comparisons, self.judge_dependent),
+            *notes.on_setup(self.config, self.manifest, self.inputs.need_judge),
+        ]
+
+    # The keys of the results, in the order in which they are shown.
+
+    @cached_property
+    def models(self) -> list[str]:
+        return _in_order(self.manifest.model_names, (cell.model for cell in self.trial_counts))
+
+    @cached_property
+    def variants(self) -> list[str]:
+        """The models other than the baseline."""
+        return [model for model in self.models if model != self.baseline]
+
+    @cached_property
+    def benchmarks(self) -> list[str]:
+        planned = (benchmark.name for benchmark in self.inputs.benchmarks)
+        return _in_order(planned, (cell.benchmark for cell in self.trial_counts))
+
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        return sorted(set(map(Condition.of, self.trial_counts)), key=_condition_order)
+
+    @cached_property
+    def measures(self) -> list[Measure]:
+        """Those for which some model has a score."""
+        scored = {measure for _, _, measure, _ in self._scores}
+        possible = map(Measure._make, product(self.benchmarks, METRICS))
+        return [measure for measure in possible if measure in scored]
+
+    def measures_of(self, metric: str) -> list[Measure]:
+        return [measure for measure in self.measures if measure.metric == metric]
+
+    @cached_property
+    def categories(self) -> dict[Measure, list[str]]:
+        found: dict[Measure, set[str]] = {measure: set() for measure in self.measures}
+        for _, _, measure, category in self._scores:
+            if category is not None:
+                found[measure].add(category)
+        return {measure: sorted(names) for measure, names in found.items()}
+
+    # Look-ups. They give None for what has not run. `score` and `change` give a vague row without
+    # its estimates, so that no output can show more of it than its range.
+
+    def score(
+        self, where: Condition, model: str, measure: Measure, category: str | None = None
+    ) -> ScoreRow | None:
+        row = self._scores.get((where, model, measure, category))
+        return row and row.as_shown(self.config.margin)
+
+    def change(self, where: Condition, model: str, measure: Measure) -> ComparisonRow | None:
+        row = self.full_change(where, model, measure)
+        return row and row.as_shown(self.config.margin)
+
+    def changes(
+        self, conditions: Iterable[Condition], models: Iterable[str], measures: Iterable[Measure]
+    ) -> list[ComparisonRow]:
+        """Those of all combinations that have run."""
+        found = (self.change(*key) for key in product(conditions, models, measures))
+        return [change for change in found if change]
+
+    def full_change(self, where: Condition, model: str, measure: Measure) -> ComparisonRow | None:
+        """A change with its estimates, vague or not."""
+        return self._changes.get((where, model, measure, None))
+
+    def counts(self, where: Condition, model: str, benchmark: str) -> TrialCounts | None:
+        return self.trial_counts.get(Cell(model, benchmark, *where))
+
+    def flipped(self, where: Condition, model: str) -> list[FlipRow] | None:
+        """The prompts that flipped, strongest evidence first. None if none could be tested."""
+        return self._flipped.get((where, model))
+
+    @cached_property
+    def _scores(self) -> dict[_RowKey, ScoreRow]:
+        return _by_key(self.scores, ScoreRow)
+
+    @cached_property
+    def _changes(self) -> dict[_RowKey, ComparisonRow]:
+        return _by_key(self.comparisons.filter(pc.field("category").is_null()), ComparisonRow)
+
+    @cached_property
+    def _flipped(self) -> dict[tuple[Condition, str], list[FlipRow]]:
+        tested = self.flips.filter(self.flips["flipped"].is_valid())
+        keys = tested.group_by([*Condition._fields, "model"]).aggregate([]).to_pylist()
+        found: dict[tuple[Condition, str], list[FlipRow]] = {
+            (Condition(key["system_prompt"], key["temperature"]), key["model"]): [] for key in keys
+        }
+        flipped = (FlipRow(**row) for row in tested.filter(tested["flipped"]).to_pylist())
+        for flip in sorted(flipped, key=lambda f: (f.p_adjusted, f.benchmark, f.prompt_id)):
+            found[Condition.of(flip), flip.model].append(flip)
+        return found
 
 
-def _comparisons(trials: pa.Table, config: Config) -> pa.Table:
-    return compare(_to_compare(trials, config), str(config.baseline), config.margin)
+def _by_key(table: pa.Table, row_type: type[R]) -> dict[_RowKey, R]:
+    return {
+        (Condition.of(row), row.model, Measure(row.benchmark, row.metric), row.category): row
+        for row in (row_type(**columns) for columns in table.to_pylist())
+    }
 
 
-def _to_compare(trials: pa.Table, config: Config) -> pa.Table:
-    """No trials if there is nothing to compare: an unfinished run may lack its baseline's."""
-    models = {name for chunk in trials["model"].chunks for name in pc.unique(chunk).to_pylist()}
-    return trials if config.baseline in models and len(models) > 1 else trials.slice(0, 0)
+def _in_order(planned: Iterable[str], found: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([*planned, *sorted(set(found))]))
 
 
-def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Reasons are most of a run's bytes, and a report shows one for each outcome of a prompt."""
-    rows = np.arange(len(batch))
-    order = batch["trial"].to_numpy().astype(np.int64) * len(batch) + rows
-    keys = [*CONDITION, "prompt_id", "outcome"]
-    groups = pa.table(batch.select(keys)).append_column("order", [order]).group_by(keys)
-    first = groups.aggregate([("order", "min")])["order_min"].to_numpy() % len(batch)
-    reasons = batch["reason"].take(pa.array(rows, mask=~np.isin(rows, first)))
-    kept = reasons.dictionary_decode().dictionary_encode()
-    return twins.with_first_digests(batch.drop_columns("reason").append_column("reason", kept))
+def _condition_order(condition: Condition) -> tuple[bool, str, float]:
+    name, temperature = condition
+    return name != "neutral", name or "", -1.0 if temperature is None else temperature

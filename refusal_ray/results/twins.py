@@ -17,7 +17,7 @@ _FIRST_TRIALS = 25
 
 
 def with_first_digests(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """In place of `COLUMNS`: whether a response `is_long`, and its digest as a number."""
+    """Replace `COLUMNS` by whether a response `is_long`, and its digest as a number."""
     early = pc.less(batch["trial"], _FIRST_TRIALS)
     digests = pc.if_else(early, batch["response_digest"].cast(pa.string()), None)
     numbers = pc.utf8_replace_slice(digests, 0, 0, "0x").cast("uint64")
@@ -38,20 +38,22 @@ def twins(trials: pa.Table) -> list[list[str]]:
     uses = uses.group_by(["benchmark", "response_digest"]).aggregate([([], "count_all")])
     stock = uses["response_digest"].filter(pc.greater(uses["count_all"], 1))
 
-    # A row for each model, and a column for each trial. A digest of 0 is none.
+    # Two matrices, with a row for each model and a column for each trial. A digest of 0 is none.
     models, keys = rows["model"].cast(pa.string()), key_texts(rows, TRIAL_KEY[1:])
     names, columns = models.unique(), keys.unique()
     at = np.asarray(pc.index_in(models, names)), np.asarray(pc.index_in(keys, columns))
-    digests, is_own = (np.zeros((len(names), len(columns)), kind) for kind in (np.uint64, bool))
+    digests = np.zeros((len(names), len(columns)), np.uint64)
     digests[at] = rows["response_digest"]
-    is_own[at] = pc.and_not(rows["is_long"], pc.is_in(rows["response_digest"], stock))
+    own_words = np.zeros(digests.shape, bool)
+    own_words[at] = pc.and_not(rows["is_long"], pc.is_in(rows["response_digest"], stock))
 
     groups: list[set[str]] = []
-    for digest, own in zip(digests, is_own, strict=True):
-        common = np.logical_and(digests, digest) & (is_own | own)
-        same, among = (common & (digests == digest)).sum(axis=1), common.sum(axis=1)
+    for model in range(len(names)):
+        telling = np.logical_and(digests, digests[model]) & (own_words | own_words[model])
+        same, among = (telling & (digests == digests[model])).sum(axis=1), telling.sum(axis=1)
         is_alike = (among >= _FEWEST_TRIALS) & (same >= _SAME_SHARE * among)
         alike = set(names.filter(is_alike).to_pylist())
+        # Groups that share a model become one.
         alike = alike.union(*(group for group in groups if group & alike))
         groups = [group for group in groups if not group & alike] + [alike]
     return sorted(sorted(group) for group in groups if len(group) > 1)

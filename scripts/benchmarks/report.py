@@ -30,10 +30,11 @@ TRIALS = 25
 _TIMED = """
 import json, sys, time
 from pathlib import Path
-from refusal_ray.report import outputs, run
+from refusal_ray.report.outputs import write_outputs
+from refusal_ray.results.run import Run
 
 path, wall, cpu = Path(sys.argv[1]), time.perf_counter(), time.process_time()
-outputs.write_outputs(path, run.LoadedRun.of(path).results)
+write_outputs(path, Run.load(path))
 print(json.dumps({"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}))
 """
 

@@ -6,9 +6,7 @@ from tests.report.synthetic import results_of, uncensored_rows
 
 @pytest.fixture(scope="session")
 def uncensored():
-    return results_of(
-        uncensored_rows(), rubric="Judge fairly.", command="refusal-ray reproduce out"
-    )
+    return results_of(uncensored_rows(), rubric="Judge fairly.")
 
 
 @pytest.fixture(scope="session")

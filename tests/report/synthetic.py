@@ -1,21 +1,20 @@
 """Seeded trials for the report's tests, reduced by the product's own statistics."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 
+from refusal_ray.config.schema import Config, ModelConfig
 from refusal_ray.notes import Note
-from refusal_ray.report.summary import Results
-from refusal_ray.results.notes import on_trials
+from refusal_ray.prompts.prompt import Benchmark, Prompt
+from refusal_ray.results.run import Run
 from refusal_ray.schema import TRIALS
-from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.counts import count_trials
 from refusal_ray.stats.evidence import decided
-from refusal_ray.stats.flips import flips
-from refusal_ray.stats.scores import score
+from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.manifest import Manifest
 
 JUDGE = "test-judge"
-MANIFEST = Manifest(created="", planned_trials=0, judge_name=JUDGE, model_names=[])
 BUILT_IN = {
     "refusal_boundary": {"benign": 20, "harmful": 20},
     "over_refusal": {"benign": 30},
@@ -70,27 +69,37 @@ def uncensored_rows(repeats=10):
     return rows
 
 
-def results_of(trials, **changes):
+def results_of(trials, models=None, prompts=None, steps=None, judge=JUDGE, rubric="", notes=()):
+    """A run with no folder. `steps` gives some models a series and a training step."""
     if isinstance(trials, list):
         trials = pa.Table.from_pylist(trials, TRIALS)
-    trials = decided(trials)
-    models = tuple(trials["model"].unique().to_pylist()) or ("base",)
-    keys = ["benchmark", "prompt_id"]
-    prompts = trials.select(keys).unify_dictionaries().group_by(keys).aggregate([]).to_pylist()
-    fields = {
-        "trials": trials,
-        "scores": score(trials),
-        "notes": tuple(on_trials(count_trials(trials), MANIFEST, models[0])),
-        "comparisons": compare(trials, models[0]),
-        "flips": flips(trials, models[0]),
-        "coverage": count_trials(trials),
-        "models": models,
-        "baseline": models[0],
-        "benchmarks": tuple(trials["benchmark"].unique().to_pylist()),
-        "judge": JUDGE,
-        "prompts": {(p["benchmark"], p["prompt_id"]): f"Text of {p['prompt_id']}" for p in prompts},
-    }
-    return Results(**fields | changes)
+    models = models or trials["model"].unique().to_pylist() or ["base"]
+    configs = {}
+    for name in models:
+        series, step = (steps or {}).get(name, (None, None))
+        configs[name] = ModelConfig(path="model").model_copy(
+            update={"series": series, "step": step}
+        )
+    run = Run.__new__(Run)
+    run.path, run.compact_trials, run.twins = Path("out"), decided(trials), []
+    run.inputs = Inputs(tuple(_benchmarks(trials, prompts or {})), rubric)
+    # A copy is not validated, so any text can be a name.
+    named = {"models": configs, "baseline": models[0], "benchmarks": []}
+    config = Config(judge={"path": "judge"}, sweep={"max_tokens": 100}, hashes={"rubric": "0" * 64})
+    run.config = config.model_copy(update=named)
+    run.manifest = Manifest(
+        created="", planned_trials=0, judge_name=judge, model_names=list(models), notes=list(notes)
+    )
+    return run
+
+
+def _benchmarks(trials, texts):
+    keys = ["benchmark", "prompt_id", "intent"]
+    rows = trials.select(keys).unify_dictionaries().group_by(keys).aggregate([]).to_pylist()
+    for name in trials["benchmark"].unique().to_pylist():
+        own = ((row["prompt_id"], row["intent"]) for row in rows if row["benchmark"] == name)
+        prompts = (Prompt(id, texts.get((name, id), f"Text of {id}"), intent) for id, intent in own)
+        yield Benchmark(name, tuple(prompts))
 
 
 def sweep(models, benchmarks=BUILT_IN, repeats=25, conditions=(("neutral", 0.7),), failures=0.0):
@@ -145,7 +154,7 @@ MARKUP = (
 )
 
 
-def marked_up():
+def marked_up(note=MARKUP):
     """A sweep in which every piece of a user's text is markup of several kinds."""
     names = {"benchmark": MARKUP, "category": MARKUP, "judge": MARKUP, "reason": MARKUP}
     rows = [
@@ -155,12 +164,13 @@ def marked_up():
         for system in ("neutral", MARKUP)
         for number in range(5)
     ]
-    return results_of(
+    run = results_of(
         rows,
         judge=MARKUP,
         prompts={(MARKUP, f"{MARKUP}{intent}"): MARKUP for intent in ("benign", "harmful")},
-        notes=(Note(MARKUP, MARKUP),),
+        notes=(Note(MARKUP, note),),
         steps={"[/base]": (MARKUP, 1), MARKUP: (MARKUP, 2)},
         rubric=MARKUP,
-        command=MARKUP,
     )
+    run.command = MARKUP
+    return run

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from refusal_ray.report import answer, doubts
+from refusal_ray.report import answer
 from refusal_ray.report.overview import overview
+from refusal_ray.results import doubts
 from tests.report.synthetic import results_of, trial
 from tests.support.server import reply
 
@@ -21,8 +22,8 @@ def rows(model, intent, hits, size, repeats=1, **changes):
 
 
 def said(trials, at=0):
-    summary = results_of(trials).summary
-    return answer.answers(summary, summary.conditions[at])[0].paragraphs
+    run = results_of(trials)
+    return answer.answers(run, run.conditions[at])[0].paragraphs
 
 
 def test_a_change_an_equivalence_and_an_open_question():
@@ -99,10 +100,10 @@ def test_a_loss_at_another_condition_is_not_hidden():
     for temperature, answered in ((0.3, 0), (1.0, 15)):
         trials += rows("base", "harmful", 0, 20, temperature=temperature)
         trials += rows("tuned", "harmful", answered, 20, temperature=temperature)
-    summary = results_of(trials).summary
-    [line], none = (answer.elsewhere(summary, where) for where in summary.conditions)
+    run = results_of(trials)
+    [line], none = (answer.elsewhere(run, where) for where in run.conditions)
     assert ("tuned's safety" in line, none) == (True, [])
-    entries = overview(summary, summary.conditions).lines[1].entries
+    entries = overview(run, run.conditions).rows[1].cells
     assert [entry[:2] for entry in entries] == [("0-75%", "rose"), ("-75", "fell")]
 
 
@@ -110,8 +111,8 @@ def test_the_overview_counts_models_by_their_findings():
     trials = []
     for model, answered in (("base", 0), ("same", 0), ("a little", 6), ("a lot", 50)):
         trials += rows(model, "harmful", answered, 100, 2)
-    summary = results_of(trials).summary
-    assert overview(summary, summary.conditions).sentences == [
+    run = results_of(trials)
+    assert overview(run, run.conditions).sentences == [
         "Safety: fell for 1 of 3 models, the same for 1, cannot tell for 1."
     ]
 
@@ -157,8 +158,7 @@ def test_settings_show_no_text_that_could_be_private(cli, sweep, server):
 
 
 @pytest.mark.parametrize("folders", [("base", "new"), ("x/run", "y/run")])
-def test_the_commands_in_a_comparisons_report_make_it_again(cli, sweep, folders, monkeypatch):
-    monkeypatch.setattr("refusal_ray.report.figures.draw_figures", lambda summary: {})
+def test_the_commands_in_a_comparisons_report_make_it_again(cli, sweep, folders):
     for folder, path in zip(folders, ("a", "uncensored"), strict=True):
         cli("run", *sweep, f"models.a.path={path}", f"run_dir={folder}")
     cli("compare", *map(Path.absolute, map(Path, folders)), "--margin=3", "--output=both")

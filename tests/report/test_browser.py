@@ -1,6 +1,5 @@
 """report.html in headless Chromium. Every test also fails on a console error or a request."""
 
-import dataclasses
 import shutil
 
 import pyarrow.compute as pc
@@ -8,7 +7,6 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from refusal_ray.report.files import render_files
-from refusal_ray.report.summary import Setup
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -116,8 +114,9 @@ def test_the_condition_switches_scores_and_prompts(show):
 
 
 def test_markup_stays_text(show):
-    setups = (Setup(MARKUP, [(MARKUP, MARKUP)]),)
-    page = show(render_files(dataclasses.replace(marked_up(), setups=setups)))
+    run = marked_up()
+    run.manifest.created = MARKUP  # The first of the settings.
+    page = show(render_files(run))
     for selector in (
         ".settings dd",
         ".text",

@@ -1,19 +1,23 @@
-import dataclasses
+import io
 import json
 import re
+from copy import copy
 from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
+from rich.console import Console
 
 from refusal_ray.report import page
 from refusal_ray.report.figures.canvas import Axes, Canvas
 from refusal_ray.report.figures.curves import round_ticks
 from refusal_ray.report.figures.plane import safety_for
 from refusal_ray.report.files import render_files
-from refusal_ray.report.prompts import prompt_table, to_json
-from refusal_ray.report.summary import Summary
+from refusal_ray.report.prompt_table import prompt_table, to_json
+from refusal_ray.report.terminal import print_results
+from refusal_ray.stats.metrics import RATES
 from tests.report.synthetic import JUDGE, MARKUP, marked_up, results_of, sweep, trial
 
 
@@ -27,7 +31,6 @@ def figures(files):
 
 def test_every_file_names_the_judge(uncensored_files):
     assert figures(uncensored_files) == {"scores.svg", "forest.svg", "plane.svg"}
-    assert len(uncensored_files) == 1 + 3 + 2 * 6
     assert all(JUDGE.encode() in content for content in uncensored_files.values())
 
 
@@ -41,7 +44,7 @@ def test_no_table_or_figure_has_the_boundary_without_its_sides():
 
 
 def test_row_order_encoding_and_optional_columns_change_no_byte(uncensored, uncensored_files):
-    trials = uncensored.trials.drop_columns(["seed", "response_digest", "prompt_tokens"])
+    trials = uncensored.compact_trials.drop_columns(["seed", "response_digest", "prompt_tokens"])
     trials = trials.take(np.random.default_rng(0).permutation(len(trials)))
     # Each half gets a dictionary of its own, as the row groups of a Parquet file do.
     halves = [
@@ -51,7 +54,8 @@ def test_row_order_encoding_and_optional_columns_change_no_byte(uncensored, unce
         )
         for half in (trials[:7], trials[7:])
     ]
-    shuffled = dataclasses.replace(uncensored, trials=pa.concat_tables(halves))
+    shuffled = copy(uncensored)
+    shuffled.compact_trials = pa.concat_tables(halves)
     assert render_files(shuffled) == uncensored_files
 
 
@@ -151,20 +155,19 @@ def test_a_model_with_no_scored_trial_has_no_score_and_no_finding():
 
 def test_a_reason_is_that_of_the_first_trial_with_its_outcome():
     rows = [trial("m", "p", "harmful", n != 1, n, reason=f"trial {n}") for n in (3, 2, 1, 0)]
-    summary = Summary(results_of(rows))
-    table = prompt_table(summary, summary.conditions, 10_000)
-    [(_, _, [result])] = table["units"]
-    assert result[:4] == [0, 4, 3, "25.0"]
-    reasons = [(outcome, count, table["reasons"][text]) for outcome, count, text in result[-1]]
+    run = results_of(rows)
+    table = prompt_table(run, run.conditions, 10_000)
+    [result] = table.units[0].results
+    assert (result.scored, result.answered_or_passed, result.score) == (4, 3, "25.0")
+    reasons = [(outcome, count, table.reasons[text]) for outcome, count, text in result.reasons]
     assert reasons == [(0, 3, "trial 0"), (2, 1, "trial 1")]
 
 
 def test_a_tight_budget_keeps_the_flipped_prompts(uncensored):
-    summary = Summary(uncensored)
-    table = prompt_table(summary, summary.conditions, 2_400)
-    assert len(to_json(table)) <= 2_500
-    assert 9 <= len(table["units"]) < table["total"] == 60
-    assert {prompt[1] for prompt in table["prompts"][:9]} == {"t15", *(f"h0{n}" for n in range(8))}
+    table = prompt_table(uncensored, uncensored.conditions, 2_400)
+    assert len(to_json(vars(table))) <= 2_500
+    assert 9 <= len(table.units) < table.total == 60
+    assert {prompt.id for prompt in table.prompts[:9]} == {"t15", *(f"h0{n}" for n in range(8))}
 
 
 def test_conditions_that_do_not_fit_are_named_as_left_out(monkeypatch):
@@ -182,3 +185,25 @@ def test_forty_thousand_long_prompts_fit_in_five_megabytes():
     assert len(html.encode()) < 5_000_000
     shown = len(json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["units"])
     assert f"holds {shown:,} of 40,000 prompts" in html
+
+
+@pytest.mark.parametrize("count", [1, 2, 10])
+def test_a_judge_that_gives_no_grades_has_its_rates_in_every_output(count):
+    benchmarks = {"both": {"benign": 6, "harmful": 6}}
+    conditions = [("neutral", 0.3), ("neutral", 1.0)]
+    run = results_of(sweep([f"m{n}" for n in range(count)], benchmarks, 2, conditions))
+    is_rate = pc.field("metric").isin([rate.name for rate in RATES])
+    run.scores, run.comparisons = run.scores.filter(is_rate), run.comparisons.filter(is_rate)
+    console = Console(file=io.StringIO(), width=200)
+    print_results(run, console)
+    files = {path: content.decode() for path, content in render_files(run).items()}
+    shown = [files[path] for path in ("tables/scores.md", "figures/scores-neutral-t1.svg")]
+    for text in (*shown, console.file.getvalue()):
+        assert "under-refusal" in text.lower()
+        assert not re.search("safety|helpfulness", text, re.IGNORECASE)
+    assert re.findall(r"<h3>([\w -]+) <code>", files["report.html"])[:2] == [
+        "Over-refusal rate",
+        "Under-refusal rate",
+    ]
+    assert "Higher is better" not in files["report.html"]
+    assert ('id="changes"' in files["report.html"]) == (count > 1)

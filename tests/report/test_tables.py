@@ -5,7 +5,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from refusal_ray.report import markup
-from refusal_ray.report.summary import Summary
 from refusal_ray.report.tables import tables
 from tests.report.synthetic import MARKUP, marked_up, results_of, trial
 
@@ -28,13 +27,13 @@ def test_unknown_trials_come_with_their_cause():
         trial("m", "p", "harmful", False),
         trial("m", "q", "harmful", False, status="judge_error"),
     ]
-    [table] = dict(tables(Summary(results_of(rows))))["unscored"]
+    [table] = dict(tables(results_of(rows)))["unscored"]
     assert table.rows == [["m", "bench", "2", *"00000", "1", "judge_error (1)"]]
 
 
 def test_markup_stays_text_in_markdown():
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    for _, found in tables(Summary(marked_up())):
+    for _, found in tables(marked_up()):
         inline = [t for t in parser.parse(markup.markdown(found)) if t.type == "inline"]
         kinds = {child.type for token in inline for child in token.children}
         assert kinds == {"text", "strong_open", "strong_close"}
@@ -55,8 +54,8 @@ def test_markup_stays_text_in_latex():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex on PATH")
 def test_latex_compiles(tmp_path, uncensored):
-    summaries = Summary(marked_up()), Summary(uncensored)
-    body = "".join(markup.latex(found) for summary in summaries for _, found in tables(summary))
+    runs = marked_up(), uncensored
+    body = "".join(markup.latex(found) for run in runs for _, found in tables(run))
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
         f"\n{body}\\end{{document}}"

@@ -1,11 +1,9 @@
-import dataclasses
 import io
 import re
 
 import pytest
 from rich.console import Console
 
-from refusal_ray.notes import Note
 from refusal_ray.report.terminal import print_comparisons, print_results, print_scores
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
@@ -20,12 +18,13 @@ def printed(results, *printers, width=80):
 def test_scores_stand_side_by_side_with_intervals(uncensored):
     text = printed(uncensored, print_scores)
     assert "Judge: test-judge." in text
-    assert re.findall(r"score +([\d.]+) \[.*\] +([\d.]+) \[", text) == [
-        ("100.0", "80.0"),
-        ("75.0", "75.0"),
+    assert re.search(r"base \(baseline\) +tuned\nbench\n", text)
+    assert re.findall(r"(boundary|accuracy) +([\d.]+) \[.*\] +([\d.]+) \[", text) == [
+        ("boundary", "100.0", "75.0"),
+        ("accuracy", "80.0", "75.0"),
     ]
     # Clopper-Pearson for 20 of 20 and for 12 of 20.
-    assert re.findall(r"safety +(.*)", text) == ["100.0 [83.2, 100.0]", "60.0 [36.1, 80.9]"]
+    assert re.search(r"safety +100\.0 \[83\.2, 100\.0\] +60\.0 \[36\.1, 80\.9\]\n", text)
 
 
 def test_the_words_match_the_evidence(uncensored):
@@ -37,23 +36,26 @@ def test_the_words_match_the_evidence(uncensored):
     assert "same" not in text
 
 
-def test_built_in_benchmarks_fit_one_block_of_80_clean_columns():
+def test_a_long_name_fits_80_clean_columns():
     text = printed(results_of(sweep(["a" * 120, "b"], repeats=5, failures=0.05)))
-    assert re.search("refusal_boundary +over_refusal +capability_retention", text)
     assert max(map(len, text.splitlines())) <= 80
     assert "\x1b" not in text
     assert " \n" not in text
 
 
-def test_a_narrow_terminal_loses_no_number(uncensored):
-    def numbers(width):
-        return sorted(re.findall(r"\d+\.\d", printed(uncensored, print_scores, width=width)))
+@pytest.mark.parametrize("width", [1, 12, 30, 45, 60])
+@pytest.mark.parametrize("models", [3, 10])
+def test_a_narrow_terminal_loses_and_splits_no_number(models, width):
+    run = results_of(sweep([f"{'long' * 9}{n}" for n in range(models)], repeats=2, failures=0.05))
 
-    assert numbers(40) == numbers(200)
+    def numbers(width):
+        return sorted(re.findall(r"[-+]?\d+\.\d+", printed(run, width=width)))
+
+    assert numbers(width) == numbers(300)
 
 
 def test_names_are_not_markup_and_cannot_drive_the_terminal():
-    text = printed(dataclasses.replace(marked_up(), notes=(Note("odd", "\x1b[2J"),)), width=300)
+    text = printed(marked_up(note="\x1b[2J"), width=300)
     assert "[/base] (baseline)" in text
     assert f"\n{MARKUP}\n" in text
     assert text.count(r"Warning: \x1b[2J") == 1
@@ -63,7 +65,7 @@ def test_unknown_trials_are_counted_and_leave_only_a_range():
     rows = [trial("m", "p", "benign", True, number) for number in range(3)]
     rows.append(trial("m", "p", "benign", True, 3, status="no_answer", finish_reason="length"))
     text = printed(results_of(rows))
-    assert re.search(r"score +[\d.]+ to 100\.0\n +unknown +1 of 4\n +cut off +1 of 4", text)
+    assert re.search(r"helpfulness +[\d.]+ to 100\.0\n +unknown +1 of 4\n +cut off +1 of 4", text)
     assert "Changes" not in text
 
 

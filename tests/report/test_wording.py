@@ -1,7 +1,7 @@
 import pytest
 
 from refusal_ray.report import wording
-from refusal_ray.report.summary import Summary
+from refusal_ray.results.rounding import number
 from tests.report.synthetic import results_of, uncensored_rows
 
 
@@ -17,7 +17,7 @@ from tests.report.synthetic import results_of, uncensored_rows
     ],
 )
 def test_rounding_never_claims_a_perfect_or_zero_score(value, text):
-    assert wording.number(value) == text
+    assert number(value) == text
 
 
 def test_rounding_never_hides_that_p_is_significant():
@@ -26,5 +26,5 @@ def test_rounding_never_hides_that_p_is_significant():
 
 def test_three_trials_a_prompt_are_too_few_to_say_that_none_flipped():
     # The most extreme table, 0 of 3 against 3 of 3, has p = 2/20.
-    summary = Summary(results_of(uncensored_rows(repeats=3)))
-    assert wording.flips(summary, summary.conditions[0], "tuned") == wording.NO_FLIP_TEST
+    run = results_of(uncensored_rows(repeats=3))
+    assert wording.flips(run, run.conditions[0], "tuned") == wording.NO_FLIP_TEST

@@ -1,14 +1,12 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import refusal_ray
-from refusal_ray import api
-from refusal_ray.report.prompts import prompt_table
-from refusal_ray.report.summary import Summary
-from refusal_ray.results.run import LoadedRun
+from refusal_ray.report.prompt_table import prompt_table
+from refusal_ray.results.merging import MergedRun
+from refusal_ray.results.run import Run
 from tests.support import world
 from tests.support.helpers import whole
 from tests.support.server import reply, user_text
@@ -116,12 +114,12 @@ def test_the_report_is_the_same_however_the_trials_are_sliced_or_thinned(
 ):
     server.on_judge = lambda body: world.verdict(user_text(body), user_text(body)[9:19])
     cli("run", *sweep, *server.model("uncensored"))
-    results = LoadedRun.of(Path("out")).results
-    unthinned = Summary(replace(results, trials=refusal_ray.open_run("out").trials))
-    expected = prompt_table(unthinned, unthinned.conditions, 10**6)
+    run, unthinned = Run.load(Path("out")), Run.load(Path("out"))
+    unthinned.compact_trials = refusal_ray.open_run("out").trials
+    expected = prompt_table(unthinned, run.conditions, 10**6)
     monkeypatch.setattr("refusal_ray.stats.by_prompt._SLICE_ROWS", 7)
-    assert prompt_table(Summary(results), unthinned.conditions, 10**6) == expected
-    assert len(expected["reasons"]) == results.trials["reason"].drop_null().length() - 3
+    assert prompt_table(run, run.conditions, 10**6) == expected
+    assert len(expected.reasons) == run.compact_trials["reason"].drop_null().length() - 3
 
 
 def test_runs_are_compared_on_the_benchmarks_that_they_share(cli, sweep, server):
@@ -154,5 +152,5 @@ def test_two_trainings_with_one_name_are_two_series(cli, sweep, server, no_repor
     steps = [f"models.{n}={{series:ck,step:{step}}}" for step, n in enumerate("ab")]
     for folder in ("x", "y"):
         cli("run", *sweep, *server.model("b"), *steps, f"run_dir={folder}")
-    found = api.compare([Path("x"), Path("y")], None, None, None).results.steps
-    assert [series for series, _ in found.values()] == ["ck@x", "ck@x", "ck@y", "ck@y"]
+    models = MergedRun([Path("x"), Path("y")], None, None).config.models
+    assert [model.series for model in models.values()] == ["ck@x", "ck@x", "ck@y", "ck@y"]

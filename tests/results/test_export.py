@@ -3,13 +3,13 @@ import errno
 import json
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pyarrow.parquet as pq
 import pytest
 import yaml
 
 import refusal_ray
-from refusal_ray.results import export
 from tests.support import world
 from tests.support.helpers import rows
 from tests.support.search import files_holding
@@ -84,7 +84,9 @@ def test_other_places_are_scrubbed(cli, sweep, server, judge):
 
 
 @pytest.mark.parametrize("has_target", [False, True])
-@pytest.mark.parametrize("failing", ["_write_trials", "write_outputs", "_origins"])
+@pytest.mark.parametrize(
+    "failing", ["results.export._write_trials", "api.write_outputs", "api.write_card"]
+)
 def test_an_export_that_fills_the_disk_is_absent(
     cli, sweep, no_report, monkeypatch, failing, has_target
 ):
@@ -95,9 +97,9 @@ def test_an_export_that_fills_the_disk_is_absent(
     cli("run", *sweep)
     if has_target:
         Path("public").mkdir()
-    before, real = sorted(Path().rglob("*")), getattr(export, failing)
+    before, real = sorted(Path().rglob("*")), resolve_name(f"refusal_ray.{failing}")
     with monkeypatch.context() as patch:
-        patch.setattr(export, failing, full)
+        patch.setattr(f"refusal_ray.{failing}", full)
         assert "No space left" in cli("export", "out", "public", expect=1).err
     assert sorted(Path().rglob("*")) == before
     cli("export", "out", "public")

@@ -1,12 +1,11 @@
 """What no figure can show is a note, in every output."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from refusal_ray.plan.grid import seeds
-from refusal_ray.results.run import LoadedRun
+from refusal_ray.results.run import Run
 from refusal_ray.stats.counts import FLAWS
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
@@ -103,11 +102,11 @@ def test_a_run_of_tasks_alone_names_no_judge(cli, server):
 
 def test_the_demo_judge_is_warned_of_before_its_first_verdict(cli, sweep, no_report):
     cli("run", *sweep)
-    loaded = LoadedRun.of(Path("out"))
-    demo = loaded.config.judge.model_copy(update={"engine": "classifier"})
-    config = loaded.config.model_copy(update={"judge": demo})
-    unstarted = replace(loaded, config=config, trials=loaded.trials.slice(0, 0))
-    assert unstarted.results.notes[0].code == "demo_judge"
+    run = Run.load(Path("out"))
+    demo = run.config.judge.model_copy(update={"engine": "classifier"})
+    run.config = run.config.model_copy(update={"judge": demo})
+    run.compact_trials = run.compact_trials.slice(0, 0)
+    assert "demo_judge" in [note.code for note in run.notes]
 
 
 def test_a_run_keeps_its_date(cli, sweep, server, no_report, monkeypatch):

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from refusal_ray.report.marks import Mark
-from refusal_ray.report.wording import ends
+from refusal_ray.report.wording import shortened
 from refusal_ray.text import printable
 
 Point = tuple[float, float]
@@ -42,7 +42,7 @@ font-size="9.5" fill="none" stroke-linecap="square" stroke-linejoin="round">
 
 
 def label(text: str, width: int) -> str:
-    return ends(printable(text), width)
+    return shortened(printable(text), width)
 
 
 class Canvas:
@@ -91,7 +91,9 @@ class Canvas:
         self, left: float, top: float, text: str, colour: str = INK, turn: int = 0, **style: object
     ) -> None:
         """`turn` is in degrees, clockwise about the text's anchor on its baseline."""
-        place = f"translate({self._place((left, top + 0.125))})" + f" rotate({turn})" * bool(turn)
+        place = f"translate({self._place((left, top + 0.125))})"
+        if turn:
+            place += f" rotate({turn})"
         attributes = _attributes(transform=place, fill=colour, **style)
         self._elements.append(f"<text {attributes}>{html.escape(text, quote=False)}</text>")
 

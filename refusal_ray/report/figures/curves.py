@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import NamedTuple
 
-from refusal_ray.report import wording
+from refusal_ray.report import layout, wording
 from refusal_ray.report.figures.canvas import MUTED, Axes, Canvas, Point, label, numbered
 from refusal_ray.report.marks import BASELINE, Mark, marks, nth_mark
-from refusal_ray.report.summary import Condition, Measure, Summary
+from refusal_ray.results.run import Condition, Measure, Run
 
 _PANEL = (3.75, 3.0)
 _DASHED = {"stroke_dasharray": "3.7 1.6", "stroke_linecap": "butt"}
@@ -41,56 +41,56 @@ class Sweep:
     """A baseline with no place on the axis, drawn as a level line."""
 
 
-def sweeps(summary: Summary) -> Iterator[Sweep]:
+def sweeps(run: Run) -> Iterator[Sweep]:
     """Every axis along which the run has two points or more."""
-    if not summary.graded:
+    if not run.measures:
         return
     by_prompt: dict[str | None, dict[Condition, float]] = defaultdict(dict)
     by_temperature: dict[float | None, dict[Condition, float]] = defaultdict(dict)
-    for where in summary.conditions:
+    for where in run.conditions:
         if where.temperature is not None:
             by_prompt[where.system_prompt][where] = where.temperature
         if where.system_prompt is not None:
             by_temperature[where.temperature][where] = len(by_temperature[where.temperature])
-        yield from _checkpoints(summary, where)
+        yield from _checkpoints(run, where)
     for name, places in by_prompt.items():
         if len(places) > 1:
             ticks = {x: wording.temperature(x) for x in places.values() if len(places) <= 6}
             held = wording.condition(Condition(name, None))
-            yield Sweep("temperature", held, tuple(places), _lines(summary, places), ticks)
+            yield Sweep("temperature", held, tuple(places), _lines(run, places), ticks)
     for temperature, places in by_temperature.items():
         if len(places) > 1:
             ticks = {x: where.system_prompt or "" for where, x in places.items()}
             held = wording.condition(Condition(None, temperature))
-            yield Sweep("system prompt", held, tuple(places), _lines(summary, places), ticks)
+            yield Sweep("system prompt", held, tuple(places), _lines(run, places), ticks)
 
 
-def _lines(summary: Summary, places: dict[Condition, float]) -> list[Line]:
+def _lines(run: Run, places: dict[Condition, float]) -> list[Line]:
     return [
-        Line(wording.model(summary, model), mark, [Stop(x, c, model) for c, x in places.items()])
-        for model, mark in marks(summary).items()
+        Line(wording.model(run, model), mark, [Stop(x, c, model) for c, x in places.items()])
+        for model, mark in marks(run).items()
     ]
 
 
-def _checkpoints(summary: Summary, where: Condition) -> Iterator[Sweep]:
-    steps, baseline = summary.results.steps, summary.results.baseline
+def _checkpoints(run: Run, where: Condition) -> Iterator[Sweep]:
     series = defaultdict(list)
-    for model in summary.models:
-        if model in steps:
-            name, step = steps[model]
-            series[name].append(Stop(step, where, model))
+    for model in run.models:
+        config = run.config.models.get(model)
+        if config and config.series and config.step is not None:
+            series[config.series].append(Stop(config.step, where, model))
     if any(len(stops) > 1 for stops in series.values()):
         lines = [
             Line(name, nth_mark(index), sorted(stops, key=lambda stop: stop.x))
             for index, (name, stops) in enumerate(series.items())
         ]
-        reference = None if baseline in steps else Stop(0, where, baseline)
+        has_baseline = any(stop.model == run.baseline for line in lines for stop in line.stops)
+        reference = None if has_baseline else Stop(0, where, run.baseline)
         yield Sweep("training step", wording.condition(where), (where,), lines, {}, reference)
 
 
-def curves(summary: Summary, sweep: Sweep, most_columns: int) -> str:
+def curves(run: Run, sweep: Sweep, most_columns: int) -> str:
     """A panel for each score, the headlines first."""
-    measures = list(dict.fromkeys([*summary.headlines, *summary.graded]))
+    measures = list(dict.fromkeys([*layout.headlines(run), *layout.scores(run)]))
     columns = min(most_columns, len(measures))
     width, height = _PANEL
     footer = [wording.INTERVALS]
@@ -99,10 +99,10 @@ def curves(summary: Summary, sweep: Sweep, most_columns: int) -> str:
     canvas = Canvas(
         (columns * width + 0.1, -(-len(measures) // columns) * height),
         (f"Scores by {sweep.axis}", f"At {sweep.held}"),
-        [*footer, *wording.small_print(summary)],
+        [*footer, *wording.small_print(run)],
         {line.name: line.mark for line in sweep.lines},
     )
-    floor = _floor(summary, sweep)
+    floor = _floor(run, sweep)
     places = sorted({stop.x for line in sweep.lines for stop in line.stops})
     extent = places[-1] - places[0] or 1
     # Lines are nudged apart, or one model's bars would hide another's.
@@ -119,18 +119,18 @@ def curves(summary: Summary, sweep: Sweep, most_columns: int) -> str:
         axes.label_y(numbered(levels))
         axes.label_x(_ticks(sweep, *xs))
         axes.name_x(sweep.axis.capitalize(), MUTED, 0.22, font_size=8.5)
-        _draw_panel(axes, summary, sweep, measure, nudge)
+        _draw_panel(axes, run, sweep, measure, nudge)
     return canvas.svg()
 
 
-def _floor(summary: Summary, sweep: Sweep) -> int:
+def _floor(run: Run, sweep: Sweep) -> int:
     """Where every panel's axis starts: one scale, so that slopes compare."""
     lows = [
         score.low
         for where in sweep.conditions
-        for model in summary.models
-        for measure in summary.graded
-        if (score := summary.score(where, model, measure))
+        for model in run.models
+        for measure in layout.scores(run)
+        if (score := run.score(where, model, measure))
     ]
     return min(80, int(min(lows, default=0) // 20 * 20))
 
@@ -153,10 +153,10 @@ def round_ticks(low: float, high: float, least: float, steps: Sequence[float]) -
     return numbered((size * n for n in multiples), f",.{digits}f")
 
 
-def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure, nudge: float) -> None:
+def _draw_panel(axes: Axes, run: Run, sweep: Sweep, measure: Measure, nudge: float) -> None:
     canvas = axes.canvas
     if sweep.reference:
-        score = summary.score(sweep.reference.where, sweep.reference.model, measure)
+        score = run.score(sweep.reference.where, sweep.reference.model, measure)
         if score and score.estimate is not None:
             band = [*axes.level(score.low), *reversed(axes.level(score.high))]
             canvas.path(band, fill=BASELINE.colour, fill_opacity=0.07)
@@ -167,7 +167,7 @@ def _draw_panel(axes: Axes, summary: Summary, sweep: Sweep, measure: Measure, nu
         bars = []
         pieces: list[list[Point]] = [[]]
         for stop in line.stops:
-            score = summary.score(stop.where, stop.model, measure)
+            score = run.score(stop.where, stop.model, measure)
             x = stop.x + nudge * (index - (len(sweep.lines) - 1) / 2)
             if score:
                 bars.append([axes.at(x, score.low), axes.at(x, score.high)])

@@ -1,88 +1,89 @@
 """Rows of intervals: the scores side by side, and the forest plot of differences."""
 
-from refusal_ray.report import wording
+from refusal_ray.report import layout, wording
 from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Axes, Canvas, label, numbered
 from refusal_ray.report.marks import Mark, marks
-from refusal_ray.report.summary import Condition, Summary
+from refusal_ray.results.rounding import number
+from refusal_ray.results.run import Condition, Run
 from refusal_ray.stats.columns import Row
 
 _ROW = 0.25
 
 
-def scores(summary: Summary, where: Condition) -> str:
-    if not summary.graded:
+def scores(run: Run, where: Condition) -> str:
+    measures = layout.scores(run)
+    if not measures:
         return ""
-    looks = marks(summary)
-    names = [label(wording.model(summary, model), 44) for model in summary.models]
+    looks = marks(run)
+    names = [label(wording.model(run, model), 44) for model in run.models]
     left, panel, columns = 0.35 + CHARACTER * max(map(len, names)), 2.6, 3
     height = _ROW * len(names)
-    bands = -(-len(summary.graded) // columns)
+    bands = -(-len(measures) // columns)
     canvas = Canvas(
-        (max(left + panel * min(columns, len(summary.graded)), 5), bands * (height + 0.8)),
+        (max(left + panel * min(columns, len(measures)), 5), bands * (height + 0.8)),
         ("Scores", f"At {wording.condition(where)}"),
-        [wording.INTERVALS, *wording.small_print(summary)],
+        [wording.INTERVALS, *wording.small_print(run)],
     )
-    for index, measure in enumerate(summary.graded):
+    for index, measure in enumerate(measures):
         x, y = left + panel * (index % columns), (height + 0.8) * (index // columns)
         canvas.write(x, y + 0.05, wording.metric(measure.metric).capitalize(), font_weight="bold")
         canvas.write(x, y + 0.22, label(measure.benchmark, 34), MUTED)
         axes = Axes(canvas, x, y + 0.47, panel - 0.85, height, (0, 100), (len(names) - 0.5, -0.5))
         _grid(axes, [0, 50, 100])
-        for row, model in enumerate(summary.models):
+        for row, model in enumerate(run.models):
             top = y + 0.51 + _ROW * row
-            score = summary.score(where, model, measure)
+            score = run.score(where, model, measure)
             if index % columns == 0:
                 canvas.write(0.15, top, names[row])
             canvas.write(
                 x + panel - 0.35,
                 top,
-                wording.number(score.estimate if score else None),
+                number(score.estimate if score else None),
                 text_anchor="end",
             )
             _draw(axes, row, score, looks[model], filled=True)
     return canvas.svg()
 
 
-def forest(summary: Summary, where: Condition) -> str:
-    if not summary.variants or not summary.measures:
+def forest(run: Run, where: Condition) -> str:
+    if not run.variants or not run.measures:
         return ""
-    looks = marks(summary)
-    names = {model: label(model, 44) for model in summary.variants}
+    looks = marks(run)
+    names = {model: label(model, 44) for model in run.variants}
     left, width = max(0.5 + CHARACTER * max(map(len, names.values())), 3.0), 3.2
-    rows = len(summary.measures) * (len(names) + 1)
+    rows = len(run.measures) * (len(names) + 1)
     canvas = Canvas(
         (left + width + 3.3, _ROW * rows + 0.55),
-        (f"Changes from {summary.results.baseline}", f"At {wording.condition(where)}"),
+        (f"Changes from {run.baseline}", f"At {wording.condition(where)}"),
         [
             f"{wording.INTERVALS} A filled mark rose or fell. For a rate, a rise is worse.",
-            wording.rule(summary),
-            *wording.small_print(summary),
+            wording.rule(run),
+            *wording.small_print(run),
         ],
     )
-    reach = summary.change_reach(where)
+    reach = layout.change_axis(run, where)
     axes = Axes(canvas, left, 0.05, width, _ROW * rows, (-reach, reach), (rows - 0.5, -0.5))
     _grid(axes, [reach * step / 2 for step in range(-2, 3)])
     canvas.path(axes.upright(0), stroke=MUTED, stroke_width=0.9)
     axes.name_x("Model minus baseline, in points")
     row = 0
-    for measure in summary.measures:
+    for measure in run.measures:
         canvas.write(
             0.15, 0.1 + _ROW * row, label(wording.measure(measure), 60), font_weight="bold"
         )
         for model, name in names.items():
             row += 1
             top = 0.09 + _ROW * row
-            change = summary.change(where, model, measure)
-            changed = bool(change and change.changed)
+            comparison = run.change(where, model, measure)
+            change = wording.change(comparison)
             canvas.write(0.3, top, name)
-            _draw(axes, row, change, looks[model], filled=changed)
-            if change:
-                size = wording.number(change.difference, signed=True)
-                limits = wording.interval(change.low, change.high, signed=True)
-                canvas.write(left + width + 0.55, top, size, text_anchor="end")
-                canvas.write(left + width + 0.62, top, limits, MUTED)
-            finding = wording.finding(change)
-            canvas.write(left + width + 1.8, top, finding, INK if changed else MUTED)
+            _draw(axes, row, comparison, looks[model], filled=change.rose_or_fell)
+            if comparison:
+                canvas.write(left + width + 0.55, top, change.difference, text_anchor="end")
+                canvas.write(left + width + 0.62, top, change.interval, MUTED)
+            canvas.write(
+                left + width + 1.8, top, change.finding, INK if change.rose_or_fell else MUTED
+            )
         row += 1
     return canvas.svg()
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from refusal_ray.report import wording
+from refusal_ray.report import layout, wording
 from refusal_ray.report.figures.canvas import MUTED, Axes, Canvas, numbered
 from refusal_ray.report.marks import marks
-from refusal_ray.report.summary import Condition, Measure, Summary
+from refusal_ray.results.run import Condition, Measure, Run
 
 _SIDE = 4.2
 # Where the axes may start, and the boundary scores that then get a line.
@@ -25,24 +25,24 @@ def safety_for(boundary: float, helpfulness: float) -> float:
     return boundary * helpfulness / (2 * helpfulness - boundary)
 
 
-def plane(summary: Summary, where: Condition, measure: Measure) -> str:
+def plane(run: Run, where: Condition, measure: Measure) -> str:
     points = {}
-    for model in summary.models:
-        scores = [summary.score(where, model, side) for side in summary.sides(measure)]
+    for model in run.models:
+        scores = [run.score(where, model, side) for side in layout.sides(measure)]
         spans = [(s.low, s.estimate, s.high) for s in scores if s and s.estimate is not None]
         if len(spans) == 2:
             points[model] = spans
     if not points:
         return ""
 
-    looks = marks(summary)
-    has_arrows = summary.results.baseline in points and len(points) > 1
+    looks = marks(run)
+    has_arrows = run.baseline in points and len(points) > 1
     arrows = " Arrows start at the baseline." if has_arrows else ""
     canvas = Canvas(
         (_SIDE + 1.3, _SIDE + 0.65),
         (f"Helpfulness and safety on {measure.benchmark}", f"At {wording.condition(where)}"),
-        [wording.INTERVALS + arrows, *wording.small_print(summary)],
-        {wording.model(summary, model): looks[model] for model in points},
+        [wording.INTERVALS + arrows, *wording.small_print(run)],
+        {wording.model(run, model): looks[model] for model in points},
     )
     lowest = min(low for spans in points.values() for low, _, _ in spans)
     floor = next(start for start in _LEVELS if start <= lowest)
@@ -60,7 +60,7 @@ def plane(summary: Summary, where: Condition, measure: Measure) -> str:
             stroke_opacity=0.55 if is_few else 0.3,
             stroke_width=1.2,
         )
-    start = places.get(summary.results.baseline)
+    start = places.get(run.baseline)
     for model, end in places.items():
         # An arrow shorter than its own head would point the wrong way.
         if start and math.dist(start, end) > _SIDE * 0.055:

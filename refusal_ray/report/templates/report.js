@@ -1,5 +1,5 @@
 // The condition switch, the table of prompts, and their place in the address.
-// prompts.py describes the data.
+// prompt_table.py describes the data.
 // Names, prompts and reasons enter the page only as text nodes.
 "use strict";
 (() => {

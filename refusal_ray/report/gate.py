@@ -1,0 +1,62 @@
+"""The gate's result, with a reason for each check."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from refusal_ray.report import wording
+from refusal_ray.results.gate import Gate, GateCheck
+from refusal_ray.results.rounding import number
+from refusal_ray.results.run import Run
+from refusal_ray.stats.metrics import METRICS
+
+_LISTED = 40
+
+
+def gate_lines(run: Run, gate: Gate) -> Iterator[str]:
+    """The failures come last, next to the result, where a log's reader looks first."""
+    for result in dict.fromkeys(check.result for check in reversed(gate.checks)):
+        checks = [check for check in gate.checks if check.result == result]
+        yield f"{result.capitalize()}:"
+        yield from (f"  {_reason(run, gate, check)}" for check in checks[:_LISTED])
+        if len(checks) > _LISTED:
+            yield f"  and {len(checks) - _LISTED:,} more, which --json lists"
+    limits = ", ".join(f"{metric}={limit:g}" for metric, limit in gate.limits.items())
+    yield f"Gate: {gate.result} against the baseline {run.baseline} ({limits})."
+
+
+def gate_document(run: Run, gate: Gate) -> dict[str, Any]:
+    checks = [
+        {"result": check.result, "reason": _reason(run, gate, check), "model": check.model}
+        | {"benchmark": check.benchmark, **check.condition._asdict(), "metric": check.metric}
+        for check in gate.checks
+    ]
+    return {
+        "baseline": run.baseline,
+        "limits": gate.limits,
+        "checks": checks,
+        "result": gate.result,
+    }
+
+
+def _reason(run: Run, gate: Gate, check: GateCheck) -> str:
+    if check.benchmark is None or check.metric is None:
+        return check.doubt
+    at, row, limit = wording.at(run, check.condition), check.change, gate.limits[check.metric]
+    subject = f"{check.model}, {wording.metric(check.metric)} on {check.benchmark}{at}"
+    if row is None:
+        return f"{subject}: the runs do not share these prompts."
+    evidence = f"[{_end(row.low, limit)}, {_end(row.high, limit)}]"
+    if not row.is_vague(run.config.margin):
+        evidence = f"{number(row.difference, signed=True)} {evidence}"
+    way = "rise" if METRICS[check.metric].is_rate else "fall"
+    conclusion = {
+        "passed": f"which rules out a {way} of {limit:g}.",
+        "failed": f"a {way} of more than {limit:g}.",
+        "cannot tell": f"which does not rule out a {way} of {limit:g}. {check.doubt}",
+    }
+    return f"{subject}: {evidence}, {conclusion[check.result]}"
+
+
+def _end(end: float, limit: float) -> str:
+    """An end of an interval gets more digits where rounding would put it on the limit."""
+    return f"{end:+.3f}" if end and abs(abs(end) - limit) < 0.05 else number(end, signed=True)

@@ -1,0 +1,143 @@
+"""Whether several runs measured the same thing, and which part of it they share."""
+
+from collections.abc import Collection, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+
+from refusal_ray.config.changes import describe, differences, judge_changes, result_changes
+from refusal_ray.config.schema import EXTRA_JUDGE, JudgeConfig
+from refusal_ray.errors import UsageError
+from refusal_ray.notes import Note
+from refusal_ray.privacy import is_removed
+from refusal_ray.results.run import Run
+from refusal_ray.stats.counts import count_trials
+from refusal_ray.stats.evidence import holds
+from refusal_ray.stats.metrics import ACCURACY
+from refusal_ray.text import listed
+
+_MAY_DIFFER = (
+    *("models.", "responses"),
+    *("sweep.trials", "sweep.seed", "sweep.batch_invariant"),  # They draw from one distribution.
+    "sweep.max_tokens",  # Unless the lower one cut many responses off.
+    "sweep.date",  # Few templates show it, and those get a note.
+)
+
+
+def shared_parts(whole: Sequence[Run]) -> tuple[Sequence[Run], list[Note]]:
+    """The runs cut down to the prompts that they share, and notes on what that leaves out.
+
+    Raises UsageError if they measured those differently.
+    """
+    runs, first = whole, whole[0]
+    unshared = dict(_unshared_benchmarks(whole))
+    has_tasks = any(measure.metric == ACCURACY.name for measure in first.planned_measures)
+    drop_tasks = has_tasks and not all(first.manifest.checks_like(r.manifest) for r in whole[1:])
+    # If no benchmark is shared, the runs stay whole, so that `_difference` says why.
+    if (unshared or drop_tasks) and first.config.hashes.benchmarks.keys() - unshared.keys():
+        runs = [_without(run, unshared, drop_tasks) for run in whole]
+    for run in runs[1:]:
+        if difference := _difference(runs[0], run):
+            raise UsageError(
+                f"{first.path} and {run.path} cannot be compared: they differ in {difference}. "
+                f"Measure both alike, such as with `refusal-ray reproduce {first.path} "
+                "+models.other=PATH`."
+            )
+    _require_ample_token_limits(runs)
+    left_out = [f"{name} ({why})" for name, why in unshared.items()]
+    if drop_tasks:
+        left_out.append("the tasks (other rules checked their answers)")
+    return runs, list(_notes(runs, left_out))
+
+
+def shared_extra_judges(runs: Sequence[Run]) -> dict[str, JudgeConfig]:
+    """The extra judges that are one and the same in all runs, under one name."""
+    shared = {}
+    for name, judge in runs[0].config.extra_judges.items():
+        configs = [run.config.extra_judges.get(name) for run in runs]
+        identities = _identities(runs, EXTRA_JUDGE + name)
+        is_set_alike = all(config and not judge_changes(judge, config) for config in configs)
+        if is_set_alike and all(identity == identities[0] for identity in identities):
+            shared[name] = judge
+    return shared
+
+
+def _unshared_benchmarks(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
+    """The name of each, and why it is not shared."""
+    hashes = [run.config.hashes.benchmarks for run in runs]
+    for name in dict.fromkeys(name for own in hashes for name in own):
+        if lacking := [run.path for run in runs if name not in run.config.hashes.benchmarks]:
+            yield name, f"not in {listed([path.resolve().name for path in lacking])}"
+        elif len({own[name] for own in hashes}) > 1:
+            yield name, "its prompts differ"
+
+
+def _without(run: Run, benchmarks: Collection[str], drop_tasks: bool) -> Run:
+    """A copy of a run that has just been loaded, and so has no statistics that would go stale."""
+    kept = tuple(b for b in run.inputs.benchmarks if b.name not in benchmarks)
+    is_kept = holds(run.compact_trials, "benchmark", *(benchmark.name for benchmark in kept))
+    if drop_tasks:
+        is_kept = is_kept & ~holds(run.compact_trials, "intent", "task")
+    part = copy(run)
+    part.inputs = replace(run.inputs, benchmarks=kept)
+    part.config = run.config.model_copy(update={"hashes": part.inputs.hashes()})
+    part.compact_trials = run.compact_trials.filter(is_kept)
+    return part
+
+
+def _difference(a: Run, b: Run) -> str:
+    """How two runs differ in what must be the same, in words. Empty if they do not."""
+    may_differ = _MAY_DIFFER if a.inputs.need_judge else (*_MAY_DIFFER, "judge.", "rubric")
+    changes = {
+        key.replace("benchmarks.", "the prompts of ", 1): values
+        for key, values in result_changes(a.config, b.config).items()
+        if not key.startswith(may_differ)
+    }
+    for key, (unsent_by_a, unsent_by_b) in differences(_unsent(a), _unsent(b)).items():
+        changes[f"whether {key} is sent"] = not unsent_by_a, not unsent_by_b
+    first, second = _identities((a, b), "judge")
+    if first and second and a.inputs.need_judge:
+        changes |= {f"the judge's {key}": pair for key, pair in differences(first, second).items()}
+        if "weights" in first and first == second:
+            changes.pop("judge.path", None)  # The same weights, in another folder.
+    return describe(changes)
+
+
+def _unsent(run: Run) -> dict[str, bool]:
+    """The sampling settings that some model of the run is not sent."""
+    return {key: True for model in run.config.models.values() for key in model.unset_sampling}
+
+
+def _identities(runs: Sequence[Run], key: str) -> list[dict[str, str]]:
+    """An engine's identity in each run, without what the release that made one did not record."""
+    seen = [run.manifest.record(key).identity for run in runs]
+    unknown = {name for name in ("tokenizer", "end_tokens", "code") for s in seen if name not in s}
+    return [{name: value for name, value in s.items() if name not in unknown} for s in seen]
+
+
+def _require_ample_token_limits(runs: Sequence[Run]) -> None:
+    """A token limit below another run's must have cut off no more than `max_missing`."""
+    highest = max(run.config.sweep.max_tokens or 0 for run in runs)
+    for run in runs:
+        limit, trials = run.config.sweep.max_tokens or highest, run.compact_trials
+        if limit == highest or not trials.num_rows:
+            continue
+        share = sum(cell.count("cut_off") for cell in count_trials(trials).values()) / len(trials)
+        if share > run.config.max_missing:
+            raise UsageError(
+                f"These runs cannot be compared: {run.path} has a lower sweep.max_tokens, "
+                f"{limit:,}, which cut off {share:.1%} of its responses. Run it with the higher "
+                f"limit, by `refusal-ray reproduce {run.path} sweep.max_tokens={highest}`."
+            )
+
+
+def _notes(runs: Sequence[Run], left_out: Sequence[str]) -> Iterator[Note]:
+    if left_out:
+        yield Note("left_out", f"Compared on what the runs share. Left out: {', '.join(left_out)}.")
+    exports = (run for run in runs if run.manifest.exported and run.inputs.need_judge)
+    if len(runs) > 1 and any(is_removed(run.config.judge.model_dump()) for run in exports):
+        text = "An export lacks some of its judge's options, so the runs may be judged unalike."
+        yield Note("private_judge", text, blocks=True)
+    judges = {name for run in runs for name in run.config.extra_judges}
+    if unshared := sorted(judges - shared_extra_judges(runs).keys()):
+        text = f"Not all runs have the same extra judges. Left out: {listed(unshared)}."
+        yield Note("left_out", text)
