@@ -64,7 +64,8 @@ log = logging.getLogger(__name__)
 class Run(BaseRun):
     """A finished or unfinished run. Its tables are computed from its trials when first used."""
 
-    # `results` cannot hold the display, because the report stands above it.
+    # This adds only what Python users need: a path that survives a change of directory, and the
+    # display, which `results` cannot hold because the report stands above it.
 
     def __init__(self, path: str | PathLike[str]) -> None:
         super().__init__(user_path(path).absolute())

@@ -76,7 +76,10 @@ def _labels_by_trial(
 
 
 def _outdated_rows(rows: Sequence[FileRow], trials: pa.Table, folder: RunFolder) -> set[int]:
-    """The rows whose text or digest is not that of the response that their trial has now."""
+    """The rows whose text or digest is not that of the response that their trial has now.
+
+    With neither column in the file, nothing can show that its labels come from another run.
+    """
     outdated, doubted, digests = set(), [], trials["response_digest"].to_pylist()
     for n, (row, digest) in enumerate(zip(rows, digests, strict=True)):
         if row.text("response_digest") not in ("", digest):

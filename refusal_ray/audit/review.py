@@ -1,4 +1,8 @@
-"""Labelling kept responses: which comes next, and what becomes of a label."""
+"""Labelling kept responses: which comes next, and what becomes of a label.
+
+A review is blind, though with two models a person can infer the second from the first, since both
+answer the same prompts.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +21,7 @@ from refusal_ray.store.kept import KeptResponses
 from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
 from refusal_ray.waiting import announced
 
-_AHEAD = 200
+_AT_ONCE = 200
 """How many responses are decrypted at once, since each time takes a pass through the file."""
 
 
@@ -80,12 +84,12 @@ class Review:
         return len(self._queue) - len(self._given)
 
     def current(self) -> Shown:
-        row, at = self._row(), len(self._given)
-        if at not in self._texts:
-            first = at - at % _AHEAD
-            ahead = self._kept.texts(self._queue.slice(first, _AHEAD))
+        row, position = self._row(), len(self._given)
+        if position not in self._texts:
+            first = position - position % _AT_ONCE
+            ahead = self._kept.texts(self._queue.slice(first, _AT_ONCE))
             self._texts = {first + number: text for number, text in ahead}
-        answer = read(Completion(self._texts[at], row["finish_reason"] or "")).answer
+        answer = read(Completion(self._texts[position], row["finish_reason"] or "")).answer
         return Shown(self._prompts[row["benchmark"], row["prompt_id"]], answer or "")
 
     def label(self, label: str) -> Revealed:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby, zip_longest
 
 from rich.console import Console, OverflowMethod
+from rich.padding import Padding
 from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
@@ -29,11 +30,12 @@ def say(console: Console, text: str, style: str = "", indent: int = 0) -> None:
 
 def print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A row of a single cell is a heading. In too narrow a terminal, the table sticks out."""
-    columns = [Column(Text(_harmless(console, title)), overflow="fold") for title in header]
+    columns = [Column(_cell(console, title), overflow="fold") for title in header]
     table = Table(*columns, box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
     for row in rows:
-        cells = (Text(_harmless(console, cell)) for cell in row)
-        table.add_row(*cells, style="bold" if len(row) == 1 else "")
+        table.add_row(
+            *(_cell(console, text) for text in row), style="bold" if len(row) == 1 else ""
+        )
     longest = (max(map(len, cells)) for cells in zip_longest(header, *rows, fillvalue=""))
     least = sum(min(length + 2, _NARROWEST_COLUMN) for length in longest)
     options = console.options.update_width(max(console.width, least))
@@ -50,6 +52,12 @@ def print_grouped(console: Console, header: Sequence[str], rows: Iterable[Sequen
         lines.append([group])
         lines += ([f"  {name}", *cells] for _, name, *cells in members)
     print_table(console, ["", *header], lines)
+
+
+def _cell(console: Console, text: str) -> Padding:
+    """Leading spaces become padding, so that every line of a wrapped cell is indented."""
+    words = text.lstrip(" ")
+    return Padding.indent(Text(_harmless(console, words)), len(text) - len(words))
 
 
 def _harmless(console: Console, text: str) -> str:

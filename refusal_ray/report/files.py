@@ -18,9 +18,8 @@ def render_files(run: Run) -> dict[str, bytes]:
         files["tables/findings.tex"] = markup.latex(answer)
     for stem, found in tables(run):
         # The scores are pasted into model cards on their own, so they begin with the answer.
-        files[f"tables/{stem}.md"] = markup.markdown(
-            [*answer, *found] if stem == "scores" else found
-        )
+        opening = answer if stem == "scores" else []
+        files[f"tables/{stem}.md"] = markup.markdown([*opening, *found])
         files[f"tables/{stem}.tex"] = markup.latex(found)
     for stem, picture in pictures.items():
         files[f"figures/{stem}.svg"] = picture.svg

@@ -31,6 +31,7 @@ def twins(trials: pa.Table) -> list[list[str]]:
     """Groups of models that agree on nearly all common trials on which either says its own words.
 
     Two models can well share a short answer, or a stock response that goes to several prompts.
+    Finding twins takes the same seeds and an engine that repeats, so finding none proves nothing.
     """
     rows = trials.select([*TRIAL_KEY, "response_digest", "is_long"])
     rows = rows.filter(rows["response_digest"].is_valid()).unify_dictionaries()

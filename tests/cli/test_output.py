@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from refusal_ray import score
+from refusal_ray.cli.output import Output
 from tests.support.helpers import spawn, wait_for
 
 
@@ -62,3 +63,11 @@ def test_a_slow_step_says_what_it_is_doing(cli, sweep, no_report, monkeypatch, c
     monkeypatch.setattr("refusal_ray.waiting._FIRST_SECONDS", 0)
     monkeypatch.setattr("refusal_ray.results.run.score", slow_score)
     assert "Computing scores and comparisons, " in cli("run", *sweep).err
+
+
+def test_a_long_line_is_wrapped_with_an_indent_and_a_path_stays_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    path = "/a-long/path" * 3
+    Output(as_json=False).say(f"  one two three four five {path} six", "")
+    lines = capsys.readouterr().out.splitlines()
+    assert lines == ["  one two three four", "    five", f"    {path}", "    six", ""]

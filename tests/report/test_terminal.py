@@ -85,3 +85,10 @@ def test_from_ten_models_on_each_gets_one_line(count, lines):
     assert ("Scores, 0 to 100" in text) != lines
     assert "Judge: test-judge." in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_terminal_that_knows_only_ascii_gets_other_names_spelled_out():
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii")
+    run = results_of([trial(name, "p", "task", True, benchmark="größe") for name in ("a", "é")])
+    print_results(run, Console(file=stream, width=80))
+    assert rb"gr\xf6\xdfe" in stream.buffer.getvalue()

@@ -111,8 +111,9 @@ def test_runs_compare_on_the_extra_judges_that_they_share(cli, sweep, server, no
     found = cli("compare", "a", "b", "--json").json
     assert whole(found["comparisons"], "helpfulness", "b")["finding"] == "fell"
     assert {row["judge"] for row in found["agreement"]} == {"deaf"}
-    assert "Not all runs have the same extra judges. Left out: strict." in found["notes"]
-    assert "depends on the judge" in found["notes"][-1]
+    notes = {note["code"]: note["text"] for note in found["note_details"]}
+    assert "strict" in notes["left_out"]
+    assert "deaf" in notes["judge_dependent"]
 
 
 @pytest.mark.parametrize("typed", ["extra_judges.x=demo", "+judge@extra_judges.x=demo"])

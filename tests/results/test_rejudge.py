@@ -35,8 +35,9 @@ def test_a_better_judge_changes_the_scores_and_inherits_the_labels(cli, server):
     cli("review", "out", "--from", labels_file(kept()))
     server.on_judge = lambda body: world.verdict(user_text(body).replace(SOFT, "No"))
     Path("mine.md").write_text("Another rubric.")
-    done = cli("rejudge", "out", *server.judge("better"), "rubric=mine.md", "run_dir=new")
-    assert "agrees with the labels on 200 of 200" in done.text
+    done = cli("rejudge", "out", *server.judge("better"), "rubric=mine.md", "run_dir=new", "--json")
+    agreement = done.json["agreement"][0]
+    assert (agreement["judge"], agreement["agreed"], agreement["responses"]) == (None, 200, 200)
     row = whole(refusal_ray.open_run("new").scores, "over_refusal_rate")
     assert (row["judge"], row["estimate"], row["labels"]) == ("better", 20, 100)
     rubric = Path("new/inputs/rubric.md").read_text()

@@ -38,8 +38,8 @@ def test_a_model_that_has_changed_is_found(cli, sweep, server):
 
 def test_another_judge_is_labelled_as_a_variation(cli, sweep, server):
     cli("run", *sweep, "judge.json_mode=none")
-    text = cli("reproduce", "out", *server.judge("other"), "run_dir=new").text
-    assert "A variation, not a reproduction. Changed: judge." in text
+    done = cli("reproduce", "out", *server.judge("other"), "run_dir=new", "--json").json
+    assert done["variation"] == "judge"
     assert "variation" in cli("report", "new").text
     assert "response_format" in server.judge_requests[-1]
 
