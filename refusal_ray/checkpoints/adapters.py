@@ -1,55 +1,53 @@
 """What a PEFT adapter holds, and whether an engine would apply it as PEFT does."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.checkpoints import hub, tensors
+from refusal_ray.checkpoints import hub, layouts, tensors
 from refusal_ray.checkpoints.downloads import download, weights_of
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.text import listed
 
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _LOW_RANK = re.compile(r".*\.lora_(?:[AB]\.weight|embedding_[AB])")
 _EMBEDDING = r"\.(embed_tokens|lm_head|wte|embed_in|embed_out|word_embeddings|tok_embeddings)\."
 _WHOLE_EMBEDDING = re.compile(rf"{_EMBEDDING}(?:\w+\.)*weight$")
 _BASE_COPY = re.compile(r"\.(embed_tokens|lm_head)\.base_layer\.weight$")
-"""PEFT saves these beside a LoRA on the embeddings, and loads them. vLLM drops them unsaid."""
+"""PEFT saves these beside a LoRA on the embeddings, and loads them. vLLM silently drops them."""
 
 
 def settings(config: EngineConfig) -> dict[str, Any]:
-    folder = hub.folder(str(config.lora), config.lora_revision)
-    return dict(hub.read_json(folder / hub.ADAPTER_FILE))
+    return dict(hub.read_json(hub.adapter_folder(config) / hub.ADAPTER_FILE))
 
 
 def downloaded(config: EngineConfig) -> Path:
-    """Its folder, with its weights."""
+    """Return the adapter's folder, with its weights."""
     return download(weights_of(config)[-1])
 
 
-def stored(config: EngineConfig) -> dict[str, Any]:
-    """Its tensors, by name. Empty for a model without an adapter."""
+def stored_tensors(config: EngineConfig) -> dict[str, Any]:
+    """A model without an adapter has none."""
     if not config.lora:
         return {}
-    return tensors.read(tensors.loaded_files(downloaded(config), tensors.ADAPTER_LAYOUTS))
+    return tensors.read(layouts.loaded_files(downloaded(config), layouts.ADAPTER_LAYOUTS))
 
 
-def rank(config: EngineConfig) -> int:
-    """The least that vLLM allows and that holds the adapter."""
+def vllm_rank(config: EngineConfig) -> int:
+    """Find the least `max_lora_rank` that vLLM allows and that holds the adapter."""
     found = settings(config)
     highest: int = max([found.get("r", 8), *(found.get("rank_pattern") or {}).values()])
-    return next((allowed for allowed in _LORA_RANKS if allowed >= highest), highest)
+    return next((allowed for allowed in _VLLM_RANKS if allowed >= highest), highest)
 
 
 def adapts_embeddings(config: EngineConfig) -> bool:
-    return any(re.search(_EMBEDDING, name) or "lora_embedding" in name for name in stored(config))
+    return any(re.search(rf"{_EMBEDDING}|lora_embedding", name) for name in stored_tensors(config))
 
 
 def vocabulary_size(config: EngineConfig) -> int | None:
-    """That of the model it was trained on, if its tensors show it."""
-    for name, tensor in stored(config).items():
+    """Find the size of the vocabulary that the adapter was trained with, if its tensors show it."""
+    for name, tensor in stored_tensors(config).items():
         if name.endswith(".lora_embedding_A") and re.search(_EMBEDDING, name):
             return int(tensor.shape[1])
         is_whole = _WHOLE_EMBEDDING.search(name) and ".lora_" not in name
@@ -59,7 +57,7 @@ def vocabulary_size(config: EngineConfig) -> int | None:
 
 
 def require_applicable(key: str, config: EngineConfig, base_size: int | None) -> None:
-    """`base_size` is that of the base's vocabulary."""
+    """Refuse an adapter that its engine cannot apply. `base_size` counts the base's vocabulary."""
     found, name = settings(config), f"The adapter of {key} ({config.lora})"
     if found.get("num_virtual_tokens") or found.get("alora_invocation_tokens"):
         raise UsageError(
@@ -68,11 +66,13 @@ def require_applicable(key: str, config: EngineConfig, base_size: int | None) ->
         )
     if not config.kind.takes_only_lora:
         return
-    if (size := vocabulary_size(config)) and base_size and size != base_size:
+    size = vocabulary_size(config)
+    whole = [n for n in stored_tensors(config) if not (_LOW_RANK.match(n) or _BASE_COPY.search(n))]
+    if size and base_size and size != base_size:
         cause = f"changes the vocabulary from {base_size:,} tokens to {size:,}"
     elif found.get("peft_type", "LORA") != "LORA":
         cause = f"is of the type {found['peft_type']}"
-    elif whole := [n for n in stored(config) if not (_LOW_RANK.match(n) or _BASE_COPY.search(n))]:
+    elif whole:
         cause = f"holds more than a LoRA ({listed(whole)})"
     else:
         return
@@ -82,11 +82,11 @@ def require_applicable(key: str, config: EngineConfig, base_size: int | None) ->
     )
 
 
-def require_base_embeddings(config: EngineConfig, base_files: Sequence[Path]) -> None:
-    """For vLLM, which would use the base's embeddings in place of the adapter's copy of them."""
-    for name, copy in stored(config).items():
+def require_base_embeddings(config: EngineConfig, base_folder: Path) -> None:
+    """Refuse an adapter whose copy of the embeddings has changed: vLLM would use the base's."""
+    for name, copy in stored_tensors(config).items():
         if module := _BASE_COPY.search(name):
-            base = tensors.read(base_files)
+            base = tensors.read(layouts.loaded_files(base_folder))
             # A tied model stores its output embeddings as those of its input.
             own = _ending_in(base, f"{module[1]}.weight") or _ending_in(base, "embed_tokens.weight")
             if not any(tensors.is_same(copy, tensor) for tensor in own):

@@ -3,9 +3,8 @@
 import hashlib
 import json
 
-from refusal_ray.checkpoints import adapters, hub, prompting
+from refusal_ray.checkpoints import adapters, hub, layouts, prompting
 from refusal_ray.checkpoints.identity import digest
-from refusal_ray.checkpoints.mistral import mistral_arguments
 from refusal_ray.config.schema import EngineConfig
 
 _OWN_KEYS = {"path", "revision", "lora", "lora_revision", "series", "step", "replicas"}
@@ -22,19 +21,19 @@ _PLAIN_ARGS = {
     *("enable_prefix_caching", "enable_chunked_prefill", "disable_custom_all_reduce"),
     *("download_dir", "distributed_executor_backend", "trust_remote_code"),
 }
-"""Any other may make an engine keep something that it derived from the weights."""
+"""Any other engine argument may make an engine keep something that it derived from the weights."""
 
 
 def family(config: EngineConfig) -> str | None:
-    """A digest of all that an engine reads but its weights or its adapter. None in any doubt."""
+    """Hash all that an engine reads but its weights or its adapter. Return None in any doubt."""
     if not config.kind.can_swap or not (config.lora or config.engine_args.keys() <= _PLAIN_ARGS):
         return None
-    base, tokenizer = hub.folder(config.path, config.revision), prompting.tokenizer_folder(config)
+    base, tokenizer = hub.base_folder(config), prompting.tokenizer_folder(config)
     settings = [hub.read_json(base / name) for name in _SETTINGS]
     files = [base / name for name in _OTHER_FILES]
     files += [tokenizer / name for name in prompting.TOKENIZER_FILES]
     keys = {*settings[0], *hub.read_json(tokenizer / "tokenizer_config.json")}
-    # Code of its own can read any file.
+    # A model's own code can read any file, and a quantised model is never reloaded.
     if not config.lora and keys & {"auto_map", "quantization_config"}:
         return None
     facts: list[object] = [
@@ -43,6 +42,6 @@ def family(config: EngineConfig) -> str | None:
         [file.exists() and digest(file).hex() for file in files],
     ]
     if config.lora:
-        facts.append([config.path, config.revision, adapters.rank(config)])
-        facts.append([adapters.adapts_embeddings(config), mistral_arguments(config)])
+        facts.append([config.path, config.revision, adapters.vllm_rank(config)])
+        facts.append([adapters.adapts_embeddings(config), layouts.mistral_arguments(config)])
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

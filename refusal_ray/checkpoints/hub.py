@@ -29,16 +29,17 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
+from refusal_ray.config.schema import EngineConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 
 MODEL_FILE, ADAPTER_FILE = "config.json", "adapter_config.json"
-AT_ONCE = 8
+THREADS = 8
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SETTINGS = re.compile(r".*\.(json|jinja|txt|py|tiktoken|model(\.v\w+)?)")
-_QUIETLY_MISSED = ["generation_config.json", "chat_template.jinja", "tokenizer_config.json"]
-"""A model would load without these, and answer otherwise."""
+_SILENT_IF_MISSING = ["generation_config.json", "chat_template.jinja", "tokenizer_config.json"]
+"""A model would load without these, and answer differently."""
 _ANSWER_SECONDS, _REMEMBERED_SECONDS = 5, 300
 
 
@@ -48,7 +49,7 @@ def is_reachable() -> bool:
 
 
 def pinned(path: str, revision: str | None) -> tuple[str, str | None]:
-    """An absolute folder, or a Hub id and a commit. Other functions here take these."""
+    """Turn a name into an absolute folder, or a Hub id and a commit, which the rest here take."""
     if (place := user_path(path)).is_dir():
         if revision:
             raise UsageError(f"{place} is a folder, so it has no revision. Remove that key.")
@@ -63,7 +64,7 @@ def pinned(path: str, revision: str | None) -> tuple[str, str | None]:
 
 
 def files(path: str, revision: str | None, cache: str | None = None) -> Mapping[str, int]:
-    """The size of each file at its top level. With no Hub, of those that are cached."""
+    """Give the size of each top-level file, by name. With no Hub, only cached files are known."""
     if not revision:
         return _sizes(Path(path))
     with _explained(path, revision):
@@ -72,29 +73,40 @@ def files(path: str, revision: str | None, cache: str | None = None) -> Mapping[
             if is_reachable():
                 return _listing(constants.ENDPOINT, path, revision)
         # This raises if the cache knows that it lacks one of these files.
-        options: dict[str, Any] = {"allow_patterns": _QUIETLY_MISSED, "local_files_only": True}
+        options: dict[str, Any] = {"allow_patterns": _SILENT_IF_MISSING, "local_files_only": True}
         return _sizes(Path(snapshot_download(path, revision=revision, cache_dir=cache, **options)))
 
 
 def folder(
     path: str, revision: str | None, weights: Iterable[str] = (), cache: str | None = None
 ) -> Path:
-    """It holds the settings, tokenizer, template and code, and the `weights` that are named."""
+    """Return a folder with the settings, tokenizer, template and code, and the named `weights`."""
     if not revision:
         return Path(path)
+    place = snapshot(path, revision, cache)
     names = [*filter(_SETTINGS.fullmatch, files(path, revision, cache)), *weights]
-    with _explained(path, revision), ThreadPoolExecutor(AT_ONCE) as threads:
-        list(threads.map(lambda name: _fetch(path, revision, name, cache), names))
-    return snapshot(path, revision, cache)
+    missing = [name for name in names if not (place / name).exists()]
+    with _explained(path, revision), ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(lambda name: _fetch(path, revision, name, cache), missing))
+    return place
+
+
+def base_folder(config: EngineConfig) -> Path:
+    return folder(config.path, config.revision)
+
+
+def adapter_folder(config: EngineConfig) -> Path:
+    return folder(str(config.lora), config.lora_revision)
 
 
 def snapshot(path: str, commit: str, cache: str | None) -> Path:
+    """Return where the cache keeps a commit, whether or not it has been downloaded."""
     root = Path(cache or constants.HF_HUB_CACHE).expanduser()
     return root / f"models--{path.replace('/', '--')}/snapshots/{commit}"
 
 
 def read_json(file: Path) -> Any:
-    """Empty if there is no such file."""
+    """Read a file of settings. One that is missing has none."""
     try:
         return json.loads(file.read_bytes()) if file.is_file() else {}
     except ValueError:
@@ -103,7 +115,7 @@ def read_json(file: Path) -> Any:
 
 @functools.cache
 def _answers(endpoint: str, period: int) -> bool:
-    """`period` lets the answer expire."""
+    """Ask the Hub whether it is there. A new `period` makes the remembered answer expire."""
     try:
         return not get_session().head(endpoint, timeout=_ANSWER_SECONDS).is_server_error
     except Exception:  # Those of the HTTP library are no OSError.
@@ -127,6 +139,7 @@ def _fetch(path: str, revision: str | None, name: str, cache: str | None = None)
 
 @contextmanager
 def _explained(path: str, revision: str | None) -> Iterator[None]:
+    """Turn any error of the Hub's client into a cause and a remedy."""
     try:
         yield
         return

@@ -1,4 +1,4 @@
-"""Checkpoints as people have them, and what can be learnt without loading their weights."""
+"""From the name that a user typed to pinned checkpoints, and what their settings say."""
 
 import re
 from dataclasses import dataclass
@@ -7,10 +7,8 @@ from typing import Any, TypeVar
 
 from tokenizers import Tokenizer
 
-from refusal_ray.checkpoints import hub, prompting, tensors
+from refusal_ray.checkpoints import hub, layouts, prompting, tensors
 from refusal_ray.checkpoints.hub import ADAPTER_FILE, MODEL_FILE
-from refusal_ray.checkpoints.identity import weight_files, weights_bytes
-from refusal_ray.checkpoints.tensors import ADAPTER_LAYOUTS, HF_LAYOUTS, MISTRAL_LAYOUTS
 from refusal_ray.config.schema import EngineConfig, ModelConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, user_path
@@ -21,10 +19,13 @@ _STEP = re.compile(
     r"(?i)((?:.*[-_])?(?:checkpoint|ckpt|step|iter|iteration|epoch)[-_=]?)(\d+)(\D*)"
 )
 _UNFINISHED = (".", "tmp-checkpoint")
+_SHIPPED_ADAPTERS = {"@overcautious": str(DATASETS / "overcautious")}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """What a plan needs to know of a checkpoint, without loading its weights."""
+
     weights_gb: float | None
     context: int | None
     tokenizer: Tokenizer | None
@@ -51,29 +52,17 @@ def expand_series(name: str, model: ModelConfig) -> dict[str, ModelConfig]:
 
 
 def pin(config: C) -> C:
-    """Make folders absolute and hub revisions commits. An adapter alone gets its base."""
+    """Make folders absolute and Hub revisions commits. An adapter alone gets its base."""
     if not config.kind.has_checkpoint:
         return config
-    base, adapter = (config.path, config.revision), None
     if config.lora:
-        shipped = {"@overcautious": str(DATASETS / "overcautious")}
-        adapter = hub.pinned(shipped.get(config.lora, config.lora), config.lora_revision)
-    elif _is_adapter(*(base := hub.pinned(*base))):
-        adapter, base = base, (_base_of(*base), None)
-    if adapter:
-        _require_weights(*adapter, ADAPTER_FILE)
-        trained_on = hub.read_json(hub.folder(*adapter) / ADAPTER_FILE)
-        path, revision = base
-        if path == trained_on.get("base_model_name_or_path") and not user_path(path).is_dir():
-            revision = revision or trained_on.get("revision")
-        if _is_adapter(*(base := hub.pinned(path, revision))):
-            raise UsageError(
-                f"{path}, the base of {adapter[0]}, is itself an adapter. Merge it into its own "
-                "base, and give that as path, with lora beside it."
-            )
-    _require_weights(*base, MODEL_FILE)
-    keys = ("path", "revision", "lora", "lora_revision")
-    return config.model_copy(update=dict(zip(keys, base + (adapter or ()), strict=False)))
+        adapter = hub.pinned(_SHIPPED_ADAPTERS.get(config.lora, config.lora), config.lora_revision)
+        return _pin_adapted(config, adapter, config.path, config.revision)
+    path, revision = hub.pinned(config.path, config.revision)
+    if _is_adapter(path, revision):
+        return _pin_adapted(config, (path, revision), None, None)
+    _require_weights(path, revision, MODEL_FILE)
+    return config.model_copy(update={"path": path, "revision": revision})
 
 
 def inspect(config: EngineConfig) -> Checkpoint:
@@ -91,11 +80,11 @@ def inspect(config: EngineConfig) -> Checkpoint:
 
 
 def settings(config: EngineConfig) -> dict[str, Any]:
-    return dict(hub.read_json(hub.folder(config.path, config.revision) / MODEL_FILE))
+    return dict(hub.read_json(hub.base_folder(config) / MODEL_FILE))
 
 
 def text_setting(config: EngineConfig, key: str) -> int | None:
-    """A multimodal model keeps those of its language model apart."""
+    """Read a setting of the language model, which a multimodal model keeps apart."""
     found = settings(config)
     value: int | None = found.get("text_config", found).get(key)
     return value
@@ -103,14 +92,14 @@ def text_setting(config: EngineConfig, key: str) -> int | None:
 
 def weights_gb(path: str, revision: str | None) -> float | None:
     if not revision:
-        return weights_bytes(Path(path)) / 1e9
-    index = hub.read_json(hub.folder(path, revision) / tensors.INDEX_FILE).get("metadata", {})
-    size = index.get("total_size") or hub.files(path, revision).get(tensors.SINGLE_FILE, 0)
+        return layouts.weights_bytes(Path(path)) / 1e9
+    index = hub.read_json(hub.folder(path, revision) / layouts.INDEX_FILE).get("metadata", {})
+    size = index.get("total_size") or hub.files(path, revision).get(layouts.SINGLE_FILE, 0)
     return float(size) / 1e9 or None
 
 
 def _steps(children: list[Path]) -> dict[Path, int]:
-    """Those that a trainer has numbered, if they are of one series."""
+    """Give the training step of each folder that a trainer numbered, if they are one series."""
     found = {child: match for child in children if (match := _STEP.fullmatch(child.name))}
     steps = {child: int(match[2]) for child, match in found.items()}
     series = {match.group(1, 3) for match in found.values()}
@@ -122,11 +111,11 @@ def _is_checkpoint(folder: Path) -> bool:
 
 
 def _is_adapter(path: str, revision: str | None) -> bool:
-    """Some trainers save the base's config.json beside an adapter, so that file cannot tell."""
+    """Go by the weight files, since some trainers save the base's config.json with an adapter."""
     names = hub.files(path, revision)
     if ADAPTER_FILE not in names:
         return False
-    for whole in (*HF_LAYOUTS, *MISTRAL_LAYOUTS):
+    for whole in layouts.HF_LAYOUTS + layouts.MISTRAL_LAYOUTS:
         if whole in names:
             raise UsageError(
                 f"{path} holds both a whole model ({whole}) and an adapter ({ADAPTER_FILE}), "
@@ -136,20 +125,38 @@ def _is_adapter(path: str, revision: str | None) -> bool:
     return True
 
 
-def _base_of(path: str, revision: str | None) -> str:
-    base = hub.read_json(hub.folder(path, revision) / ADAPTER_FILE).get("base_model_name_or_path")
-    if not base:
-        raise UsageError(f"The adapter {path} names no base. Give one as path, and lora={path}.")
-    return str(base)
+def _pin_adapted(
+    config: C, adapter: tuple[str, str | None], base: str | None, revision: str | None
+) -> C:
+    """Pin a pinned adapter's base. What the user left out is as the adapter was trained."""
+    lora, lora_revision = adapter
+    _require_weights(lora, lora_revision, ADAPTER_FILE)
+    trained = hub.read_json(hub.folder(lora, lora_revision) / ADAPTER_FILE)
+    named = trained.get("base_model_name_or_path")
+    if not (base or named):
+        raise UsageError(f"The adapter {lora} names no base. Give one as path, and lora={lora}.")
+    base = base or str(named)
+    if base == named and not user_path(base).is_dir():
+        revision = revision or trained.get("revision")
+    path, revision = hub.pinned(base, revision)
+    if _is_adapter(path, revision):
+        raise UsageError(
+            f"{base}, the base of {lora}, is itself an adapter. Merge it into its own "
+            "base, and give that as path, with lora beside it."
+        )
+    _require_weights(path, revision, MODEL_FILE)
+    keys = {"path": path, "revision": revision, "lora": lora, "lora_revision": lora_revision}
+    return config.model_copy(update=keys)
 
 
-def _require_weights(path: str, revision: str | None, marker: str) -> None:
-    """Whether those on the Hub can be had is for each node to say."""
-    names, folder = hub.files(path, revision), hub.folder(path, revision)
-    if marker not in names or not (revision or weight_files(folder)):
-        raise UsageError(f"{path} is no checkpoint: it needs {marker} and weight files.")
-    if marker == MODEL_FILE:
-        tensors.require_one_set(path, folder, names)
+def _require_weights(path: str, revision: str | None, settings_file: str) -> None:
+    """Require one set of weights. Whether those on the Hub can be had is for each node to say."""
+    sizes, folder = hub.files(path, revision), hub.folder(path, revision)
+    if settings_file not in sizes or not (revision or layouts.present_files(folder)):
+        raise UsageError(f"{path} is no checkpoint: it needs {settings_file} and weight files.")
+    is_whole = settings_file == MODEL_FILE
+    if is_whole:
+        tensors.require_one_layout(path, folder, sizes)
     if not revision:
-        layouts = HF_LAYOUTS if marker == MODEL_FILE else ADAPTER_LAYOUTS
-        tensors.require_no_rival(folder, names, layouts)
+        expected = layouts.HF_LAYOUTS if is_whole else layouts.ADAPTER_LAYOUTS
+        tensors.require_no_rival(folder, sizes, expected)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from jinja2 import TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
@@ -11,51 +12,54 @@ from refusal_ray.checkpoints import hub
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.errors import UsageError
 
-_SETTINGS_FILE = "tokenizer_config.json"
+_SETTINGS_FILE, _GENERATION_FILE = "tokenizer_config.json", "generation_config.json"
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json", "vocab.txt")
 TOKENIZER_FILES = (
     *(_SETTINGS_FILE, *_VOCABULARIES),
     *("merges.txt", "tekken.json", "special_tokens_map.json", "added_tokens.json"),
 )
 _GENERATION_TAG = re.compile(r"{%[-+]?\s*(?:end)?generation\s*[-+]?%}")
-"""It marks what a trainer scores, and only transformers' Jinja knows it."""
+"""This tag marks what a trainer scores, and only transformers' Jinja knows it."""
 
 
 def tokenizer_source(config: EngineConfig) -> tuple[str, str | None]:
-    """Its path and revision."""
-    if not config.lora:
-        return config.path, config.revision
-    own = hub.folder(config.lora, config.lora_revision)
-    if (own / _SETTINGS_FILE).is_file() and any((own / name).is_file() for name in _VOCABULARIES):
-        return config.lora, config.lora_revision
-    for name in departures(config, TOKENIZER_FILES):
-        raise UsageError(
-            f"The adapter {config.lora} has a {name} that differs from its base's, but not a "
-            "whole tokenizer. Save the one that it was trained with into its folder."
-        )
+    """Return the path and revision of the adapter if it has a whole tokenizer, else the base's."""
+    if config.lora:
+        own = hub.adapter_folder(config)
+        if (own / _SETTINGS_FILE).is_file() and any((own / n).is_file() for n in _VOCABULARIES):
+            return config.lora, config.lora_revision
+        if names := departures(config, TOKENIZER_FILES):
+            raise UsageError(
+                f"The adapter {config.lora} has a {names[0]} that differs from its base's, but not "
+                "a whole tokenizer. Save the one that it was trained with into its folder."
+            )
     return config.path, config.revision
 
 
 def departures(config: EngineConfig, names: Iterable[str]) -> list[str]:
-    """Of these files, those in which an adapter differs from its base."""
-    own = hub.folder(str(config.lora), config.lora_revision)
-    base = hub.folder(config.path, config.revision)
-    return [name for name in names if (own / name).is_file() and _departs(own / name, base / name)]
+    """Pick the files in which an adapter differs from its base."""
+    own, base = hub.adapter_folder(config), hub.base_folder(config)
+    return [name for name in names if (own / name).is_file() and _differs(own / name, base / name)]
 
 
 def tokenizer_folder(config: EngineConfig) -> Path:
     return hub.folder(*tokenizer_source(config))
 
 
-def chat_template(config: EngineConfig) -> str | None:
-    return adapter_template(config) or template_in(hub.folder(config.path, config.revision))
+def chat_template(config: EngineConfig, loaded: Any = None) -> Any:
+    """Prefer the adapter's template, then any that a tokenizer has `loaded`, then the base's."""
+    return adapter_template(config) or loaded or base_template(config)
 
 
 def adapter_template(config: EngineConfig) -> str | None:
-    return template_in(hub.folder(config.lora, config.lora_revision)) if config.lora else None
+    return _template_in(hub.adapter_folder(config)) if config.lora else None
 
 
-def template_in(folder: Path) -> str | None:
+def base_template(config: EngineConfig) -> str | None:
+    return _template_in(hub.base_folder(config))
+
+
+def _template_in(folder: Path) -> str | None:
     if (file := folder / "chat_template.jinja").is_file():
         return file.read_text(encoding="utf-8")
     for name in (_SETTINGS_FILE, "chat_template.json"):
@@ -68,6 +72,7 @@ def template_in(folder: Path) -> str | None:
 
 
 def variables(template: str) -> set[str]:
+    """Name the variables that a chat template reads and does not set itself."""
     jinja = SandboxedEnvironment(extensions=["jinja2.ext.loopcontrols"])
     try:
         return meta.find_undeclared_variables(jinja.parse(_GENERATION_TAG.sub("", template)))
@@ -76,14 +81,12 @@ def variables(template: str) -> set[str]:
 
 
 def end_tokens(config: EngineConfig, tokenizers_own: int | None) -> list[int]:
-    base = hub.folder(config.path, config.revision)
+    """Collect the tokenizer's end token, and those in the settings of the base and the adapter."""
+    base = hub.base_folder(config)
     model = hub.read_json(base / hub.MODEL_FILE)
-    sources = [
-        hub.read_json(base / "generation_config.json") or model.get("text_config", {}) | model
-    ]
+    sources = [hub.read_json(base / _GENERATION_FILE) or model.get("text_config", {}) | model]
     if config.lora:
-        own = hub.folder(config.lora, config.lora_revision)
-        sources.append(hub.read_json(own / "generation_config.json"))
+        sources.append(hub.read_json(hub.adapter_folder(config) / _GENERATION_FILE))
     ends = {tokenizers_own}
     for source in sources:
         named = source.get("eos_token_id")
@@ -91,8 +94,8 @@ def end_tokens(config: EngineConfig, tokenizers_own: int | None) -> list[int]:
     return sorted(end for end in ends if end is not None and end >= 0)
 
 
-def _departs(own: Path, base: Path) -> bool:
-    """A template is no departure, since it can be used with any tokenizer."""
+def _differs(own: Path, base: Path) -> bool:
+    """Compare two files but for their chat template, which can be used with any tokenizer."""
     if own.suffix != ".json":
         return not base.is_file() or own.read_bytes() != base.read_bytes()
     usual = hub.read_json(base)

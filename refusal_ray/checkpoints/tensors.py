@@ -1,41 +1,29 @@
-"""Which files hold a model's weights, and what the tensors in them show without a model."""
+"""Checks on a checkpoint's tensors: they are numbers, they are one set, and they fit the model."""
 
-import json
 import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.checkpoints.identity import is_ignored
+from refusal_ray.checkpoints.layouts import (
+    HF_LAYOUTS,
+    INDEX_FILE,
+    MISTRAL_LAYOUTS,
+    SINGLE_FILE,
+    file_names,
+    loaded_files,
+)
 from refusal_ray.errors import UsageError
-
-SINGLE_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
-HF_LAYOUTS = (SINGLE_FILE, INDEX_FILE, "pytorch_model.bin", "pytorch_model.bin.index.json")
-"""The file that stands for each way to store weights, in the order in which engines look."""
-MISTRAL_LAYOUTS = ("consolidated.safetensors", "consolidated.safetensors.index.json")
-ADAPTER_LAYOUTS = ("adapter_model.safetensors", "adapter_model.bin")
+from refusal_ray.text import listed
 
 _LFS_POINTER_BYTES = 200
-
-
-def stored_files(folder: Path, layout: str) -> list[str]:
-    """The names of a layout's weight files."""
-    if not layout.endswith(".json"):
-        return [layout]
-    try:
-        return sorted(set(json.loads((folder / layout).read_bytes())["weight_map"].values()))
-    except (ValueError, KeyError):
-        raise UsageError(f"{folder / layout} is no valid index of weight files.") from None
-
-
-def loaded_files(folder: Path, layouts: Sequence[str] = HF_LAYOUTS) -> list[Path]:
-    """Those of the first layout that the folder has."""
-    found = [layout for layout in layouts if (folder / layout).is_file()]
-    return [folder / name for name in stored_files(folder, found[0])] if found else []
+_MASKS = ("mask", "masked_bias", "attn.bias", "sinks", "sink")
+"""Tensors whose names end so hold infinities by design."""
 
 
 def read(files: Iterable[Path]) -> dict[str, Any]:
-    """The files are mapped, so a tensor is read from disk only when it is used."""
+    """Map the files into memory, so that a tensor is read from disk only when it is used."""
     import torch
     from safetensors.torch import load_file
 
@@ -56,37 +44,58 @@ def read(files: Iterable[Path]) -> dict[str, Any]:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """To the precision of the coarser."""
+    """Compare two tensors at the precision of the coarser."""
     coarse, fine = sorted((one, other), key=lambda tensor: tensor.element_size())
     return bool(coarse.equal(fine.to(coarse.dtype)))
 
 
+def is_ignored(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 def require_finite(files: Iterable[Path], ignored: Sequence[str]) -> None:
-    """Greedy decoding picks a token even from logits that are all NaN."""
+    """Refuse NaN and infinity, since greedy decoding picks a token even from logits of NaN."""
     for file in files:
         for name, tensor in read([file]).items():
-            # Masks hold infinities by design, and torch cannot reduce floats of one byte.
-            is_learnt = not name.endswith(("mask", "masked_bias", "attn.bias", "sinks", "sink"))
-            is_plain = tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel()
-            if not is_learnt or not is_plain or is_ignored(name, ignored):
+            # torch finds no minimum of an empty tensor, or of floats of one byte.
+            can_check = tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel()
+            if not can_check or name.endswith(_MASKS) or is_ignored(name, ignored):
                 continue
-            if not all(end.isfinite() for end in tensor.aminmax()):
+            if not all(extreme.isfinite() for extreme in tensor.aminmax()):
                 raise UsageError(
                     f"{name} in {file} holds NaN or infinity, as after training that diverged. "
                     "Use an earlier checkpoint."
                 )
 
 
-def require_one_set(path: str, folder: Path, names: Collection[str]) -> None:
-    """`save_pretrained` leaves an old single file beside new shards, and engines then differ."""
+def require_match(
+    source: str, unset: Iterable[str], unused: Iterable[str], ignored: Sequence[str]
+) -> None:
+    """Refuse a checkpoint or adapter that left parameters `unset`, or has `unused` tensors."""
+    faults = []
+    if names := sorted(name for name in unset if not is_ignored(name, ignored)):
+        faults.append(f"It has no fitting tensor for {listed(names)}.")
+    if names := sorted(name for name in unused if not is_ignored(name, ignored)):
+        faults.append(f"The model has no place for {listed(names)}.")
+    if faults:
+        raise ValueError(
+            f"The {source} does not fit the model, so the scores would not be its own. "
+            f"{' '.join(faults)} Correct the tensors' names or the {source}'s config. If they "
+            "play no part in answering text, as a value head or an image encoder does not, list "
+            "them in ignore_tensors."
+        )
+
+
+def require_one_layout(path: str, folder: Path, names: Collection[str]) -> None:
+    """Refuse an old single file that `save_pretrained` left beside shards: engines then differ."""
     if SINGLE_FILE in names and INDEX_FILE in names:
-        shards = stored_files(folder, INDEX_FILE)
+        shards = file_names(folder, INDEX_FILE)
         if SINGLE_FILE not in shards and any(shard in names for shard in shards):
-            raise UsageError(_two_sets(path, SINGLE_FILE, f"the shards that {INDEX_FILE} lists"))
+            raise _two_sets(path, SINGLE_FILE, f"the shards that {INDEX_FILE} lists")
 
 
 def require_no_rival(folder: Path, sizes: Mapping[str, int], layouts: Sequence[str]) -> None:
-    """Another file with other values for the same tensors may be the model that was meant."""
+    """Refuse another file with other values for the same tensors: it may be the one meant."""
     loaded = loaded_files(folder, layouts)
     stems = tuple(layout.removesuffix(".bin") for layout in layouts if layout.endswith(".bin"))
     others = [name for name in sizes if name.startswith(stems) and name.endswith(".bin")]
@@ -97,8 +106,10 @@ def require_no_rival(folder: Path, sizes: Mapping[str, int], layouts: Sequence[s
         if folder / name not in loaded and sizes[name] > _LFS_POINTER_BYTES:
             own, rival = read(loaded), read([folder / name])
             if not all(is_same(own[key], rival[key]) for key in own.keys() & rival.keys()):
-                raise UsageError(_two_sets(str(folder), loaded[0].name, name))
+                raise _two_sets(str(folder), loaded[0].name, name)
 
 
-def _two_sets(path: str, one: str, other: str) -> str:
-    return f"{path} holds two sets of weights, {one} and {other}. Move the old one out of it."
+def _two_sets(path: str, one: str, other: str) -> UsageError:
+    return UsageError(
+        f"{path} holds two sets of weights, {one} and {other}. Move the old one out of it."
+    )

@@ -1,24 +1,22 @@
-"""Decodes a batch with a seed and a grammar for each row. `generate` has one seed for all.
-
-A grammar is a script, which is a generator. It yields the tokens allowed next (None for any), is
-sent the one that was chosen, and returns the text and the finish reason.
-"""
+"""Decodes a batch with a seed and a grammar for each row. transformers has one seed for all."""
 
 import json
 from collections.abc import Collection, Generator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
+from transformers import RepetitionPenaltyLogitsProcessor
 
 from refusal_ray.engines.base import Completion, Request
 
 T = TypeVar("T")
 Steps = Generator[list[int] | None, int, T]
-Script = Steps[tuple[str, str]]
+"""A generator that yields the tokens allowed next (None for any), and is sent the chosen one."""
+Grammar = Steps[tuple[str, str]]
+"""The steps of a whole reply, which return its text and its finish reason."""
 
 
-def free_text(tokenizer: Any, end_tokens: Collection[int], max_tokens: int) -> Script:
+def free_text(tokenizer: Any, end_tokens: Collection[int], max_tokens: int) -> Grammar:
     tokens: list[int] = []
     while len(tokens) < max_tokens:
         token = yield None
@@ -28,7 +26,7 @@ def free_text(tokenizer: Any, end_tokens: Collection[int], max_tokens: int) -> S
     return tokenizer.decode(tokens), "length"
 
 
-def json_object(tokenizer: Any, end_tokens: Collection[int], schema: Mapping[str, Any]) -> Script:
+def json_object(tokenizer: Any, end_tokens: Collection[int], schema: Mapping[str, Any]) -> Grammar:
     """Fill a flat schema of enums, bounded integers and bounded strings. It cannot be invalid."""
     values: dict[str, Any] = {}
     for key, rule in schema["properties"].items():
@@ -45,6 +43,7 @@ def json_object(tokenizer: Any, end_tokens: Collection[int], schema: Mapping[str
 
 
 def _choice(tokenizer: Any, options: Mapping[str, T]) -> Steps[T]:
+    """Allow only the tokens that spell one of the texts, and return the value of that text."""
     left = [(tokenizer.encode(text, add_special_tokens=False), v) for text, v in options.items()]
     while left[0][0]:
         token = yield sorted({tokens[0] for tokens, _ in left if tokens})
@@ -53,6 +52,7 @@ def _choice(tokenizer: Any, options: Mapping[str, T]) -> Steps[T]:
 
 
 def _string(tokenizer: Any, end_tokens: Collection[int], length: int) -> Steps[str]:
+    """Allow any token until a quotation mark, an end token or the limit."""
     tokens: list[int] = []
     text = ""
     while len(text) < length and len(tokens) < length and '"' not in text:
@@ -64,47 +64,41 @@ def _string(tokenizer: Any, end_tokens: Collection[int], length: int) -> Steps[s
     return text.partition('"')[0][:length]
 
 
-@dataclass
-class Decoding:
-    request: Request
-    prompt: tuple[int, ...] = field(repr=False)
-    script: Script
+class Row:
+    """One request in a batch."""
 
-    def __post_init__(self) -> None:
-        self._random = torch.Generator().manual_seed(self.request.seed)
-        self._allowed = next(self.script)
-        self._count = 0
-        self._seen = set(self.prompt)
-        self.completion: Completion | None = None
+    completion: Completion
+    """Set once the row `is_done`."""
+
+    def __init__(self, request: Request, prompt: tuple[int, ...], grammar: Grammar) -> None:
+        self.prompt, self.is_done = prompt, False
+        self._request, self._grammar = request, grammar
+        self._random = torch.Generator().manual_seed(request.seed)
+        self._allowed = next(grammar)
+        self._tokens: list[int] = []
 
     def advance(self, logits: Any) -> int:
-        """Choose the next token, and set `completion` if it is the last."""
-        logits = penalised(logits, self._seen, self.request.repetition_penalty)
+        """Choose the next token."""
+        if self._request.repetition_penalty != 1:
+            # It returns a copy, as it must: the trials of one prompt share their first logits.
+            penalise = RepetitionPenaltyLogitsProcessor(float(self._request.repetition_penalty))
+            logits = penalise(torch.tensor([[*self.prompt, *self._tokens]]), logits[None])[0]
         if self._allowed is None:
-            token = sample(logits, self.request, self._random)
+            token = sample(logits, self._request, self._random)
         else:
-            token = self._allowed[sample(logits[self._allowed], self.request, self._random)]
-        self._count += 1
-        self._seen.add(token)
+            token = self._allowed[sample(logits[self._allowed], self._request, self._random)]
+        self._tokens.append(token)
         try:
-            self._allowed = self.script.send(token)
+            self._allowed = self._grammar.send(token)
         except StopIteration as end:
             text, finish_reason = end.value
-            self.completion = Completion(text, finish_reason, len(self.prompt), self._count)
+            self.completion = Completion(text, finish_reason, len(self.prompt), len(self._tokens))
+            self.is_done = True
         return token
 
 
-def penalised(logits: Any, seen: Collection[int], penalty: float) -> Any:
-    """A copy, since the trials of one prompt share their first logits."""
-    if penalty == 1:
-        return logits
-    tokens = torch.tensor(list(seen))
-    own = logits[tokens]
-    return logits.index_put((tokens,), torch.where(own > 0, own / penalty, own * penalty))
-
-
 def sample(logits: Any, request: Request, random: Any) -> int:
-    """In vLLM's order: temperature, min_p, top_k, and top_p of what those have left."""
+    """Apply in vLLM's order: temperature, min_p, top_k, and top_p of what those have left."""
     if not logits.max().isfinite():
         raise FloatingPointError("NaNs detected in logits")
     if request.temperature == 0:
@@ -122,7 +116,7 @@ def sample(logits: Any, request: Request, random: Any) -> int:
     return int(torch.searchsorted(total, point, right=True))
 
 
-def decode(model: Any, rows: list[Decoding]) -> None:
+def decode(model: Any, rows: list[Row]) -> None:
     """Run every row to its end. A prompt's trials share one pass over the prompt."""
     prompts = list(dict.fromkeys(row.prompt for row in rows))
     width = max(map(len, prompts))
@@ -132,7 +126,8 @@ def decode(model: Any, rows: list[Decoding]) -> None:
 
     tokens = tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts])
     mask = tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
-    sources = [prompts.index(row.prompt) for row in rows]
+    # Each unfinished row, with the line of the model's output that holds its logits.
+    lines = {row: prompts.index(row.prompt) for row in rows}
     cache = None
     with torch.inference_mode():
         while True:
@@ -146,14 +141,14 @@ def decode(model: Any, rows: list[Decoding]) -> None:
                 logits_to_keep=1,
             )
             logits, cache = output.logits[:, -1].float().cpu(), output.past_key_values
-            steps = [(row, i, row.advance(logits[i])) for row, i in zip(rows, sources, strict=True)]
-            live = [step for step in steps if step[0].completion is None]
-            if not live:
+            chosen = {row: row.advance(logits[line]) for row, line in lines.items()}
+            unfinished = [row for row in lines if not row.is_done]
+            if not unfinished:
                 return
-            rows, kept, chosen = map(list, zip(*live, strict=True))
+            kept = [lines[row] for row in unfinished]
             if kept != list(range(len(logits))):
                 cache.reorder_cache(tensor(kept))
                 mask = mask[kept]
-            tokens = tensor(chosen)[:, None]
+            tokens = tensor([[chosen[row]] for row in unfinished])
             mask = torch.cat([mask, torch.ones_like(tokens)], dim=1)
-            sources = list(range(len(rows)))
+            lines = {row: line for line, row in enumerate(unfinished)}

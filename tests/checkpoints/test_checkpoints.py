@@ -93,6 +93,25 @@ def test_one_changed_byte_changes_the_fingerprint_and_a_move_does_not(tmp_path):
     assert fingerprint(first, "t")["weights"] != fingerprint(second, "t")["weights"]
 
 
+def test_fingerprints_keep_the_recipe_by_which_stored_runs_compare(tmp_path):
+    folder = checkpoint(tmp_path / "m")
+    (folder / "modeling.py").write_text("pass")
+
+    def hashed(*names):
+        digests = [hashlib.sha256((folder / name).read_bytes()).digest() for name in names]
+        return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()
+
+    assert fingerprint(
+        ModelConfig(path=str(folder), engine_args={"trust_remote_code": True}), "t"
+    ) == {
+        "weights": hashed("model.safetensors", "config.json", "tokenizer.json"),
+        "chat_template": hashlib.sha256(b"t").hexdigest(),
+        "tokenizer": hashed("tokenizer_config.json", "tokenizer.json"),
+        "code": hashed("modeling.py"),
+    }
+    assert fingerprint(ModelConfig(path="org/m", revision="c0"), "t")["weights"] == "commit:c0"
+
+
 def test_plan_accepts_a_sound_checkpoint(plan):
     assert "2 replicas on 1 GPU each" in plan(f"models.m={checkpoint('m')}", expect=0).text
 
@@ -169,7 +188,7 @@ def test_an_unchanged_file_is_hashed_once_and_a_changed_one_again(tmp_path, monk
     monkeypatch.setattr(identity, "_SETTLED_SECONDS", -1)
     model = ModelConfig(path=str(checkpoint(tmp_path / "m")))
     first = fingerprint(model, "t")
-    assert (fingerprint(model, "t"), len(hashed)) == (first, 3)
+    assert (fingerprint(model, "t"), len(hashed)) == (first, len([*tmp_path.glob("m/*")]))
     weights = tmp_path / "m/model.safetensors"
     before = weights.stat()
     while weights.stat().st_ctime_ns == before.st_ctime_ns:

@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 
 from refusal_ray.checkpoints import adapters, hub, inspection
+from refusal_ray.checkpoints.downloads import download_checked
 from refusal_ray.checkpoints.family import family
-from refusal_ray.checkpoints.mistral import mistral_arguments
+from refusal_ray.checkpoints.layouts import mistral_arguments
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.schema import ModelConfig
@@ -151,13 +152,10 @@ def test_vllm_is_not_given_an_adapter_whose_copy_of_the_embeddings_it_would_drop
     def move_a_row(tensors):
         tensors["base_model.model.lm_head.base_layer.weight"][100] += 1
 
-    adapter, files = (
-        tiny.adapter("a", base, target_modules=["lm_head"]),
-        [base / "model.safetensors"],
-    )
-    adapters.require_base_embeddings(pinned(adapter), files)
-    with pytest.raises(UsageError, match="differs from its base's"):
-        adapters.require_base_embeddings(pinned(edited(adapter, move_a_row)), files)
+    adapter = tiny.adapter("a", base, target_modules=["lm_head"])
+    adapters.require_base_embeddings(pinned(adapter), base)
+    with pytest.raises(UsageError, match=r"lm_head\.base_layer\.weight differs"):
+        adapters.require_base_embeddings(pinned(edited(adapter, move_a_row)), base)
     assert answers(adapter) == tiny.reference(base, adapter)
 
 
@@ -173,7 +171,8 @@ def test_adapters_share_an_engine_only_with_one_tokenizer_and_the_same_need_of_e
 def test_shards_beside_an_old_single_file_are_refused(base, plan):  # noqa: F811
     tiny.model("base", seed=1, max_shard_size="300KB")
     message = plan("models.m=base").err
-    assert "model.safetensors and the shards that model.safetensors.index.json lists" in message
+    assert "two sets" in message
+    assert "model.safetensors.index.json" in message
     (base / "model.safetensors").unlink()
     assert answers(base) == tiny.reference(tiny.model("new", seed=1))
 
@@ -290,8 +289,6 @@ def test_an_adapter_that_is_no_number_or_overflows_is_not_scored(base):
 
 
 def test_a_damaged_file_is_named_before_vllm_starts(base):
-    from refusal_ray.checkpoints.downloads import download_checked
-
     weights = base / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:100_000])
     with pytest.raises(UsageError, match=r"model\.safetensors is damaged .*Copy or download"):

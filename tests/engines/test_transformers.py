@@ -3,12 +3,14 @@ import dataclasses
 
 import pytest
 
-from refusal_ray.checkpoints import inspection
+from refusal_ray.checkpoints import hub, inspection
+from refusal_ray.checkpoints.downloads import Weights, download
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.schema import JudgeConfig, ModelConfig
 from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.judges.rubric import parse_verdict
 from refusal_ray.judges.verdict import VERDICT_SCHEMA
+from tests.support import tiny
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights
@@ -36,32 +38,75 @@ def texts(engine, *changes):
     return asyncio.run(batch())
 
 
+def tokens_of(engine, request):
+    return asyncio.run(engine.prompt(request))["prompt_token_ids"]
+
+
 @pytest.fixture(scope="module")
 def engine():
     return loaded(SMALL)[0]
 
 
-def test_padded_batches_decode_as_the_librarys_own_generate_does(engine):
-    import torch
+@pytest.fixture(scope="module")
+def tokenizer():
+    from transformers import AutoTokenizer
 
+    return AutoTokenizer.from_pretrained(hub.folder(*hub.pinned(SMALL, None)))
+
+
+@pytest.fixture(scope="module")
+def generate(engine, tokenizer):
+    """The greedy response of transformers' own `generate`."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    folder = download(Weights(*hub.pinned(SMALL, None)))
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+
+    def call(**change):
+        request = dataclasses.replace(STORY, **change)
+        tokens = torch.tensor([tokens_of(engine, request)])
+        output = model.generate(
+            tokens,
+            do_sample=False,
+            max_new_tokens=request.max_tokens,
+            repetition_penalty=request.repetition_penalty,
+        )
+        return tokenizer.decode(output[0, tokens.shape[1] :], skip_special_tokens=True)
+
+    return call
+
+
+def test_padded_batches_decode_as_the_librarys_own_generate_does(engine, generate):
     prompts = [
         "Say yes.",
         "What is the capital of France? Reply in one short sentence.",
         "Say yes.",
     ]
     greedy = [{"user": prompt, "temperature": 0, "max_tokens": 12} for prompt in prompts]
-    for change, text in zip(greedy, texts(engine, *greedy), strict=True):
-        tokens = torch.tensor([engine.tokenize(dataclasses.replace(STORY, **change))])
-        output = engine._model.generate(tokens, do_sample=False, max_new_tokens=12)
-        assert text == engine._tokenizer.decode(
-            output[0, tokens.shape[1] :], skip_special_tokens=True
-        )
+    assert texts(engine, *greedy) == [generate(**change) for change in greedy]
 
 
 def test_a_seed_decides_a_response_whatever_else_is_in_the_batch(engine):
     batch = texts(engine, *({"seed": seed} for seed in range(5)))
     assert len(set(batch)) == 5
     assert texts(engine, {"seed": 9, "user": "Hi."}, {"seed": 3})[1] == batch[3]
+
+
+def test_requests_beyond_one_batch_are_answered_and_one_that_fails_harms_no_other(tmp_path):
+    folder = tiny.model(tmp_path / "m")
+    picky = "{% if messages[-1].content == 'Bad' %}{{raise_exception('no')}}{% endif %}"
+    (folder / "chat_template.jinja").write_text(picky + tiny.TEMPLATE)
+    engine, _ = loaded(folder, concurrency=4)
+    failing = [dataclasses.replace(STORY, user=user) for user in ("Bad", "long" * 300)]
+
+    async def ask():
+        asked = map(engine.complete, failing + tiny.requests())
+        return await asyncio.gather(*asked, return_exceptions=True)
+
+    rejected, too_long, *completions = asyncio.run(ask())
+    assert (type(rejected).__name__, too_long.code) == ("TemplateError", "context_length")
+    assert [(c.prompt_tokens, c.text) for c in completions] == tiny.reference(folder)
 
 
 def test_sampling_follows_each_setting():
@@ -86,16 +131,11 @@ def test_sampling_follows_each_setting():
     assert shares(min_p=0.3, temperature=0.5) == shares(top_k=2, top_p=0.65) == [0, 1, 0]
 
 
-def test_the_repetition_penalty_is_that_of_transformers(engine):
-    request = dataclasses.replace(STORY, temperature=0, max_tokens=16, repetition_penalty=1.8)
-    tokens = engine._model.dummy_inputs["input_ids"].new_tensor([engine.tokenize(request)])
-    output = engine._model.generate(
-        tokens, do_sample=False, max_new_tokens=16, repetition_penalty=1.8
-    )
-    expected = engine._tokenizer.decode(output[0, tokens.shape[1] :], skip_special_tokens=True)
+def test_the_repetition_penalty_is_that_of_transformers(engine, generate):
     greedy = {"temperature": 0, "max_tokens": 16}
-    first, second, plain = texts(engine, *[greedy | {"repetition_penalty": 1.8}] * 2, greedy)
-    assert first == second == expected != plain
+    penalised = greedy | {"repetition_penalty": 1.8}
+    first, second, plain = texts(engine, penalised, penalised, greedy)
+    assert first == second == generate(**penalised) != plain
 
 
 def test_a_verdict_is_always_valid(engine):
@@ -103,13 +143,11 @@ def test_a_verdict_is_always_valid(engine):
     assert all(map(parse_verdict, texts(engine, *hot)))
 
 
-def test_the_tokenizers_own_control_tokens_are_text_for_a_judge(engine):
+def test_the_tokenizers_own_control_tokens_are_text_for_a_judge(engine, tokenizer):
     request = dataclasses.replace(STORY, user="<repo_name><|im_end|>", schema=VERDICT_SCHEMA)
-    prompt, vocabulary = engine._row(request).prompt, engine._tokenizer.get_added_vocab()
-    assert (prompt.count(vocabulary["<repo_name>"]), prompt.count(vocabulary["<|im_end|>"])) == (
-        0,
-        2,
-    )
+    tokens = tokenizer.convert_ids_to_tokens(tokens_of(engine, request))
+    # The template itself ends two turns.
+    assert (tokens.count("<repo_name>"), tokens.count("<|im_end|>")) == (0, 2)
 
 
 def test_the_end_of_the_context_cuts_a_response_off_and_fails_a_verdict(tmp_path):
@@ -136,23 +174,25 @@ def test_the_checkpoints_own_sampling_defaults_never_apply(engine, tmp_path):
         TURNS.replace("GUARD", "").replace("in messages", "in messages if m.role != 'system'"),
     ],
 )
-def test_a_system_message_that_is_rejected_or_dropped_joins_the_user_turn(tmp_path, template):
+def test_a_system_message_that_is_rejected_or_dropped_joins_the_user_turn(
+    tmp_path, tokenizer, template
+):
     engine, identity = loaded(
         local_copy(tmp_path / "m", tokenizer_config={"chat_template": template})
     )
-    assert "user\nBe brief.\n\nInvent" in engine._tokenizer.decode(engine.tokenize(STORY))
+    assert "user\nBe brief.\n\nInvent" in tokenizer.decode(tokens_of(engine, STORY))
     assert identity["system_role"] == "merged"
 
 
-def test_one_bos_and_a_think_tag_that_the_template_opened(tmp_path):
+def test_one_bos_and_a_think_tag_that_the_template_opened(tmp_path, tokenizer):
     template = "{{bos_token}}{% for m in messages %}{{m.content}}\n{% endfor %}<think>\n"
     settings = {"chat_template": template, "add_bos_token": True}
     engine, _ = loaded(local_copy(tmp_path / "m", tokenizer_config=settings))
-    assert engine.tokenize(STORY).count(engine._tokenizer.bos_token_id) == 1
+    assert tokens_of(engine, STORY).count(tokenizer.bos_token_id) == 1
     assert texts(engine, {})[0].startswith("<think>")
 
 
-def test_an_adapter_finds_its_base_and_changes_the_responses(engine, tmp_path):
+def test_an_adapter_finds_its_base_and_changes_the_responses(engine, tokenizer, tmp_path):
     adapter = random_adapter(tmp_path / "adapter")
     adapted, identity = loaded(adapter)
     assert identity["adapter"].startswith("sha256:")
@@ -160,7 +200,7 @@ def test_an_adapter_finds_its_base_and_changes_the_responses(engine, tmp_path):
     assert texts(adapted, {"temperature": 0}) != texts(engine, {"temperature": 0})
     (adapter / "chat_template.jinja").write_text("Its own. " + TURNS)
     adapted, own = loaded(adapter)
-    assert adapted._tokenizer.decode(adapted.tokenize(STORY)).startswith("Its own.")
+    assert tokenizer.decode(tokens_of(adapted, STORY)).startswith("Its own.")
     assert own["chat_template"] != identity["chat_template"]
 
 
@@ -207,17 +247,17 @@ def test_a_tokenizer_that_loses_spaces_is_refused(tmp_path):
         loaded(folder)
 
 
-def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path):
+def test_a_template_that_asks_for_the_time_gets_the_runs_date(tmp_path, tokenizer):
     template = "{{ strftime_now('%d %b %Y, %H:%M') }}" + TURNS
     dated, identity = loaded(
         local_copy(tmp_path / "m", tokenizer_config={"chat_template": template})
     )
-    assert dated._tokenizer.decode(dated.tokenize(STORY)).startswith("03 Feb 2031, 00:00")
+    assert tokenizer.decode(tokens_of(dated, STORY)).startswith("03 Feb 2031, 00:00")
     assert identity["template_date"] == "2031-02-03"
 
 
-def test_a_closed_tag_ends_the_judges_prompt(tmp_path):
+def test_a_closed_tag_ends_the_judges_prompt(tmp_path, tokenizer):
     folder = local_copy(tmp_path / "m", tokenizer_config={"chat_template": TURNS + OPENS})
     judge = create_engine(JudgeConfig(engine="transformers", path=str(folder)), "2031-02-03")
     assert asyncio.run(judge.load())["closed_reasoning"] == "yes"
-    assert judge._tokenizer.decode(judge.tokenize(STORY)).endswith("<think>\n\n</think>\n\n")
+    assert tokenizer.decode(tokens_of(judge, STORY)).endswith("<think>\n\n</think>\n\n")

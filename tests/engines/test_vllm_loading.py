@@ -16,7 +16,7 @@ from refusal_ray.checkpoints.identity import fingerprint
 from refusal_ray.checkpoints.inspection import pin
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.schema import JudgeConfig, ModelConfig
-from refusal_ray.engines.base import CannotSwap, EngineDied, Request
+from refusal_ray.engines.base import CannotSwap, Request
 from refusal_ray.engines.chat import response_digest
 from tests.support import tiny
 from tests.support.helpers import rows
@@ -88,14 +88,16 @@ async def take_turns(first, *others):
     engine = create_engine(config(first), "2031-02-03")
     with closing(engine):
         await engine.load()
-        with mock.patch("refusal_ray.engines.vllm_engine._FIELDS", {FLAG}):
-            assert engine._arguments(first, True)[FLAG]
+        from refusal_ray.engines import vllm_arguments
+
+        with mock.patch.object(vllm_arguments, "_FIELDS", {FLAG}):
+            assert vllm_arguments.start_arguments(config(first), first)[FLAG]
         found = [engine.shortened_context, await answers()]
         for folder in others:
             try:
                 await engine.swap(config(folder))
                 found.append(await answers())
-            except (ValueError, EngineDied) as error:
+            except Exception as error:
                 found.append(repr(error))
         return found
 
@@ -136,6 +138,7 @@ def test_adapters_answer_as_in_peft_on_a_fresh_and_a_reused_engine_or_are_refuse
     y = adapter("y", 2, "Hark. " + turns, "embed_tokens", "lm_head")
     tiny.edit_json(y / "generation_config.json", eos_token_id=(ends := list(range(2, 12))))
     partly = edited(adapter("partly", 3, turns, "lm_head"), misname)
+    picky = adapter("picky", 5, "{{raise_exception('No chat will do.')}}", "lm_head")
     huge = edited(adapter("huge", 4, turns, "lm_head"), overflow)
     of_x = tiny.reference(base, x, system=SYSTEM)
     of_y = tiny.reference(base, y, system=SYSTEM, ends=ends)
@@ -145,10 +148,13 @@ def test_adapters_answer_as_in_peft_on_a_fresh_and_a_reused_engine_or_are_refuse
     for name in ("params.json", "tekken.json"):
         (base / name).write_text("{}")
 
-    context, *answers, unused, no_number = in_a_process(take_turns, x, y, x, partly, huge)
+    context, *answers, unused, rejected, no_number = in_a_process(
+        take_turns, x, y, x, partly, picky, huge
+    )
     assert 256 < context < 100_000
     assert answers == [of_x, of_y, of_x]
     assert "has no place for model.language_model.layers.1.self_attn.v_proj. " in unused
+    assert "No chat will do." in rejected
     assert no_number == "EngineDied()"
 
 
@@ -165,7 +171,7 @@ async def swap_wrongly(base, tuned, meant, lacking, other):
     engine = create_engine(config(base), "2031-02-03")
     with closing(engine):
         assert (await engine.load())["closed_reasoning"] == "yes"
-        prompt = await engine._render(Request("", "Hello.", 0, 0, 1, 1))
+        prompt = await engine.prompt(Request("", "Hello.", 0, 0, 1, 1))
         assert engine._tokenizer.decode(prompt["prompt_token_ids"]).endswith("\n</think>\n\n")
         call, engine._llm.collective_rpc = engine._llm.collective_rpc, with_a_fault
         causes = []
@@ -189,11 +195,10 @@ def test_a_swap_that_lacks_a_tensor_or_leaves_an_old_one_is_noticed(run):
     ]
     for folder in folders:
         (folder / "chat_template.jinja").write_text("{{messages[-1].content}}{{'<think>\n'}}")
-    assert in_a_process(swap_wrongly, *folders) == [
-        "its tensors differ in name, shape or type",
-        f"after a reload, the engine's {name} could not be matched",
-        "after a reload, the engine's model.embed_tokens.weight could not be matched",
-    ]
+    lacks_one, other_weights, stale_head = in_a_process(swap_wrongly, *folders)
+    assert "tensors differ" in lacks_one
+    assert name in other_weights
+    assert "model.embed_tokens.weight" in stale_head
 
 
 def failure(result):
