@@ -68,7 +68,11 @@ def download_checked(config: EngineConfig) -> Path:
     folders = []
     for weights in weights_of(config):
         folder = download(weights)
-        tensors.require_finite(layouts.loaded_files(folder, weights.layouts), config.ignore_tensors)
+        if weights.revision:
+            files = [folder / name for name in _hub_files(weights)]
+        else:
+            files = layouts.loaded_files(folder, weights.layouts)
+        tensors.require_finite(files, config.ignore_tensors)
         folders.append(folder)
     return folders[0]
 

@@ -266,6 +266,16 @@ def test_a_cache_that_others_filled_is_used_unless_it_lacks_a_part(on_hub, unplu
         loaded("org/adapter", revision=COMMIT)
 
 
+def test_a_cached_index_of_a_layout_that_was_never_downloaded_is_passed_over(base, host, unplug):
+    """transformers leaves such a cache of Mistral's models, whose own layout vLLM prefers."""
+    shard = shutil.copy(base / "model.safetensors", base / "consolidated-1.safetensors")
+    tiny.edit_json(base / "consolidated.safetensors.index.json", weight_map={"w": shard.name})
+    name = tiny.publish(host, "org/mistral", base, COMMIT)
+    folder = download_checked(pinned(name, engine="transformers"))
+    unplug()
+    assert download_checked(pinned(name)) == folder
+
+
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
 @pytest.mark.parametrize(
     "name", ["lm_head.weight", "model.embed_tokens.weight", "model.norm.weight"]
