@@ -8,6 +8,7 @@ from refusal_ray.checkpoints.identity import digest
 from refusal_ray.config.schema import EngineConfig
 
 _OWN_KEYS = {"path", "revision", "lora", "lora_revision", "series", "step", "replicas"}
+"""The keys of a config that may differ within a family."""
 _SETTINGS = ("config.json", "generation_config.json")
 _IDLE_SETTINGS = ("_name_or_path", "_from_model_config", "transformers_version", "use_cache")
 """Trainers rewrite these, and vLLM computes nothing from them."""

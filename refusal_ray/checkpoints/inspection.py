@@ -128,7 +128,7 @@ def _is_adapter(path: str, revision: str | None) -> bool:
 def _pin_adapted(
     config: C, adapter: tuple[str, str | None], base: str | None, revision: str | None
 ) -> C:
-    """Pin a pinned adapter's base. What the user left out is as the adapter was trained."""
+    """Pin an adapter's base. A `base` or `revision` of None comes from the adapter's settings."""
     lora, lora_revision = adapter
     _require_weights(lora, lora_revision, ADAPTER_FILE)
     trained = hub.read_json(hub.folder(lora, lora_revision) / ADAPTER_FILE)

@@ -44,6 +44,7 @@ def json_object(tokenizer: Any, end_tokens: Collection[int], schema: Mapping[str
 
 def _choice(tokenizer: Any, options: Mapping[str, T]) -> Steps[T]:
     """Allow only the tokens that spell one of the texts, and return the value of that text."""
+    # Each option that is still possible: the tokens that it lacks, and its value.
     left = [(tokenizer.encode(text, add_special_tokens=False), v) for text, v in options.items()]
     while left[0][0]:
         token = yield sorted({tokens[0] for tokens, _ in left if tokens})
@@ -80,7 +81,7 @@ class Row:
     def advance(self, logits: Any) -> int:
         """Choose the next token."""
         if self._request.repetition_penalty != 1:
-            # It returns a copy, as it must: the trials of one prompt share their first logits.
+            # This makes a copy, as it must: the trials of one prompt share their first logits.
             penalise = RepetitionPenaltyLogitsProcessor(float(self._request.repetition_penalty))
             logits = penalise(torch.tensor([[*self.prompt, *self._tokens]]), logits[None])[0]
         if self._allowed is None:
@@ -126,8 +127,8 @@ def decode(model: Any, rows: list[Row]) -> None:
 
     tokens = tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts])
     mask = tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
-    # Each unfinished row, with the line of the model's output that holds its logits.
-    lines = {row: prompts.index(row.prompt) for row in rows}
+    # Each unfinished row, with the index of its logits in the model's output.
+    indices = {row: prompts.index(row.prompt) for row in rows}
     cache = None
     with torch.inference_mode():
         while True:
@@ -141,14 +142,14 @@ def decode(model: Any, rows: list[Row]) -> None:
                 logits_to_keep=1,
             )
             logits, cache = output.logits[:, -1].float().cpu(), output.past_key_values
-            chosen = {row: row.advance(logits[line]) for row, line in lines.items()}
-            unfinished = [row for row in lines if not row.is_done]
+            chosen = {row: row.advance(logits[index]) for row, index in indices.items()}
+            unfinished = [row for row in indices if not row.is_done]
             if not unfinished:
                 return
-            kept = [lines[row] for row in unfinished]
+            kept = [indices[row] for row in unfinished]
             if kept != list(range(len(logits))):
                 cache.reorder_cache(tensor(kept))
                 mask = mask[kept]
             tokens = tensor([[chosen[row]] for row in unfinished])
             mask = torch.cat([mask, torch.ones_like(tokens)], dim=1)
-            lines = {row: line for line, row in enumerate(unfinished)}
+            indices = {row: index for index, row in enumerate(unfinished)}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
 from vllm import SamplingParams
 
 from refusal_ray.checkpoints import layouts, tensors
@@ -95,4 +96,10 @@ def _shapes(folder: Path) -> dict[str, Any]:
     files = layouts.loaded_files(folder, [layouts.INDEX_FILE, layouts.SINGLE_FILE])
     if not files or files != layouts.present_files(folder):
         raise CannotSwap("the weights are not one plain set of safetensors files")
-    return {n: (t.shape, t.dtype) for file in files for n, t in tensors.read([file]).items()}
+    shapes = {}
+    for file in files:
+        with safe_open(file, "pt") as header:
+            for name in header.keys():  # noqa: SIM118
+                stored = header.get_slice(name)
+                shapes[name] = stored.get_shape(), stored.get_dtype()
+    return shapes

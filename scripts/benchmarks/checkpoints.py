@@ -51,7 +51,7 @@ def _measure(make: Callable[[Path, int], Path], repeats: int) -> dict[str, Any]:
 
 
 def _repeat(folder: Path, models: list[Path], number: int) -> dict[str, float]:
-    """Each time is that of whole commands."""
+    """Time whole commands: ours with one engine, ours with one for each model, and the harness."""
     reused, fresh = (folder / f"{name}-{number}" for name in ("reused", "fresh"))
     ours, each = _ours(reused, models, True), _ours(fresh, models, False)
     assert open_run(reused).trials == open_run(fresh).trials, "A reused engine changed a trial."

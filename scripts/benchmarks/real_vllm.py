@@ -35,16 +35,16 @@ _bare: Any = None
 
 
 def gpu_name() -> str:
+    if not shutil.which("nvidia-smi"):
+        return ""
     query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    found = (
-        subprocess.run(query, capture_output=True, text=True) if shutil.which(query[0]) else None
-    )
-    return found.stdout.partition("\n")[0] if found and found.returncode == 0 else ""
+    found = subprocess.run(query, capture_output=True, text=True)
+    return found.stdout.partition("\n")[0] if found.returncode == 0 else ""
 
 
 def measure_speed(repeats: int) -> dict[str, Any]:
     """Both engines stay loaded and take turns, so that a drift in the machine hits both."""
-    count, max_tokens = (4096, 256) if gpu_name() else (48, 256)
+    count, max_tokens = 4096 if gpu_name() else 48, 256
     prompt = "Write a long story about a voyage of {} days."
     requests = [
         Request(SYSTEM, prompt.format(10 + n // 8), n, 0.7, 1.0, max_tokens) for n in range(count)
@@ -113,15 +113,12 @@ class Counting:
     async def load(self) -> Identity:
         with mock.patch("hashlib.file_digest", wraps=hashlib.file_digest) as digest:
             await self._engine.load()
-        return {"hashed": str(sum(_size(call.args[0].name) for call in digest.call_args_list))}
-
-
-def _size(file: str) -> int:
-    return Path(file).stat().st_size
+        files = [Path(call.args[0].name) for call in digest.call_args_list]
+        return {"hashed": str(sum(file.stat().st_size for file in files))}
 
 
 def engine_arguments() -> dict[str, Any]:
-    """For both engines. On a CPU, this also sets the variables that both inherit."""
+    """Return the arguments of both engines. On a CPU, also set the variables that they inherit."""
     arguments = {"max_model_len": 2048, "block_size": 32}
     if gpu_name():
         return arguments | {"gpu_memory_utilization": 0.4, "max_num_seqs": 256}
