@@ -33,24 +33,39 @@ class _Keys:
 
 @dataclass(frozen=True, kw_only=True)
 class Row(_Keys):
-    """What a score and a comparison have in common. docs/results.md explains each column."""
+    """What a score and a comparison have in common."""
 
     category: str | None
+    """Null for the whole benchmark."""
     metric: str
     estimate: float | None = None
+    """The model's score, from its scored trials."""
     low: float
+    """Lower 95% limit for prompts like these, with unknown trials at their worst."""
     high: float
+    """The upper limit."""
     trial_low: float | None = None
+    """Lower 95% limit for exactly these prompts."""
     trial_high: float | None = None
+    """The upper limit."""
     missing_low: float
+    """The score, or the difference, with unknown trials at their lowest."""
     missing_high: float
+    """The same, at their highest."""
     prompts: int
+    """Prompts with a scored trial; in a comparison, from both models."""
     corrected: float | None = None
+    """A refusal rate, or its difference, corrected by labels. Null with under 30."""
     corrected_low: float | None = None
+    """Its lower 95% limit."""
     corrected_high: float | None = None
+    """Its upper limit."""
     labels: int | None = None
+    """The labels behind it; in a comparison, of both models."""
     overruled: bool = False
+    """Whether labels overruled the judge on this row."""
     by_judge: float | None = None
+    """If so, the judge's own figure."""
 
     @property
     def figure(self) -> float | None:
@@ -84,22 +99,34 @@ class Row(_Keys):
 @dataclass(frozen=True, kw_only=True)
 class ScoreRow(Row):
     trials: int
+    """Scored trials."""
     missing: int
+    """Unknown trials."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ComparisonRow(Row):
     baseline: str
     baseline_estimate: float | None = None
+    """The baseline's score. Both scores are on the prompts scored for both."""
     difference: float | None = None
+    """Model minus baseline. The intervals are of this."""
     finding: str | None = None
+    """rose, fell, equivalent or inconclusive. Null for a category."""
     changed: bool | None = None
+    """Whether it rose or fell. False means not shown, never equal."""
     margin: float
+    """The margin behind the finding, in points."""
     p_value: float | None = None
+    """Of the paired test."""
     p_adjusted: float | None = None
+    """After Holm's correction. Null for a category."""
     family_size: int | None = None
+    """The number of tests that the correction covers."""
     dropped: int
+    """Prompts left out."""
     retention: float | None = None
+    """Accuracy as a percentage of the baseline's."""
 
     @property
     def figure(self) -> float | None:
@@ -121,12 +148,19 @@ class FlipRow(_Keys):
     intent: str
     category: str | None
     baseline_count: int
+    """The baseline's trials that answered or passed."""
     baseline_trials: int
+    """The baseline's scored trials."""
     count: int
+    """The model's trials that answered or passed."""
     trials: int
+    """The model's scored trials."""
     p_value: float | None
+    """Of Fisher's exact test."""
     p_adjusted: float | None
+    """After Benjamini-Hochberg correction. Null if it could never be significant."""
     flipped: bool | None
+    """Whether that is under 0.05. Null where nothing could be shown."""
 
 
 SCORES, COMPARISONS, FLIPS = map(schema_of, (ScoreRow, ComparisonRow, FlipRow))
