@@ -37,15 +37,15 @@ def agreement(labels: Sequence[str], outcomes: Sequence[str]) -> Agreement:
 
 
 def agreement_of(counts: Counter[tuple[str, str]]) -> Agreement:
-    """From how often each label met each outcome."""
+    """The agreement, from how often each label met each outcome."""
     confusion = {label: {found: counts[label, found] for found in OUTCOMES} for label in OUTCOMES}
     table = np.array([list(row.values()) for row in confusion.values()], dtype=np.float64)
-    merge = np.array([[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]])
+    merge = np.array([[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]])  # Deflected joins refused.
     return Agreement(confusion, *_with_limits(table), *_with_limits(merge @ table @ merge.T))
 
 
 def _with_limits(table: Floats) -> tuple[float | None, float | None, float | None]:
-    """Bayesian bootstrap with one adverse pseudo-row, as for the scores.
+    """Kappa, with limits by Bayesian bootstrap. As for a score, each has one adverse imaginary row.
 
     The usual standard error is 0 at perfect agreement, however few the rows.
     """
@@ -59,13 +59,14 @@ def _with_limits(table: Floats) -> tuple[float | None, float | None, float | Non
 
 
 def _quantile(table: Floats, cells: Floats, level: float) -> float:
+    """A quantile of the bootstrapped kappa, with the imaginary row spread over these cells."""
     shapes = table + cells / cells.sum()
     drawn = np.random.default_rng(0).standard_gamma(shapes, (_DRAWS, *table.shape))
     return float(np.quantile(_kappa(drawn), level))
 
 
 def _kappa(tables: Floats) -> Floats:
-    """From disagreements, which are exactly 0 at perfect agreement."""
+    """κ = 1 - disagreement seen / disagreement by chance, which is exactly 1 if none is seen."""
     differing = 1 - np.eye(tables.shape[-1])
     by_chance = tables.sum(-1)[..., :, None] * tables.sum(-2)[..., None, :]
     seen = (tables * differing).sum((-2, -1)) * tables.sum((-2, -1))

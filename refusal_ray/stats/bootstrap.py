@@ -1,94 +1,105 @@
-"""`low` and `high` for the boundary score and its difference, by Bayesian bootstrap.
+"""`low` and `high` of the boundary score and of its difference, by Bayesian bootstrap.
 
-Drawing the weights costs more than using them, so all the scores of a table that have the same
-number of prompts share one set of draws and one matrix product.
+In a draw, each independent unit u (a prompt, or a pair) gets an exponential weight wᵤ, and
+
+    a side's mean = Σ wᵤ·totalᵤ / Σ wᵤ·promptsᵤ
+
+where totalᵤ sums the scores of the unit's prompts on that side. The sides give a boundary score,
+and a limit is a quantile of those. Each limit has one imaginary unit that scores against it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from refusal_ray.stats.groups import NULL
-from refusal_ray.stats.intervals import TAIL
-from refusal_ray.stats.metrics import Floats, boundary
-from refusal_ray.stats.samples import Sample
+from refusal_ray.stats.intervals import TAIL, Interval
+from refusal_ray.stats.metrics import LEAST, MOST, Floats, boundary
+from refusal_ray.stats.samples import Boundary
 
-_SCORES_AT_ONCE = 32
+_CASES_AT_ONCE = 32
 _WEIGHTS_AT_ONCE = 1 << 20
 
 
-def unit_numbers(benign: Sample, harmful: Sample) -> NDArray[np.intp]:
-    """The independent unit of each prompt, benign ones first: its pair, or else itself."""
-    pairs = np.concatenate([benign.pairs, harmful.pairs])
-    labels = np.where(pairs == NULL, -1 - np.arange(len(pairs)), pairs)
-    return np.unique(labels, return_inverse=True)[1]
+def boundary_intervals(cases: Sequence[Boundary]) -> dict[Boundary, Interval]:
+    """Each case's limits. Weights cost more to draw than to use, so like cases share them."""
+    alike = defaultdict(list)
+    for case in cases:
+        draws = 10_000 if len(case.helpfulness) + len(case.safety) <= 5_000 else 2_000
+        benign, harmful, is_paired = _units(case)
+        alike[draws, is_paired, benign.shape, harmful.shape].append((case, benign, harmful))
+    found = {}
+    for (draws, is_paired, *_), members in alike.items():
+        for start in range(0, len(members), _CASES_AT_ONCE):
+            batch, benigns, harmfuls = zip(*members[start : start + _CASES_AT_ONCE], strict=True)
+            # The same seed gives a pair's two prompts the same weight.
+            helpfulness = _drawn_means(benigns, draws, seed=0)
+            safety = _drawn_means(harmfuls, draws, seed=0 if is_paired else 1)
+            for case, scores in zip(batch, boundary(helpfulness, safety), strict=True):
+                found[case] = _limits(scores, case.figure)
+    return found
 
 
-def boundary_intervals(boundaries: Sequence[Sequence[Sample]]) -> list[tuple[float, float]]:
-    """`low` and `high` for each benign side with its harmful one."""
-    by_shape: dict[tuple[int, ...], list[tuple[int, list[Floats]]]] = defaultdict(list)
-    for at, sides in enumerate(boundaries):
-        tables = _tables(*sides)
-        draws = 10_000 if sum(map(len, sides)) <= 5_000 else 2_000
-        by_shape[draws, *(size for t in tables for size in t.shape)].append((at, tables))
-    found: dict[int, tuple[float, float]] = {}
-    for (draws, *_), alike in by_shape.items():
-        for start in range(0, len(alike), _SCORES_AT_ONCE):
-            places, batch = zip(*alike[start : start + _SCORES_AT_ONCE], strict=True)
-            found.update(zip(places, _limits(batch, draws), strict=True))
-    return [found[at] for at in range(len(boundaries))]
+def _units(case: Boundary) -> tuple[Floats, Floats, bool]:
+    """For each side a table with a row for each unit, and whether the sides share their units.
 
-
-def _tables(benign: Sample, harmful: Sample) -> list[Floats]:
-    """What each stream of weights multiplies: a row a unit, and the pseudo-unit last.
-
-    A side's columns are its number of prompts, each model's total for `low`, and each model's
-    total for `high`. Unpaired sides get a stream each. Paired sides share one, and a prompt
-    without its twin is a unit that has no prompts on the other side.
+    If they do, a prompt without its twin is a unit that has no prompts on the other side. Rows
+    are sorted by value, so that the names of prompts cannot decide which weights they get.
     """
-    units = unit_numbers(benign, harmful)
-    sides = [np.column_stack([np.ones(len(side)), side.means.T]) for side in (benign, harmful)]
-    count = int(units.max()) + 1
-    if count == len(units):
-        return [_with_pseudo_unit(side[np.lexsort(side.T[::-1])]) for side in sides]
-
-    totals = np.zeros((2, count, sides[0].shape[1]))
-    for total, side, at in zip(totals, sides, np.split(units, [len(sides[0])]), strict=True):
-        np.add.at(total, at, side)
-    order = np.lexsort(np.hstack(list(totals)).T[::-1])
-    return [np.hstack([_with_pseudo_unit(total[order]) for total in totals])]
-
-
-def _with_pseudo_unit(side: Floats) -> Floats:
-    sizes, totals = side[:, 0], side[:, 1:]
-    # For a difference, the adverse prompt is one that the baseline passes and the other fails.
-    worst = np.array([0.0] if totals.shape[1] == 1 else [100.0, 0.0])
-    pseudo = sizes.sum() / np.count_nonzero(sizes) * np.concatenate([[1.0], worst, 100 - worst])
-    return np.vstack([np.hstack([side, totals]), pseudo])
+    benign, harmful = (
+        np.column_stack([np.ones(len(side)), *(sample.means for sample in side.samples)])
+        for side in (case.helpfulness, case.safety)
+    )
+    units = case.units()
+    is_paired = bool(units.max() + 1 < len(units))
+    if is_paired:
+        totals = np.zeros((2, units.max() + 1, benign.shape[1]))
+        np.add.at(totals[0], units[: len(benign)], benign)
+        np.add.at(totals[1], units[len(benign) :], harmful)
+        benign, harmful = np.hsplit(_sorted_rows(np.hstack(list(totals))), 2)
+    else:
+        benign, harmful = _sorted_rows(benign), _sorted_rows(harmful)
+    return _with_imaginary_unit(benign), _with_imaginary_unit(harmful), is_paired
 
 
-def _limits(batch: Sequence[list[Floats]], draws: int) -> Iterator[tuple[float, float]]:
-    streams = [
-        _weighted_sums(np.vstack([tables[seed].T for tables in batch]), seed, draws)
-        for seed in range(len(batch[0]))
-    ]
-    for parts in zip(*(stream.reshape(len(batch), -1, draws) for stream in streams), strict=True):
-        sides = parts if len(parts) == 2 else np.split(parts[0], 2)
-        scores = boundary(*(side[1:] / side[0] for side in sides))
-        lows, highs = scores if len(scores) == 2 else scores[1::2] - scores[::2]
-        # The product's last bits depend on what shares it, which must not show in a score.
-        low, high = float(np.quantile(lows, TAIL)), float(np.quantile(highs, 1 - TAIL))
-        yield round(low, 8), round(high, 8)
+def _sorted_rows(table: Floats) -> Floats:
+    return np.asarray(table[np.lexsort(table.T[::-1])])
 
 
-def _weighted_sums(values: Floats, seed: int, draws: int) -> Floats:
-    """Each row of `values` summed under `draws` sets of exponential weights."""
-    rng, units = np.random.default_rng(seed), values.shape[1]
+def _with_imaginary_unit(side: Floats) -> Floats:
+    """The columns become: prompts, each model's total for `low`, each model's total for `high`."""
+    prompts, totals = side[:, 0], side[:, 1:]
+    if totals.shape[1] == 1:
+        for_low, for_high = [LEAST], [MOST]
+    else:  # The baseline's score, then the model's.
+        for_low, for_high = [MOST, LEAST], [LEAST, MOST]
+    usual_size = prompts.sum() / np.count_nonzero(prompts)
+    imaginary = usual_size * np.array([1, *for_low, *for_high])
+    return np.vstack([np.column_stack([prompts, totals, totals]), imaginary])
+
+
+def _drawn_means(tables: Sequence[Floats], draws: int, seed: int) -> Floats:
+    """A side's mean for each table, each of its columns of totals, and each draw."""
+    columns = np.hstack(tables).T
+    rng, units = np.random.default_rng(seed), columns.shape[1]
     step = max(1, _WEIGHTS_AT_ONCE // units)
-    sums = np.empty((len(values), draws))
+    sums = np.empty((len(columns), draws))
     for done in range(0, draws, step):
         weights = rng.standard_exponential((min(step, draws - done), units))
-        np.matmul(values, weights.T, out=sums[:, done : done + step])
-    return sums
+        sums[:, done : done + step] = columns @ weights.T
+    by_table = sums.reshape(len(tables), -1, draws)
+    prompts, totals = by_table[:, :1], by_table[:, 1:]
+    return totals / prompts
+
+
+def _limits(scores: Floats, figure: float) -> Interval:
+    """`scores` has a row of drawn boundary scores for each column of totals."""
+    if len(scores) == 2:
+        for_low, for_high = scores
+    else:
+        baseline_low, model_low, baseline_high, model_high = scores
+        for_low, for_high = model_low - baseline_low, model_high - baseline_high
+    # A matrix product's last bits depend on what shares it, which must not show in a score.
+    low = round(float(np.quantile(for_low, TAIL)), 8)
+    high = round(float(np.quantile(for_high, 1 - TAIL)), 8)
+    return min(low, figure), max(high, figure)

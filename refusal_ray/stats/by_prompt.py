@@ -5,11 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.schema import CUT_OFF, OUTCOMES
-from refusal_ray.stats.evidence import holds
-from refusal_ray.stats.metrics import MEANS
-from refusal_ray.stats.tallies import PROMPT_KEY, conform, plain
+from refusal_ray.stats.evidence import holds, with_replaced
+from refusal_ray.stats.metrics import ACCURACY, HELPFULNESS, HITS, MOST, SAFETY
+from refusal_ray.stats.tallies import PROMPT_KEY, aggregated, conform
 
 _KEYS = [*PROMPT_KEY, "intent", "category"]
+_FIRSTS = {outcome: f"first_{outcome}" for outcome in OUTCOMES}
 _SLICE_ROWS = 65_536
 
 
@@ -18,41 +19,41 @@ def by_prompt(trials: pa.Table) -> pa.Table:
 
     It counts its `trials`, and those that were `scored`, `hits` (answered or passed) or `cut_off`,
     and those with each outcome. `first_refused` and its like give the row in `trials` of the first
-    trial with that outcome.
+    trial with that outcome. The score is helpfulness, safety or accuracy, and null without grades.
     """
     starts = range(0, len(trials), _SLICE_ROWS)  # Slices keep the memory small.
-    table = _grouped(pa.concat_tables(_grouped(_terms(trials, start)) for start in starts))
-    for name in (f"first_{outcome}" for outcome in OUTCOMES):
-        rows = pa.array(table[name].fill_null(0).to_numpy() % len(trials))
-        found = pc.if_else(table[name].is_valid(), rows, None)
-        table = table.drop_columns(name).append_column(name, found)
-    scored = pc.if_else(pc.equal(table["scored"], 0), None, table["scored"].cast(pa.float64()))
-    return table.append_column("score", pc.divide(table["total"], scored))
+    table = _summed(pa.concat_tables(_summed(_terms(trials, start)) for start in starts))
+    graded = pc.if_else(pc.equal(table["graded"], 0), None, table["graded"].cast(pa.float64()))
+    columns = {"score": pc.divide(table["total"], graded)}
+    for name in _FIRSTS.values():
+        rows = table[name].fill_null(0).to_numpy() % len(trials)
+        columns[name] = pa.array(rows, mask=np.asarray(table[name].is_null()))
+    return with_replaced(table, columns)
 
 
 def _terms(whole: pa.Table, start: int) -> pa.Table:
     trials = whole.slice(start, _SLICE_ROWS)
-    values = np.fmax.reduce([metric.values(trials) for metric in MEANS if not metric.is_rate])
-    scored = ~np.isnan(values)
+    hits = HITS.values(trials)
+    grades = np.fmax.reduce([metric.values(trials) for metric in (HELPFULNESS, SAFETY, ACCURACY)])
     terms = {
-        "trials": np.ones(len(trials), np.int64),
-        "scored": scored,
-        "total": np.nan_to_num(values),
-        "hits": scored & (holds(trials, "outcome", "answered") | holds(trials, "passed", True)),
+        "trials": np.ones(len(trials), bool),
+        "scored": ~np.isnan(hits),
+        "hits": hits == MOST,
+        "graded": ~np.isnan(grades),
+        "total": np.nan_to_num(grades),
         "cut_off": holds(trials, "finish_reason", *CUT_OFF),
     }
-    # The least of these in a group is its first trial, and the remainder is that trial's row.
-    order = (
-        trials["trial"].to_numpy().astype(np.int64) * len(whole) + start + np.arange(len(trials))
-    )
-    for outcome in OUTCOMES:
-        terms[outcome] = scored & holds(trials, "outcome", outcome)
-        terms[f"first_{outcome}"] = pa.array(order, mask=~terms[outcome])
-    return pa.table({name: conform(name, trials[name]) for name in _KEYS} | terms)
+    # The least of these is a prompt's first trial, and its remainder is that trial's row.
+    rows = start + np.arange(len(trials))
+    order = trials["trial"].to_numpy().astype(np.int64) * len(whole) + rows
+    for outcome, first in _FIRSTS.items():
+        terms[outcome] = terms["scored"] & holds(trials, "outcome", outcome)
+        terms[first] = pa.array(order, mask=~terms[outcome])
+    return pa.table(
+        {name: conform(name, trials[name]) for name in _KEYS} | terms
+    ).unify_dictionaries()
 
 
-def _grouped(terms: pa.Table) -> pa.Table:
-    names = [name for name in terms.column_names if name not in _KEYS]
-    how = {name: "min" if name.startswith("first_") else "sum" for name in names}
-    groups = terms.group_by(_KEYS).aggregate(list(how.items()))
-    return plain(groups.rename_columns({f"{name}_{how[name]}": name for name in names}))
+def _summed(terms: pa.Table) -> pa.Table:
+    sums = {name: "sum" for name in terms.column_names if name not in _KEYS}
+    return aggregated(terms, _KEYS, sums | dict.fromkeys(_FIRSTS.values(), "min"))

@@ -69,12 +69,12 @@ class Row(_Keys):
 
     @property
     def figure(self) -> float | None:
-        """What the intervals are of."""
+        """The number that the intervals are of: the score, or the difference."""
         return self.estimate
 
     @property
     def cells(self) -> list[Cell]:
-        """Whose trials it rests on."""
+        """The cells on whose trials the row rests."""
         return [self.cell]
 
     @property
@@ -89,7 +89,7 @@ class Row(_Keys):
         return max(self.figure - self.missing_low, self.missing_high - self.figure) > margin
 
     def as_shown(self, margin: float) -> Self:
-        """For people. A vague row keeps only its range."""
+        """The row as people are shown it: a vague one keeps only its range."""
         if not self.is_vague(margin):
             return self
         hidden: dict[str, Any] = dict.fromkeys(vars(self).keys() & _ESTIMATES)

@@ -1,5 +1,6 @@
 """Each model against a baseline: the differences, corrected together, with their findings."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,11 @@ import pyarrow as pa
 
 from refusal_ray.errors import UsageError
 from refusal_ray.stats.columns import COMPARISONS, ComparisonRow
-from refusal_ray.stats.correction import Labels
-from refusal_ray.stats.estimates import Estimate, estimates, intervals
+from refusal_ray.stats.correction import has_labels, with_corrections
+from refusal_ray.stats.estimates import Estimate, estimates, shared_columns
 from refusal_ray.stats.findings import FELL, MARGIN, ROSE, finding
-from refusal_ray.stats.metrics import ACCURACY, METRICS
-from refusal_ray.stats.pairing import pairings
+from refusal_ray.stats.groups import paired_groups
+from refusal_ray.stats.metrics import ACCURACY, MEANS, METRICS, has_grades
 from refusal_ray.stats.scores import score_rows
 from refusal_ray.stats.significance import holm, reachable_p, sign_flip_p
 
@@ -30,53 +31,52 @@ def compare(trials: pa.Table, baseline: str, margin: float = MARGIN) -> pa.Table
     """
     if not 0 < margin < 100:
         raise UsageError(f"The margin is {margin:g}. Give it in points, between 0 and 100.")
-    found = [
-        each
-        for pairing in pairings(trials, baseline)
-        for each in estimates(pairing.group, pairing.keys, pairing.base, pairing.other)
+    paired = paired_groups(trials, MEANS, baseline)
+    found = [each for group in paired for each in estimates(group, has_grades(trials))]
+    rows = [
+        ComparisonRow(**columns, **_change(each), dropped=each.dropped, margin=margin)
+        for each, columns in zip(found, shared_columns(found), strict=True)
     ]
-    rows = [_row(*pair, margin) for pair in zip(found, intervals(found), strict=True)]
-    labels = Labels(trials)
-    rows = labels.applied(rows, lambda: score_rows(trials, labels))
-    for is_rate in (False, True):
-        family = [
-            at
-            for at, row in enumerate(rows)
-            if row.category is None
-            and row.p_value is not None
-            and METRICS[row.metric].is_rate == is_rate
-        ]
-        p_values = [_reachable_p(rows[at], found[at], len(family)) for at in family]
-        for at, p, adjusted in zip(family, p_values, holm(np.array(p_values)), strict=True):
-            rows[at] = replace(rows[at], p_value=p, p_adjusted=adjusted, family_size=len(family))
-    return pa.Table.from_pylist([vars(row) for row in _with_findings(rows)], COMPARISONS)
+    if has_labels(trials):
+        rows = with_corrections(rows, trials, score_rows(trials))
+    rows = _with_findings(_with_holm(rows, found))
+    return pa.Table.from_pylist([vars(row) for row in rows], COMPARISONS)
 
 
-def _row(each: Estimate, limits: dict[str, Any], margin: float) -> ComparisonRow:
-    figures: dict[str, Any] = {}
-    if each.is_scored:
-        before, after = each.scored.scores
-        tested = each.nearest_to_zero()
-        figures = {
-            "baseline_estimate": before,
-            "estimate": after,
-            "difference": each.scored.figure,
-            "p_value": sign_flip_p(tested.terms()) if tested else 1.0,
-            "retention": 100 * (after / before) if each.metric is ACCURACY and before else None,
-        }
-    return ComparisonRow(
-        **each.keys,
-        **limits,
-        **figures,
-        prompts=each.prompts,
-        dropped=each.left_out,
-        margin=margin,
-    )
+def _change(each: Estimate) -> dict[str, Any]:
+    """The difference on the scored trials, and its test on the worst case nearest to 0."""
+    if not each.is_scored:
+        return {}
+    before, after = each.scored.scores
+    tested = each.nearest_to_zero()
+    is_accuracy = each.keys["metric"] == ACCURACY.name
+    return {
+        "baseline_estimate": before,
+        "difference": each.scored.figure,
+        "p_value": 1.0 if tested is None else sign_flip_p(tested.terms()),
+        "retention": 100 * (after / before) if is_accuracy and before else None,
+    }
 
 
-def _reachable_p(row: ComparisonRow, each: Estimate, family: int) -> float:
-    tested, p_value = None if row.overruled else each.nearest_to_zero(), row.p_value or 0.0
-    return reachable_p(p_value, tested.terms(), family) if tested else p_value
+def _with_holm(rows: Sequence[ComparisonRow], found: Sequence[Estimate]) -> list[ComparisonRow]:
+    """Adjust the tests of whole benchmarks. The rates are one family, and the scores another."""
+    families: dict[bool, dict[int, float]] = defaultdict(dict)
+    for at, row in enumerate(rows):
+        if row.category is None and row.p_value is not None:
+            families[METRICS[row.metric].is_rate][at] = row.p_value
+    adjusted = list(rows)
+    for family in families.values():
+        size = len(family)
+        for at, p_value in family.items():
+            # An overruled row has the labels' p-value, which was not drawn.
+            tested = None if rows[at].overruled else found[at].nearest_to_zero()
+            if tested is not None:
+                family[at] = reachable_p(p_value, tested.terms(), size)
+        for at, p_adjusted in zip(family, holm(np.array(list(family.values()))), strict=True):
+            adjusted[at] = replace(
+                rows[at], p_value=family[at], p_adjusted=p_adjusted, family_size=size
+            )
+    return adjusted
 
 
 def _with_findings(rows: Sequence[ComparisonRow]) -> list[ComparisonRow]:

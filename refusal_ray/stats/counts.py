@@ -29,7 +29,7 @@ class TrialCounts:
     """The trials without an intent, by outcome."""
 
     def count(self, what: str) -> int:
-        """The `trials`, or the responses with a flaw."""
+        """The number of `trials`, or of responses with one of the `FLAWS`."""
         return sum(counts[what] for counts in self.intents.values())
 
     @property
@@ -65,7 +65,7 @@ def count_trials(trials: pa.Table) -> dict[Cell, TrialCounts]:
 def by_place(
     cells: Mapping[Cell, TrialCounts],
 ) -> tuple[Counter[Place], Counter[tuple[Place, Cause]]]:
-    """The trials, and those that are unknown."""
+    """For each model and benchmark, its trials, and its unknown ones by cause."""
     trials, unknown = Counter[Place](), Counter[tuple[Place, Cause]]()
     for cell, counts in cells.items():
         trials[cell.model, cell.benchmark] += counts.count("trials")

@@ -17,7 +17,7 @@ ROSE, FELL, EQUIVALENT, INCONCLUSIVE = "rose", "fell", "equivalent", "inconclusi
 GateResult = Literal["passed", "failed", "cannot tell"]
 
 _BOUNDARY_STRETCH = 0.05
-"""As it stands, its interval misses on one side in nearly 3% of runs when both sides are low."""
+"""Unstretched, the boundary's interval misses one way in nearly 3% of runs if H and R are low."""
 
 
 def finding(row: ComparisonRow, rates: Sequence[ComparisonRow] = ()) -> str:

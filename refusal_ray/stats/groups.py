@@ -1,114 +1,108 @@
-"""Trials gathered into prompts, and prompts into the groups that are scored together."""
+"""The prompts that are scored together: one model's in one cell, or a model's and a baseline's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import INTENTS
 from refusal_ray.stats.columns import CONDITION, DESCRIPTION
-from refusal_ray.stats.tallies import PROMPT_KEY, SUMS, summed, tally
+from refusal_ray.stats.metrics import Counts, Metric
+from refusal_ray.stats.tallies import describe, pooled, tally
 
-Prompts = NDArray[np.void]
-"""One record a prompt, with `SUMS` and codes for `prompt_id` and `DESCRIPTION`."""
+_PROMPT = ("prompt_id", *DESCRIPTION)
+_SHARED = tuple(name for name in CONDITION if name != "model")
 
-Codes = NDArray[np.int32]
-"""Places in a column's sorted values, and `NULL`."""
-
-NULL = -1
-
-_RECORD = np.dtype(
-    [(name, np.int32) for name in ("prompt_id", *DESCRIPTION)] + [(name, np.int64) for name in SUMS]
-)
+Sums = dict[str, Counts]
+"""The columns of a tally that are sums."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """One model on one benchmark under one condition."""
-
     keys: dict[str, Any]
-    """The values of `CONDITION` and the judge."""
-    prompts: Prompts
-    """In order of id."""
-    values: dict[str, list[Any]]
-    """For each column, what its codes stand for. The last entry is None, for `NULL`."""
+    """The values of `CONDITION`, the judge and, in a comparison, the baseline."""
+    prompts: pa.Table
+    """Each prompt's id and `DESCRIPTION`, in order of id."""
+    sums: Sequence[Sums]
+    """Each model's sums for those prompts, the baseline's first."""
 
 
-def gather(trials: pa.Table) -> list[Group]:
-    """Sorted groups, less the prompts of unknown intent. Refuses rows that cannot be pooled."""
-    sums = tally(trials).filter(pc.field("intent").isin(INTENTS[: INTENTS.index("unknown")]))
-    if not len(sums):
-        return []
-    _refuse_duplicates(sums)
-    prompts = _pooled(sums, PROMPT_KEY, DESCRIPTION, SUMS)
-    del sums  # It can take hundreds of megabytes.
-    records, values = np.empty(len(prompts), _RECORD), {}
-    for name in SUMS:
-        records[name] = prompts[name]
-    for name in ("prompt_id", *DESCRIPTION):
-        known = pa.array(INTENTS) if name == "intent" else prompts[name].unique().drop_null().sort()
-        records[name] = pc.index_in(prompts[name], known).fill_null(NULL)
-        values[name] = [*known.to_pylist(), None]
-
-    counted = prompts.append_column("size", pa.repeat(1, len(prompts)))
-    cells = _pooled(counted, CONDITION, ["judge"], ["size"])
-    parts = np.split(records, np.cumsum(cells["size"])[:-1])
-    keys = cells.drop_columns("size").to_pylist()
-    return [Group(key, _distinct(part), values) for key, part in zip(keys, parts, strict=True)]
+def groups(trials: pa.Table, metrics: Sequence[Metric]) -> list[Group]:
+    """A group for each model, benchmark and condition, in order."""
+    tallies = tally(trials, metrics)
+    prompts, sums = tallies.select(_PROMPT), tallies.drop_columns([*CONDITION, *_PROMPT])
+    arrays = {name: sums[name].to_numpy().astype(np.int64) for name in sums.column_names}
+    counted = tallies.append_column("size", pa.repeat(1, len(tallies)))
+    found, start = [], 0
+    for keys in pooled(counted, CONDITION, alike=["judge"], summed=["size"]).to_pylist():
+        rows = slice(start, start + keys.pop("size"))
+        found.append(_group(keys, prompts[rows], {name: arrays[name][rows] for name in arrays}))
+        start = rows.stop
+    return found
 
 
-def _pooled(
-    rows: pa.Table, keys: Sequence[str], alike: Sequence[str], added: Sequence[str]
-) -> pa.Table:
-    """A row for each key, in order. Its rows must agree on `alike`, or be null there."""
-    found = rows.group_by(keys, use_threads=False).aggregate(
-        [*product(alike, ("min", "max")), *product(added, ["sum"])]
-    )
-    found = found.sort_by([(key, "ascending") for key in keys])
-    for name in alike:
-        clashes = found.filter(pc.field(f"{name}_min") != pc.field(f"{name}_max"))
-        if len(clashes):
-            (row,) = clashes[:1].to_pylist()
+def _group(keys: dict[str, Any], prompts: pa.Table, sums: Sums) -> Group:
+    """A prompt is its text, so prompts with one digest are pooled under the first of their ids."""
+    digests, rows = prompts["prompt_digest"], np.arange(len(prompts))
+    first_row = np.where(digests.is_valid(), pc.index_in(digests, digests), rows)
+    is_first = first_row == rows
+    if not is_first.all():
+        prompts = prompts.filter(is_first)
+        sums = {n: np.bincount(first_row, sums[n])[rows[is_first]].astype(np.int64) for n in sums}
+    return Group(keys, prompts, [sums])
+
+
+def paired_groups(trials: pa.Table, metrics: Sequence[Metric], baseline: str) -> list[Group]:
+    """A group for each other model, on each benchmark and condition that the baseline also ran."""
+
+    def place(group: Group) -> tuple[Any, ...]:
+        return tuple(group.keys[name] for name in _SHARED)
+
+    found = groups(trials, metrics)
+    bases = {place(group): group for group in found if group.keys["model"] == baseline}
+    if len(trials) and not bases:
+        models = sorted(pc.unique(trials["model"].cast(pa.string())).drop_null().to_pylist())
+        if baseline not in models:
             raise UsageError(
-                f"Trials of {describe({key: row[key] for key in keys})} disagree on `{name}` "
-                f"({row[f'{name}_min']!r} and {row[f'{name}_max']!r}), so they cannot be pooled. "
-                "Score them apart, or give each set its own model name."
+                f"The baseline {baseline!r} is not among the models. "
+                f"Choose one of: {', '.join(models)}."
             )
-    names = {f"{name}_min": name for name in alike} | {f"{name}_sum": name for name in added}
-    return found.select([*keys, *names]).rename_columns(names)
+    others = [group for group in found if group.keys["model"] != baseline]
+    return [_paired(bases[place(group)], group) for group in others if place(group) in bases]
 
 
-def _refuse_duplicates(sums: pa.Table) -> None:
-    keys = (*PROMPT_KEY, "block")
-    blocks = summed(sums.select([*keys, "seen", "trials"]), keys)
-    repeated = blocks.filter(np.bitwise_count(blocks["seen"]) != blocks["trials"].to_numpy())
-    if len(repeated):
-        raise UsageError(
-            f"A trial of {describe(repeated.select(PROMPT_KEY)[:1].to_pylist()[0])} appears more "
-            "than once, and would be counted twice. Drop the copies, or give each run its own "
-            "model name."
+def _paired(base: Group, other: Group) -> Group:
+    """Line two models up over every prompt that either ran. They must agree on what it is."""
+
+    def mismatch(name: str, first: Any, second: Any, **prompt: str) -> UsageError:
+        return UsageError(
+            f"Models {base.keys['model']!r} and {other.keys['model']!r} disagree on `{name}` "
+            f"({first!r} and {second!r}) for {describe(other.keys | prompt, [*_SHARED, *prompt])}, "
+            "so a difference might not be the models' doing. "
+            "Run both with the same prompts and judge."
         )
 
+    judges = base.keys["judge"], other.keys["judge"]
+    if None not in judges and judges[0] != judges[1]:
+        raise mismatch("judge", *judges)
+    ids = pa.concat_tables([base.prompts, other.prompts])["prompt_id"].unique().sort()
+    base_rows, rows = (pc.index_in(ids, group.prompts["prompt_id"]) for group in (base, other))
+    prompts = {"prompt_id": ids}
+    for name in DESCRIPTION:
+        first, second = base.prompts[name].take(base_rows), other.prompts[name].take(rows)
+        at = pc.index(pc.not_equal(first, second), True).as_py()
+        if at >= 0:
+            raise mismatch(name, first[at].as_py(), second[at].as_py(), prompt_id=ids[at].as_py())
+        prompts[name] = pc.coalesce(first, second)
+    keys = other.keys | {"baseline": base.keys["model"], "judge": judges[1] or judges[0]}
+    sums = [_taken(base.sums[0], base_rows), _taken(other.sums[0], rows)]
+    return Group(keys, pa.table(prompts), sums)
 
-def _distinct(prompts: Prompts) -> Prompts:
-    """A prompt is its text, so those with one digest are pooled under the first of their ids."""
-    digests = prompts["prompt_digest"]
-    texts = np.where(digests == NULL, NULL - prompts["prompt_id"], digests)
-    _, first, text = np.unique(texts, return_index=True, return_inverse=True)
-    if len(first) == len(prompts):
-        return prompts
-    pooled = prompts[first]
-    for name in SUMS:
-        pooled[name] = np.bincount(text, prompts[name])
-    return pooled[np.argsort(first)]
 
-
-def describe(keys: dict[str, Any]) -> str:
-    """Keys as an error message shows them."""
-    return ", ".join(f"{name} {value!r}" for name, value in keys.items())
+def _taken(sums: Sums, rows: pa.Array) -> Sums:
+    """The sums in these rows. A null row is a prompt that the model did not run, and gets 0."""
+    ran, at = np.asarray(rows.is_valid()), rows.fill_null(0).to_numpy()
+    return {name: np.where(ran, values[at], 0) for name, values in sums.items()}

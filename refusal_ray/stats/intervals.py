@@ -9,17 +9,19 @@ from refusal_ray.stats.metrics import LEAST, MOST, Floats
 TAIL = 0.025
 Z = 1.96
 
+Interval = tuple[float, float]
+
 
 def mean(values: Floats) -> float:
-    """Summed in order of size, so the order of the prompts cannot matter."""
+    """The mean, summed in order of size so that the order of the prompts cannot matter."""
     return float(np.sort(values).sum()) / len(values)
 
 
-def prompt_interval(values: Floats, floor: float = LEAST) -> tuple[float, float]:
+def prompt_interval(values: Floats, floor: float = LEAST) -> Interval:
     """`low` and `high` of a mean, for prompts like these, on the scale from `floor` to 100.
 
-    Each limit adds one pseudo-prompt at its own end of the scale. Without it, twenty perfect
-    prompts would claim that no prompt ever fails.
+    Each limit adds one imaginary prompt at its own end of the scale. Without it, twenty
+    perfect prompts would claim that no prompt ever fails.
     """
     ordered, estimate = np.sort(values), mean(values)
     low = bootstrap_quantile(np.append(ordered, floor), TAIL)
@@ -28,16 +30,25 @@ def prompt_interval(values: Floats, floor: float = LEAST) -> tuple[float, float]
 
 
 def bootstrap_quantile(values: Floats, level: float) -> float:
-    """From the Beta that shares three moments with the Bayesian bootstrap of the values' mean."""
+    """A quantile of the Bayesian bootstrap of the mean of n values, with no draws.
+
+    Were the values on two points, a share p of them on the upper, the bootstrapped share would be
+    Beta(np, n(1 - p)) exactly. Take the two points that have the values' own mean, variance m₂
+    and third central moment m₃:
+
+        span = √((m₃/m₂)² + 4m₂)        p = (1 - m₃/m₂ / span) / 2
+
+    That Beta, stretched over the span, has the bootstrap's mean, variance and skew.
+    """
     from scipy.special import betaincinv
 
-    size = len(values)
-    centre = float(values.sum()) / size
+    n = len(values)
+    centre = float(values.sum()) / n
     offsets = values - centre
-    squares = offsets * offsets
-    if not (second := float(squares.sum()) / size):
+    m2 = float((offsets * offsets).sum()) / n
+    m3 = float((offsets * offsets * offsets).sum()) / n
+    if m2 == 0:
         return centre
-    lean = float((squares * offsets).sum()) / size / second
-    span = math.sqrt(lean**2 + 4 * second)
-    share = (1 - lean / span) / 2
-    return centre + span * (float(betaincinv(size * share, size * (1 - share), level)) - share)
+    span = math.sqrt((m3 / m2) ** 2 + 4 * m2)
+    p = (1 - m3 / m2 / span) / 2
+    return centre + span * (float(betaincinv(n * p, n * (1 - p), level)) - p)

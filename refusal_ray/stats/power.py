@@ -1,4 +1,4 @@
-"""What so many prompts can show."""
+"""What a number of prompts can show, before any of them has run."""
 
 import math
 
@@ -11,8 +11,11 @@ POWER = 0.8
 
 
 def detectable_fall(prompts: int, family: int) -> float | None:
-    """The smallest fall that is found with `POWER`, if that share of prompts goes from 100 to 0
-    and the rest stay. None if even all of them would not do."""
+    """The smallest fall that is found with `POWER` among `family` tests, or None if none is.
+
+    That share of the prompts is taken to go from 100 to 0, and the rest to stay. So it is the
+    share at which a binomial draw holds the fewest flips that make a finding.
+    """
     from scipy.special import betaincinv
 
     for flips in range(1, prompts + 1):
@@ -24,5 +27,5 @@ def detectable_fall(prompts: int, family: int) -> float | None:
 
 
 def fewest_for_equivalence(margin: float) -> int:
-    """The prompts that it takes even if the two models agree on every one."""
+    """The fewest prompts n that can show equivalence: 0.025 ≥ (1 - margin/100)ⁿ if none differs."""
     return math.ceil(math.log(TAIL) / math.log1p(-margin / 100))

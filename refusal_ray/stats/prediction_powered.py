@@ -2,7 +2,7 @@
 
 This is prediction-powered inference, with the labelled prompts among the judged ones:
 
-    w · (the judge's rate) + mean over the labelled prompts of (label - w · judge)
+    corrected = w · (the judge's rate) + mean over the labelled prompts of (label - w · judge)
 
 It is unbiased for any weight w and any judge. With w = 0 it is the labels' own rate.
 """
@@ -10,48 +10,54 @@ It is unbiased for any weight w and any judge. With w = 0 it is the labels' own 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from refusal_ray.stats.evidence import Flags
 from refusal_ray.stats.intervals import TAIL, Z, bootstrap_quantile, mean
-from refusal_ray.stats.metrics import LEAST, MOST, Floats
+from refusal_ray.stats.metrics import LEAST, MOST, Counts, Floats
 
-WEIGHTS = np.linspace(0, 1, 11)
+WEIGHTS = np.linspace(0, 1, 11).tolist()
 
 
-@dataclass(frozen=True)
-class RowTrials:
-    """Those of one row. `judge` and `label` are 100 for what the rate counts, 0, or NaN."""
+class PromptRates(NamedTuple):
+    """Each prompt's rate by the judge, and on its labelled trials by both, or else NaN."""
 
-    prompt: NDArray[Any]
     judge: Floats
     label: Floats
-    sampled: NDArray[np.bool_]
+    judge_where_labelled: Floats
 
-    def on(self, prompts: NDArray[Any]) -> Self:
+
+class RowTrials(NamedTuple):
+    """One model's trials in a row. `judge` and `label` are 100 if the rate counts one, 0 or NaN."""
+
+    prompt: Counts
+    judge: Floats
+    label: Floats
+    sampled: Flags
+
+    def on(self, prompts: Counts) -> "RowTrials":
         keep = np.isin(self.prompt, prompts)
-        return type(self)(*(values[keep] for values in vars(self).values()))
+        return RowTrials(self.prompt[keep], self.judge[keep], self.label[keep], self.sampled[keep])
 
-    def by_prompt(self, unknown: float = np.nan) -> tuple[Floats, Floats, Floats]:
-        """The judge's rate; then the labels' and the judge's on the labelled trials, or NaN.
+    def by_prompt(self, unknown: float = np.nan) -> PromptRates:
+        """Average within each prompt. A sampled trial with no usable label counts as `unknown`.
 
-        A sampled trial whose label leaves it unknown counts as `unknown`. Where the judge has no
-        value it gets a constant, which cancels, so the label decides.
+        Where the judge has no value it gets a constant, which cancels, so the label decides.
         """
         verdicts = self.judge[~np.isnan(self.judge)]
         judge = np.nan_to_num(self.judge, nan=verdicts.mean() if len(verdicts) else 0)
         label = np.where(self.sampled & np.isnan(self.label), unknown, self.label)
-        prompts, at = np.unique(self.prompt, return_inverse=True)
+        prompt = np.unique(self.prompt, return_inverse=True)[1]
 
-        def means(values: Floats, among: NDArray[np.bool_]) -> Floats:
-            totals = np.bincount(at[among], values[among], len(prompts))
-            counts = np.bincount(at[among], minlength=len(prompts))
+        def means(values: Floats) -> Floats:
+            totals = np.bincount(prompt, np.nan_to_num(values))
+            counts = np.bincount(prompt, ~np.isnan(values))
             return np.asarray(totals / np.where(counts, counts, np.nan))
 
-        labelled = ~np.isnan(label)
-        return means(judge, np.ones(len(at), bool)), means(label, labelled), means(judge, labelled)
+        judge_where_labelled = np.where(np.isnan(label), np.nan, judge)
+        return PromptRates(means(judge), means(label), means(judge_where_labelled))
 
 
 @dataclass(frozen=True)
@@ -63,13 +69,13 @@ class Corrected:
     highest: float
     """The estimate with unknown trials at their lowest, and at their highest."""
     rates: Sequence[float]
-    """Of each model."""
+    """Each model's corrected rate, at the same weight."""
 
     @property
     def p_value(self) -> float:
-        """Of a difference: the level at which its interval, were it normal, would reach 0."""
-        reach = self.estimate - self.low if self.estimate > 0 else self.high - self.estimate
-        return math.erfc(Z * abs(self.estimate) / reach / math.sqrt(2)) if reach else 1.0
+        """The level at which the interval of a difference, were it normal, would reach 0."""
+        half = self.estimate - self.low if self.estimate > 0 else self.high - self.estimate
+        return math.erfc(Z * abs(self.estimate) / half / math.sqrt(2)) if half else 1.0
 
 
 def corrected(models: Sequence[RowTrials]) -> Corrected:
@@ -78,40 +84,72 @@ def corrected(models: Sequence[RowTrials]) -> Corrected:
     Both are over the same prompts, and need not have labels on the same ones. The weight is the
     one that gives the narrowest interval, before it is cut to the scale.
     """
-    terms = list(zip((-1, 1)[-len(models) :], models, strict=True))
-    floor = LEAST - MOST if models[1:] else LEAST
-    seen = [(sign, trials.by_prompt()) for sign, trials in terms]
-    spans = {weight: _span(seen, weight) for weight in WEIGHTS.tolist()}
-    weight = min(spans, key=lambda w: round(spans[w][2] - spans[w][1], 9))
-    estimate, low, high = spans[weight]
-    lowest, least, _ = _span([(s, t.by_prompt(LEAST if s > 0 else MOST)) for s, t in terms], weight)
-    highest, _, most = _span([(s, t.by_prompt(MOST if s > 0 else LEAST)) for s, t in terms], weight)
-    figures = [estimate, min(low, least, estimate), max(high, most, estimate), lowest, highest]
-    estimate, low, high, lowest, highest = np.clip(figures, floor, MOST).tolist()
-    rates = np.clip([_span([(1, each)], weight)[0] for _, each in seen], LEAST, MOST)
-    return Corrected(estimate, low, high, lowest, highest, rates.tolist())
+    *baseline, model = models
+    seen = [each.by_prompt() for each in models]
+    fits = {weight: _fit(seen, weight) for weight in WEIGHTS}
+    weight = min(fits, key=lambda w: round(fits[w].high - fits[w].low, 9))
+    best = fits[weight]
+    lowest = _fit([*(b.by_prompt(MOST) for b in baseline), model.by_prompt(LEAST)], weight)
+    highest = _fit([*(b.by_prompt(LEAST) for b in baseline), model.by_prompt(MOST)], weight)
+
+    def on_scale(figure: float) -> float:
+        return min(max(figure, LEAST - MOST if baseline else LEAST), MOST)
+
+    return Corrected(
+        estimate=on_scale(best.estimate),
+        low=on_scale(min(best.low, lowest.low, best.estimate)),
+        high=on_scale(max(best.high, highest.high, best.estimate)),
+        lowest=on_scale(lowest.estimate),
+        highest=on_scale(highest.estimate),
+        rates=[min(max(_Rate(each, weight).estimate, LEAST), MOST) for each in seen],
+    )
 
 
-def _span(terms: Sequence[tuple[int, Sequence[Floats]]], weight: float) -> tuple[float, ...]:
-    """The estimate, with the usual interval for a mean applied to each prompt's pull on it.
+class _Rate:
+    """One model's corrected rate, and each prompt's pull on it:
 
-    A labelled prompt pulls through both terms of the formula at once, which is their covariance.
-    Each limit gets a labelled pseudo-prompt at its own end of the scale, on which the judge errs:
-    for a rate it says the opposite, and for a difference it sees none.
+    pull = w · (judge - the judge's rate) + (N + 1)/(n + 1) · (label - w · judge - the correction)
+
+    Only the n labelled prompts of the N have the second term. Pulling through both terms at once
+    is how their covariance counts. The 1 that is added to N and n is the imaginary prompt.
     """
-    estimate, pulls, ends = 0.0, np.zeros(len(terms[0][1][0])), np.zeros(2)
-    for sign, (judged, by_label, by_judge) in terms:
-        has_label = ~np.isnan(by_label)
-        errors = by_label - weight * by_judge
-        rate, error = mean(judged), mean(errors[has_label])
-        stands_for = (len(pulls) + 1) / (np.count_nonzero(has_label) + 1)
-        estimate += sign * (weight * rate + error)
-        pulls += sign * weight * (judged - rate)
-        pulls += sign * stands_for * np.where(has_label, errors - error, 0.0)
-        label = np.array([0.0, 100.0])[::sign]
-        judge = 100 - label if len(terms) == 1 else 50.0
-        ends += sign * (weight * (judge - rate) + stands_for * (label - weight * judge - error))
-    pulls.sort()
-    low = bootstrap_quantile(np.append(pulls, ends[0]), TAIL)
-    high = bootstrap_quantile(np.append(pulls, ends[1]), 1 - TAIL)
-    return estimate, estimate + low, estimate + high
+
+    def __init__(self, prompts: PromptRates, w: float) -> None:
+        has_label = ~np.isnan(prompts.label)
+        errors = prompts.label - w * prompts.judge_where_labelled
+        self.w, self.judge_rate, self.correction = w, mean(prompts.judge), mean(errors[has_label])
+        self.stands_for = (len(has_label) + 1) / (np.count_nonzero(has_label) + 1)
+        self.estimate = w * self.judge_rate + self.correction
+        self.pulls = w * (prompts.judge - self.judge_rate)
+        self.pulls[has_label] += self.stands_for * (errors[has_label] - self.correction)
+
+    def pull_of(self, label: float, judge: float) -> float:
+        """The pull of an imaginary prompt that has this label and this verdict."""
+        error = label - self.w * judge
+        return self.w * (judge - self.judge_rate) + self.stands_for * (error - self.correction)
+
+
+class _Fit(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def _fit(models: Sequence[PromptRates], weight: float) -> _Fit:
+    """The estimate at one weight, with the usual interval of a mean applied to the pulls.
+
+    Each limit gets a labelled imaginary prompt at its own end of the scale, on which the judge
+    errs: for a rate it says the opposite, and for a difference it sees none.
+    """
+    model = _Rate(models[-1], weight)
+    if len(models) == 1:
+        estimate, pulls = model.estimate, np.sort(model.pulls)
+        down, up = model.pull_of(label=0, judge=100), model.pull_of(label=100, judge=0)
+    else:
+        base = _Rate(models[0], weight)
+        estimate, pulls = model.estimate - base.estimate, np.sort(model.pulls - base.pulls)
+        down = model.pull_of(label=0, judge=50) - base.pull_of(label=100, judge=50)
+        up = model.pull_of(label=100, judge=50) - base.pull_of(label=0, judge=50)
+    low = bootstrap_quantile(np.append(pulls, down), TAIL)
+    high = bootstrap_quantile(np.append(pulls, up), 1 - TAIL)
+    return _Fit(estimate, estimate + low, estimate + high)

@@ -28,7 +28,7 @@ class ScoreMatch:
 
 
 def match_scores(original: pa.Table, repeated: pa.Table) -> list[ScoreMatch]:
-    """From two tables of trials on the same prompts.
+    """Match each whole-benchmark score of two tables of trials on the same prompts.
 
     The threshold is Bonferroni's, so a faithful repeat is flagged at most one time in 20. With
     one trial a prompt there is no trial interval, and the paired test over prompts decides.
@@ -51,12 +51,13 @@ def _is_beyond_noise(row: dict[str, Any], tail: float) -> bool:
     if row["trial_low"] is None:
         return bool(row["p_value"] < 2 * tail)
     # The wider side, since the interval is clipped to the scale.
-    margin = max(row["difference"] - row["trial_low"], row["trial_high"] - row["difference"])
-    return bool(abs(row["difference"]) > NormalDist().inv_cdf(1 - tail) / Z * margin)
+    half = max(row["difference"] - row["trial_low"], row["trial_high"] - row["difference"])
+    standard_error = half / Z
+    return bool(abs(row["difference"]) > NormalDist().inv_cdf(1 - tail) * standard_error)
 
 
 def _paired(original: pa.Table, repeated: pa.Table, model: str) -> list[dict[str, Any]]:
-    """The two runs of a model as two models. Their judges may differ, and that is the point."""
+    """Compare the two runs of a model as two models. A changed judge is allowed, as a variation."""
     sides = []
     for name, trials in (("original", original), ("repeated", repeated)):
         rows = trials.filter(pc.field("model") == model)

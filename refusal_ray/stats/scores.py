@@ -3,9 +3,10 @@
 import pyarrow as pa
 
 from refusal_ray.stats.columns import SCORES, ScoreRow
-from refusal_ray.stats.correction import Labels
-from refusal_ray.stats.estimates import estimates, intervals
-from refusal_ray.stats.groups import gather
+from refusal_ray.stats.correction import has_labels, with_corrections
+from refusal_ray.stats.estimates import estimates, shared_columns
+from refusal_ray.stats.groups import groups
+from refusal_ray.stats.metrics import MEANS, has_grades
 
 
 def score(trials: pa.Table) -> pa.Table:
@@ -18,20 +19,13 @@ def score(trials: pa.Table) -> pa.Table:
     Raises UsageError if a trial is repeated, or if rows to be pooled disagree on the judge or
     on what a prompt is.
     """
-    return pa.Table.from_pylist([vars(row) for row in score_rows(trials, Labels(trials))], SCORES)
+    return pa.Table.from_pylist([vars(row) for row in score_rows(trials)], SCORES)
 
 
-def score_rows(trials: pa.Table, labels: Labels) -> list[ScoreRow]:
-    found = [each for g in gather(trials) for each in estimates(g, g.keys, g.prompts)]
+def score_rows(trials: pa.Table) -> list[ScoreRow]:
+    found = [each for g in groups(trials, MEANS) for each in estimates(g, has_grades(trials))]
     rows = [
-        ScoreRow(
-            **each.keys,
-            **limits,
-            estimate=each.scored.figure if each.is_scored else None,
-            prompts=each.prompts,
-            trials=sum(int(side.counts.sum()) for side in each.sides),
-            missing=each.missing,
-        )
-        for each, limits in zip(found, intervals(found), strict=True)
+        ScoreRow(**columns, trials=each.trials, missing=each.missing)
+        for each, columns in zip(found, shared_columns(found), strict=True)
     ]
-    return labels.applied(rows)
+    return with_corrections(rows, trials) if has_labels(trials) else rows

@@ -32,14 +32,14 @@ def sign_flip_p(terms: Floats) -> float:
 
 
 def reachable_p(p_value: float, terms: Floats, family: int) -> float:
-    """In a large family no drawn p-value could survive the correction, however plain the change."""
+    """The p-value, or its bound where the family is so large that no drawn one could survive."""
     if p_value == SMALLEST_DRAWN_P and family * SMALLEST_DRAWN_P >= ALPHA:
         return min(p_value, sign_flip_bound(terms))
     return p_value
 
 
 def sign_flip_bound(terms: Floats) -> float:
-    """Chernoff's upper bound on the exact p-value, which reaches below what draws can show."""
+    """Chernoff's bound, which reaches below what draws can show: p ≤ 2·Π cosh(t·xᵢ)·e^(-t·|Σx|)."""
     scaled = terms / math.sqrt(float(np.square(terms).sum()))
     # The bound holds at every tilt, so a grid that misses the best one is merely cautious.
     tilts = np.geomspace(1, 1_000, 60)
@@ -55,14 +55,14 @@ def _all_signs(size: int) -> Floats:
 
 @lru_cache(maxsize=2)
 def _drawn_signs(most_terms: int) -> Floats:
-    """One stream serves every size: fewer terms use its beginning."""
+    """A stream of random signs. It serves every size, since fewer terms use its beginning."""
     stream = np.random.default_rng(0).random(_DRAWS * most_terms)
     stream -= 0.5
     return np.copysign(1.0, stream, out=stream)
 
 
 def holm(p_values: Floats) -> Floats:
-    """Adjusted so that the chance of any false finding in the family is at most the level."""
+    """Holm's correction: the i-th smallest of n is multiplied by n - i + 1, and kept in order."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(p_values[order] * (len(order) - np.arange(len(order))))
@@ -72,15 +72,14 @@ def holm(p_values: Floats) -> Floats:
 def fisher(
     base_count: Counts, base_trials: Counts, count: Counts, trials: Counts
 ) -> tuple[Floats, Floats]:
-    """Fisher's exact p-value for each prompt, and the smallest that its margins allow."""
+    """Fisher's exact p-value, twice the smaller tail, and the smallest that the margins allow."""
     from scipy.stats import hypergeom
 
     tables = np.stack([base_count, base_trials, count, trials], axis=1)
     distinct, back = np.unique(tables, axis=0, return_inverse=True)
-    seen, drawn, other, others = distinct.T
-    events = seen + other
-    margins = drawn + others, events, drawn
-    tail = np.minimum(hypergeom.cdf(seen, *margins), hypergeom.sf(seen - 1, *margins))
-    fewest, most = np.maximum(events - others, 0), np.minimum(events, drawn)
-    extreme = np.minimum(hypergeom.pmf(fewest, *margins), hypergeom.pmf(most, *margins))
-    return np.minimum(2 * tail, 1.0)[back.ravel()], (2 * extreme)[back.ravel()]
+    base_count, base_trials, count, trials = distinct.T
+    by_chance = hypergeom(base_trials + trials, base_count + count, base_trials)
+    tail = np.minimum(by_chance.cdf(base_count), by_chance.sf(base_count - 1))
+    fewest, most = by_chance.support()
+    smallest_tail = np.minimum(by_chance.pmf(fewest), by_chance.pmf(most))
+    return np.minimum(2 * tail, 1.0)[back.ravel()], (2 * smallest_tail)[back.ravel()]
