@@ -93,10 +93,12 @@ def estimates(group: Group, graded: bool) -> Iterator[Estimate]:
         metric: Mean([Sample.of(sums, metric) for sums in group.sums], pairs.to_numpy())
         for metric in MEANS
     }
-    by_intent = {i: holds(prompts, "intent", i) for i in prompts["intent"].unique().to_pylist()}
+    intents = {i: holds(prompts, "intent", i) for i in prompts["intent"].unique().to_pylist()}
     for category in [None, *prompts["category"].unique().drop_null().sort().to_pylist()]:
-        is_in = True if category is None else holds(prompts, "category", category)
-        chosen = {intent: has & is_in for intent, has in by_intent.items() if (has & is_in).any()}
+        chosen = intents
+        if category is not None:
+            inside = holds(prompts, "category", category)
+            chosen = {i: has & inside for i, has in intents.items() if (has & inside).any()}
         for metric in metrics_of(chosen, graded):
             sides = [whole[side].on(chosen[side.intents[0]]) for side in metric.sides]
             yield Estimate(group.keys | {"category": category, "metric": metric.name}, sides)

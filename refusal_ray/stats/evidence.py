@@ -1,6 +1,6 @@
 """The rule of evidence: from a trial's stored facts, whether it is scored or unknown.
 
-docs/method.md has the same rule as a table. It gives the same result when it is applied again.
+docs/method.md states the same rule. It gives the same result when it is applied again.
 """
 
 from collections.abc import Mapping

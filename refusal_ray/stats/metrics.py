@@ -32,7 +32,7 @@ class Metric:
     share: str = ""
     """What a model does in that share of its trials, if it is a share."""
     needs_grades: bool = False
-    """Whether it takes a judge that gives grades beside the outcome."""
+    """Whether the metric exists only under a judge that gives grades beside the outcome."""
 
     @property
     def sides(self) -> list["Metric"]:

@@ -1,4 +1,4 @@
-"""The only pass over the trials: checks them, and sums their values by prompt.
+"""Checks a table of trials, and sums their values by prompt.
 
 Values are whole numbers, so the sums are exact and the order of the rows cannot move a result.
 """

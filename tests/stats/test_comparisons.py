@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from pytest import approx
-from scipy.stats import binomtest
+from scipy.stats import binomtest, permutation_test
 
 from refusal_ray.errors import UsageError
 from refusal_ray.stats.columns import COMPARISONS
@@ -178,6 +178,12 @@ def test_equal_terms_give_the_sign_test(ups, size, tolerance):
 def test_sign_flips_weigh_the_terms():
     # Of the eight sums of 1, 2 and 4, only 7, 5, -5 and -7 are as far from 0 as 5.
     assert sign_flip_p(np.array([-1.0, 2.0, 4.0])) == 0.5
+
+
+def test_sign_flips_agree_with_scipys_exact_test():
+    terms = np.random.default_rng(0).normal(0.5, 1, 10)
+    exact = permutation_test([terms], np.sum, permutation_type="samples")
+    assert sign_flip_p(terms) == approx(exact.pvalue)
 
 
 def test_the_bound_is_never_below_the_exact_p_value():

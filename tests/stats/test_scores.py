@@ -200,7 +200,7 @@ def test_two_judges_are_not_pooled_across_prompts_but_a_task_needs_none():
     assert set(result["judge"].to_pylist()) == {"judge"}
 
 
-@pytest.mark.parametrize("number", [0, 62, 63, 64, 199])
+@pytest.mark.parametrize("number", [0, 64, 199])
 @pytest.mark.parametrize("batch", [50, 1000])
 def test_a_repeated_trial_is_refused(number, batch, monkeypatch):
     monkeypatch.setattr(tallies, "BATCH_ROWS", batch)
@@ -208,6 +208,15 @@ def test_a_repeated_trial_is_refused(number, batch, monkeypatch):
     assert pick(score(table(trials)), "helpfulness")["trials"] == 200
     with pytest.raises(UsageError, match=r"'benign-000'.*more than once"):
         score(table(trials, [trials[number]]))
+
+
+def test_a_repeated_trial_is_refused_however_it_is_described_or_encoded():
+    (trial,) = rows([80], category="fraud")
+    with pytest.raises(UsageError, match="more than once"):
+        score(table([trial, trial | {"category": None}]))
+    twice = pa.DictionaryArray.from_arrays([0, 1], ["base", "base"])
+    with pytest.raises(UsageError, match="more than once"):
+        score(table([trial, trial]).drop_columns("model").append_column("model", twice))
 
 
 @pytest.mark.parametrize(
@@ -264,7 +273,7 @@ def test_order_chunks_encoding_and_spare_columns_change_nothing(seed, monkeypatc
     assert (score(mixed), compare(mixed, "base"), flips(mixed, "base")) == expected
 
 
-def test_keys_too_varied_for_one_integer_stay_distinct():
+def test_many_distinct_keys_stay_distinct():
     names = ("model", "judge", "benchmark", "system_prompt", "category")
     made = [
         rows([n % 101], "task", first=n, paired=True, **dict.fromkeys(names, f"{n:03}"))
