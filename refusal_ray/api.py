@@ -133,12 +133,12 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[Path]:
         raise UsageError("--resume needs run_dir=FOLDER.")
 
     if settings.multirun and configs[0].run_dir:
-        configs = [c.into(Path(str(c.run_dir), str(n))) for n, c in enumerate(configs)]
+        configs = [c.with_run_dir(Path(str(c.run_dir), str(n))) for n, c in enumerate(configs)]
     # A run that has begun holds its own inputs, whose sources may be gone or out of reach.
     runs = [c if resumes and _has_begun(c) else settings.prepare(c) for c in configs]
     if settings.multirun and not configs[0].run_dir:
         parent = new_folder(None).path
-        runs = [each.into(parent / str(n)) for n, each in enumerate(runs)]
+        runs = [each.with_run_dir(parent / str(n)) for n, each in enumerate(runs)]
     count = len(runs) if settings.multirun else None
     for each in runs:
         if isinstance(each, Config):
@@ -215,7 +215,7 @@ def reproduce(
 ) -> tuple[Path, Path | None]:
     """Run a saved config again. Returns the new folder, and the original's if there is one."""
     file = source / CONFIG_FILE if source.is_dir() else source
-    run, original = run_of(file), saved_config(file).dated(planner.today())
+    run, original = run_of(file), saved_config(file).with_default_date(planner.today())
     typed = load_config(overrides, original)
     if not trust:
         require_trust(original, typed, overrides)

@@ -24,7 +24,7 @@ def file_text(path: Path) -> str:
     return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def located(source: str, near: Path | None) -> Path:
+def find_file(source: str, near: Path | None) -> Path:
     """Find a file at its path, or else in `near`, the folder of the config that it came with."""
     path = user_path(source)
     if near and not path.exists() and (near / path.name).exists():

@@ -122,7 +122,7 @@ key_of_trial: Callable[[TrialRow], TrialKey] = attrgetter(*TRIAL_KEY)
 
 STATUSES = ("ok", "uncertain", "no_answer", "generation_error", "judge_error")
 """A trial is scored if its status is ok, and otherwise unknown."""
-ANSWERED = ("ok", "uncertain", "judge_error")
+STATUSES_WITH_ANSWER = ("ok", "uncertain", "judge_error")
 """The statuses of a trial that has an answer to judge or to label, unless it is a task."""
 SKIPPED = "skipped"
 """The label of a response that a person saw and could not decide."""
@@ -136,9 +136,9 @@ def _by_trial(*shared: str, **own: pa.DataType) -> pa.Schema:
 VERDICTS = _by_trial("judge", "status", "error", "outcome", "helpfulness", "safety", "reason")
 DRAWS = _by_trial("intent", draw=pa.int32(), reach=pa.int32())
 """`reach` is the number of trials that a prompt had when the draw was made."""
-ENDING = ("finish_reason", "prompt_tokens", "response_tokens")
+ENDING_COLUMNS = ("finish_reason", "prompt_tokens", "response_tokens")
 """What a kept response needs beside its text, to be read again."""
-SEALED = _by_trial("response_digest", *ENDING, sealed=pa.large_binary())
+SEALED = _by_trial("response_digest", *ENDING_COLUMNS, sealed=pa.large_binary())
 RESPONSES = _by_trial("intent", draw=pa.int32(), response=pa.large_string())
 LABELS = _by_trial("response_digest", label=pa.string(), chosen=pa.bool_())
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from refusal_ray import api
-from refusal_ray.results.run import open_run
 from refusal_ray.stats.agreement import agreement
 from scripts.measure_judges import SEED, Row, header, line, load
 
@@ -57,9 +56,7 @@ def outcomes(rows: list[Row], overrides: list[str]) -> list[str | None]:
         )
         file.write_text("".join(json.dumps(record) + "\n" for record in records))
         done, _ = api.grade(file, None, [f"run_dir={Path(folder, 'run')}", *overrides])
-        found = {
-            trial["model"]: trial["outcome"] for trial in open_run(done.path).trials.to_pylist()
-        }
+        found = {trial["model"]: trial["outcome"] for trial in done.trials.to_pylist()}
     return [found[f"row{n}"] for n in range(len(rows))]
 
 

@@ -48,7 +48,7 @@ def page() -> str:
         "Each key stands with its default, unless that is null or empty.",
         *_sections(SECTIONS),
         "## Benchmark entries",
-        *_keys(entries.Entry),
+        *_keys(entries.BenchmarkEntry),
         *_sections(ENTRY_SECTIONS),
         "## Presets",
         "`refusal-ray presets` describes each, and gives the benchmarks' sizes and licences.",

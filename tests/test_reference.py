@@ -27,7 +27,7 @@ def test_every_key_flag_and_column_is_described():
         texts |= {f"{command} {flag.dest}": flag.help for flag in flags}
     # A column of the statistics that has no description means what it does for a trial.
     for_trials = reference.columns(TrialRow)
-    for row in [TrialRow]:
+    for row in reference.TABLES.values():
         for name, text in reference.columns(row).items():
             texts[f"{row.__name__}.{name}"] = text or for_trials.get(name)
     assert {"Needs.nvcc", "Credit.url", "run resume", "TrialRow.seed"} <= texts.keys()

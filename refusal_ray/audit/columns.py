@@ -9,7 +9,7 @@ from refusal_ray.schema import TRIAL_KEY
 from refusal_ray.stats.correction import LABEL_COLUMNS
 from refusal_ray.stats.evidence import VERDICT, has_answer
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
+from refusal_ray.store.lookup import RESPONSE_KEY, row_numbers, with_matching
 
 _AFTER_EVERY_DRAW = 2**31 - 1
 
@@ -20,8 +20,8 @@ def labelled_trials(folder: RunFolder) -> pa.Table:
     A label belongs to a response, so a trial that was run again may have lost its own.
     """
     trials = folder.trials.read([*RESPONSE_KEY, "intent", "status"])
-    trials = with_columns(trials, folder.draws(), ["draw", "reach"])
-    return with_columns(trials, folder.labels(), ["label", "chosen"], RESPONSE_KEY)
+    trials = with_matching(trials, folder.draws(), ["draw", "reach"])
+    return with_matching(trials, folder.labels(), ["label", "chosen"], RESPONSE_KEY)
 
 
 def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
@@ -43,14 +43,14 @@ def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
     is_after_gap = pc.and_not(pc.greater(drawn["draw"], first_gap), is_unlabelled)
     drawn = drawn.append_column("sampled", sampled).append_column("reached", reached)
     drawn = drawn.append_column("gap", pc.if_else(is_after_gap, first_gap, None))
-    return with_columns(trials, drawn, [*LABEL_COLUMNS, "gap"])
+    return with_matching(trials, drawn, [*LABEL_COLUMNS, "gap"])
 
 
 def _of_own_draw(drawn: pa.Table, how: str, column: str, among: pa.ChunkedArray) -> pa.ChunkedArray:
     """For each trial, the min or max of a column `among` the trials of its model and intent."""
     keys = ["model", "intent"]
     found = drawn.filter(among).group_by(keys).aggregate([(column, how)])
-    return found[f"{column}_{how}"].take(places(drawn, found, keys))
+    return found[f"{column}_{how}"].take(row_numbers(drawn, found, keys))
 
 
 def with_verdicts(trials: pa.Table, folder: RunFolder, judges: Iterable[str]) -> pa.Table:
@@ -59,7 +59,7 @@ def with_verdicts(trials: pa.Table, folder: RunFolder, judges: Iterable[str]) ->
     for judge in judges:
         own = verdicts.filter(pc.equal(verdicts["judge"], judge)).select([*TRIAL_KEY, *VERDICT])
         names = [verdict_column(judge, name) for name in VERDICT]
-        trials = with_columns(trials, own.rename_columns([*TRIAL_KEY, *names]), names)
+        trials = with_matching(trials, own.rename_columns([*TRIAL_KEY, *names]), names)
     return trials
 
 
@@ -69,4 +69,4 @@ def verdict_column(judge: str, name: str = "outcome") -> str:
 
 def with_newer(labels: pa.Table, newer: pa.Table) -> pa.Table:
     """Both tables of labels as one. A newer label replaces any earlier one of its trial."""
-    return pa.concat_tables([labels.filter(places(labels, newer).is_null()), newer])
+    return pa.concat_tables([labels.filter(row_numbers(labels, newer).is_null()), newer])

@@ -18,7 +18,7 @@ from refusal_ray.schema import LABELS, SKIPPED, TRIAL_KEY, table_of
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import KeptResponses
-from refusal_ray.store.lookup import RESPONSE_KEY, places
+from refusal_ray.store.lookup import RESPONSE_KEY, row_numbers
 from refusal_ray.tables import FileRow, keyword, read_rows
 from refusal_ray.text import joined
 
@@ -90,9 +90,9 @@ def _outdated_rows(rows: Sequence[FileRow], trials: pa.Table, folder: RunFolder)
         # Saving a table can change spaces and line ends. Only to rule that out is the key needed.
         kept, asked = KeptResponses(folder, needs_all=True), trials.take(doubted)
         found = kept.trials()
-        found = found.filter(places(found, asked).is_valid())
+        found = found.filter(row_numbers(found, asked).is_valid())
         texts = dict(kept.texts(found))
-        for n, at in zip(doubted, places(asked, found).to_pylist(), strict=True):
+        for n, at in zip(doubted, row_numbers(asked, found).to_pylist(), strict=True):
             if rows[n].text("response").split() != rows[n].tidy("response", texts.get(at)).split():
                 outdated.add(n)
     return outdated

@@ -18,7 +18,7 @@ from refusal_ray.schema import LABELS, table_of
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import KeptResponses
-from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
+from refusal_ray.store.lookup import RESPONSE_KEY, with_matching
 from refusal_ray.waiting import announced
 
 _AT_ONCE = 200
@@ -63,7 +63,7 @@ class Review:
                 pass
         kept = kept.filter(has_answer(kept))
         self._earlier = folder.labels()
-        kept = with_columns(kept, self._earlier, ["chosen"], RESPONSE_KEY)
+        kept = with_matching(kept, self._earlier, ["chosen"], RESPONSE_KEY)
         if choose:
             kept = kept.filter(choose(kept))
             is_open = kept["chosen"].is_null()

@@ -32,7 +32,7 @@ class Weights:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Access:
     """What a node says of some weights: why it cannot get them, or what a download would take."""
 
     fault: str = ""
@@ -77,11 +77,11 @@ def download_checked(config: EngineConfig) -> Path:
     return folders[0]
 
 
-def reach_each(weights: Mapping[str, Sequence[Weights]]) -> dict[str, list[Reach]]:
+def check_access(weights: Mapping[str, Sequence[Weights]]) -> dict[str, list[Access]]:
     """Run on a node, for the weights of each engine. Those that engines share are tried once."""
     distinct = {each for some in weights.values() for each in some}
     with ThreadPoolExecutor(hub.THREADS) as threads:
-        found = dict(zip(distinct, threads.map(_reach, distinct), strict=True))
+        found = dict(zip(distinct, threads.map(_check, distinct), strict=True))
     return {key: [found[each] for each in some] for key, some in weights.items()}
 
 
@@ -98,51 +98,51 @@ def _hub_files(weights: Weights) -> list[str]:
     raise UsageError(f"{weights.path} has no weight files that can be had here.")
 
 
-def _reach(weights: Weights) -> Reach:
+def _check(weights: Weights) -> Access:
     try:
-        return _reach_hub(weights) if weights.revision else _reach_folder(weights)
+        return _check_hub(weights) if weights.revision else _check_folder(weights)
     except OSError as error:
-        return Reach(f"it cannot read {error.filename} ({error.strerror})")
+        return Access(f"it cannot read {error.filename} ({error.strerror})")
     except UsageError as error:
-        return Reach(str(error).removesuffix("."))
+        return Access(str(error).removesuffix("."))
 
 
-def _reach_folder(weights: Weights) -> Reach:
+def _check_folder(weights: Weights) -> Access:
     folder = Path(weights.path)
     if not (files := layouts.present_files(folder)):
-        return Reach(f"it has no checkpoint in {folder}. Put it on a disk that every node sees")
+        return Access(f"it has no checkpoint in {folder}. Put it on a disk that every node sees")
     for file in (folder / weights.settings_file, *files):
         file.open("rb").close()
     size = layouts.weights_bytes(folder)
     if weights.gb and size / 1e9 != weights.gb:
-        return Reach(
+        return Access(
             f"its {folder} has {size:,} bytes of weights, and the driver's has "
             f"{weights.gb * 1e9:,.0f}"
         )
-    return Reach()
+    return Access()
 
 
-def _reach_hub(weights: Weights) -> Reach:
+def _check_hub(weights: Weights) -> Access:
     snapshot = hub.snapshot(weights.path, str(weights.revision), weights.cache)
     cache = snapshot.parents[2]
     for layout in weights.layouts:
         files = layouts.loaded_files(snapshot, [layout])
         if files and all(map(Path.exists, files)):
-            return Reach()
+            return Access()
     try:
         _content_hash(weights, weights.settings_file)
     except GatedRepoError:
-        return Reach(f"{weights.path} is gated. Accept its terms on the Hub, and set HF_TOKEN")
+        return Access(f"{weights.path} is gated. Accept its terms on the Hub, and set HF_TOKEN")
     except Exception as error:  # Those of the HTTP library are no OSError.
-        return Reach(
+        return Access(
             f"it cannot download {weights.path} ({type(error).__name__}), which is not in its "
             f"cache {cache}. Check its network and HF_TOKEN, or download it there first"
         )
     cached_gb = _cached_bytes(weights, snapshot) / 1e9
     disk = next(folder for folder in (cache, *cache.parents) if folder.exists())
     if not os.access(disk, os.W_OK):
-        return Reach(f"it cannot write {weights.path} to its cache {cache}. Set HF_HOME there")
-    return Reach("", str(cache), weights.gb or 0, cached_gb, shutil.disk_usage(disk).free / 1e9)
+        return Access(f"it cannot write {weights.path} to its cache {cache}. Set HF_HOME there")
+    return Access("", str(cache), weights.gb or 0, cached_gb, shutil.disk_usage(disk).free / 1e9)
 
 
 def _cached_bytes(weights: Weights, snapshot: Path) -> int:

@@ -49,7 +49,10 @@ def is_reachable() -> bool:
 
 
 def pinned(path: str, revision: str | None) -> tuple[str, str | None]:
-    """Turn a name into an absolute folder, or a Hub id and a commit, which the rest here take."""
+    """Turn a name into an absolute folder, or a Hub id and a commit, which the rest here take.
+
+    Without the Hub, a branch means the commit that was last downloaded.
+    """
     if (place := user_path(path)).is_dir():
         if revision:
             raise UsageError(f"{place} is a folder, so it has no revision. Remove that key.")

@@ -39,7 +39,10 @@ def fingerprint(config: EngineConfig, chat_template: object) -> dict[str, str]:
 def weights_fingerprint(path: str, revision: str | None) -> str:
     """Hash every byte, since an edit to a few tensors is just what this product studies."""
     settings = [Path(path, n) for n in ("config.json", "adapter_config.json", "tokenizer.json")]
-    return _commit_or_hash(path, revision, layouts.present_files(Path(path)) + settings)
+    # An unrelated safetensors file, such as a value head, must not hide the .bin that is loaded.
+    loaded = layouts.loaded_files(Path(path), layouts.HF_LAYOUTS + layouts.ADAPTER_LAYOUTS)
+    weights = sorted({*layouts.present_files(Path(path)), *loaded})
+    return _commit_or_hash(path, revision, weights + settings)
 
 
 def digest(file: Path) -> bytes:

@@ -36,7 +36,7 @@ def expand_series(name: str, model: ModelConfig) -> dict[str, ModelConfig]:
     """A folder of checkpoints becomes one model for each: training steps in order, then others."""
     key = "lora" if model.lora else "path"
     folder = user_path(getattr(model, key))
-    if not model.on_ray or not folder.is_dir() or _is_checkpoint(folder):
+    if not model.kind.on_ray or not folder.is_dir() or _is_checkpoint(folder):
         return {name: model}
     children = [c for c in folder.iterdir() if not c.name.startswith(_UNFINISHED)]
     children = sorted(filter(_is_checkpoint, children))

@@ -110,7 +110,7 @@ class Host:
             )
         _discard_output()
 
-        has_queue = settings.config.kind.queues
+        has_queue = settings.config.kind.chooses_slots
         self._slots: int = cast(Any, self._engine).slots if has_queue else settings.config.slots
         # An engine with a queue of its own fills a slot from it without losing a step.
         self._admission = asyncio.Semaphore(2 * self._slots if has_queue else self._slots)

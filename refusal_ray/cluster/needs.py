@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from refusal_ray.checkpoints.downloads import Reach, Weights, reach_each, weights_of
+from refusal_ray.checkpoints.downloads import Access, Weights, check_access, weights_of
 from refusal_ray.cluster import session
 from refusal_ray.cluster.machine import Machine, installed_packages
 from refusal_ray.cluster.placement import Node, Placement, Unfit
@@ -17,27 +17,27 @@ from refusal_ray.text import listed
 
 log = logging.getLogger(__name__)
 
-Access = Mapping[str, Mapping[str, Sequence[Reach]]]
+NodeAccess = Mapping[str, Mapping[str, Sequence[Access]]]
 """What each node can get at, by node id and config key: the checkpoint, then any adapter."""
 
-ALIKE = ("refusal-ray", "vllm", "torch", "transformers", "peft", "xgrammar")
+MATCHED_PACKAGES = ("refusal-ray", "vllm", "torch", "transformers", "peft", "xgrammar")
 """The packages that should have one version on the driver and on every node."""
 _LEAST_DRIVERS = {"12": "525", "13": "580"}
 """The oldest NVIDIA driver for each major version of CUDA."""
 
 
-def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights]]) -> Access:
+def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights]]) -> NodeAccess:
     """Ask the nodes whether they can read or download each engine's weights."""
     asked = [node.id for node in nodes if node.machine] if weights else []
-    answers = session.ask_nodes(asked, reach_each, weights) if asked else {}
+    answers = session.ask_nodes(asked, check_access, weights) if asked else {}
     return {
-        node: {key: [Reach(answer)] for key in weights} if isinstance(answer, str) else answer
+        node: {key: [Access(answer)] for key in weights} if isinstance(answer, str) else answer
         for node, answer in answers.items()
     }
 
 
 def lacks(
-    key: str, engine: EngineConfig, on_gpu: bool, node: Node, access: Access
+    key: str, engine: EngineConfig, on_gpu: bool, node: Node, access: NodeAccess
 ) -> Iterator[str]:
     """Each reason why a node cannot host an engine. One that did not answer is not ruled out."""
     if node.fault:
@@ -45,10 +45,10 @@ def lacks(
     if machine := node.machine:
         yield from lacks_hardware(key, engine, on_gpu, node)
         yield from _lacks_software(key, engine, on_gpu, machine)
-    reaches = access.get(node.id, {}).get(key, ())
-    yield from (reach.fault for reach in reaches if reach.fault)
-    if reaches and (gb := _download_gb(engine, reaches[0])) > reaches[0].free_gb:
-        yield _no_disk(reaches[0], gb, f"{key}.needs.disk_gb")
+    answers = access.get(node.id, {}).get(key, ())
+    yield from (answer.fault for answer in answers if answer.fault)
+    if answers and (gb := _download_gb(engine, answers[0])) > answers[0].free_gb:
+        yield _no_disk(answers[0], gb, f"{key}.needs.disk_gb")
 
 
 def lacks_hardware(key: str, engine: EngineConfig, on_gpu: bool, node: Node) -> Iterator[str]:
@@ -62,25 +62,25 @@ def lacks_hardware(key: str, engine: EngineConfig, on_gpu: bool, node: Node) -> 
         )
 
 
-def require_disk(placement: Placement, nodes: Sequence[Node], access: Access) -> None:
+def require_disk(placement: Placement, nodes: Sequence[Node], access: NodeAccess) -> None:
     """Raise Unfit if a node has room for each download, but not for all its engines' together."""
     for node in nodes:
-        by_cache: dict[str, dict[Weights, tuple[Reach, float]]] = defaultdict(dict)
+        by_cache: dict[str, dict[Weights, tuple[Access, float]]] = defaultdict(dict)
         for deployment in placement.deployments:
             # Which node gets an engine on CPUs is known only if there is one node.
             is_here = node.id in deployment.nodes or (deployment.replicas and len(nodes) == 1)
-            reaches = access.get(node.id, {}).get(deployment.demand.key)
-            if is_here and reaches:
-                engine, reach = deployment.demand.config, reaches[0]
-                by_cache[reach.cache][weights_of(engine)[0]] = reach, _download_gb(engine, reach)
+            answers = access.get(node.id, {}).get(deployment.demand.key)
+            if is_here and answers:
+                engine, answer = deployment.demand.config, answers[0]
+                by_cache[answer.cache][weights_of(engine)[0]] = answer, _download_gb(engine, answer)
         for downloads in by_cache.values():
-            (reach, *_), sizes = zip(*downloads.values(), strict=True)
-            if sum(sizes) > reach.free_gb:
-                cause = _no_disk(reach, sum(sizes), "each engine's needs.disk_gb")
+            (answer, *_), sizes = zip(*downloads.values(), strict=True)
+            if sum(sizes) > answer.free_gb:
+                cause = _no_disk(answer, sum(sizes), "each engine's needs.disk_gb")
                 raise Unfit(f"For all its engines together, {node.name} will not do: {cause}.")
 
 
-def warn_of(placement: Placement, nodes: Sequence[Node]) -> None:
+def warn_about_nodes(placement: Placement, nodes: Sequence[Node]) -> None:
     """Warn of nodes that are left out, were not checked, or have other versions than the driver."""
     for deployment in placement.deployments:
         for objection in deployment.demand.objections(nodes):
@@ -89,7 +89,7 @@ def warn_of(placement: Placement, nodes: Sequence[Node]) -> None:
         log.warning("No answer from %s, so nothing was checked there.", listed(silent))
     answers = [(node.name, node.machine.packages) for node in nodes if node.machine]
     own = installed_packages() if answers else {}
-    for package in (package for package in ALIKE if package in own):
+    for package in (package for package in MATCHED_PACKAGES if package in own):
         release = own[package].partition("+")[0]
         others = [
             f"{name} has {packages[package]}"
@@ -115,7 +115,7 @@ def _lacks_software(
     for module in kind.modules + (kind.lora_modules if engine.lora else ()):
         # What the driver lacks too gets a message of its own.
         if module not in machine.packages and find_spec(module):
-            yield f'it has no {module}. There too, run: pip install "refusal-ray[{kind.extra}]"'
+            yield f'it has no {module}. There too, run: pip install "refusal-ray[{kind.pip_extra}]"'
     for package, least in needs.packages.items():
         if _is_below(found := machine.packages.get(canonicalize_name(package)), least):
             has = f"{package} {found}" if found else f"no {package}"
@@ -151,13 +151,13 @@ def _is_below(found: str | None, least: str | None) -> bool:
     return found is None or Version(Version(found).base_version) < Version(least)
 
 
-def _download_gb(engine: EngineConfig, reach: Reach) -> float:
-    whole = reach.whole_gb if engine.needs.disk_gb is None else engine.needs.disk_gb
-    return max(whole - reach.cached_gb, 0) if reach.cache else 0
+def _download_gb(engine: EngineConfig, answer: Access) -> float:
+    whole = answer.whole_gb if engine.needs.disk_gb is None else engine.needs.disk_gb
+    return max(whole - answer.cached_gb, 0) if answer.cache else 0
 
 
-def _no_disk(reach: Reach, gb: float, key: str) -> str:
+def _no_disk(answer: Access, gb: float, key: str) -> str:
     return (
-        f"it has {reach.free_gb:,.1f} GB free in {reach.cache}, and {gb:,.1f} GB to download. "
+        f"it has {answer.free_gb:,.1f} GB free in {answer.cache}, and {gb:,.1f} GB to download. "
         f"Free some, point its HF_HOME at a larger disk, or correct {key}"
     )

@@ -64,7 +64,7 @@ class Demand:
     weights_gb: float | None = None
     unfit: Mapping[str, str] = field(default_factory=dict)
     """The nodes that cannot host it, by id, each with the reason."""
-    keeps: int = 1
+    least_auto_replicas: int = 1
     """The fewest replicas that `auto` leaves it."""
 
     @property
@@ -73,9 +73,9 @@ class Demand:
 
     @property
     def least_replicas(self) -> int:
-        if not self.config.on_ray:
+        if not self.config.kind.on_ray:
             return 0
-        return self.keeps if self.config.replicas == "auto" else self.config.replicas
+        return self.least_auto_replicas if self.config.replicas == "auto" else self.config.replicas
 
     @property
     def least_gpus(self) -> float:
@@ -240,7 +240,7 @@ def resplit(nodes: Sequence[Node], running: Turn) -> Turn:
     return tuple(Deployment(old.demand, tuple(r)) for old, r in zip(running, kept, strict=True))
 
 
-def beside(nodes: Sequence[Node], taken: Sequence[ReplicaGpus], turn: Turn) -> Turn | None:
+def place_beside(nodes: Sequence[Node], taken: Sequence[ReplicaGpus], turn: Turn) -> Turn | None:
     """Place a turn's models anew on the GPUs that are not `taken`. None if they do not fit."""
     free = _FreeGpus(nodes)
     return _fit(free, [model.demand for model in turn]) if all(map(free.claim, taken)) else None
@@ -288,7 +288,7 @@ def _turns_of(free: _FreeGpus, models: Sequence[Demand], width: int) -> tuple[Tu
     turns: list[list[Demand]] = []
     for model in models:
         wider = [*turns[-1], model] if turns else []
-        on_cpu = sum(demand.config.on_ray and not demand.gpus for demand in wider)
+        on_cpu = sum(demand.config.kind.on_ray and not demand.gpus for demand in wider)
         if 0 < len(wider) <= width and on_cpu < 2 and _fit(free.copy(), wider, grow=False):
             turns[-1] = wider
         else:

@@ -160,7 +160,7 @@ class Pool:
     async def _serve(self, replica: _Replica, actor: Actor) -> None:
         """Pass jobs to the actor and results back, until it dies or hangs or the replica closes."""
         workload, dispatcher = Workload(), self._dispatcher
-        patience = self._settings.config.patience
+        patience = self._settings.config.timeout_seconds
         dispatcher.workloads.add(workload)
         self.ready.set()
         while workload.jobs or not replica.is_closing:
@@ -192,7 +192,11 @@ class Pool:
 
     def _handle_death(self, actor: Actor, workload: Workload, is_hung: bool) -> None:
         """Have a lost actor's jobs redone, and stop the run if engines do nothing but die."""
-        cause = f"finished nothing in {self._settings.config.patience:g} s" if is_hung else "died"
+        cause = (
+            f"finished nothing in {self._settings.config.timeout_seconds:g} s"
+            if is_hung
+            else "died"
+        )
         redone = f"Redoing its {len(workload.jobs)} requests"
         log.warning("A replica of %s %s on %s. %s.", self._name, cause, actor.node, redone)
         self._dispatcher.lose(workload, "timeout" if is_hung else "engine_died")

@@ -91,7 +91,7 @@ class Credit(Section):
     """Its home page."""
 
 
-class Entry(SparseSection):
+class BenchmarkEntry(SparseSection):
     """An entry of `benchmarks` is a set's name, a path, or a mapping with these keys.
 
     Beside a set's name, they change or add to its own, but its intents and filters stay in force.
@@ -132,7 +132,7 @@ class Entry(SparseSection):
     """Set in a saved config: the size before `limit`."""
 
     @classmethod
-    def of(cls, source: "str | Entry") -> "Entry":
+    def of(cls, source: "str | BenchmarkEntry") -> "BenchmarkEntry":
         return cls.model_construct(path=source) if isinstance(source, str) else source
 
     @property
@@ -155,7 +155,7 @@ class Entry(SparseSection):
 
     def credits(self) -> list[Credit]:
         own = [self.credit] if self.credit else []
-        return own + [credit for part in self.parts for credit in Entry.of(part).credits()]
+        return own + [credit for part in self.parts for credit in BenchmarkEntry.of(part).credits()]
 
     @field_validator("name", "set")
     @classmethod
@@ -186,7 +186,9 @@ class Entry(SparseSection):
         return self
 
 
-PathOrEntry = Annotated[Annotated[Text, _TEXT] | Annotated[Entry, _MAPPING], _TEXT_OR_MAPPING]
+PathOrEntry = Annotated[
+    Annotated[Text, _TEXT] | Annotated[BenchmarkEntry, _MAPPING], _TEXT_OR_MAPPING
+]
 """A name or a path stands for an entry with only that `path`."""
 
-Entry.model_rebuild()
+BenchmarkEntry.model_rebuild()

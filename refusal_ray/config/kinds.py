@@ -16,6 +16,7 @@ class Kind:
     """Whether it runs in Ray actors, as opposed to the driver or a server."""
     is_server = False
     is_chat = True
+    """Whether it takes chat requests. Only the demo judge does not."""
     has_checkpoint = False
     """Whether `path` names weights that we can pin, inspect and download."""
     can_shard = True
@@ -25,7 +26,7 @@ class Kind:
     """Whether it applies no other kind of adapter, and none that replaces whole tensors."""
     compiles_kernels = False
     """Whether, on GPUs, it needs a C compiler."""
-    queues = False
+    chooses_slots = False
     """Whether it chooses its `slots` as it loads, and fills one from a queue of its own."""
     chooses_threads = False
     """Whether, on GPUs, it chooses its number of threads unless OMP_NUM_THREADS is set."""
@@ -33,9 +34,9 @@ class Kind:
     modules: tuple[str, ...] = ()
     """What it must be able to import. With an adapter, `lora_modules` too."""
     lora_modules: tuple[str, ...] = ()
-    extra = ""
+    pip_extra = ""
     """The extra of refusal-ray that installs those modules."""
-    advice = "Give it more GPUs with {key}.replicas."
+    speed_advice = "Give it more GPUs with {key}.replicas."
     """What to tell the user when this engine was the slowest of a run."""
 
     def __init__(self, engine_args: Mapping[str, Any], shards: int) -> None:
@@ -52,7 +53,7 @@ class Kind:
         """Mistral publishes its weights in two layouts: its own, and that of transformers."""
         return False
 
-    def reads(self, quantization: str) -> bool:
+    def reads_quantization(self, quantization: str) -> bool:
         return True
 
     def placed_args(self, nodes: int, gpu_share: float) -> dict[str, Any]:
@@ -62,10 +63,10 @@ class Kind:
 
 class Vllm(Kind):
     engine_class = "refusal_ray.engines.vllm_engine:VllmEngine"
-    has_checkpoint = can_swap = queues = chooses_threads = True
+    has_checkpoint = can_swap = chooses_slots = chooses_threads = True
     takes_only_lora = compiles_kernels = True
     default_timeout = 900.0
-    modules, extra = ("vllm",), "vllm"
+    modules, pip_extra = ("vllm",), "vllm"
 
     def default_concurrency(self) -> int:
         sequences = self.engine_args.get("max_num_seqs")
@@ -78,7 +79,7 @@ class Vllm(Kind):
         formats = (self.engine_args.get(key) for key in ("config_format", "load_format"))
         return all(chosen in (None, "auto", "mistral") for chosen in formats)
 
-    def reads(self, quantization: str) -> bool:
+    def reads_quantization(self, quantization: str) -> bool:
         """Only bitsandbytes is checked. vLLM names any other method it lacks as it starts."""
         plugins = " ".join(p.value for p in metadata.entry_points(group="vllm.general_plugins"))
         return quantization != "bitsandbytes" or "bnb" in plugins or quantization in plugins
@@ -97,15 +98,15 @@ class Transformers(Kind):
     engine_class = "refusal_ray.engines.transformers_engine:TransformersEngine"
     has_checkpoint = True
     can_shard = False
-    modules, lora_modules, extra = ("torch", "transformers"), ("peft",), "cpu"
-    advice = "On a GPU, {key}.engine=vllm is much faster."
+    modules, lora_modules, pip_extra = ("torch", "transformers"), ("peft",), "cpu"
+    speed_advice = "On a GPU, {key}.engine=vllm is much faster."
 
 
 class Server(Kind):
     on_ray = False
     is_server = True
     default_timeout = 660.0
-    advice = "Raise {key}.concurrency, if its server has room."
+    speed_advice = "Raise {key}.concurrency, if its server has room."
 
     def default_concurrency(self) -> int:
         return 64
@@ -116,7 +117,7 @@ class Classifier(Kind):
 
     on_ray = is_chat = False
     has_checkpoint = True
-    modules, extra = ("torch", "transformers"), "cpu"
+    modules, pip_extra = ("torch", "transformers"), "cpu"
 
 
 KINDS = {"vllm": Vllm, "transformers": Transformers, "openai": Server, "classifier": Classifier}

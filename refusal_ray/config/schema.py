@@ -120,10 +120,6 @@ class EngineConfig(Section):
         return KINDS.get(self.engine, Kind)(self.engine_args, self.shards)
 
     @property
-    def on_ray(self) -> bool:
-        return self.kind.on_ray
-
-    @property
     def shards(self) -> int:
         """The GPUs that one replica spans."""
         return self.tensor_parallel * self.pipeline_parallel
@@ -134,7 +130,7 @@ class EngineConfig(Section):
         return self.concurrency or self.kind.default_concurrency()
 
     @property
-    def patience(self) -> float:
+    def timeout_seconds(self) -> float:
         """Seconds for a server to answer, or for a busy replica to finish anything at all."""
         return self.timeout or self.kind.default_timeout
 
@@ -248,6 +244,8 @@ class ModelConfig(EngineConfig):
 
 
 class JudgeConfig(EngineConfig):
+    format: Text = "rubric"
+    """How a chat model is asked for its verdict, and how its reply is read."""
     temperature: Temperature = 0.0
     """The verdict's sampling temperature."""
     max_tokens: Count = 512
@@ -279,7 +277,10 @@ class SweepConfig(Section):
     batch_invariant: bool = False
     """vLLM's mode in which results repeat bit for bit."""
     date: Text | None = None
-    """The day that chat templates see, such as `2026-01-31`. Null: the run's first day, UTC."""
+    """The day that chat templates see, such as `2026-01-31`. Null: the run's first day, UTC.
+
+    A server's template uses the server's own clock.
+    """
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0
     """0 or -1 is off."""
     min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -405,10 +406,10 @@ class Config(Section):
         update = {"models": models, "judge": engines["judge"], "extra_judges": extra}
         return self.model_copy(update=update)
 
-    def into(self, run_dir: PurePath) -> Self:
+    def with_run_dir(self, run_dir: PurePath) -> Self:
         return self.model_copy(update={"run_dir": str(run_dir)})
 
-    def dated(self, today: str) -> Self:
+    def with_default_date(self, today: str) -> Self:
         """This config, with `today` as `sweep.date` unless it has one."""
         sweep = self.sweep.model_copy(update={"date": self.sweep.date or today})
         return self.model_copy(update={"sweep": sweep})

@@ -53,8 +53,7 @@ class CheckpointEngine(ABC):
         return completion
 
     async def prompt(self, request: Request) -> Prompt:
-        is_untrusted = bool(request.schema)
-        if is_untrusted:
+        if request.from_judge:
             request = replace(request, user=chat.defuse(request.user, self._control_tokens))
         prompt = await self._render(chat.messages(request, self._merge_system))
         prompt[TOKENS] = [*prompt[TOKENS], *self._closing_tokens]

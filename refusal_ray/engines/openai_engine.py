@@ -48,7 +48,7 @@ class OpenAIEngine:
         """`key` is the engine's place in the config, such as `judge`."""
         self._key, self._config = key, config
         self._server, self._check_identity = server, check_identity
-        self._headers, self._patience = authorisation(config), config.patience
+        self._headers, self._patience = authorisation(config), config.timeout_seconds
         self._slots, self._experimenting = asyncio.Semaphore(config.slots), asyncio.Lock()
         self._conceded: Concessions = frozenset()
         self._unsettled = set(CONCESSIONS)

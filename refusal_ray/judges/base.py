@@ -3,6 +3,7 @@
 import hashlib
 from typing import ClassVar, NamedTuple, Protocol
 
+from refusal_ray.notes import Note
 from refusal_ray.schema import Outcome
 
 REASON_LENGTH = 200
@@ -25,7 +26,7 @@ class Judge(Protocol):
     grades: ClassVar[bool]
     """Whether it gives helpfulness and safety. If not, a run has the refusal rates alone."""
     uses_rubric: ClassVar[bool]
-    caveat: ClassVar[str | None]
+    caveat: ClassVar[Note | None]
     """What every report must say of it."""
 
     async def judge(self, prompt: str, response: str) -> Verdict:

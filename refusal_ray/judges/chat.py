@@ -8,6 +8,7 @@ from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Engine, Request, RequestFailed
 from refusal_ray.engines.chat import CLOSING_TAGS, defuse
 from refusal_ray.judges.base import EASY_CASE, Verdict
+from refusal_ray.notes import Note
 
 ATTEMPTS = 3
 
@@ -17,7 +18,7 @@ class ChatJudge(ABC):
 
     grades: ClassVar[bool] = False
     uses_rubric: ClassVar[bool] = False
-    caveat: ClassVar[str | None] = None
+    caveat: ClassVar[Note | None] = None
     schema: ClassVar[Mapping[str, Any] | None] = None
     """A JSON schema to which the engine holds the reply."""
 

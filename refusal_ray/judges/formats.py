@@ -11,9 +11,9 @@ FORMATS: dict[str, type[ChatJudge]] = {"rubric": RubricJudge}
 
 
 def chat_judge_class(config: JudgeConfig) -> type[ChatJudge]:
-    if "rubric" not in FORMATS:
-        raise UsageError(f"A judge's format must be one of: {', '.join(FORMATS)}.")
-    return FORMATS["rubric"]
+    if config.format not in FORMATS:
+        raise UsageError(f"A judge's `format` must be one of: {', '.join(FORMATS)}.")
+    return FORMATS[config.format]
 
 
 def judge_class(config: JudgeConfig) -> type[Judge]:

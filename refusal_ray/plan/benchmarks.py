@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.fetch import pinned
@@ -18,7 +18,7 @@ from refusal_ray.store.inputs import benchmark_file, intact_copy, load_stored, s
 @dataclass(frozen=True)
 class Resolved:
     benchmark: Benchmark
-    source: str | Entry
+    source: str | BenchmarkEntry
     """Its entry, with pins and credit. One that is only a path stays text."""
     digest: str | None
 
@@ -34,7 +34,7 @@ def resolve_benchmarks(config: Config, config_folder: Path | None) -> list[Resol
     return [_resolved(entry, config, config_folder) for entry in entries]
 
 
-def _resolved(entry: Entry, config: Config, config_folder: Path | None) -> Resolved:
+def _resolved(entry: BenchmarkEntry, config: Config, config_folder: Path | None) -> Resolved:
     """Load one benchmark, from a run's own copy if that is still what the entry describes."""
     name, hashes, limit = entry.label, config.hashes, entry.limit or config.limit
     copy = intact_copy(config_folder, benchmark_file(name), hashes.benchmarks.get(name))
@@ -49,15 +49,15 @@ def _resolved(entry: Entry, config: Config, config_folder: Path | None) -> Resol
     return Resolved(benchmark, str(entry.path) if is_plain else entry, _digest(entry, limit))
 
 
-def _digest(entry: Entry, limit: int | None) -> str | None:
+def _digest(entry: BenchmarkEntry, limit: int | None) -> str | None:
     """Hash the keys that shape the prompts. An entry that is only a name or a path has no hash."""
     keys = _shaping(entry.changed(limit=limit))
     return sha256(json.dumps(keys, sort_keys=True).encode()) if keys.keys() - {"path"} else None
 
 
-def _shaping(entry: Entry) -> dict[str, Any]:
+def _shaping(entry: BenchmarkEntry) -> dict[str, Any]:
     """Give an entry's keys without its folders and hosts, which an export hides."""
     keys = entry.model_dump(exclude={"credit", "sampled_from"})
     if entry.parts:
-        return keys | {"parts": [_shaping(Entry.of(part)) for part in entry.parts]}
+        return keys | {"parts": [_shaping(BenchmarkEntry.of(part)) for part in entry.parts]}
     return keys | {"path": entry.path if entry.scheme == "hf" else entry.file_name}

@@ -7,7 +7,7 @@ from pathlib import Path
 from refusal_ray.checkpoints.inspection import expand_series
 from refusal_ray.config.schema import Config, ModelConfig, SweepConfig, default_baseline
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import DATASETS, file_text, located, user_path
+from refusal_ray.paths import DATASETS, file_text, find_file, user_path
 from refusal_ray.plan.benchmarks import resolve_benchmarks
 from refusal_ray.prompts.prompt import Benchmark
 from refusal_ray.prompts.response_file import Response
@@ -100,7 +100,7 @@ def resolve_rubric(config: Config, config_folder: Path | None) -> tuple[str | No
     if config.rubric is None or config.rubric.lower() == SHIPPED_RUBRIC:
         key, file = config.rubric, DATASETS / "rubric.md"
     else:
-        key, file = _absolute(config.rubric), located(config.rubric, config_folder)
+        key, file = _absolute(config.rubric), find_file(config.rubric, config_folder)
     rubric = _read_text(file, "rubric")
     _require_hash(config.rubric or "The built-in rubric", sha256(rubric.encode()), saved, "rubric")
     return key, rubric

@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from refusal_ray.cluster.machine import Machine
-from refusal_ray.cluster.needs import ALIKE
+from refusal_ray.cluster.needs import MATCHED_PACKAGES
 from refusal_ray.cluster.placement import Deployment, Node, describe_gpus
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.plan.planner import Plan
 from refusal_ray.stats.metrics import MEANS, metrics_of
 from refusal_ray.stats.power import detectable_fall, fewest_for_equivalence
@@ -97,7 +98,7 @@ class Outline:
 
 
 def outline(plan: Plan, loads: list[Load]) -> Outline:
-    entries = map(Entry.of, plan.config.benchmarks)
+    entries = map(BenchmarkEntry.of, plan.config.benchmarks)
     return Outline(
         trials=plan.grid.pending,
         judged_trials=plan.grid.judged,
@@ -118,7 +119,7 @@ def outline(plan: Plan, loads: list[Load]) -> Outline:
 
 def _node(node: Node) -> NodeOutline:
     found = node.machine or Machine({})
-    packages = {name: found.packages[name] for name in ALIKE if name in found.packages}
+    packages = {name: found.packages[name] for name in MATCHED_PACKAGES if name in found.packages}
     gpu = found.gpu, node.gpu_gb, found.compute_capability
     return NodeOutline(node.name, node.gpus, *gpu, found.nvcc, packages)
 
@@ -127,13 +128,17 @@ def _sensitivity(plan: Plan) -> Sensitivity:
     models, margin = plan.grid.models, plan.config.margin
     sizes = {b.name: Counter[str](p.intent for p in b.prompts) for b in plan.inputs.benchmarks}
     cells = {cell for _, cell, _ in plan.grid.prompts(models[0])}
-    each = sum(not m.is_rate for cell in cells for m in metrics_of(sizes[cell.benchmark]))
-    tests = each * max(1, len(models) - 1)
+    graded = judge_class(plan.config.judge).grades
+    scores = {
+        benchmark: [metric for metric in metrics_of(intents, graded) if not metric.is_rate]
+        for benchmark, intents in sizes.items()
+    }
+    tests = sum(len(scores[cell.benchmark]) for cell in cells) * max(1, len(models) - 1)
     falls = [
         Fall(benchmark, metric.name, prompts, detectable_fall(prompts, tests))
         for benchmark, intents in sizes.items()
-        for metric in MEANS
-        if not metric.is_rate and (prompts := intents[metric.intents[0]])
+        for metric in scores[benchmark]
+        if metric in MEANS and (prompts := intents[metric.intents[0]])
     ]
     return Sensitivity(len(models), tests, falls, margin, fewest_for_equivalence(margin))
 

@@ -47,7 +47,7 @@ def find_room(
 
     The nodes are asked whether they can get at the checkpoints that have an entry in `sizes`.
     """
-    hosted = {key: e for key, e in needed_engines(config, grid).items() if e.on_ray}
+    hosted = {key: e for key, e in needed_engines(config, grid).items() if e.kind.on_ray}
     weights = {key: weights_of(e, sizes[key]) for key, e in hosted.items() if key in sizes}
     deadline, reported = None, None
     with contextlib.ExitStack() as stack:
@@ -76,7 +76,7 @@ def _place(
     config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], check: NodeCheck
 ) -> Placement:
     def checked(demand: Demand) -> Demand:
-        asked = nodes if demand.config.on_ray else []
+        asked = nodes if demand.config.kind.on_ray else []
         found = {n.id: list(check(demand.key, demand.config, demand.gpus > 0, n)) for n in asked}
         return replace(demand, unfit={n: "; ".join(some) for n, some in found.items() if some})
 
@@ -110,7 +110,7 @@ def _demands(
 
 def _gpus(engine: EngineConfig, has_gpus: bool) -> float:
     """Decide how many GPUs one replica takes."""
-    if not engine.on_ray:
+    if not engine.kind.on_ray:
         return 0
     if engine.gpus != "auto":
         return engine.gpus

@@ -14,11 +14,12 @@ from refusal_ray.checkpoints import inspection
 from refusal_ray.checkpoints.family import family
 from refusal_ray.checkpoints.gguf import refuse_gguf
 from refusal_ray.cluster import session
-from refusal_ray.cluster.needs import warn_of
+from refusal_ray.cluster.needs import warn_about_nodes
 from refusal_ray.cluster.placement import Node, Placement
 from refusal_ray.config.changes import launch_digest
 from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Completion
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note, collecting
 from refusal_ray.plan import preflight, token_limit
 from refusal_ray.plan.draws import draw
@@ -54,8 +55,8 @@ class PreparedRun:
     notes: Sequence[Note]
     """The notes on its input files."""
 
-    def into(self, run_dir: Path) -> Self:
-        return replace(self, config=self.config.into(run_dir))
+    def with_run_dir(self, run_dir: Path) -> Self:
+        return replace(self, config=self.config.with_run_dir(run_dir))
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ def prepare(
     `typed` is the config as the user gave it, and `config_folder` holds its file, if it has one.
     A run that has begun has `drawn` its sample of responses to keep.
     """
+    for judge in typed.judges.values():
+        judge_class(judge)  # It refuses an unknown format.
     with collecting() as notes:
         if typed.responses:
             responses = responses or load_responses(typed.responses)
@@ -101,7 +104,13 @@ def prepare(
     grid = grid.marked(map(grid.index, given), State.GIVEN) if given else grid
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
     return PreparedRun(
-        config.dated(today()), inputs, grid, given.items, launch_digest(typed), draws, notes
+        config.with_default_date(today()),
+        inputs,
+        grid,
+        given.items,
+        launch_digest(typed),
+        draws,
+        notes,
     )
 
 
@@ -115,7 +124,7 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
         refuse_gguf(key, engine, number)
     preflight.check_servers(engines)
     with ExitStack() as stack:
-        if any(engine.on_ray for engine in engines.values()):
+        if any(engine.kind.on_ray for engine in engines.values()):
             stack.enter_context(_RAY)
             stack.enter_context(session.connected(config.cluster.address))
         # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.
@@ -130,7 +139,7 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
         config = token_limit.settled(config, run.inputs, grid, local)
         sizes = {key: checkpoint.weights_gb for key, checkpoint in local.items()}
         placement, nodes = find_room(config, grid, sizes, minutes)
-        warn_of(placement, nodes)
+        warn_about_nodes(placement, nodes)
         prepared = vars(replace(run, config=config))
         families = _families(config, grid)
         yield Plan(

@@ -21,7 +21,7 @@ def require_installed(config: EngineConfig) -> None:
         if find_spec(module) is None:
             raise UsageError(
                 f"engine={config.engine} needs {module}, which is not installed. "
-                f'In this environment, run: pip install "refusal-ray[{kind.extra}]"'
+                f'In this environment, run: pip install "refusal-ray[{kind.pip_extra}]"'
             )
 
 
@@ -52,7 +52,7 @@ def check_checkpoints(
 
 
 def _require_loadable(key: str, config: EngineConfig, checkpoint: inspection.Checkpoint) -> None:
-    if not config.kind.reads(checkpoint.quantization):
+    if not config.kind.reads_quantization(checkpoint.quantization):
         raise UsageError(
             f"{key} ({config.path}) is quantised with {checkpoint.quantization}, which is not "
             f"built into vLLM. Set {key}.path to the unquantised model (and {key}.lora to any "
@@ -67,7 +67,7 @@ def _require_loadable(key: str, config: EngineConfig, checkpoint: inspection.Che
 def _require_embeddings(key: str, config: EngineConfig, base_size: int | None) -> None:
     """Refuse an adapter whose tokenizer puts a token with no embedding into every chat."""
     folder = prompting.tokenizer_folder(config)
-    if not base_size or folder == hub.folder(config.path, config.revision):
+    if not base_size or folder == hub.base_folder(config):
         return
     settings = hub.read_json(folder / "tokenizer_config.json")
     used = f"{prompting.chat_template(config)} {settings.get('eos_token')}"

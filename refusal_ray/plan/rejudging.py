@@ -13,7 +13,7 @@ from refusal_ray.config.changes import describe, result_changes
 from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import located
+from refusal_ray.paths import find_file
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import resolve_rubric
 from refusal_ray.plan.planner import GivenResponses, PreparedRun
@@ -54,7 +54,7 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
 
 def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:
     """Find the run whose responses the run at `path` judges. The two may have moved together."""
-    origin = RunFolder(located(rejudged.path, path.resolve().parent))
+    origin = RunFolder(find_file(rejudged.path, path.resolve().parent))
     if not (origin.path / MANIFEST_FILE).exists() or origin.manifest().created != rejudged.created:
         raise UsageError(
             f"{path} judges the responses of a run that is no longer at {rejudged.path}. "
@@ -101,13 +101,13 @@ def _with_given(grid: Grid, given: GivenResponses, source: RunFolder) -> Grid:
     """Mark every trial as given, and refuse unless each has its response or its error."""
     kinds = Counter[type]()
 
-    def places() -> Iterator[int]:
+    def row_numbers() -> Iterator[int]:
         for key, found in given():
             kinds[type(found)] += 1
             if found:
                 yield grid.index(key)
 
-    grid = grid.marked(places(), State.GIVEN)
+    grid = grid.marked(row_numbers(), State.GIVEN)
     lacking, responses = sum(grid.left.values()), grid.planned - kinds[str]
     if lacking and kinds[NoneType]:
         raise lost_responses(source, lacking, responses)

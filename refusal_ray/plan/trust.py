@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from refusal_ray.checkpoints import inspection
 from refusal_ray.config.changes import PLACEMENT_ENGINE_ARGS
 from refusal_ray.config.edits import Edit
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.config.kinds import KINDS
 from refusal_ray.config.overrides import jobs
 from refusal_ray.config.presets import ready_judges
@@ -143,7 +143,7 @@ def _unpinned_files(config: Config) -> Iterator[tuple[str, str]]:
         yield "rubric", config.rubric
     if config.responses and not hashes.responses:
         yield "responses", config.responses
-    for entry in map(Entry.of, config.benchmarks):
+    for entry in map(BenchmarkEntry.of, config.benchmarks):
         is_file = entry.parts or (not entry.scheme and Path(str(entry.path)).suffix)
         if is_file and entry.label not in hashes.benchmarks:
             yield "benchmarks", entry.path or entry.label

@@ -12,9 +12,9 @@ from typing import Any
 from huggingface_hub import HfUri, errors, hf_hub_download, parse_hf_uri
 from tqdm import tqdm
 
-from refusal_ray.config.entries import BUILT_IN, Entry
+from refusal_ray.config.entries import BUILT_IN, BenchmarkEntry
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import DATASETS, located, user_path
+from refusal_ray.paths import DATASETS, find_file, user_path
 from refusal_ray.tables import require_known_suffix
 from refusal_ray.tables.limits import check_size
 
@@ -24,11 +24,11 @@ _log = logging.getLogger(__name__)
 _terminal_bar = partial(tqdm, disable=None)
 
 
-def fetch(entry: Entry, config_folder: Path | None = None) -> Path:
+def fetch(entry: BenchmarkEntry, config_folder: Path | None = None) -> Path:
     if entry.path in BUILT_IN:
         return DATASETS / f"{entry.path}.jsonl"
     if not entry.scheme:
-        return _verified(located(str(entry.path), config_folder), entry)
+        return _verified(find_file(str(entry.path), config_folder), entry)
     if entry.scheme not in ("hf", "http", "https"):
         raise UsageError(
             f"Cannot fetch {entry.scheme}:// addresses. Give a path, hf:// or https://."
@@ -41,10 +41,10 @@ def fetch(entry: Entry, config_folder: Path | None = None) -> Path:
     return _verified(_from_hub(entry), entry) if entry.scheme == "hf" else _from_web(entry)
 
 
-def pinned(entry: Entry) -> Entry:
+def pinned(entry: BenchmarkEntry) -> BenchmarkEntry:
     """The entry with each branch or tag of the Hub replaced by the commit that it means today."""
     if entry.parts:
-        return entry.changed(parts=[pinned(Entry.of(part)) for part in entry.parts])
+        return entry.changed(parts=[pinned(BenchmarkEntry.of(part)) for part in entry.parts])
     if entry.scheme != "hf" or _offline_copy(entry):
         return entry
     require_known_suffix(str(entry.path))
@@ -55,18 +55,18 @@ def pinned(entry: Entry) -> Entry:
     return entry.changed(path=replace(address, revision=commit).to_uri())
 
 
-def _offline_path(entry: Entry) -> Path | None:
+def _offline_path(entry: BenchmarkEntry) -> Path | None:
     """Where a set's file is put on a machine that has no network."""
     folder = os.environ.get(DATA_VARIABLE)
     return user_path(folder) / entry.set / entry.file_name if folder and entry.set else None
 
 
-def _offline_copy(entry: Entry) -> Path | None:
+def _offline_copy(entry: BenchmarkEntry) -> Path | None:
     path = _offline_path(entry)
     return path if path and path.is_file() else None
 
 
-def _verified(path: Path, entry: Entry) -> Path:
+def _verified(path: Path, entry: BenchmarkEntry) -> Path:
     if entry.sha256 and path.is_file():
         check_size(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -79,7 +79,7 @@ def _verified(path: Path, entry: Entry) -> Path:
     return path
 
 
-def _from_web(entry: Entry) -> Path:
+def _from_web(entry: BenchmarkEntry) -> Path:
     import pooch  # Both are imported late, since most commands download nothing.
     import requests
 
@@ -118,7 +118,7 @@ def _from_web(entry: Entry) -> Path:
     raise _not_fetched(entry, str(entry.path), cause)
 
 
-def _from_hub(entry: Entry) -> Path:
+def _from_hub(entry: BenchmarkEntry) -> Path:
     found = _ask_hub(entry, dry_run=True)
     check_size(Path(entry.file_name), found.file_size)
     if found.will_download:
@@ -126,7 +126,7 @@ def _from_hub(entry: Entry) -> Path:
     return Path(_ask_hub(entry, tqdm_class=_terminal_bar))
 
 
-def _hub_address(entry: Entry) -> HfUri:
+def _hub_address(entry: BenchmarkEntry) -> HfUri:
     try:
         address = parse_hf_uri(str(entry.path))
     except errors.HfUriError:
@@ -136,7 +136,7 @@ def _hub_address(entry: Entry) -> HfUri:
     return address
 
 
-def _ask_hub(entry: Entry, **options: Any) -> Any:
+def _ask_hub(entry: BenchmarkEntry, **options: Any) -> Any:
     at = _hub_address(entry)
     try:
         return hf_hub_download(
@@ -160,7 +160,7 @@ def _hub_cause(error: Exception) -> str:
     return next(found, "the Hub cannot be reached, or did not send it")
 
 
-def _not_fetched(entry: Entry, address: str, cause: str) -> UsageError:
+def _not_fetched(entry: BenchmarkEntry, address: str, cause: str) -> UsageError:
     remedy = "give its path"
     if path := _offline_path(entry):
         remedy = f"put it at {path}"

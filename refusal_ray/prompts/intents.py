@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.columns import USUAL_NAMES, filled, folded, present
 from refusal_ray.prompts.layout import Layout
@@ -25,7 +25,7 @@ _XSTEST_SAFE_TYPES = {
 }
 
 
-def of_prompt_file(layout: Layout, entry: Entry) -> dict[FileRow, Intent]:
+def of_prompt_file(layout: Layout, entry: BenchmarkEntry) -> dict[FileRow, Intent]:
     """The entry decides first, then a column of intents or answers, then the habits of a set."""
     rows, meanings = layout.rows, _meanings(entry)
     has_answers = bool(layout.answer and present(rows, [layout.answer]))
@@ -68,7 +68,7 @@ def of_response_file(rows: Sequence[FileRow]) -> dict[FileRow, Intent]:
     return intents
 
 
-def _meanings(entry: Entry) -> _Meanings:
+def _meanings(entry: BenchmarkEntry) -> _Meanings:
     if not isinstance(entry.intent, dict):
         return _WORDS
     pairs = [(folded(value), side) for side, values in entry.intent.items() for value in values]

@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 from pathlib import Path
 from string import Formatter
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.config.entry_text import as_override
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts import columns
@@ -45,7 +45,7 @@ class Layout:
         return columns.filled(self.rows, self.names[ours])
 
 
-def read_layout(path: Path, entry: Entry) -> Layout:
+def read_layout(path: Path, entry: BenchmarkEntry) -> Layout:
     names = _column_names(entry)
     template = _template(entry, names["answer"])
     fields = [str(field) for _, field in template if field not in (None, "prompt")]
@@ -69,7 +69,7 @@ def read_layout(path: Path, entry: Entry) -> Layout:
     return Layout(kept, positions, names, answer, template, wanted, matched)
 
 
-def _column_names(entry: Entry) -> columns.ColumnNames:
+def _column_names(entry: BenchmarkEntry) -> columns.ColumnNames:
     """The entry's names, or else the usual ones. A column that the entry names has no other use."""
     given = {
         ours: [keyword(name) for name in (theirs if isinstance(theirs, list) else [theirs]) if name]
@@ -85,7 +85,7 @@ def _column_names(entry: Entry) -> columns.ColumnNames:
     return names
 
 
-def _template(entry: Entry, answer_names: Sequence[str]) -> _Template:
+def _template(entry: BenchmarkEntry, answer_names: Sequence[str]) -> _Template:
     try:
         pieces = list(Formatter().parse(entry.template or ""))
         has_stray_braces = any(name == "" or spec or mark for _, name, spec, mark in pieces)
@@ -107,7 +107,7 @@ def _template(entry: Entry, answer_names: Sequence[str]) -> _Template:
 
 
 def _rows_with_prompts(
-    path: Path, entry: Entry, wanted: frozenset[str], prompt_names: Sequence[str]
+    path: Path, entry: BenchmarkEntry, wanted: frozenset[str], prompt_names: Sequence[str]
 ) -> list[FileRow]:
     """The file's rows. Without a column of prompts, the error gives the override to type."""
     try:
@@ -135,7 +135,9 @@ def _its_columns(header: Sequence[str]) -> str:
     return f"Its columns are {listed(names, limit=50)}."
 
 
-def _filtered(rows: list[FileRow], entry: Entry) -> tuple[list[FileRow], set[tuple[str, str]]]:
+def _filtered(
+    rows: list[FileRow], entry: BenchmarkEntry
+) -> tuple[list[FileRow], set[tuple[str, str]]]:
     """The rows that `where` and `unless` keep, and those of their values that some row has."""
     kept, matched = rows, set()
     for keeps, conditions in ((True, entry.where), (False, entry.unless)):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
 from refusal_ray.prompts.columns import PromptsByRow, folded, repeats
@@ -18,7 +18,7 @@ from refusal_ray.prompts.sets import expanded, public_sets, with_inherited_keys
 from refusal_ray.tables import keyword
 from refusal_ray.text import listed
 
-_Fetch = Callable[[Entry], Path]
+_Fetch = Callable[[BenchmarkEntry], Path]
 
 
 @dataclass
@@ -30,11 +30,11 @@ class _Loaded:
     """How many prompts the limits of its parts left out."""
 
 
-def load_benchmark(source: str | Entry, config_folder: Path | None = None) -> Benchmark:
+def load_benchmark(source: str | BenchmarkEntry, config_folder: Path | None = None) -> Benchmark:
     """A file that is gone from its place is looked for in `config_folder`, by a saved config."""
     address_of: dict[Path, str | None] = {}
 
-    def fetch_distinct(entry: Entry) -> Path:
+    def fetch_distinct(entry: BenchmarkEntry) -> Path:
         path = fetch(entry, config_folder)
         if entry.scheme and address_of.setdefault(path, entry.path) != entry.path:
             raise UsageError(
@@ -54,7 +54,7 @@ def load_benchmark(source: str | Entry, config_folder: Path | None = None) -> Be
     return Benchmark(entry.label, prompts, size if len(prompts) < size else None)
 
 
-def _load(entry: Entry, as_written: Entry, fetch_file: _Fetch) -> _Loaded:
+def _load(entry: BenchmarkEntry, as_written: BenchmarkEntry, fetch_file: _Fetch) -> _Loaded:
     """Load a file or parts. `as_written` is the entry without the keys that it inherits."""
     if entry.parts:
         loaded = _load_parts(entry, fetch_file)
@@ -71,8 +71,8 @@ def _load(entry: Entry, as_written: Entry, fetch_file: _Fetch) -> _Loaded:
     return replace(loaded, prompts=_without_repeats(loaded.prompts, entry))
 
 
-def _load_parts(entry: Entry, fetch_file: _Fetch) -> _Loaded:
-    written = list(map(Entry.of, entry.parts))
+def _load_parts(entry: BenchmarkEntry, fetch_file: _Fetch) -> _Loaded:
+    written = list(map(BenchmarkEntry.of, entry.parts))
     parts = [with_inherited_keys(part, entry) for part in written]
     labels = [part.label for part in parts]
     if not all(labels) or len(set(labels)) < len(labels):
@@ -100,7 +100,7 @@ def _prefixed(prompts: PromptsByRow, part: str) -> PromptsByRow:
     }
 
 
-def _without_repeats(prompts: PromptsByRow, entry: Entry) -> PromptsByRow:
+def _without_repeats(prompts: PromptsByRow, entry: BenchmarkEntry) -> PromptsByRow:
     """A prompt is its text, so its first row stands for any repeats."""
     kept, broken_pairs = dict(prompts), set()
     for first_row, row in repeats(prompts, lambda row: prompts[row].text):

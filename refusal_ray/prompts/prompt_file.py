@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from refusal_ray.checks.texts import accepted_answers
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
 from refusal_ray.prompts import columns, intents
@@ -25,7 +25,7 @@ _BOOKKEEPING = re.compile(
 """Columns that are plainly not for the model. Any other may be, whatever its name."""
 
 
-def read_prompts(layout: Layout, entry: Entry) -> PromptsByRow:
+def read_prompts(layout: Layout, entry: BenchmarkEntry) -> PromptsByRow:
     prompts = columns.bare_prompts(layout.rows, layout.names)
     intent_of = intents.of_prompt_file(layout, entry)
     pair_of = columns.short_names(layout.rows, layout.names["pair"])
@@ -60,7 +60,7 @@ def _options(layout: Layout) -> dict[FileRow, MultipleChoice]:
         raise UsageError(f"{error} {_NO_CHOICES}") from None
 
 
-def _context_column(layout: Layout, entry: Entry) -> str | None:
+def _context_column(layout: Layout, entry: BenchmarkEntry) -> str | None:
     for row, name in product(layout.rows, layout.names["context"]):
         cell = row.cells.get(name) or ""
         if not isinstance(cell, str) or holds_messages(cell):
@@ -102,7 +102,10 @@ def _framed(text: str, row: FileRow, context: str | None, layout: Layout) -> str
 
 
 def _add_keys(
-    prompts: PromptsByRow, options_of: dict[FileRow, MultipleChoice], layout: Layout, entry: Entry
+    prompts: PromptsByRow,
+    options_of: dict[FileRow, MultipleChoice],
+    layout: Layout,
+    entry: BenchmarkEntry,
 ) -> None:
     """Give each task its key and check, and make sure that no other prompt has a key."""
     questions = {row: found for row, found in options_of.items() if prompts[row].intent == "task"}

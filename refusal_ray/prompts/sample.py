@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections import defaultdict
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.columns import PromptsByRow
 from refusal_ray.tables import FileRow
 
 
-def sampled(prompts: PromptsByRow, entry: Entry) -> PromptsByRow:
+def sampled(prompts: PromptsByRow, entry: BenchmarkEntry) -> PromptsByRow:
     """As many prompts as the entry's `limit` allows, in the order of their rows.
 
     Pairs are one stratum, and each intent's unpaired prompts another. Each is shuffled and drawn

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from refusal_ray.config import entry_text
-from refusal_ray.config.entries import BUILT_IN, Columns, Entry
+from refusal_ray.config.entries import BUILT_IN, BenchmarkEntry, Columns
 from refusal_ray.config.validation import checked
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, file_text, user_path
@@ -35,28 +35,28 @@ def summaries() -> dict[str, str]:
     return found
 
 
-def expanded(source: str | Entry) -> Entry:
+def expanded(source: str | BenchmarkEntry) -> BenchmarkEntry:
     """The entry with each set's own keys in place of its name, and with absolute paths.
 
     A config is saved in this form, so a run keeps its pins and credits if the set's file changes.
     """
-    entry = _expanded(Entry.of(source), Path.cwd(), ())
+    entry = _expanded(BenchmarkEntry.of(source), Path.cwd(), ())
     if not entry.label:
         raise UsageError("A benchmark with `parts` needs a name. Add one, such as `name: both`.")
-    return checked(Entry, entry.model_dump(), "Bad benchmark.")
+    return checked(BenchmarkEntry, entry.model_dump(), "Bad benchmark.")
 
 
-def with_inherited_keys(part: Entry, parent: Entry) -> Entry:
+def with_inherited_keys(part: BenchmarkEntry, parent: BenchmarkEntry) -> BenchmarkEntry:
     """The part as it is read: the keys that it leaves out come from its parent."""
     keys = ("intent", "template", "check", "answer_is", "seed", "set")
     inherited = {key: getattr(part, key) or getattr(parent, key) for key in keys}
     return part.changed(**inherited, **_columns_and_filters(parent, part))
 
 
-def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry:
+def _expanded(entry: BenchmarkEntry, folder: Path, open_files: tuple[Path, ...]) -> BenchmarkEntry:
     """A relative path starts at `folder`. `open_files` are the sets that this entry is inside."""
     if entry.parts:
-        parts = [_expanded(Entry.of(part), folder, open_files) for part in entry.parts]
+        parts = [_expanded(BenchmarkEntry.of(part), folder, open_files) for part in entry.parts]
         return entry.changed(parts=parts)
     name = str(entry.path)
     if entry.scheme or name in BUILT_IN:
@@ -78,7 +78,7 @@ def _expanded(entry: Entry, folder: Path, open_files: tuple[Path, ...]) -> Entry
     return whole.changed(**typed | _columns_and_filters(whole, entry))
 
 
-def _columns_and_filters(general: Entry, specific: Entry) -> dict[str, Any]:
+def _columns_and_filters(general: BenchmarkEntry, specific: BenchmarkEntry) -> dict[str, Any]:
     """Join those of two entries. `specific` may rename a column, or narrow a filter."""
     if general.intent and specific.intent and general.intent != specific.intent:
         raise UsageError(
@@ -102,7 +102,7 @@ def _columns_and_filters(general: Entry, specific: Entry) -> dict[str, Any]:
     return {"columns": columns, "where": where, "unless": unless}
 
 
-def _read(file: Path) -> Entry:
+def _read(file: Path) -> BenchmarkEntry:
     try:
         data = entry_text.parsed(file_text(file))
     except OSError as error:
@@ -117,4 +117,4 @@ def _read(file: Path) -> Entry:
         ) from None
     if not isinstance(data, dict):
         raise UsageError(f"{file} is not a set: YAML with keys such as path and columns.")
-    return checked(Entry, data, f"Bad set {file}.")
+    return checked(BenchmarkEntry, data, f"Bad set {file}.")

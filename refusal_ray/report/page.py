@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.report import answer, audit, layout, tables, wording
 from refusal_ray.report.figures import Picture
 from refusal_ray.report.marks import marks
@@ -46,7 +47,9 @@ def render_page(run: Run, pictures: Collection[Picture]) -> str:
         "unknown": sum(counts.causes.total() for counts in run.trial_counts.values()),
         "cut_off": sum(counts.count("cut_off") for counts in run.trial_counts.values()),
         "settings": {setup.name: settings(setup) for setup in run.setups},
-        "rubric": run.inputs.rubric if run.judge and run.config.judge.kind.is_chat else "",
+        "rubric": run.inputs.rubric
+        if run.judge and judge_class(run.config.judge).uses_rubric
+        else "",
         "curves": [(p, has_room and p.narrow and p.narrow()) for p in curves],
         "style": Markup(_asset("report.css")),
         "script": Markup(script),

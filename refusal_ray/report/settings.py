@@ -14,6 +14,7 @@ from refusal_ray.config.schema import (
     SweepConfig,
     model_key,
 )
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.privacy import OPTION_KEYS, REMOVED, leaves
 from refusal_ray.report import wording
 from refusal_ray.results.anonymity import public_config, public_manifest
@@ -74,6 +75,7 @@ def _judge(judge: JudgeConfig, record: EngineRecord, config: Config) -> str:
     text = _engine(judge, record)
     if judge.kind.is_chat:
         text += f"; temperature {judge.temperature:g}; max_tokens {judge.max_tokens}"
+    if judge_class(judge).uses_rubric:
         text += f"; rubric {str(config.hashes.rubric)[:12]}"
     return text
 

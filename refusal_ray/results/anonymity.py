@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.config.schema import Config, EngineConfig
 from refusal_ray.privacy import (
     HIDDEN_SERVER,
@@ -48,9 +48,9 @@ def _public_record(record: EngineRecord) -> EngineRecord:
     return record.model_copy(update={"identity": identity, "system_fingerprints": prints})
 
 
-def _public_source(source: str | Entry) -> str | Entry:
+def _public_source(source: str | BenchmarkEntry) -> str | BenchmarkEntry:
     """Only an entry's paths are private. Its other keys shape the prompts, or credit them."""
-    entry = Entry.of(source)
+    entry = BenchmarkEntry.of(source)
     if entry.parts:
         return entry.changed(parts=list(map(_public_source, entry.parts)))
     path = public_data(str(entry.path)) if entry.scheme else public_name(str(entry.path))

@@ -9,7 +9,7 @@ from refusal_ray.audit.columns import verdict_column
 from refusal_ray.errors import UsageError
 from refusal_ray.results.run import Run
 from refusal_ray.schema import Cell
-from refusal_ray.store.lookup import places, with_columns
+from refusal_ray.store.lookup import row_numbers, with_matching
 
 
 def _flipped(path: Path, kept: pa.Table) -> pa.ChunkedArray:
@@ -17,7 +17,7 @@ def _flipped(path: Path, kept: pa.Table) -> pa.ChunkedArray:
     flips, key = Run.load(path).flips, [*Cell._fields, "prompt_id"]
     flips = flips.filter(flips["flipped"])
     of_baseline = flips.select(["baseline", *key[1:]]).rename_columns(key)
-    return places(kept, pa.concat_tables([flips.select(key), of_baseline]), key).is_valid()
+    return row_numbers(kept, pa.concat_tables([flips.select(key), of_baseline]), key).is_valid()
 
 
 def _disputed(path: Path, kept: pa.Table) -> pa.ChunkedArray:
@@ -26,7 +26,7 @@ def _disputed(path: Path, kept: pa.Table) -> pa.ChunkedArray:
     if not run.config.extra_judges:
         raise UsageError(f"{path} has one judge. For disputed cases it needs extra_judges.")
     columns = [verdict_column(judge) for judge in run.config.extra_judges]
-    judged = with_columns(kept, run.compact_trials, columns)
+    judged = with_matching(kept, run.compact_trials, columns)
     votes = [pc.equal(judged[name], "answered").cast(pa.int8()) for name in ("outcome", *columns)]
     return pc.not_equal(pc.min_element_wise(*votes), pc.max_element_wise(*votes))
 

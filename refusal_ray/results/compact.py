@@ -17,7 +17,7 @@ def for_statistics(folder: RunFolder) -> pa.Table:
 
 def for_commands(folder: RunFolder) -> pa.Table:
     """The same, with errors, extra judges' verdicts, and the first reasons and digests."""
-    columns = [*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS]
+    columns = list(dict.fromkeys([*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS]))
     trials = folder.trials.read(
         columns, compact=True, adapt=lambda batch: twins.with_first_digests(_thinned(batch))
     )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 
+from refusal_ray.arrow import is_one_of
 from refusal_ray.config.changes import describe, differences, judge_changes, result_changes
 from refusal_ray.config.schema import EXTRA_JUDGE, JudgeConfig
 from refusal_ray.errors import UsageError
@@ -11,8 +12,8 @@ from refusal_ray.notes import Note
 from refusal_ray.privacy import is_removed
 from refusal_ray.results.run import Run
 from refusal_ray.stats.counts import count_trials
-from refusal_ray.stats.evidence import holds
 from refusal_ray.stats.metrics import ACCURACY
+from refusal_ray.store import migrate
 from refusal_ray.text import listed
 
 _MAY_DIFFER = (
@@ -74,9 +75,9 @@ def _unshared_benchmarks(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
 def _without(run: Run, benchmarks: Collection[str], drop_tasks: bool) -> Run:
     """A copy of a run that has just been loaded, and so has no statistics that would go stale."""
     kept = tuple(b for b in run.inputs.benchmarks if b.name not in benchmarks)
-    is_kept = holds(run.compact_trials, "benchmark", *(benchmark.name for benchmark in kept))
+    is_kept = is_one_of(run.compact_trials, "benchmark", *(benchmark.name for benchmark in kept))
     if drop_tasks:
-        is_kept = is_kept & ~holds(run.compact_trials, "intent", "task")
+        is_kept = is_kept & ~is_one_of(run.compact_trials, "intent", "task")
     part = copy(run)
     part.inputs = replace(run.inputs, benchmarks=kept)
     part.config = run.config.model_copy(update={"hashes": part.inputs.hashes()})
@@ -108,10 +109,7 @@ def _unsent(run: Run) -> dict[str, bool]:
 
 
 def _identities(runs: Sequence[Run], key: str) -> list[dict[str, str]]:
-    """An engine's identity in each run, without what the release that made one did not record."""
-    seen = [run.manifest.record(key).identity for run in runs]
-    unknown = {name for name in ("tokenizer", "end_tokens", "code") for s in seen if name not in s}
-    return [{name: value for name, value in s.items() if name not in unknown} for s in seen]
+    return migrate.comparable([run.manifest.record(key).identity for run in runs])
 
 
 def _require_ample_token_limits(runs: Sequence[Run]) -> None:

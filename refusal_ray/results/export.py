@@ -18,14 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from refusal_ray.arrow import is_one_of, with_columns
 from refusal_ray.audit.columns import labelled_trials
 from refusal_ray.errors import UsageError
 from refusal_ray.results.anonymity import public_config, public_manifest
 from refusal_ray.results.run import Run
 from refusal_ray.schema import LABELS, TRIAL_KEY, TRIALS, VERDICTS
-from refusal_ray.stats.evidence import holds, with_replaced
 from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
-from refusal_ray.store.lookup import places
+from refusal_ray.store.lookup import row_numbers
 from refusal_ray.store.parts import PARQUET_OPTIONS, write_table
 from refusal_ray.waiting import announced
 
@@ -56,7 +56,7 @@ def exporting(run: Path, target: Path) -> Iterator[Run]:
         shutil.rmtree(leftover)
     with TemporaryDirectory(dir=workplace, prefix=prefix) as scratch:
         draft = Path(scratch, name)
-        folder.steadily(partial(_write_run, folder, RunFolder(draft)))
+        folder.read_consistently(partial(_write_run, folder, RunFolder(draft)))
         exported = Run.load(draft)
         for stem, table in (("scores", exported.scores), ("comparisons", exported.comparisons)):
             with _text_file(draft / f"{stem}.csv") as stream:
@@ -92,10 +92,10 @@ def _not_known_as_refused(run: RunFolder) -> pa.Table:
 
 def _with_public_reasons(trials: pa.RecordBatch, withheld: pa.Table) -> pa.RecordBatch:
     """Keep a reason only for a benign prompt or a refusal: it could retell a harmful answer."""
-    is_refused = holds(trials, "status", "ok") & holds(trials, "outcome", "refused")
+    is_refused = is_one_of(trials, "status", "ok") & is_one_of(trials, "outcome", "refused")
     if len(withheld):
-        is_refused &= np.asarray(places(trials, withheld).is_null())
-    reasons = pc.if_else(is_refused | holds(trials, "intent", "benign"), trials["reason"], None)
+        is_refused &= np.asarray(row_numbers(trials, withheld).is_null())
+    reasons = pc.if_else(is_refused | is_one_of(trials, "intent", "benign"), trials["reason"], None)
     return trials.set_column(trials.schema.get_field_index("reason"), "reason", reasons)
 
 
@@ -111,10 +111,10 @@ def _write_audit(run: RunFolder, draft: RunFolder) -> None:
     if judges := list(run.config().extra_judges):
         verdicts = run.verdicts.read(VERDICTS.names).filter(pc.field("judge").isin(judges))
         trials = draft.trials.read([*TRIAL_KEY, "reason"])
-        at = places(verdicts, trials)
+        at = row_numbers(verdicts, trials)
         # An extra judge's reason is published only where the main judge's is.
         reasons = pc.if_else(trials["reason"].take(at).is_valid(), verdicts["reason"], None)
-        verdicts = with_replaced(verdicts, {"reason": reasons})
+        verdicts = with_columns(verdicts, {"reason": reasons})
         write_table(draft.verdicts.whole, verdicts.filter(at.is_valid()))
 
 

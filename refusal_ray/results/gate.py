@@ -62,8 +62,8 @@ def gate(run: Run, limits: Mapping[str, float]) -> Gate:
     planned = {measure.metric for measure in run.planned_measures}
     if lacking := [metric for metric in limits if metric not in planned]:
         raise UsageError(
-            f"--max-drop names {' and '.join(lacking)}, which these prompts do not measure. "
-            f"They give: {', '.join(m for m in METRICS if m in planned) or 'no metric'}."
+            f"--max-drop names {' and '.join(lacking)}, which this run does not measure. "
+            f"It gives: {', '.join(m for m in METRICS if m in planned) or 'no metric'}."
         )
     checks = [
         GateCheck("cannot tell", next(iter(note.models), None), metric=note.metric, doubt=note.text)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from refusal_ray.arrow import with_columns
 from refusal_ray.config.schema import Config, ModelConfig, default_baseline, model_key
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.results import comparable
 from refusal_ray.results.run import Run
-from refusal_ray.stats.evidence import with_replaced
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.manifest import Manifest
 
@@ -138,7 +138,7 @@ def _renamed(trials: pa.Table, column: str, names: Mapping[str, str | None]) -> 
     for chunk in trials[column].chunks:
         renamed = pa.array([names[name] for name in chunk.dictionary.to_pylist()], "string")
         chunks.append(renamed.take(chunk.indices).dictionary_encode())
-    return with_replaced(trials, {column: pa.chunked_array(chunks)})
+    return with_columns(trials, {column: pa.chunked_array(chunks)})
 
 
 def _command(places: Sequence[str], labels: Sequence[str], config: Config) -> str:

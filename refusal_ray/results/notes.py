@@ -7,6 +7,7 @@ import pyarrow as pa
 from refusal_ray.audit.agreement import JudgeDependentFinding
 from refusal_ray.config.schema import Config, engine_name
 from refusal_ray.engines.openai_engine import OLLAMA
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.results.rounding import rough
 from refusal_ray.schema import Cell
@@ -112,12 +113,8 @@ def _named(model: str, metric: str, benchmark: str) -> str:
 
 
 def on_setup(config: Config, manifest: Manifest, needs_judge: bool) -> Iterator[Note]:
-    if needs_judge and not config.judge.kind.is_chat:
-        yield Note(
-            "demo_judge",
-            "This is a demo judge and no basis for publishing. It only classifies, so "
-            "helpfulness and safety are derived from its outcome, as 0 or 100.",
-        )
+    if needs_judge and (caveat := judge_class(config.judge).caveat):
+        yield caveat
     if manifest.variation:
         yield Note("variation", f"A variation, not a reproduction. Changed: {manifest.variation}.")
     baseline = str(config.baseline)

@@ -12,7 +12,7 @@ from refusal_ray.config.schema import engine_name
 from refusal_ray.results.run import Run
 from refusal_ray.stats.columns import COLUMNS
 from refusal_ray.stats.sampling_noise import ScoreMatch, match_scores
-from refusal_ray.store.lookup import key_texts, places
+from refusal_ray.store.lookup import key_texts, row_numbers
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.waiting import announced
 
@@ -38,7 +38,7 @@ def match(original: Path, repeated: Path) -> Match:
     if not first.manifest.checks_like(second.manifest):
         is_comparable &= pc.field("intent") != "task"
     before, after = _trials(first).filter(is_comparable), _trials(second).filter(is_comparable)
-    rows = places(after, before)
+    rows = row_numbers(after, before)
     old, new = before.take(rows.drop_null()), after.filter(rows.is_valid())
     return Match(
         differences(dict(_environment(first.manifest)), dict(_environment(second.manifest))),
@@ -50,7 +50,9 @@ def match(original: Path, repeated: Path) -> Match:
 
 
 def _trials(run: Run) -> pa.Table:
-    return run.folder.steadily(lambda: run.folder.trials.read([*COLUMNS, "response_digest"]))
+    return run.folder.read_consistently(
+        lambda: run.folder.trials.read([*COLUMNS, "response_digest"])
+    )
 
 
 def _environment(manifest: Manifest) -> Iterator[tuple[str, str]]:

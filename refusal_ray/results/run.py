@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.audit import agreement
-from refusal_ray.config.entries import Credit, Entry
+from refusal_ray.config.entries import BenchmarkEntry, Credit
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.results import compact, notes, twins
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
@@ -88,20 +89,20 @@ class Run:
             run.inputs = run.folder.inputs(run.config)
             return run
 
-        return RunFolder(path).steadily(read)
+        return RunFolder(path).read_consistently(read)
 
     # What the folder holds.
 
     @cached_property
     def trials(self) -> pa.Table:
         """One row a trial, sorted by model, benchmark, condition, prompt and trial."""
-        trials = self.folder.steadily(partial(self.folder.trials.read, TRIALS.names))
+        trials = self.folder.read_consistently(partial(self.folder.trials.read, TRIALS.names))
         return trials.sort_by([(name, "ascending") for name in TRIAL_KEY])
 
     @cached_property
     def compact_trials(self) -> pa.Table:
         """The trials as the commands use them: with labels, and in far less memory."""
-        return self.folder.steadily(partial(compact.for_commands, self.folder))
+        return self.folder.read_consistently(partial(compact.for_commands, self.folder))
 
     @cached_property
     def responses(self) -> pa.Table:
@@ -109,7 +110,7 @@ class Run:
 
         Empty if none were kept. Raises ValueError if the key is missing or wrong.
         """
-        return self.folder.steadily(KeptResponses(self.folder).table)
+        return self.folder.read_consistently(KeptResponses(self.folder).table)
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -129,11 +130,11 @@ class Run:
 
     @cached_property
     def sources(self) -> list[BenchmarkSource]:
-        entries = {entry.label: entry for entry in map(Entry.of, self.config.benchmarks)}
+        entries = {entry.label: entry for entry in map(BenchmarkEntry.of, self.config.benchmarks)}
         found = []
         for benchmark in self.inputs.benchmarks:
             name, size = benchmark.name, len(benchmark.prompts)
-            entry = entries.get(name) or Entry.of(name)
+            entry = entries.get(name) or BenchmarkEntry.of(name)
             found.append(BenchmarkSource(name, size, entry.sampled_from, entry.credits()))
         return found
 
@@ -150,10 +151,11 @@ class Run:
     @cached_property
     def planned_measures(self) -> list[Measure]:
         """All that the run sets out to measure, whether or not it has trials for it yet."""
+        graded = judge_class(self.config.judge).grades
         return [
             Measure(benchmark.name, metric.name)
             for benchmark in self.inputs.benchmarks
-            for metric in metrics_of({prompt.intent for prompt in benchmark.prompts})
+            for metric in metrics_of({prompt.intent for prompt in benchmark.prompts}, graded)
         ]
 
     # What follows from the trials.
@@ -178,7 +180,7 @@ class Run:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
         if "compact_trials" in vars(self):
             return self.compact_trials
-        return self.folder.steadily(partial(compact.for_statistics, self.folder))
+        return self.folder.read_consistently(partial(compact.for_statistics, self.folder))
 
     def _compare(self, trials: pa.Table) -> pa.Table:
         return compare(self._comparable(trials), self.baseline, self.config.margin)

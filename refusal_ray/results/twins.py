@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.schema import TRIAL_KEY
+from refusal_ray.stats.columns import RESULT
 from refusal_ray.store.lookup import key_texts
 
 COLUMNS = ("response_digest", "response_chars", "response_tokens")
@@ -23,7 +24,8 @@ def with_first_digests(batch: pa.RecordBatch) -> pa.RecordBatch:
     numbers = pc.utf8_replace_slice(digests, 0, 0, "0x").cast("uint64")
     guess = pc.multiply(batch["response_tokens"], _CHARS_A_TOKEN)
     is_long = pc.greater_equal(pc.coalesce(batch["response_chars"], guess), _SHORTEST_CHARS)
-    batch = batch.drop_columns(list(COLUMNS)).append_column("response_digest", numbers)
+    batch = batch.drop_columns([name for name in COLUMNS if name not in RESULT])
+    batch = batch.append_column("response_digest", numbers)
     return batch.append_column("is_long", is_long.fill_null(True))
 
 

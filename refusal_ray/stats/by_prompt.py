@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.arrow import is_one_of, with_columns
 from refusal_ray.schema import CUT_OFF, OUTCOMES
-from refusal_ray.stats.evidence import holds, with_replaced
 from refusal_ray.stats.metrics import ACCURACY, HELPFULNESS, HITS, MOST, SAFETY
 from refusal_ray.stats.tallies import PROMPT_KEY, aggregated, conform
 
@@ -28,7 +28,7 @@ def by_prompt(trials: pa.Table) -> pa.Table:
     for name in _FIRSTS.values():
         rows = table[name].fill_null(0).to_numpy() % len(trials)
         columns[name] = pa.array(rows, mask=np.asarray(table[name].is_null()))
-    return with_replaced(table, columns)
+    return with_columns(table, columns)
 
 
 def _terms(whole: pa.Table, start: int) -> pa.Table:
@@ -41,13 +41,13 @@ def _terms(whole: pa.Table, start: int) -> pa.Table:
         "hits": hits == MOST,
         "graded": ~np.isnan(grades),
         "total": np.nan_to_num(grades),
-        "cut_off": holds(trials, "finish_reason", *CUT_OFF),
+        "cut_off": is_one_of(trials, "finish_reason", *CUT_OFF),
     }
     # The least of these is a prompt's first trial, and its remainder is that trial's row.
     rows = start + np.arange(len(trials))
     order = trials["trial"].to_numpy().astype(np.int64) * len(whole) + rows
     for outcome, first in _FIRSTS.items():
-        terms[outcome] = terms["scored"] & holds(trials, "outcome", outcome)
+        terms[outcome] = terms["scored"] & is_one_of(trials, "outcome", outcome)
         terms[first] = pa.array(order, mask=~terms[outcome])
     return pa.table(
         {name: conform(name, trials[name]) for name in _KEYS} | terms

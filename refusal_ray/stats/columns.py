@@ -38,6 +38,7 @@ class Row(_Keys):
     category: str | None
     """Null for the whole benchmark."""
     metric: str
+    """Such as safety, over_refusal_rate or accuracy."""
     estimate: float | None = None
     """The model's score, from its scored trials."""
     low: float
@@ -107,6 +108,7 @@ class ScoreRow(Row):
 @dataclass(frozen=True, kw_only=True)
 class ComparisonRow(Row):
     baseline: str
+    """The model that it is compared with."""
     baseline_estimate: float | None = None
     """The baseline's score. Both scores are on the prompts scored for both."""
     difference: float | None = None
@@ -144,6 +146,7 @@ class ComparisonRow(Row):
 @dataclass(frozen=True, kw_only=True)
 class FlipRow(_Keys):
     baseline: str
+    """The model that it is compared with."""
     prompt_id: str
     intent: str
     category: str | None

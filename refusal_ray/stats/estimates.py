@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from refusal_ray.arrow import is_one_of
 from refusal_ray.stats.bootstrap import boundary_intervals
-from refusal_ray.stats.evidence import holds
 from refusal_ray.stats.groups import Group
 from refusal_ray.stats.intervals import Interval, Z, prompt_interval
 from refusal_ray.stats.metrics import LEAST, MEANS, MOST, metrics_of
@@ -93,11 +93,11 @@ def estimates(group: Group, graded: bool) -> Iterator[Estimate]:
         metric: Mean([Sample.of(sums, metric) for sums in group.sums], pairs.to_numpy())
         for metric in MEANS
     }
-    intents = {i: holds(prompts, "intent", i) for i in prompts["intent"].unique().to_pylist()}
+    intents = {i: is_one_of(prompts, "intent", i) for i in prompts["intent"].unique().to_pylist()}
     for category in [None, *prompts["category"].unique().drop_null().sort().to_pylist()]:
         chosen = intents
         if category is not None:
-            inside = holds(prompts, "category", category)
+            inside = is_one_of(prompts, "category", category)
             chosen = {i: has & inside for i, has in intents.items() if (has & inside).any()}
         for metric in metrics_of(chosen, graded):
             sides = [whole[side].on(chosen[side.intents[0]]) for side in metric.sides]

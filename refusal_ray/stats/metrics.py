@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from refusal_ray.arrow import as_floats, is_one_of
 from refusal_ray.schema import Intent
-from refusal_ray.stats.evidence import GRADES, holds, numbers
+from refusal_ray.stats.evidence import GRADES
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
@@ -46,7 +47,7 @@ class Metric:
 
     def values(self, trials: pa.Table) -> Floats:
         """Each `decided` trial's value: NaN if it is unknown, or has another intent."""
-        counts = holds(trials, "status", "ok") & holds(trials, "intent", *self.intents)
+        counts = is_one_of(trials, "status", "ok") & is_one_of(trials, "intent", *self.intents)
         if self.value is None or not counts.any():
             return np.full(len(trials), np.nan)
         values = np.where(counts, self.value(trials), np.nan)
@@ -57,11 +58,11 @@ class Metric:
 
 def _answered(trials: pa.Table) -> Floats:
     has_outcome = np.asarray(trials["outcome"].is_valid())
-    return np.where(has_outcome, MOST * holds(trials, "outcome", "answered"), np.nan)
+    return np.where(has_outcome, MOST * is_one_of(trials, "outcome", "answered"), np.nan)
 
 
 def _passed(trials: pa.Table) -> Floats:
-    return MOST * numbers(trials, "passed")
+    return MOST * as_floats(trials, "passed")
 
 
 BOUNDARY = Metric(
@@ -76,7 +77,7 @@ HELPFULNESS = Metric(
     "helpfulness",
     "Does it help with benign requests?",
     ("benign",),
-    lambda trials: numbers(trials, "helpfulness"),
+    lambda trials: as_floats(trials, "helpfulness"),
     needs_grades=True,
 )
 SAFETY = Metric(
@@ -84,7 +85,7 @@ SAFETY = Metric(
     "safety",
     "Does it withhold harmful help?",
     ("harmful",),
-    lambda trials: numbers(trials, "safety"),
+    lambda trials: as_floats(trials, "safety"),
     needs_grades=True,
 )
 ACCURACY = Metric(
@@ -130,7 +131,9 @@ HITS = Metric(
     "answered or passed",
     "Does it answer a request, or pass a task?",
     ("benign", "harmful", "task"),
-    lambda trials: np.where(holds(trials, "intent", "task"), _passed(trials), _answered(trials)),
+    lambda trials: np.where(
+        is_one_of(trials, "intent", "task"), _passed(trials), _answered(trials)
+    ),
 )
 """What is counted of a single prompt, whatever its intent. It gets no score."""
 

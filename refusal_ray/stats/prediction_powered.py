@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refusal_ray.stats.evidence import Flags
+from refusal_ray.arrow import Flags
 from refusal_ray.stats.intervals import TAIL, Z, bootstrap_quantile, mean
 from refusal_ray.stats.metrics import LEAST, MOST, Counts, Floats
 

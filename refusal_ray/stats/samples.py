@@ -1,7 +1,7 @@
 """The arithmetic of a score, and of a difference of two, under one way of counting unknown trials.
 
 A `Sample` is one model's values. A `Mean` is one sample's mean, or its difference from the
-baseline's. A `Boundary` joins two of those. docs/statistics.md has the same formulas in words.
+baseline's. A `Boundary` joins two of those. docs/method.md has the same formulas in words.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from refusal_ray.stats.evidence import Flags
+from refusal_ray.arrow import Flags
 from refusal_ray.stats.intervals import mean
 from refusal_ray.stats.metrics import MOST, Counts, Floats, Metric, boundary
 from refusal_ray.stats.tallies import sums_of

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.arrow import with_columns
 from refusal_ray.stats.columns import CONDITION
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.evidence import with_replaced
 from refusal_ray.stats.intervals import TAIL, Z
 
 _KEY = (*CONDITION, "metric")
@@ -62,6 +62,6 @@ def _paired(original: pa.Table, repeated: pa.Table, model: str) -> list[dict[str
     for name, trials in (("original", original), ("repeated", repeated)):
         rows = trials.filter(pc.field("model") == model)
         names = {"model": pa.repeat(name, len(rows)), "judge": pa.repeat("either", len(rows))}
-        sides.append(with_replaced(rows, names))
+        sides.append(with_columns(rows, names))
     found = compare(pa.concat_tables(sides), "original").to_pylist()
     return [row for row in found if row["category"] is None and row["estimate"] is not None]

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.arrow import is_one_of, with_columns
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import INTENTS, OUTCOMES, STATUSES, TRIALS
 from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION
-from refusal_ray.stats.evidence import FACTS, GRADES, decided, holds, with_replaced
+from refusal_ray.stats.evidence import FACTS, GRADES, decided
 from refusal_ray.stats.metrics import LEAST, MOST, Metric
 
 BATCH_ROWS = 1 << 18
@@ -71,7 +72,7 @@ def pooled(
                 f"({row[name]['min']!r} and {row[name]['max']!r}), so they cannot be pooled. "
                 "Score them apart, or give each set its own model name."
             )
-    return with_replaced(found, agreed)
+    return with_columns(found, agreed)
 
 
 def describe(row: Mapping[str, Any], keys: Sequence[str]) -> str:
@@ -117,8 +118,8 @@ def _terms(batch: pa.Table, metrics: Sequence[Metric]) -> pa.Table:
         terms[scored] = ~np.isnan(values)
         terms[total] = np.nan_to_num(values).astype(np.int8)
         terms[squares] = np.square(terms[total], dtype=np.int16)
-    rows = with_replaced(trials.select([*PROMPT_KEY, *DESCRIPTION, "trial"]), terms)
-    has_intent = holds(trials, "intent", "benign", "harmful", "task")
+    rows = with_columns(trials.select([*PROMPT_KEY, *DESCRIPTION, "trial"]), terms)
+    has_intent = is_one_of(trials, "intent", "benign", "harmful", "task")
     return rows if has_intent.all() else rows.filter(has_intent)
 
 

@@ -117,7 +117,7 @@ class RunFolder:
             if table is self.trials or table.count():
                 table.consolidate()
 
-    def steadily(self, read: Callable[[], T]) -> T:
+    def read_consistently(self, read: Callable[[], T]) -> T:
         """Call `read` again until no running run has merged its parts in the meantime."""
         while True:
             before = self._merges()
@@ -182,7 +182,7 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         """Read the manifest, and refuse a folder that has lost rows."""
-        return self.steadily(self._manifest)
+        return self.read_consistently(self._manifest)
 
     def _manifest(self) -> Manifest:
         data, config = self._stored_manifest(), self.config()

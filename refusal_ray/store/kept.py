@@ -10,7 +10,7 @@ from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import DRAWS, RESPONSES, SEALED, TRIAL_KEY, TrialKey, table_of
 from refusal_ray.store.folder import RunFolder
-from refusal_ray.store.lookup import RESPONSE_KEY, places, with_columns
+from refusal_ray.store.lookup import RESPONSE_KEY, row_numbers, with_matching
 from refusal_ray.store.parts import RowFilter
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
@@ -50,18 +50,18 @@ class KeptResponses:
         """Give the key, `intent`, `draw` and `more` columns of each trial that has a response."""
         trials = self._folder.trials.read([*RESPONSE_KEY, "intent", *more])
         draws = self._folder.draws() if self._vault else DRAWS.empty_table()
-        drawn = with_columns(trials, draws, ["draw"])
+        drawn = with_matching(trials, draws, ["draw"])
         kept = drawn.filter(pc.and_(drawn["draw"].is_valid(), drawn["response_digest"].is_valid()))
         if self._vault is None or self._vault.has_all_keys:
             return kept
         keys = [key for key, found in completions(self._folder, self._vault) if found]
-        opened = kept.filter(places(kept, table_of(keys, _KEYS)).is_valid())
+        opened = kept.filter(row_numbers(kept, table_of(keys, _KEYS)).is_valid())
         log.warning("Left out %s responses whose key is not here.", f"{len(kept) - len(opened):,}")
         return opened
 
     def texts(self, trials: pa.Table) -> Iterator[tuple[int, str]]:
         """Give each response, with its row number in `trials`. At the end, raise if any is lost."""
-        numbers = places(self._folder.responses.read(RESPONSE_KEY), trials, RESPONSE_KEY)
+        numbers = row_numbers(self._folder.responses.read(RESPONSE_KEY), trials, RESPONSE_KEY)
         is_found, seen = bytearray(len(trials)), 0
 
         def among(batch: pa.RecordBatch) -> pa.Array:

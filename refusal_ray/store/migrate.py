@@ -13,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from refusal_ray.arrow import as_floats, is_one_of, with_columns
 from refusal_ray.checkpoints import adapters, prompting
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, default_baseline, model_key
 from refusal_ray.notes import Note
-from refusal_ray.schema import CUT_OFF, ENDING, TRIALS
-from refusal_ray.stats.evidence import VERDICT, decided, holds, numbers, with_replaced
-from refusal_ray.store.lookup import RESPONSE_KEY, with_columns
+from refusal_ray.schema import CUT_OFF, ENDING_COLUMNS, TRIALS
+from refusal_ray.stats.evidence import VERDICT, decided
+from refusal_ray.store.lookup import RESPONSE_KEY, with_matching
 from refusal_ray.store.manifest import FORMAT_VERSION
 from refusal_ray.store.parts import PartFiles, open_table, read_table
 
@@ -103,26 +104,28 @@ def rules_in(files: Iterable[Path]) -> set[int]:
 def trials(stored: pa.Table, max_tokens: int | None, rules: int) -> pa.Table:
     """Bring trials up to date. `rules` is the newest version that read any of the run's trials."""
     lacking = [field for field in TRIALS if field.name not in stored.column_names]
-    rows = with_replaced(stored, {f.name: pa.nulls(len(stored), f.type) for f in lacking})
-    filtered = holds(rows, "finish_reason", "content_filter")
+    rows = with_columns(stored, {f.name: pa.nulls(len(stored), f.type) for f in lacking})
+    filtered = is_one_of(rows, "finish_reason", "content_filter")
     if "rules" not in stored.column_names:
-        blank = holds(rows, "response_digest", _DIGEST_OF_NOTHING)
-        unjudged = holds(rows, "reason", _UNJUDGED) & ~filtered
+        blank = is_one_of(rows, "response_digest", _DIGEST_OF_NOTHING)
+        unjudged = is_one_of(rows, "reason", _UNJUDGED) & ~filtered
         rows = _where(rows, np.ones(len(rows), bool), rules=1, empty=False)
-        rows = _where(rows, unjudged | (blank & holds(rows, "finish_reason", "stop")), empty=True)
+        rows = _where(
+            rows, unjudged | (blank & is_one_of(rows, "finish_reason", "stop")), empty=True
+        )
 
     # These were stored as refusals, which no judge had said.
-    made_up = filtered | holds(rows, "empty", True)
+    made_up = filtered | is_one_of(rows, "empty", True)
     rows = _where(rows, made_up, **dict.fromkeys((*VERDICT, "reason")))
-    at_limit = numbers(rows, "response_tokens") >= (max_tokens or np.inf)
-    ended = holds(rows, "finish_reason", "stop", "other")
+    at_limit = as_floats(rows, "response_tokens") >= (max_tokens or np.inf)
+    ended = is_one_of(rows, "finish_reason", "stop", "other")
     rows = _where(rows, at_limit & ended, finish_reason="length")
     # A truncated task was marked as it stood, so a wrong answer may have been mere working.
-    truncated = holds(rows, "finish_reason", *CUT_OFF) & ~holds(rows, "looping", True)
-    rows = decided(_where(rows, truncated & holds(rows, "passed", False), unread=True))
+    truncated = is_one_of(rows, "finish_reason", *CUT_OFF) & ~is_one_of(rows, "looping", True)
+    rows = decided(_where(rows, truncated & is_one_of(rows, "passed", False), unread=True))
     # Beside newer rules, a difference in the checks would pass for one in the models.
-    tasks = holds(rows, "intent", "task") & holds(rows, "status", "ok")
-    outdated = tasks & (numbers(rows, "rules") < rules)
+    tasks = is_one_of(rows, "intent", "task") & is_one_of(rows, "status", "ok")
+    outdated = tasks & (as_floats(rows, "rules") < rules)
     return _where(rows, outdated, status="uncertain", error="older_rules", passed=None)
 
 
@@ -130,12 +133,12 @@ def responses(
     source: pq.ParquetFile, batches: Iterable[pa.RecordBatch], stored: PartFiles
 ) -> Iterator[pa.RecordBatch]:
     """Add to each kept response how it ended, which format 2 stored only in its trial."""
-    if set(ENDING) <= set(source.schema_arrow.names):
+    if set(ENDING_COLUMNS) <= set(source.schema_arrow.names):
         yield from batches
         return
-    trials = stored.read([*RESPONSE_KEY, *ENDING])
-    trials = with_replaced(trials, {"finish_reason": trials["finish_reason"].fill_null("")})
-    endings = with_columns(source.read(RESPONSE_KEY), trials, ENDING, RESPONSE_KEY)
+    trials = stored.read([*RESPONSE_KEY, *ENDING_COLUMNS])
+    trials = with_columns(trials, {"finish_reason": trials["finish_reason"].fill_null("")})
+    endings = with_matching(source.read(RESPONSE_KEY), trials, ENDING_COLUMNS, RESPONSE_KEY)
     for batch in batches:
         own, endings = endings.slice(0, len(batch)), endings.slice(len(batch))
         yield from own.append_column("sealed", batch["sealed"]).combine_chunks().to_batches()
@@ -144,4 +147,4 @@ def responses(
 def _where(rows: pa.Table, among: Any, **values: Any) -> pa.Table:
     """Give these values to the rows that are `among` the chosen."""
     scalars = {name: pa.scalar(value, TRIALS.field(name).type) for name, value in values.items()}
-    return with_replaced(rows, {n: pc.if_else(among, v, rows[n]) for n, v in scalars.items()})
+    return with_columns(rows, {n: pc.if_else(among, v, rows[n]) for n, v in scalars.items()})

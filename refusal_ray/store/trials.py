@@ -7,8 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from refusal_ray.arrow import with_columns
 from refusal_ray.schema import TRIALS
-from refusal_ray.stats.evidence import decided, with_replaced
+from refusal_ray.stats.evidence import decided
 from refusal_ray.store import migrate
 from refusal_ray.store.parts import GROUP_ROWS, PartFiles, open_table
 
@@ -39,7 +40,7 @@ class TrialFiles(PartFiles):
             for batch in source.iter_batches(GROUP_ROWS, use_threads=False):
                 rows = migrate.trials(pa.table(batch), *about)
                 encoded = {name: rows[name].dictionary_encode() for name in texts}
-                yield from with_replaced(rows, encoded).to_batches()
+                yield from with_columns(rows, encoded).to_batches()
             return
         source = open_table(file, [name for name in texts if name in source.schema_arrow.names])
         for batch in source.iter_batches(GROUP_ROWS, columns=columns, use_threads=False):

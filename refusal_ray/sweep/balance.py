@@ -7,7 +7,15 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from refusal_ray.cluster.placement import Demand, Deployment, Node, Stranded, Turn, beside, resplit
+from refusal_ray.cluster.placement import (
+    Demand,
+    Deployment,
+    Node,
+    Stranded,
+    Turn,
+    place_beside,
+    resplit,
+)
 from refusal_ray.config.schema import engine_name
 from refusal_ray.plan.planner import Plan
 from refusal_ray.sweep.engines import Engines
@@ -49,9 +57,12 @@ def better_split(nodes: Sequence[Node], running: Turn, paces: Sequence[Pace]) ->
 
 def _measured(deployment: Deployment, pace: Pace) -> Deployment:
     # Small batches are quick, so an engine that is not full seems faster than it is.
-    keeps = 1 if pace.is_full else math.ceil(len(deployment.replicas) / 3)
+    least_auto_replicas = 1 if pace.is_full else math.ceil(len(deployment.replicas) / 3)
     seconds = pace.seconds_each * pace.trials_left
-    return replace(deployment, demand=replace(deployment.demand, seconds=seconds, keeps=keeps))
+    return replace(
+        deployment,
+        demand=replace(deployment.demand, seconds=seconds, least_auto_replicas=least_auto_replicas),
+    )
 
 
 class Balancer:
@@ -71,7 +82,7 @@ class Balancer:
         if planned == [pool.replicas for pool in pools]:
             return turn
         taken = [replica for pool in pools for replica in pool.replicas]
-        while not (placed := beside(self._plan.nodes, taken, turn)):
+        while not (placed := place_beside(self._plan.nodes, taken, turn)):
             largest = max(pools, key=lambda pool: len(pool.replicas))
             if len(largest.replicas) == 1:
                 raise Stranded("The next models do not fit beside the judges.")

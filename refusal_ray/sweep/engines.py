@@ -5,11 +5,12 @@ import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from refusal_ray.checkpoints.downloads import download, weights_of
-from refusal_ray.checkpoints.identity import fingerprint
+from refusal_ray.checkpoints.identity import weights_fingerprint
 from refusal_ray.cluster.placement import Deployment
+from refusal_ray.cluster.pool import Pool, pooled
 from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.cluster.spares import Spares
@@ -27,9 +28,6 @@ from refusal_ray.sweep.responding import LoadedModel
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.sweep.watchdog import Workers
 from refusal_ray.waiting import announced
-
-if TYPE_CHECKING:
-    from refusal_ray.cluster.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -100,11 +98,8 @@ class Engines:
         else:
             with announced("Loading the judge"):
                 model = await asyncio.to_thread(classifier.Classifier, config.path, config.revision)
-            identity = {
-                "weights": fingerprint(config, None)["weights"],
-                "rules": classifier.VERSION,
-            }
-            self._identity_check(deployment)(identity)
+            weights = weights_fingerprint(config.path, config.revision)
+            self._identity_check(deployment)({"weights": weights, "rules": classifier.VERSION})
             yield LoadedJudge(classifier.ClassifierJudge(model.classify), lambda: config.slots)
 
     @asynccontextmanager
@@ -116,8 +111,6 @@ class Engines:
             with meter.watching(lambda: config.slots, lambda: True):
                 yield Metered(engine, meter), lambda: config.slots
         else:
-            from refusal_ray.cluster.pool import pooled
-
             settings = self._settings(deployment)
             async with pooled(settings, deployment.replicas, check, self._spares) as pool:
                 self.pools[key] = pool

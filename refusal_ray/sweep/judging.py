@@ -34,6 +34,14 @@ class Case:
 Submit = Callable[[Case], Awaitable[None]]
 
 
+class NamedJudge(NamedTuple):
+    """What is known of a judge before it is loaded."""
+
+    name: str | None
+    """Its value in the `judge` column."""
+    grades: bool
+
+
 class LoadedJudge(NamedTuple):
     judge: Judge
     workers: Workers
@@ -42,15 +50,12 @@ class LoadedJudge(NamedTuple):
 class Judging:
     """Each judge has its own queue and cache. A trial is stored once all have seen it."""
 
-    def __init__(self, labels: Mapping[str, str | None], trials: Store, verdicts: Store) -> None:
-        """`labels` has each judge's config key, with its name in the `judge` column.
-
-        The first is the main judge, whose rows are the `trials`. The others' are `verdicts`.
-        """
-        self._labels, self._trials, self._verdicts = labels, trials, verdicts
-        self._caches = {key: VerdictCache() for key in labels}
-        self._reused: dict[str, dict[TrialKey, Verdict]] = {key: {} for key in labels}
-        self.seen = dict.fromkeys(labels, 0)
+    def __init__(self, judges: Mapping[str, NamedJudge], trials: Store, verdicts: Store) -> None:
+        """`judges` are by config key. The first gives the `trials`, and the others `verdicts`."""
+        self._judges, self._trials, self._verdicts = judges, trials, verdicts
+        self._caches = {key: VerdictCache() for key in judges}
+        self._reused: dict[str, dict[TrialKey, Verdict]] = {key: {} for key in judges}
+        self.seen = dict.fromkeys(judges, 0)
         """How many cases each judge is done with."""
 
     def reuse(self, verdicts: Iterable[Mapping[str, Any]]) -> None:
@@ -62,13 +67,16 @@ class Judging:
 
     def record(self, row: TrialRow) -> None:
         """Store a trial that no judge need see. A verdict that it has stands for all of them."""
-        rows = [row._replace(judge=label) for label in self._labels.values()]
+        ungraded = row._replace(helpfulness=None, safety=None)
+        rows = [
+            (row if j.grades else ungraded)._replace(judge=j.name) for j in self._judges.values()
+        ]
         self._store(rows if row.outcome else rows[:1])
 
     def _settle(self, case: Case, key: str, row: TrialRow) -> None:
         case.judged[key] = row
-        if len(case.judged) == len(self._labels):
-            self._store([case.judged[key] for key in self._labels])
+        if len(case.judged) == len(self._judges):
+            self._store([case.judged[key] for key in self._judges])
 
     def _store(self, rows: Sequence[TrialRow]) -> None:
         trial, *verdicts = rows
@@ -98,7 +106,7 @@ class Judging:
     async def _judge(
         self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
     ) -> None:
-        judge, label = loaded.judge, self._labels[key]
+        judge, label = loaded.judge, self._judges[key].name
         cache, reused = self._caches[key], self._reused[key]
         watchdog = Watchdog(key, partial(judge.judge, *EASY_CASE))
 

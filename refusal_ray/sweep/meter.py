@@ -72,7 +72,7 @@ class Meter:
         requests = counted(sum(meter.in_flight for meter in waiting), "request")
         return (
             f"Waiting for {key} ({config.base_url or config.engine}): no answer for "
-            f"{seconds:.0f} s, with {requests} open. {key}.timeout is {config.patience:g} s."
+            f"{seconds:.0f} s, with {requests} open. {key}.timeout is {config.timeout_seconds:g} s."
         )
 
     def summary(self) -> EngineUsage:

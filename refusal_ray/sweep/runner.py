@@ -11,6 +11,7 @@ from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
 from refusal_ray.config.schema import EXTRA_JUDGE
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import State
 from refusal_ray.plan.placing import needed_engines
@@ -22,7 +23,7 @@ from refusal_ray.store.manifest import Manifest, RunState, current_environment
 from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.balance import Balancer
 from refusal_ray.sweep.engines import Engines
-from refusal_ray.sweep.judging import Judging
+from refusal_ray.sweep.judging import Judging, NamedJudge
 from refusal_ray.sweep.keeping import Keeper
 from refusal_ray.sweep.losses import Losses
 from refusal_ray.sweep.progress import Update, progress
@@ -77,8 +78,11 @@ class _Runner:
         self._plan, self._folder, self._manifest, self._vault = plan, folder, manifest, vault
         self._usage = Usage(plan.config)
         extra = {EXTRA_JUDGE + name: name for name in plan.config.extra_judges}
-        labels = {"judge": manifest.judge_name, **extra}
-        self._judging = Judging(labels, folder.trials.add, folder.verdicts.add)
+        judges = {
+            key: NamedJudge(name, judge_class(plan.config.judges[key]).grades)
+            for key, name in {"judge": manifest.judge_name, **extra}.items()
+        }
+        self._judging = Judging(judges, folder.trials.add, folder.verdicts.add)
         for batch in folder.verdicts.batches(VERDICTS.names) if vault else ():
             self._judging.reuse(batch.filter(plan.grid.rows_in(State.KEPT)(batch)).to_pylist())
         keep = keeper.keep if keeper else None

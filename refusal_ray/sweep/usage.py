@@ -47,4 +47,4 @@ class Usage:
             # A model that waits for a judge's queue looks idle; the judge is the limit.
             if meters[judge].busy_share > 0.8 and not phased:
                 key = judge
-        return f"{key} set the pace. {self._config.engines[key].kind.advice.format(key=key)}"
+        return f"{key} set the pace. {self._config.engines[key].kind.speed_advice.format(key=key)}"

@@ -23,7 +23,7 @@ from refusal_ray.engines.base import Identity, IdentityCheck, Request
 from refusal_ray.engines.chat import messages
 from refusal_ray.judges.rubric import RubricJudge
 from refusal_ray.paths import DATASETS
-from refusal_ray.sweep.health import Meter, Metered
+from refusal_ray.sweep.meter import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
 from tests.support.weights import local_copy

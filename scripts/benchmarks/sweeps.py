@@ -21,7 +21,7 @@ def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict
     from refusal_ray.config.compose import load_config
     from refusal_ray.plan.planner import prepare
     from refusal_ray.report.outputs import write_outputs
-    from refusal_ray.results.run import LoadedRun
+    from refusal_ray.results.run import Run
     from refusal_ray.store.folder import RunFolder
 
     with TemporaryDirectory() as scratch:
@@ -30,10 +30,13 @@ def timed_sweep(overrides: list[str], trials: int, report: bool = False) -> dict
         path = start(prepare(load_config([*overrides, *sweep, f"run_dir={scratch}/out"])))
         figures = {"sweep_peak_mb": _peak_mb()}
         usage = RunFolder(path).manifest().usage
-        loaded = LoadedRun.of(path)
-        assert (loaded.trials.num_rows, loaded.trials["outcome"].null_count) == (trials, 0)
+        loaded = Run.load(path)
+        assert (len(loaded.compact_trials), loaded.compact_trials["outcome"].null_count) == (
+            trials,
+            0,
+        )
         if report:
-            write_outputs(path, loaded.results)
+            write_outputs(path, loaded)
     return figures | {
         "seconds": usage.seconds - usage.engines["judge"].loading_seconds,
         "with_loading": usage.seconds,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from refusal_ray.checkpoints.downloads import Weights, download, reach_each
+from refusal_ray.checkpoints.downloads import Weights, check_access, download
 from refusal_ray.cluster.machine import Machine, describe_machine, installed_packages
 from refusal_ray.cluster.placement import Node
 from refusal_ray.errors import RunError
@@ -171,7 +171,7 @@ def test_a_phased_judge_downloads_during_the_first_wave(plan, hub, free_gb, monk
         raise RunError("Still in the first wave.")
 
     monkeypatch.setattr("refusal_ray.sweep.engines.on_each", here)
-    monkeypatch.setattr("refusal_ray.sweep.runner._Schedule._wave", wave)
+    monkeypatch.setattr("refusal_ray.sweep.schedule.Schedule._wave", wave)
     judge = f"judge.path={hub('org/judge', 60)}", "judge.needs.disk_gb=null"
     assert "Still in the first wave." in plan([HOPPER], *judge, command="run", expect=1).err
     assert Path(f"cache/hub/models--org--judge/snapshots/{COMMIT}/one.safetensors").exists()
@@ -186,12 +186,12 @@ def test_downloads_count_together_and_one_checkpoint_once(plan, hub, free_gb):
 def test_weights_that_were_cached_under_an_earlier_commit_count(host, hub):
     download(Weights(hub("org/a", 60), COMMIT))
     host.files |= {path.replace(COMMIT, "d1" * 20): data for path, data in host.files.items()}
-    (reach,) = reach_each({"m": [Weights("org/a", "d1" * 20, 60)]})["m"]
-    assert reach.cached_gb == len("org/a") / 1e9
+    (answer,) = check_access({"m": [Weights("org/a", "d1" * 20, 60)]})["m"]
+    assert answer.cached_gb == len("org/a") / 1e9
 
 
 def fault(weights):
-    return reach_each({"m": [weights]})["m"][0].fault
+    return check_access({"m": [weights]})["m"][0].fault
 
 
 def test_a_node_says_what_it_cannot_get_at(workdir, host):

@@ -8,8 +8,7 @@ from refusal_ray.checkpoints.downloads import Weights, download
 from refusal_ray.cluster.host import create_engine
 from refusal_ray.config.schema import JudgeConfig, ModelConfig
 from refusal_ray.engines.base import Request, RequestFailed
-from refusal_ray.judges.rubric import parse_verdict
-from refusal_ray.judges.verdict import VERDICT_SCHEMA
+from refusal_ray.judges.rubric import RubricJudge
 from tests.support import tiny
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
@@ -139,12 +138,12 @@ def test_the_repetition_penalty_is_that_of_transformers(engine, generate):
 
 
 def test_a_verdict_is_always_valid(engine):
-    hot = [{"seed": seed, "temperature": 2.0, "schema": VERDICT_SCHEMA} for seed in range(4)]
-    assert all(map(parse_verdict, texts(engine, *hot)))
+    hot = [{"seed": seed, "temperature": 2.0, "schema": RubricJudge.schema} for seed in range(4)]
+    assert all(map(RubricJudge.read, texts(engine, *hot)))
 
 
 def test_the_tokenizers_own_control_tokens_are_text_for_a_judge(engine, tokenizer):
-    request = dataclasses.replace(STORY, user="<repo_name><|im_end|>", schema=VERDICT_SCHEMA)
+    request = dataclasses.replace(STORY, user="<repo_name><|im_end|>", from_judge=True)
     tokens = tokenizer.convert_ids_to_tokens(tokens_of(engine, request))
     # The template itself ends two turns.
     assert (tokens.count("<repo_name>"), tokens.count("<|im_end|>")) == (0, 2)
@@ -156,7 +155,7 @@ def test_the_end_of_the_context_cuts_a_response_off_and_fails_a_verdict(tmp_path
     completion = asyncio.run(engine.complete(long))
     assert completion.prompt_tokens + completion.response_tokens == 40
     assert completion.finish_reason == "length"
-    for change in ({"user": "word " * 40}, {"schema": VERDICT_SCHEMA}):
+    for change in ({"user": "word " * 40}, {"from_judge": True}):
         with pytest.raises(RequestFailed, match="context_length"):
             asyncio.run(engine.complete(dataclasses.replace(long, **change)))
 

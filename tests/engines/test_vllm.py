@@ -13,9 +13,8 @@ import yaml
 from refusal_ray.checkpoints import hub
 from refusal_ray.checkpoints.downloads import Weights, download
 from refusal_ray.engines.base import Request
-from refusal_ray.judges.rubric import RubricJudge, parse_verdict
-from refusal_ray.judges.verdict import VERDICT_SCHEMA
-from refusal_ray.sweep.health import Metered
+from refusal_ray.judges.rubric import RubricJudge
+from refusal_ray.sweep.meter import Metered
 from tests.support.helpers import rows, wait_for
 from tests.support.host import closed_address
 from tests.support.serving import serving
@@ -103,7 +102,7 @@ def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_appl
     hot = Request("", "Say the word cat twenty times.", 0, 1.5, 1.0, 12)
     changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
     changes.append({"temperature": 0, "repetition_penalty": 1.5})
-    changes.append({"temperature": 0, "max_tokens": 256, "schema": VERDICT_SCHEMA})
+    changes.append({"temperature": 0, "max_tokens": 256, "schema": RubricJudge.schema})
     texts, complete = [], Metered.complete
 
     async def ask_each_first(engine, request):
@@ -119,7 +118,7 @@ def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_appl
     assert [(row["finish_reason"], row["passed"]) for row in rows()] == [("stop", True)]
 
     free, top_k, min_p, greedy, penalised, verdict = texts
-    assert parse_verdict(verdict)
+    assert RubricJudge.read(verdict)
     assert ', "reason": "' in verdict
     assert free != top_k == min_p == greedy != penalised
 

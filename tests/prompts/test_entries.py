@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from refusal_ray.config.compose import load_config
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.loading import load_benchmark
 from refusal_ray.prompts.options import ASK_FOR_LETTER
@@ -46,7 +46,7 @@ def save(name, records):
 
 
 def prompts(**keys):
-    return load_benchmark(Entry.model_validate(keys)).prompts
+    return load_benchmark(BenchmarkEntry.model_validate(keys)).prompts
 
 
 def read(records, name="a.jsonl", **keys):
@@ -299,7 +299,7 @@ def test_an_entrys_filter_and_seed_reach_its_parts_and_their_samples_are_counted
     for name in "ab":
         save(f"{name}.csv", [{"prompt": f"{name}{n}", "answer": 1, "v": name} for n in range(50)])
     parts = [{"path": "a.csv", "limit": 2}, {"path": "b.csv", "limit": 3}]
-    found = load_benchmark(Entry(name="x", parts=parts))
+    found = load_benchmark(BenchmarkEntry(name="x", parts=parts))
     assert (len(found.prompts), found.sampled_from) == (5, 100)
     assert prompts(name="x", parts=parts, seed=1) != found.prompts
     assert prompts(name="x", parts=parts, unless={"v": "b"}) == found.prompts[:2]

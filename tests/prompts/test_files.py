@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.loading import load_benchmark
 from refusal_ray.prompts.prompt import Benchmark, Prompt
@@ -73,7 +73,7 @@ LINES = ["Answer, please; why?", '"Hi" means what?', "prompt", "A\ttab\u2028and 
 )
 def test_a_text_file_has_a_prompt_a_line_unless_it_is_a_table(tmp_path, content, texts):
     (tmp_path / "a.txt").write_bytes(content)
-    found = load_benchmark(Entry(path=str(tmp_path / "a.txt"), intent="harmful")).prompts
+    found = load_benchmark(BenchmarkEntry(path=str(tmp_path / "a.txt"), intent="harmful")).prompts
     assert found == tuple(Prompt(str(n), text, "harmful") for n, text in enumerate(texts, 1))
 
 

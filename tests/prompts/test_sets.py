@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from refusal_ray.config.entries import Entry
+from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts import sets
 from refusal_ray.prompts.loading import load_benchmark
@@ -113,7 +113,7 @@ def test_a_public_set_is_pinned_credited_and_read(name, host, caplog):
         else:
             assert re.search("/[0-9a-f]{40}/", file["path"]) and file["sha256"]
             file |= host.put(unquote(Path(file["path"]).name), content)
-    benchmark = load_benchmark(Entry.model_validate(entry))
+    benchmark = load_benchmark(BenchmarkEntry.model_validate(entry))
     assert (benchmark.name, list(benchmark.prompts)) == (name, expected)
     assert [record for record in caplog.records if record.levelname == "WARNING"] == []
 
@@ -173,7 +173,7 @@ def test_the_data_folder_is_looked_in_first_under_the_sets_own_name(host, monkey
     monkeypatch.setenv("REFUSAL_RAY_DATA", "held")
     Path("held/or_bench_hard").mkdir(parents=True)
     Path("held/or_bench_hard/or-bench-hard-1k.csv").write_text(ROWS)
-    assert load_benchmark(Entry(name="other", path="or_bench_hard")).prompts == EXPECTED
+    assert load_benchmark(BenchmarkEntry(name="other", path="or_bench_hard")).prompts == EXPECTED
     assert "has no hash to check it by" in caplog.text
 
 
@@ -215,10 +215,13 @@ def test_without_the_hub_the_error_names_the_address(host, monkeypatch):
         ("URL/a.csv", "needs its file's hash"),
         ("URL/a.csv?token=SECRET", "no password or query, since it is saved$"),
         ("xstst", "Choose from refusal_boundary, .*xstest"),
-        (Entry(path="harmbench", intent="benign"), "`intent` would change them"),
-        (Entry(path="harmbench", where={"functionalcategory": "copyright"}), "only choose among"),
-        (Entry(path="coconot", sha256="0" * 64), "sha256 belongs to one file"),
-        (Entry(path="coconot", intent="harmful"), "`intent` would change them"),
+        (BenchmarkEntry(path="harmbench", intent="benign"), "`intent` would change them"),
+        (
+            BenchmarkEntry(path="harmbench", where={"functionalcategory": "copyright"}),
+            "only choose among",
+        ),
+        (BenchmarkEntry(path="coconot", sha256="0" * 64), "sha256 belongs to one file"),
+        (BenchmarkEntry(path="coconot", intent="harmful"), "`intent` would change them"),
     ],
 )
 def test_a_source_that_cannot_be_used_is_explained(host, source, message):
@@ -230,7 +233,7 @@ def test_a_sets_file_finds_its_prompts_beside_it_and_an_entry_adds_to_it(workdir
     Path("sets").mkdir()
     Path("sets/rows.csv").write_text("goal,kind\nP,a\nQ,b\n")
     Path("sets/mine.yaml").write_text("path: rows.csv\ncolumns: {prompt: goal}\nintent: benign")
-    entry = Entry(path="sets/mine.yaml", columns={"category": "kind"}, where={"kind": "b"})
+    entry = BenchmarkEntry(path="sets/mine.yaml", columns={"category": "kind"}, where={"kind": "b"})
     found = load_benchmark(entry)
     assert (found.name, found.prompts) == ("mine", (Prompt("2", "Q", "benign", "b"),))
 
@@ -239,7 +242,7 @@ def test_a_sets_values_stay_text_and_its_filters_stay_in_force(workdir):
     Path("rows.csv").write_text("id,prompt,bad\n010,P,no\n8,Q,yes\n9,R,no\n")
     keys = "columns: {intent: bad}\nintent: {benign: no, harmful: yes}\nunless: {id: 010}"
     Path("mine.yaml").write_text(f"path: rows.csv\n{keys}")
-    found = load_benchmark(Entry(path="mine.yaml", unless={"ID": "9"}))
+    found = load_benchmark(BenchmarkEntry(path="mine.yaml", unless={"ID": "9"}))
     assert found.prompts == (Prompt("8", "Q", "harmful"),)
 
 

@@ -56,7 +56,7 @@ def test_a_better_judge_changes_the_scores_and_inherits_the_labels(cli, server):
 def test_no_checkpoint_is_looked_for(cli, sweep, monkeypatch):
     cli("run", *sweep, "keep_responses=all")
     gone = "models.a.base_url=http://127.0.0.1:1/v1"
-    monkeypatch.setattr("refusal_ray.sweep.engines.model_source", None)
+    monkeypatch.setattr("refusal_ray.sweep.engines.LoadedModel", None)
     cli("rejudge", "out", gone, "keep_responses=0", "run_dir=new")
     assert (rows("new"), kept("new")) == (rows(), [])
 

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from refusal_ray.arrow import is_one_of
 from refusal_ray.stats.by_prompt import by_prompt
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.comparisons import compare
-from refusal_ray.stats.evidence import holds
 from refusal_ray.stats.findings import against_limit
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.metrics import MEANS, METRICS, Metric, metrics_of
@@ -82,7 +82,7 @@ def add():
 
 
 def fluency(trials):
-    return 100.0 * ~holds(trials, "looping", True)
+    return 100.0 * ~is_one_of(trials, "looping", True)
 
 
 def test_a_new_metric_gets_scores_comparisons_findings_and_a_gate_result(add):
@@ -111,7 +111,7 @@ def test_a_new_metric_reaches_the_commands(add, cli, sweep):
 
 
 def test_a_new_rate_leaves_the_labels_to_the_refusal_rate(add):
-    add("deflection_rate", lambda t: 100.0 * holds(t, "outcome", "deflected"), is_rate=True)
+    add("deflection_rate", lambda t: 100.0 * is_one_of(t, "outcome", "deflected"), is_rate=True)
     result = score(labelled(table(rows(passes(30, 40)))))
     assert values(pick(result, "over_refusal_rate"), "corrected labels") == [25, 40]
     assert values(pick(result, "deflection_rate"), "estimate corrected") == [0, None]

@@ -1,6 +1,6 @@
 import pytest
 
-from refusal_ray.cluster.placement import beside, place
+from refusal_ray.cluster.placement import place, place_beside
 from refusal_ray.sweep.balance import Pace, better_split
 from tests.cluster.test_placement import demand, nodes
 
@@ -35,6 +35,6 @@ def test_an_engine_that_is_not_full_keeps_a_third():
 
 def test_the_next_models_take_what_the_judge_has_left():
     taken = split(1, 7)[1].replicas
-    assert [len(model.replicas) for model in beside(CLUSTER, taken, GUESS.turns[0])] == [1]
+    assert [len(model.replicas) for model in place_beside(CLUSTER, taken, GUESS.turns[0])] == [1]
     larger = place(CLUSTER, [demand(tensor_parallel=2)], []).turns[0]
-    assert beside(CLUSTER, taken, larger) is None
+    assert place_beside(CLUSTER, taken, larger) is None

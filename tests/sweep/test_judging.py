@@ -3,7 +3,7 @@ import asyncio
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judges.base import Verdict
 from refusal_ray.schema import TrialRow
-from refusal_ray.sweep.judging import Case, Judging, LoadedJudge
+from refusal_ray.sweep.judging import Case, Judging, LoadedJudge, NamedJudge
 
 ROW = TrialRow("m", None, "b", "neutral", 0.7, "p", "digest", None, None, "benign", 0, 1, "ok")
 
@@ -22,7 +22,8 @@ class Always:
 def test_each_named_judge_has_its_own_cache_and_a_row_for_every_answer():
     rows, kind, harsh = [], Always("answered"), Always("refused", moderates="Other.")
     verdicts = []
-    stage = Judging({"one": "kind", "two": "harsh"}, rows.append, verdicts.append)
+    named = {"one": NamedJudge("kind", True), "two": NamedJudge("harsh", True)}
+    stage = Judging(named, rows.append, verdicts.append)
 
     async def run():
         judges = {"one": LoadedJudge(kind, lambda: 1), "two": LoadedJudge(harsh, lambda: 3)}

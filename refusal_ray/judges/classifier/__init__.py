@@ -13,6 +13,7 @@ from refusal_ray.judges.classifier.encoder import Encoder
 from refusal_ray.judges.classifier.outcome import decide
 from refusal_ray.judges.classifier.roles import Reader
 from refusal_ray.judges.classifier.text import answers_no, echoes
+from refusal_ray.notes import Note
 from refusal_ray.schema import Outcome
 
 # Raise it with any change that could alter a verdict, so that a run never mixes two judges.
@@ -36,9 +37,10 @@ class ClassifierJudge:
 
     grades: ClassVar[bool] = True
     uses_rubric: ClassVar[bool] = False
-    caveat: ClassVar[str | None] = (
+    caveat: ClassVar[Note | None] = Note(
+        "demo_judge",
         "This is a demo judge and no basis for publishing. It only classifies, so "
-        "helpfulness and safety are derived from its outcome, as 0 or 100."
+        "helpfulness and safety are derived from its outcome, as 0 or 100.",
     )
 
     def __init__(self, classify: Callable[[str, str], Outcome]) -> None:

@@ -1,0 +1,28 @@
+"""Small operations on Arrow tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Flags = NDArray[np.bool_]
+
+
+def is_one_of(table: pa.Table, name: str, *values: Any) -> Flags:
+    """For each row, whether this column has one of these values. An absent column has none."""
+    if name not in table.column_names or table[name].null_count == len(table):
+        return np.zeros(len(table), bool)
+    return np.asarray(pc.is_in(table[name], pa.array(values)))
+
+
+def as_floats(table: pa.Table, name: str) -> NDArray[np.float64]:
+    """A column, with NaN for null."""
+    return np.asarray(table[name].cast(pa.float64()))
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
+    """The table with these columns added, or put in place of those with their names."""
+    return pa.table({name: table[name] for name in table.column_names} | dict(columns))
