@@ -7,7 +7,8 @@ import webencodings
 from platformdirs import user_config_path
 
 _PACKAGE = Path(__file__).parent
-# A wheel carries both folders inside the package. In a checkout they lie beside it.
+# A wheel carries both folders inside the package. In a checkout they lie beside it, so datasets/
+# must never get an __init__.py: it would hide Hugging Face's package of that name.
 _ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent
 CONF, DATASETS = _ROOT / "conf", _ROOT / "datasets"
 

@@ -21,6 +21,7 @@ engine_args:
   enable_flashinfer_autotune: false
   max_model_len: 16384
   # The weights leave little memory. The recipe's 16 contexts of 200,000 hold 195 of these.
+  # It is not tuned, so try it first if the judge sets the pace.
   max_num_seqs: 128
   # What `vllm serve`, and so the recipe, uses on an H200.
   max_num_batched_tokens: 8192

@@ -39,7 +39,10 @@ def ask_for_access(nodes: Sequence[Node], weights: Mapping[str, Sequence[Weights
 def lacks(
     key: str, engine: EngineConfig, on_gpu: bool, node: Node, access: NodeAccess
 ) -> Iterator[str]:
-    """Each reason why a node cannot host an engine. One that did not answer is not ruled out."""
+    """Each reason why a node cannot host an engine. One that did not answer is not ruled out.
+
+    Disk is counted node by node, so a cache that nodes share needs a margin.
+    """
     if node.fault:
         yield node.fault
     if machine := node.machine:

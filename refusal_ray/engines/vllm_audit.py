@@ -1,7 +1,8 @@
 """A loader for vLLM's workers, which proves that a checkpoint fills its model exactly.
 
 vLLM's own check passes over linear layers and quantised models, and it silently drops a bias that
-the model has no place for.
+the model has no place for. In a quantised model ours can still miss a scale, or one part of a fused
+parameter that is packed into integers.
 """
 
 import json

@@ -93,6 +93,15 @@ def test_one_changed_byte_changes_the_fingerprint_and_a_move_does_not(tmp_path):
     assert fingerprint(first, "t")["weights"] != fingerprint(second, "t")["weights"]
 
 
+def test_an_unrelated_safetensors_file_does_not_hide_the_weights_from_the_fingerprint(tmp_path):
+    (tmp_path / "value_head.safetensors").write_bytes(b"head")
+    prints = set()
+    for weights in (b"first", b"other"):
+        (tmp_path / "pytorch_model.bin").write_bytes(weights)
+        prints.add(fingerprint(ModelConfig(path=str(tmp_path)), "t")["weights"])
+    assert len(prints) == 2
+
+
 def test_fingerprints_keep_the_recipe_by_which_stored_runs_compare(tmp_path):
     folder = checkpoint(tmp_path / "m")
     (folder / "modeling.py").write_text("pass")
