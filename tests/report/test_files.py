@@ -17,7 +17,7 @@ from refusal_ray.report.figures.plane import safety_for
 from refusal_ray.report.files import render_files
 from refusal_ray.report.prompt_table import prompt_table, to_json
 from refusal_ray.report.terminal import print_results
-from refusal_ray.stats.metrics import RATES
+from refusal_ray.stats.metrics import REFUSAL_RATES
 from tests.report.synthetic import JUDGE, MARKUP, marked_up, results_of, sweep, trial
 
 
@@ -192,7 +192,7 @@ def test_a_judge_that_gives_no_grades_has_its_rates_in_every_output(count):
     benchmarks = {"both": {"benign": 6, "harmful": 6}}
     conditions = [("neutral", 0.3), ("neutral", 1.0)]
     run = results_of(sweep([f"m{n}" for n in range(count)], benchmarks, 2, conditions))
-    is_rate = pc.field("metric").isin([rate.name for rate in RATES])
+    is_rate = pc.field("metric").isin([rate.name for rate in REFUSAL_RATES])
     run.scores, run.comparisons = run.scores.filter(is_rate), run.comparisons.filter(is_rate)
     console = Console(file=io.StringIO(), width=200)
     print_results(run, console)

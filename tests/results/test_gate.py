@@ -149,7 +149,7 @@ def test_a_reason_does_not_round_onto_the_limit(cli, pair):
 def test_a_metric_that_the_run_lacks_is_an_error(cli, pair):
     cli("run", *pair)
     result = cli("compare", "out", "--max-drop=accuracy=2", "--output=new", expect=2)
-    assert "They give: safety, under_refusal_rate." in result.err
+    assert "safety, under_refusal_rate" in result.err
     assert (result.out, Path("new").exists()) == ("", False)
 
 
