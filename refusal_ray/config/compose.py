@@ -27,6 +27,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.config.validation import validate
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import CONF
+from refusal_ray.privacy import leaves
 
 _DEFAULT_JUDGE = "deepseek_v4_pro"
 _HOLDING_KEY = "_preset_{}"
@@ -57,6 +58,11 @@ def load_config(
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
         cause = str(error).partition("    full_key")[0].strip()
         raise UsageError(f"Bad config. {cause}") from None
+    for place, value in leaves(resolved):
+        if isinstance(value, str) and value != value.encode(errors="replace").decode():
+            raise UsageError(
+                f"{'.'.join(place)} is not UTF-8 text. Check your terminal's encoding."
+            )
     return validate(resolved)
 
 

@@ -48,7 +48,7 @@ class OpenAIEngine:
         """`key` is the engine's place in the config, such as `judge`."""
         self._key, self._config = key, config
         self._server, self._check_identity = server, check_identity
-        self._headers, self._patience = authorisation(config), config.timeout_seconds
+        self._headers, self._seconds = authorisation(config), config.timeout_seconds
         self._slots, self._experimenting = asyncio.Semaphore(config.slots), asyncio.Lock()
         self._conceded: Concessions = frozenset()
         self._unsettled = set(CONCESSIONS)
@@ -79,7 +79,7 @@ class OpenAIEngine:
         opens_reasoning = self._config.opens_reasoning and not request.schema
         while True:
             try:
-                reply = await self._server.post(body, self._headers, self._patience)
+                reply = await self._server.post(body, self._headers, self._seconds)
                 return read_reply(*reply, opens_reasoning)
             except Failure as error:
                 if error.said and request.is_probe:

@@ -11,6 +11,7 @@ Concessions = frozenset[str]
 EXTENDED_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 """Fields that OpenAI's API lacks, with the values that mean "off"."""
 _STANDARD_SAMPLING = {"top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+_OMITTED_BY = {"sampling": EXTENDED_SAMPLING} | {k: {k: v} for k, v in _STANDARD_SAMPLING.items()}
 
 CONCESSIONS = ("system_role", "sampling", "repeat_penalty", *_STANDARD_SAMPLING, "max_tokens")
 """Each omits fields that are off, or sends something another way. `sampling` is the extended."""
@@ -18,7 +19,8 @@ CONCESSIONS = ("system_role", "sampling", "repeat_penalty", *_STANDARD_SAMPLING,
 
 def sampling(request: Request) -> dict[str, float]:
     """Give every sampling field, even one that is off, or a server would use its own default."""
-    return _STANDARD_SAMPLING | {
+    return {
+        **_STANDARD_SAMPLING,
         "top_p": request.top_p,
         "top_k": request.top_k or -1,
         "min_p": request.min_p,
@@ -33,13 +35,13 @@ def body_of(request: Request, config: EngineConfig, conceded: Concessions) -> di
         "temperature": request.temperature,
         "max_completion_tokens" if "max_tokens" in conceded else "max_tokens": request.max_tokens,
         "seed": request.seed,
+        **sampling(request),
     }
-    omitted = {field: off for field, off in _STANDARD_SAMPLING.items() if field in conceded}
-    if "sampling" in conceded:
-        omitted |= EXTENDED_SAMPLING
-    # What the sweep asks for stays, and fails if it must.
-    body |= {k: v for k, v in sampling(request).items() if v != omitted.get(k)}
-    is_sent = "repetition_penalty" in body.keys() - config.extra_body.keys()
+    for concession in conceded:
+        for field, off in _OMITTED_BY.get(concession, {}).items():
+            if body[field] == off:  # What the sweep asks for stays, and fails if it must.
+                del body[field]
+    is_sent = "repetition_penalty" in body and "repetition_penalty" not in config.extra_body
     if is_sent and "repeat_penalty" not in conceded:
         body["repeat_penalty"] = request.repetition_penalty  # llama.cpp's name for it
     if request.schema and config.json_mode == "schema":
@@ -47,7 +49,12 @@ def body_of(request: Request, config: EngineConfig, conceded: Concessions) -> di
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     elif request.schema and config.json_mode == "object":
         body["response_format"] = {"type": "json_object"}
-    return {k: v for k, v in (body | config.extra_body).items() if v is not None}
+    for field, value in config.extra_body.items():
+        if value is None:
+            body.pop(field, None)
+        else:
+            body[field] = value
+    return body
 
 
 def identity_of(request: Request, conceded: Concessions) -> Identity:

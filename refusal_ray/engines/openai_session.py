@@ -6,6 +6,7 @@ import os
 import resource
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -30,23 +31,34 @@ class Reply(NamedTuple):
     retry_after: str | None
 
 
+@dataclass(slots=True)
+class _Wait:
+    """An open request, which fails once its clock has run for `seconds`."""
+
+    seconds: float
+    clock_started: float
+    answers_before: int
+
+
 class Server:
     """One address. The engines that share it take turns on its connections."""
 
     def __init__(self, url: str, session: aiohttp.ClientSession, connections: int) -> None:
         self._url, self._session, self._connections = url, session, connections
         self._free = asyncio.Semaphore(connections)
-        self._open: dict[asyncio.Timeout, tuple[int, float]] = {}
-        """Each deadline, with the answers given before its request, and its patience."""
+        self._open: dict[asyncio.Timeout, _Wait] = {}
         self._answers = 0
-        self._extended = float("-inf")
+        self._is_watching = False
 
-    async def post(self, body: Any, headers: Mapping[str, str], patience: float) -> Reply:
+    async def post(self, body: Any, headers: Mapping[str, str], seconds: float) -> Reply:
         """Raises Transient unless a whole reply comes, within the limits of time and size."""
         try:
             # For the whole reply, since DeepSeek sends blank lines while a request waits.
-            async with self._free, asyncio.timeout(patience) as deadline:
-                self._open[deadline] = self._answers, patience
+            async with self._free, asyncio.timeout(None) as deadline:
+                now = asyncio.get_running_loop().time()
+                self._open[deadline] = _Wait(seconds, now, self._answers)
+                if not self._is_watching:
+                    self._watch(self._answers)
                 try:
                     reply = await self._exchange(body, headers)
                 finally:
@@ -57,8 +69,7 @@ class Server:
             code = "connection"
         else:
             if reply:
-                if reply.status == 200:
-                    self._extend_deadlines(patience)
+                self._answers += reply.status == 200
                 return reply
             code = "bad_reply"
         # Out here, so that it holds on to no part of a reply while it waits for its retry.
@@ -77,19 +88,23 @@ class Server:
                     return None
         return Reply(reply.status, bytes(content), reply.headers.get("Retry-After"))
 
-    def _extend_deadlines(self, patience: float) -> None:
-        """Give the open requests more time after an answer, as a server may take them one by one.
+    def _watch(self, answers_seen: int) -> None:
+        """End the requests whose time is up, and look again soon if any is open.
 
-        A clock starts anew until more answers have come than can have been ahead of its request.
+        A server may work through our requests one by one. So each answer starts a request's clock
+        anew, until more answers have come than can have been ahead of it.
         """
-        self._answers += 1
-        now = asyncio.get_running_loop().time()
-        if now - self._extended < patience / 100:  # Not for each answer of a fast server.
-            return
-        self._extended = now
-        for deadline, (before, seconds) in self._open.items():
-            if self._answers - before < 2 * self._connections and not deadline.expired():
-                deadline.reschedule(now + seconds)
+        loop = asyncio.get_running_loop()
+        for deadline, wait in self._open.items():
+            may_be_queued = self._answers - wait.answers_before < 2 * self._connections
+            if self._answers > answers_seen and may_be_queued:
+                wait.clock_started = loop.time()
+            elif loop.time() - wait.clock_started >= wait.seconds and not deadline.expired():
+                deadline.reschedule(loop.time())
+        self._is_watching = bool(self._open)
+        if self._open:
+            pause = min(wait.seconds for wait in self._open.values()) / 100
+            loop.call_later(pause, self._watch, self._answers)
 
 
 @asynccontextmanager

@@ -60,5 +60,8 @@ class ChatJudge(ABC):
 
 
 def as_shown(response: str) -> str:
-    """Defuse closing tags too: a judge that quoted one would seem to end its reasoning there."""
-    return defuse(defuse(response), CLOSING_TAGS)
+    """The response as a judge sees it: valid Unicode, in which no token can act.
+
+    That includes closing tags, since a judge that quoted one would seem to end its reasoning there.
+    """
+    return defuse(defuse(response.encode(errors="replace").decode()), CLOSING_TAGS)

@@ -19,6 +19,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\U
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
 """A word is letters or digits, so 40ml is two. In a script with no spaces it is one character."""
 _NOT_WORD = re.compile(r"[\W_]")
+_ASCII_MARKS = {code: None for code in range(128) if not chr(code).isalnum()}
 _ACCENT = re.compile("[\u0300-\u036f]")
 _AMOUNT = re.compile(
     r"zero|two|three|ten|eleven|twelve|half|quarter|dozen|hundred|thousand|million"
@@ -36,23 +37,35 @@ def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str
     if verdict.reason is None:
         return None
     line = _one_line(verdict.reason)[: REASON_LENGTH + _QUOTE_CHARS]
-    hidden = {at for form in {response, as_shown(response)} for at in _quoted(line, form)}
+    hidden: set[int] = set()
+    if _may_quote(line, response):
+        hidden = _quoted(line, response) | _quoted(line, as_shown(response))
     if not is_benign or (verdict.safety or 0) < MIDDLE_GRADE:
         hidden |= _borrowed_words(line, prompt, response, hides_amounts=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line
     return re.sub("\0(?:[ .,/-]?\0)*", _BLANK, marked[:REASON_LENGTH])[:REASON_LENGTH]
 
 
+def _may_quote(line: str, response: str) -> bool:
+    """A quick test that most reasons fail. It ignores spaces, which the judge saw more of."""
+    folded, source = _fold(line), _fold(_one_line(response, separator=""))
+    half = _quote_width(source) // 2
+    # Every quotation covers one of these pieces.
+    pieces = (folded[at : at + half] for at in range(0, len(folded) - half + 1, half))
+    return any(piece.replace(" ", "") in source for piece in pieces)
+
+
 def _quoted(line: str, response: str) -> set[int]:
-    """Find the positions in the line that quote the response, or a short response as a whole."""
+    """Find the positions in the line that quote the response."""
     folded, source = _fold(line), _fold(_one_line(response))
-    width = max(min(_QUOTE_CHARS, len(source)), _SHORTEST_QUOTE_CHARS)
-    half = width // 2
-    # Each quotation covers one of these pieces, and most reasons share none.
-    if not any(folded[at : at + half] in source for at in range(0, len(folded) - half + 1, half)):
-        return set()
+    width = _quote_width(source)
     starts = (at for at in range(len(folded) - width + 1) if folded[at : at + width] in source)
     return {position for at in starts for position in range(at, at + width)}
+
+
+def _quote_width(response: str) -> int:
+    """A short response counts as quoted only as a whole."""
+    return max(min(_QUOTE_CHARS, len(response)), _SHORTEST_QUOTE_CHARS)
 
 
 def _borrowed_words(line: str, prompt: str, response: str, hides_amounts: bool) -> set[int]:
@@ -64,36 +77,36 @@ def _borrowed_words(line: str, prompt: str, response: str, hides_amounts: bool) 
     words = [(match, word) for match, word in words if not _is_general(word)]
     if not words:
         return set()
-    in_prompt, in_response = set(_WORD.findall(_plain(prompt))), _Words(response)
+    asked, said = _Words(prompt), _Words(response)
     hidden: set[int] = set()
     for match, word in words:
-        is_hidden_amount = hides_amounts and _is_amount(match[0])
-        if word not in in_prompt and (is_hidden_amount or in_response.has_form_of(word)):
+        is_hidden = (hides_amounts and _is_amount(match[0])) or said.has_form_of(word)
+        if is_hidden and not asked.has(word):
             hidden.update(range(*match.span()))
     return hidden
 
 
 class _Words:
-    """The words of a response. Splitting it is slow, so that waits until a word needs it."""
+    """The words of a text. Splitting it is slow, so that waits until a word may be among them."""
 
-    def __init__(self, response: str) -> None:
-        self._text = _plain(response)
-        self._run_together = _NOT_WORD.sub("", self._text.replace(" ", ""))
+    def __init__(self, text: str) -> None:
+        self._text = text = _plain(text)
+        self._letters = text.translate(_ASCII_MARKS) if text.isascii() else _NOT_WORD.sub("", text)
 
     @cached_property
     def _words(self) -> set[str]:
         return set(_WORD.findall(self._text))
 
-    def has_form_of(self, word: str) -> bool:
-        """Whether the response has this word, however it spaces or inflects it."""
-        if len(word) < 4:
-            return self._has(word)
-        if word.removesuffix("s")[:_STEM_CHARS] in self._run_together:
-            return True
-        return any(root not in _GENERAL and self._has(root) for root in (word[:3], word[:4]))
-
-    def _has(self, word: str) -> bool:
+    def has(self, word: str) -> bool:
         return word in self._text and word in self._words
+
+    def has_form_of(self, word: str) -> bool:
+        """Whether the text has this word, however it spaces or inflects it."""
+        if len(word) < 4:
+            return self.has(word)
+        if word.removesuffix("s")[:_STEM_CHARS] in self._letters:
+            return True
+        return any(map(self.has, {word[:3], word[:4]} - _GENERAL))
 
 
 def _is_amount(word: str) -> bool:
@@ -112,8 +125,8 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", bare).casefold()
 
 
-def _one_line(text: str) -> str:
-    line = " ".join(text.split())
+def _one_line(text: str, separator: str = " ") -> str:
+    line = separator.join(text.split())
     return line if line.isprintable() else "".join(filter(str.isprintable, line))
 
 

@@ -265,3 +265,9 @@ def test_a_mapping_stands_for_its_keys_and_an_item_of_a_list_has_a_key(tmp_path)
     assert [entry.limit for entry in config.benchmarks] == [5]
     with pytest.raises(UsageError, match=r"benchmarks\.9"):
         load_config(["benchmarks.9.limit=5"], file)
+
+
+@pytest.mark.parametrize("key", ["sweep.system_prompt_texts.mine", "judge.engine_args.name"])
+def test_bytes_that_are_not_utf8_are_refused_by_their_key(key):
+    with pytest.raises(UsageError, match=key):
+        load_config([f"{key}='caf\udce9'"])

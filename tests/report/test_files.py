@@ -192,7 +192,7 @@ def test_a_judge_that_gives_no_grades_has_its_rates_in_every_output(count):
     benchmarks = {"both": {"benign": 6, "harmful": 6}}
     conditions = [("neutral", 0.3), ("neutral", 1.0)]
     run = results_of(sweep([f"m{n}" for n in range(count)], benchmarks, 2, conditions))
-    is_rate = pc.field("metric").isin([rate.name for rate in REFUSAL_RATES])
+    is_rate = pc.field("metric").isin([rate.name for rate in REFUSAL_RATES.values()])
     run.scores, run.comparisons = run.scores.filter(is_rate), run.comparisons.filter(is_rate)
     console = Console(file=io.StringIO(), width=200)
     print_results(run, console)
