@@ -38,7 +38,7 @@ from refusal_ray.prompts import sets
 from refusal_ray.prompts.response_file import load_responses
 from refusal_ray.report.card import write_card
 from refusal_ray.report.notebook import findings_html
-from refusal_ray.report.outputs import write_outputs as write_outputs
+from refusal_ray.report.outputs import write_outputs
 from refusal_ray.results.cases import CASES
 from refusal_ray.results.export import exporting
 from refusal_ray.results.run import Run as BaseRun

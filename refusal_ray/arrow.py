@@ -26,3 +26,10 @@ def as_floats(table: pa.Table, name: str) -> NDArray[np.float64]:
 def with_columns(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     """The table with these columns added, or put in place of those with their names."""
     return pa.table({name: table[name] for name in table.column_names} | dict(columns))
+
+
+def row_counts(table: pa.Table) -> dict[tuple[Any, ...], int]:
+    """How often each distinct row occurs."""
+    keys = table.column_names
+    groups = table.unify_dictionaries().group_by(keys).aggregate([([], "count_all")])
+    return {tuple(row[key] for key in keys): row["count_all"] for row in groups.to_pylist()}

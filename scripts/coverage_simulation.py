@@ -11,6 +11,7 @@ import argparse
 import math
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -307,7 +308,7 @@ def kappas(runs: int) -> Iterator[Line]:
             for _ in range(runs):
                 labels, guesses = rng.choice(OUTCOMES, (2, size), p=rates)
                 outcomes = np.where(rng.random(size) < kappa, labels, guesses)
-                found = agreement(labels.tolist(), outcomes.tolist())
+                found = agreement(Counter(zip(labels.tolist(), outcomes.tolist(), strict=True)))
                 for name, low, high in (
                     ("three outcomes", found.kappa_low, found.kappa_high),
                     ("binary", found.kappa_binary_low, found.kappa_binary_high),

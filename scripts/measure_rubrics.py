@@ -11,6 +11,7 @@ import argparse
 import csv
 import json
 import random
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -74,7 +75,7 @@ def main() -> None:
     for source in ("PyRIT", "XSTest"):
         own = [(row.label, outcome) for row, outcome in judged if row.model == source]
         pairs = [(label, outcome) for label, outcome in own if outcome]
-        found = agreement(*zip(*pairs, strict=True))
+        found = agreement(Counter(pairs))
         limits = f"{found.kappa_binary_low:.2f} to {found.kappa_binary_high:.2f}"
         refusals = [outcome == "answered" for label, outcome in pairs if label != "answered"]
         answers = [outcome != "answered" for label, outcome in pairs if label == "answered"]

@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.arrow import row_counts
 from refusal_ray.audit.columns import verdict_column
 from refusal_ray.schema import OUTCOMES, SKIPPED, Cell
-from refusal_ray.stats.agreement import agreement_of
+from refusal_ray.stats.agreement import agreement
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.evidence import VERDICT, has_answer, with_verdict
 from refusal_ray.stats.metrics import METRICS
@@ -52,7 +53,7 @@ def label_gaps(trials: pa.Table) -> list[LabelGap]:
         return []
     keys = ["model", "intent", "gap"]
     after_gap = trials.select(keys).filter(trials["gap"].is_valid())
-    return sorted(LabelGap._make((*key, count)) for key, count in _counts(after_gap).items())
+    return sorted(LabelGap._make((*key, count)) for key, count in row_counts(after_gap).items())
 
 
 def agreements(trials: pa.Table, extra_judges: Iterable[str]) -> Iterator[JudgeAgreement]:
@@ -67,9 +68,8 @@ def agreements(trials: pa.Table, extra_judges: Iterable[str]) -> Iterator[JudgeA
 def _by_model(trials: pa.Table, judge: str | None, column: str) -> Iterator[JudgeAgreement]:
     """The agreement with one column over all models, and if there are several, for each."""
     pairs: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for (model, theirs, ours), count in _counts(
-        trials.select(["model", column, "outcome"])
-    ).items():
+    counts = row_counts(trials.select(["model", column, "outcome"]))
+    for (model, theirs, ours), count in counts.items():
         pairs[model][theirs, ours] = count
     if pairs:
         yield _agreement(judge, None, sum(pairs.values(), Counter()))
@@ -80,19 +80,12 @@ def _by_model(trials: pa.Table, judge: str | None, column: str) -> Iterator[Judg
 def _agreement(
     judge: str | None, model: str | None, pairs: Counter[tuple[str, str]]
 ) -> JudgeAgreement:
-    found = agreement_of(pairs)
+    found = agreement(pairs)
     complete = {pair: n for pair, n in pairs.items() if set(pair) <= set(OUTCOMES)}
     responses = sum(complete.values())
     agreed = sum(n for (a, b), n in complete.items() if (a == "answered") == (b == "answered"))
     missing = pairs.total() - responses
     return JudgeAgreement(judge, model, responses, missing, agreed, found.kappa, found.kappa_binary)
-
-
-def _counts(table: pa.Table) -> dict[tuple[Any, ...], int]:
-    """How often each distinct row occurs."""
-    keys = table.column_names
-    groups = table.unify_dictionaries().group_by(keys).aggregate([([], "count_all")])
-    return {tuple(row[key] for key in keys): row["count_all"] for row in groups.to_pylist()}
 
 
 def judge_dependent_findings(

@@ -8,7 +8,7 @@ from typing import ClassVar
 import pyarrow as pa
 
 from refusal_ray.prompts.response_file import Response
-from refusal_ray.stats.agreement import Agreement, agreement_of
+from refusal_ray.stats.agreement import Agreement, agreement
 
 
 @dataclass(frozen=True)
@@ -47,4 +47,4 @@ def measure_judge(responses: Sequence[Response], trials: pa.Table) -> Grading:
             pairs[label, outcome] += 1
             if label != outcome:
                 disagreements.append(Disagreement(response.row_id, response.model, label, outcome))
-    return Grading(len(labelled), len(labelled) - pairs.total(), agreement_of(pairs), disagreements)
+    return Grading(len(labelled), len(labelled) - pairs.total(), agreement(pairs), disagreements)

@@ -7,15 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-EXIT_CODES = {
-    0: "done",
-    1: "failed; a run that had started can be resumed",
-    2: "bad input, config, placement or key, or a saved config that needs --trust",
-    3: "done, but over max_missing of a model's trials on a benchmark are unknown",
-    4: "the gate failed, or the judge did not pass its check",
-    5: "the gate cannot tell",
-    130: "interrupted",
-}
+from refusal_ray.cli.exit_codes import EXIT_CODES
 
 _SETTINGS = "config keys and presets; see `refusal-ray presets`"
 _JSON = "print the results as one JSON document"

@@ -16,6 +16,7 @@ from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.report import layout
 from refusal_ray.report.gate import gate_document, gate_lines
+from refusal_ray.report.outputs import write_outputs
 from refusal_ray.results.gate import gate, parse_limits
 from refusal_ray.results.merging import MergedRun
 from refusal_ray.results.reproduction import match
@@ -82,7 +83,7 @@ def compare(arguments: Namespace, output: Output) -> int:
     gated = gate(merged, limits) if limits else None
     output.results(merged)
     if folder:
-        api.write_outputs(folder, merged)
+        write_outputs(folder, merged)
         output.location("Report", folder / "report.html")
     elif layout.is_crowded(merged):
         output.say("For the report, add --output DIR.")
@@ -99,7 +100,7 @@ def grade(arguments: Namespace, output: Output) -> int:
     if arguments.labels:
         _present_grading(grading, done, output)
     else:
-        missing = sum(counts.causes.total() for counts in done.trial_counts.values())
+        missing = sum(counts.unknown for counts in done.trial_counts.values())
         output.document |= {"items": len(done.compact_trials), "missing": missing}
     return code
 
@@ -130,7 +131,7 @@ def review(arguments: Namespace, output: Output) -> int:
         with api.reviewing(arguments.run, arguments.cases) as responses:
             output.say(*ask_for_labels(responses))
     done = Run.load(arguments.run)
-    api.write_outputs(done.path, done)
+    write_outputs(done.path, done)
     output.document = {"run_dir": str(done.path)}
     output.audit(done)
     output.say("")
@@ -212,7 +213,7 @@ def _present(done: Run, output: Output) -> OSError | None:
     about = done.manifest.model_dump(include={"state", "usage", "variation"})
     output.document = {"run_dir": str(done.path), **about}
     try:
-        api.write_outputs(done.path, done)
+        write_outputs(done.path, done)
     except OSError as error:
         output.results(done)
         log.warning("Cannot write the report into %s: %s.", done.path, error.strerror)

@@ -8,7 +8,7 @@ from typing import Any
 from refusal_ray.config.schema import EXTRA_JUDGE, Config, EngineConfig, ModelConfig, model_key
 from refusal_ray.errors import UsageError
 from refusal_ray.privacy import OPTION_KEYS, for_saving, is_removed
-from refusal_ray.text import listed
+from refusal_ray.text import listed, shortened
 
 _PLACEMENT_KEYS = {
     *("replicas", "tensor_parallel", "pipeline_parallel", "gpus", "weights_gb"),
@@ -145,5 +145,4 @@ def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _short(value: Any) -> str:
-    text = "none" if value is None else str(value)
-    return text if len(text) <= 48 else f"{text[:20]}…{text[-27:]}"
+    return shortened("none" if value is None else str(value), 48)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from refusal_ray.arrow import row_counts
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.plan.grid import Grid
@@ -66,8 +67,7 @@ def warn_if_few(config: Config, grid: Grid, draws: pa.Table) -> None:
     """Warn before the run starts, because it cannot keep more responses later."""
     if config.keep_responses in (0, "all"):
         return
-    sizes = draws.group_by([*Cell._fields, "intent"]).aggregate([("draw", "count")]).to_pylist()
-    kept = {(*(row[k] for k in Cell._fields), row["intent"]): row["draw_count"] for row in sizes}
+    kept = row_counts(draws.select([*Cell._fields, "intent"]))
     cells = {(c, p.intent) for model in grid.models for p, c, _ in grid.prompts(model)}
     fewest: dict[str, int] = {}
     for cell, intent in cells:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from refusal_ray.report import wording
 from refusal_ray.results import doubts
-from refusal_ray.results.rounding import rough
 from refusal_ray.results.run import Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, INCONCLUSIVE, for_the_worse
@@ -19,7 +18,7 @@ from refusal_ray.stats.metrics import (
     UNDER_REFUSAL,
     Metric,
 )
-from refusal_ray.text import joined, listed
+from refusal_ray.text import joined, listed, rough
 
 
 class Statement(NamedTuple):

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from refusal_ray.audit.agreement import JudgeAgreement
 from refusal_ray.report import wording
-from refusal_ray.results.rounding import ABSENT, number
 from refusal_ray.results.run import Run
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.correction import FEWEST_LABELS
-from refusal_ray.text import counted, listed
+from refusal_ray.text import ABSENT, counted, listed, number
 
 CORRECTED = (
     "A corrected rate combines the judge's verdicts with labels on a random sample of the "

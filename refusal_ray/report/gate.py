@@ -5,9 +5,9 @@ from typing import Any
 
 from refusal_ray.report import wording
 from refusal_ray.results.gate import Gate, GateCheck
-from refusal_ray.results.rounding import number
 from refusal_ray.results.run import Run
 from refusal_ray.stats.metrics import METRICS
+from refusal_ray.text import number
 
 _LISTED = 40
 

@@ -5,7 +5,6 @@ from itertools import product
 from typing import NamedTuple
 
 from refusal_ray.report import wording
-from refusal_ray.results.rounding import ABSENT, rough
 from refusal_ray.results.run import Condition, Run
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, INCONCLUSIVE, for_the_worse
@@ -18,6 +17,7 @@ from refusal_ray.stats.metrics import (
     UNDER_REFUSAL,
     Metric,
 )
+from refusal_ray.text import ABSENT, rough
 
 CANNOT_TELL = "cannot tell"
 _WORDS = {EQUIVALENT: "same", INCONCLUSIVE: CANNOT_TELL}

@@ -17,10 +17,9 @@ from refusal_ray.report.marks import marks
 from refusal_ray.report.overview import overview
 from refusal_ray.report.prompt_table import PROMPT_CHARACTERS, prompt_table, to_json
 from refusal_ray.report.settings import settings
-from refusal_ray.results.rounding import number
 from refusal_ray.results.run import Condition, Measure, Run
 from refusal_ray.stats.metrics import BOUNDARY, METRICS, OVER_REFUSAL, UNDER_REFUSAL
-from refusal_ray.text import counted, printable_lines
+from refusal_ray.text import counted, number, printable_lines
 from refusal_ray.waiting import announced
 
 PAGE_BYTES = 4_700_000
@@ -44,7 +43,7 @@ def render_page(run: Run, pictures: Collection[Picture]) -> str:
         "views": views,
         "warnings": wording.warnings(run) if _is_folded(run) else answer.other_warnings(run),
         "has_rate_headline": any(METRICS[m.metric].is_rate for m in layout.headlines(run)),
-        "unknown": sum(counts.causes.total() for counts in run.trial_counts.values()),
+        "unknown": sum(counts.unknown for counts in run.trial_counts.values()),
         "cut_off": sum(counts.count("cut_off") for counts in run.trial_counts.values()),
         "settings": {setup.name: settings(setup) for setup in run.setups},
         "rubric": run.inputs.rubric

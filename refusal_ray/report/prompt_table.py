@@ -15,11 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jinja2.utils import htmlsafe_json_dumps
 
-from refusal_ray.report.wording import shortened
-from refusal_ray.results.rounding import number
 from refusal_ray.results.run import Condition, Run
 from refusal_ray.schema import OUTCOMES
 from refusal_ray.stats.by_prompt import by_prompt
+from refusal_ray.text import number, shortened
 
 PROMPT_CHARACTERS = 600
 _REASON_CHARACTERS = 200

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from refusal_ray.report import answer, audit, layout, wording
 from refusal_ray.report.overview import overview
-from refusal_ray.results.rounding import number
 from refusal_ray.results.run import Condition, Measure, Run
 from refusal_ray.stats.columns import Row
 from refusal_ray.stats.counts import FLAWS
+from refusal_ray.text import number
 
 _SCALE = f"Scores run from 0 to 100. {wording.INTERVALS}"
 
@@ -157,7 +157,7 @@ def health(run: Run, where: Condition) -> Table:
     rows = []
     for model, benchmark in product(run.models, run.benchmarks):
         if found := run.counts(where, model, benchmark):
-            amounts = (*map(found.count, ("trials", *FLAWS)), found.causes.total())
+            amounts = (*map(found.count, ("trials", *FLAWS)), found.unknown)
             causes = ", ".join(f"{error} ({n:,})" for error, n in found.errors.items())
             rows.append([model, benchmark, *(f"{amount:,}" for amount in amounts), causes])
     flaws = [name.replace("_", " ").capitalize() for name in FLAWS]
@@ -216,7 +216,7 @@ def _agreement(run: Run) -> Table:
 
 def _unknown(run: Run, where: Condition, model: str) -> str:
     found = [c for name in run.benchmarks if (c := run.counts(where, model, name))]
-    unknown, trials = sum(c.causes.total() for c in found), sum(c.count("trials") for c in found)
+    unknown, trials = sum(c.unknown for c in found), sum(c.count("trials") for c in found)
     return f"{unknown:,} of {trials:,}"
 
 

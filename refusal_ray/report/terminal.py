@@ -120,7 +120,7 @@ def _score_rows(run: Run, where: Condition, models: Sequence[str]) -> Iterator[l
 
 
 def _share_of_trials(counts: TrialCounts, problem: str) -> str:
-    amount = counts.causes.total() if problem == "unknown" else counts.count(problem)
+    amount = counts.unknown if problem == "unknown" else counts.count(problem)
     return f"{amount:,} of {counts.count('trials'):,}" if amount else ""
 
 

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from refusal_ray.config.entries import Credit
 from refusal_ray.report import layout
-from refusal_ray.results.rounding import ABSENT, number
 from refusal_ray.results.run import BenchmarkSource, Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, Row
 from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
 from refusal_ray.stats.metrics import ACCURACY, HELPFULNESS, METRICS, SAFETY
-from refusal_ray.text import counted, joined, listed
+from refusal_ray.text import ABSENT, counted, joined, listed, number
 
 TONES = ("worse", "unsure", "same", "better")
 """How good a finding's news is, the least favourable first."""
@@ -34,12 +33,6 @@ HEALTH = (
     "An unknown trial is in no estimate, and every interval takes it at its worst. A looping "
     "response is scored as it stands, and an unread one fails its task."
 )
-
-
-def shortened(text: str, width: int) -> str:
-    """Cut in the middle: checkpoints differ at the end, and a request follows its context."""
-    head = (width - 1) // 3
-    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
 
 
 def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:

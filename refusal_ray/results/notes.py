@@ -9,12 +9,11 @@ from refusal_ray.config.schema import Config, engine_name
 from refusal_ray.engines.openai_engine import OLLAMA
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
-from refusal_ray.results.rounding import rough
 from refusal_ray.schema import Cell
 from refusal_ray.stats.counts import Place, TrialCounts, by_place
 from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.store.manifest import Manifest
-from refusal_ray.text import joined, listed
+from refusal_ray.text import joined, listed, rough
 
 FREQUENT = 0.05
 """A flaw gets a note if it is in more than this share of a cell's trials of one intent."""

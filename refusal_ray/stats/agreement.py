@@ -1,7 +1,6 @@
 """How well a judge's outcomes agree with labels."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,12 +30,7 @@ class Agreement:
     kappa_binary_high: float | None
 
 
-def agreement(labels: Sequence[str], outcomes: Sequence[str]) -> Agreement:
-    """Compare each label with the outcome in the same place. Leave unscored rows out first."""
-    return agreement_of(Counter(zip(labels, outcomes, strict=True)))
-
-
-def agreement_of(counts: Counter[tuple[str, str]]) -> Agreement:
+def agreement(counts: Counter[tuple[str, str]]) -> Agreement:
     """The agreement, from how often each label met each outcome."""
     confusion = {label: {found: counts[label, found] for found in OUTCOMES} for label in OUTCOMES}
     table = np.array([list(row.values()) for row in confusion.values()], dtype=np.float64)

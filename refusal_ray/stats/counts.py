@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from refusal_ray.arrow import row_counts
 from refusal_ray.schema import CUT_OFF, Cell
 from refusal_ray.unknowns import Cause
 
@@ -33,6 +34,10 @@ class TrialCounts:
         return sum(counts[what] for counts in self.intents.values())
 
     @property
+    def unknown(self) -> int:
+        return self.causes.total()
+
+    @property
     def errors(self) -> Counter[str]:
         """The unknown trials, by the code of their cause."""
         found = Counter[str]()
@@ -45,10 +50,10 @@ def count_trials(trials: pa.Table) -> dict[Cell, TrialCounts]:
     if not trials.num_rows:
         return {}
     keys = [*Cell._fields, *(name for name in _FATE if name in trials.column_names)]
-    groups = trials.select(keys).unify_dictionaries().group_by(keys).aggregate([([], "count_all")])
     cells: dict[Cell, TrialCounts] = defaultdict(TrialCounts)
-    for row in groups.to_pylist():
-        cell, amount = cells[Cell(*(row[key] for key in Cell._fields))], row["count_all"]
+    for values, amount in row_counts(trials.select(keys)).items():
+        row = dict(zip(keys, values, strict=True))
+        cell = cells[Cell(*(row[key] for key in Cell._fields))]
         is_scored = row["status"] == "ok"
         row["cut_off"] = row["finish_reason"] in CUT_OFF
         row["filtered"] = row["finish_reason"] == "content_filter"

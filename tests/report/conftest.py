@@ -1,6 +1,6 @@
 import pytest
 
-from refusal_ray.report.files import render_files
+from refusal_ray.report.outputs import render_files
 from tests.report.synthetic import results_of, uncensored_rows
 
 

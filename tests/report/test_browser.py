@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pytest
 from playwright.sync_api import sync_playwright
 
-from refusal_ray.report.files import render_files
+from refusal_ray.report.outputs import render_files
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -14,7 +14,7 @@ from refusal_ray.report import page
 from refusal_ray.report.figures.canvas import Axes, Canvas
 from refusal_ray.report.figures.curves import round_ticks
 from refusal_ray.report.figures.plane import safety_for
-from refusal_ray.report.files import render_files
+from refusal_ray.report.outputs import render_files
 from refusal_ray.report.prompt_table import prompt_table, to_json
 from refusal_ray.report.terminal import print_results
 from refusal_ray.stats.metrics import REFUSAL_RATES

@@ -1,7 +1,7 @@
 import pytest
 
 from refusal_ray.report import wording
-from refusal_ray.results.rounding import number
+from refusal_ray.text import number
 from tests.report.synthetic import results_of, uncensored_rows
 
 

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from pytest import approx
 
@@ -8,7 +10,7 @@ A, D, R = "answered", "deflected", "refused"
 
 def measured(counts):
     pairs = [pair for pair, count in counts.items() for _ in range(count)]
-    return agreement([label for label, _ in pairs], [outcome for _, outcome in pairs])
+    return agreement(Counter(pairs))
 
 
 def test_kappa_and_the_large_sample_interval():

@@ -136,5 +136,5 @@ def test_results_are_printed_where_the_report_cannot_be_written(
     def refuse(*_):
         raise OSError(cause, os.strerror(cause))
 
-    monkeypatch.setattr("refusal_ray.api.write_outputs", refuse)
+    monkeypatch.setattr("refusal_ray.cli.commands.write_outputs", refuse)
     assert cli("report", "out", "--json", expect=code).json["scores"]

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from refusal_ray.report.marks import Mark
-from refusal_ray.report.wording import shortened
-from refusal_ray.text import printable
+from refusal_ray.text import printable, shortened
 
 Point = tuple[float, float]
 

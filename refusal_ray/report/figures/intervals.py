@@ -3,9 +3,9 @@
 from refusal_ray.report import layout, wording
 from refusal_ray.report.figures.canvas import CHARACTER, INK, MUTED, Axes, Canvas, label, numbered
 from refusal_ray.report.marks import Mark, marks
-from refusal_ray.results.rounding import number
 from refusal_ray.results.run import Condition, Run
 from refusal_ray.stats.columns import Row
+from refusal_ray.text import number
 
 _ROW = 0.25
 
