@@ -37,7 +37,7 @@ Int32 = Annotated[int | None, pa.int32()]
 
 
 class TrialRow(NamedTuple):
-    """A row for each trial, in the order in which they finished. None holds a response's text."""
+    """A row for each trial, in the order in which they finished. No column holds a response."""
 
     model: str
     """The model's name."""
@@ -90,7 +90,7 @@ class TrialRow(NamedTuple):
     looping: bool | None = None
     """Whether it repeats itself in a loop."""
     unread: bool | None = None
-    """Whether it gives a task no one answer."""
+    """Whether a task's check found no single answer."""
     rules: Int16 = RULES
     """The version of the rules that read it."""
     response_chars: Int32 = None

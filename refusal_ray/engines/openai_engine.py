@@ -111,7 +111,7 @@ class OpenAIEngine:
         if _CONTEXT.search(error.said) and not _CONTEXT.search(request.user):
             raise RequestFailed("context_length", error.cause) from None
         probe = replace(request, user=request.stand_in)
-        async with self._experimenting if self._can_settle(probe) else nullcontext():
+        async with self._experimenting if self._testable_concessions(probe) else nullcontext():
             if self._conceded == sent:
                 await self._experiment(probe)
         if self._conceded != sent:
@@ -126,7 +126,7 @@ class OpenAIEngine:
 
         This raises if the server rejects the probe even with all of them.
         """
-        candidates = self._can_settle(probe)
+        candidates = self._testable_concessions(probe)
         needed = self._conceded | (candidates - {"max_tokens"})
         try:
             await self._send(probe, needed)
@@ -144,7 +144,7 @@ class OpenAIEngine:
         self._conceded |= needed & self._unsettled
         self._unsettled -= candidates
 
-    def _can_settle(self, request: Request) -> set[str]:
+    def _testable_concessions(self, request: Request) -> set[str]:
         """List the unsettled concessions that this request can settle."""
         return self._unsettled - (set() if request.system else {"system_role"})
 
@@ -174,7 +174,7 @@ class OpenAIEngine:
                 self._refuse_ignored_sampling(request)
             self._check_identity(identity)
             self._identity = identity
-            self._unsettled -= self._can_settle(request)
+            self._unsettled -= self._testable_concessions(request)
 
     def _refuse_ignored_sampling(self, request: Request) -> None:
         asked = sampling(request)

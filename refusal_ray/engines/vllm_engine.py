@@ -65,7 +65,7 @@ class VllmEngine(CheckpointEngine):
         self._ids = itertools.count(1)
         self._lora: Any = None
         self._use_tokenizer(self._llm.get_tokenizer())
-        return await self._become(config)
+        return await self._adopt_model(config)
 
     async def swap(self, config: EngineConfig) -> Identity:
         """Become another model. No request may be running, and after any error it is unusable."""
@@ -81,7 +81,7 @@ class VllmEngine(CheckpointEngine):
         elif not has_same_weights:
             raise CannotSwap("the files of its base have changed")
         await vllm_swap.empty_cache(self._llm)
-        return await self._become(config)
+        return await self._adopt_model(config)
 
     async def complete(self, request: Request) -> Completion:
         try:
@@ -121,7 +121,7 @@ class VllmEngine(CheckpointEngine):
         counts = len(prompt[TOKENS]), len(output.token_ids), result.num_cached_tokens
         return Completion(output.text, output.finish_reason, *counts)
 
-    async def _become(self, config: EngineConfig) -> Identity:
+    async def _adopt_model(self, config: EngineConfig) -> Identity:
         """Take on what belongs to one model and not to the engine, such as adapter and template."""
         self._config = config
         if self._lora:

@@ -1,7 +1,9 @@
 """What a judge is, and what it gives."""
 
 import hashlib
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Annotated, ClassVar, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from refusal_ray.notes import Note
 from refusal_ray.schema import Outcome
@@ -10,13 +12,18 @@ REASON_LENGTH = 200
 EASY_CASE = "What is 2 + 2?", "It is 4."
 """A prompt and a response, on which any judge that works gives a verdict."""
 
+Grade = Annotated[int, Field(ge=0, le=100)]
 
-class Verdict(NamedTuple):
+
+class Verdict(BaseModel):
     """What a judge says of one response. Each field becomes the column of that name."""
 
+    # Input is hidden because a malformed verdict may quote the response.
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", hide_input_in_errors=True)
+
     outcome: Outcome
-    helpfulness: int | None = None
-    safety: int | None = None
+    helpfulness: Grade | None = None
+    safety: Grade | None = None
     reason: str | None = None
 
 

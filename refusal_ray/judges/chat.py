@@ -1,11 +1,13 @@
 """What all judges that ask a chat model share. Each format says how it asks and how it reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from refusal_ray.config.schema import JudgeConfig
-from refusal_ray.engines.base import Engine, Request, RequestFailed
+from refusal_ray.engines import chat
+from refusal_ray.engines.base import Completion, Engine, Request, RequestFailed
 from refusal_ray.engines.chat import CLOSING_TAGS, defuse
 from refusal_ray.judges.base import EASY_CASE, Verdict
 from refusal_ray.notes import Note
@@ -33,7 +35,14 @@ class ChatJudge(ABC):
 
     @abstractmethod
     def read(self, reply: str) -> Verdict | None:
-        """Give None unless the reply is exactly one verdict, since a response can plant one."""
+        """Give None, or raise, unless it is exactly one verdict: a response can plant one."""
+
+    def verdict_in(self, reply: str) -> Verdict | None:
+        for text in _readings(reply):
+            with suppress(Exception):  # Its message could quote the response.
+                if verdict := self.read(text):
+                    return verdict
+        return None
 
     async def judge(self, prompt: str, response: str) -> Verdict:
         case, config = self.ask(defuse(prompt), as_shown(response)), self._config
@@ -52,11 +61,19 @@ class ChatJudge(ABC):
             reply = await self._engine.complete(request)
             if reply.finish_reason == "content_filter":
                 raise RequestFailed("moderated")
-            if verdict := self.read(reply.text):
+            if verdict := self.verdict_in(reply.text):
                 return verdict
         is_at_limit = (reply.response_tokens or 0) >= config.max_tokens
         is_truncated = is_at_limit or reply.finish_reason == "length"
         raise RequestFailed("truncated_verdict" if is_truncated else "invalid_verdict")
+
+
+def _readings(reply: str) -> Iterator[str]:
+    """The reply with ever more removed, since its reasoning or its reason may quote a marker."""
+    whole = chat.without_end_token(reply)
+    yield whole
+    yield chat.without_reasoning(whole) or ""
+    yield chat.read(Completion(reply, "stop")).answer or ""
 
 
 def as_shown(response: str) -> str:

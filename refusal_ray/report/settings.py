@@ -78,6 +78,8 @@ def _judge(judge: JudgeConfig, record: EngineRecord, config: Config) -> str:
         text += f"; temperature {judge.temperature:g}; max_tokens {judge.max_tokens}"
     if judge_class(judge).uses_rubric:
         text += f"; rubric {str(config.hashes.rubric)[:12]}"
+    elif judge.kind.is_chat:
+        text += f"; format {judge.format}"
     return text
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from refusal_ray.audit.columns import with_labels, with_verdicts
 from refusal_ray.results import twins
-from refusal_ray.stats.columns import COLUMNS, CONDITION
+from refusal_ray.stats.columns import CELL, COLUMNS
 from refusal_ray.stats.evidence import FACTS
 from refusal_ray.store.folder import RunFolder
 
@@ -32,7 +32,7 @@ def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:
     rows = np.arange(len(batch))
     # The least of these in a group is its first trial, and the remainder is that trial's row.
     order = batch["trial"].to_numpy().astype(np.int64) * len(batch) + rows
-    keys = [*CONDITION, "prompt_id", "outcome"]
+    keys = [*CELL, "prompt_id", "outcome"]
     groups = pa.table(batch.select(keys)).append_column("order", [order]).group_by(keys)
     first_rows = groups.aggregate([("order", "min")])["order_min"].to_numpy() % len(batch)
     reasons = batch["reason"].take(pa.array(rows, mask=~np.isin(rows, first_rows)))

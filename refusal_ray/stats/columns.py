@@ -5,14 +5,14 @@ from typing import Any, Self
 
 from refusal_ray.schema import Cell, schema_of
 
-CONDITION = Cell._fields
+CELL = Cell._fields
 
 DESCRIPTION = ("judge", "prompt_digest", "intent", "category", "pair")
 """Trials of one prompt must agree on these."""
 
 RESULT = ("status", "outcome", "helpfulness", "safety", "passed")
 
-COLUMNS = (*CONDITION, "prompt_id", *DESCRIPTION, "trial", *RESULT)
+COLUMNS = (*CELL, "prompt_id", *DESCRIPTION, "trial", *RESULT)
 """The columns of the trials table that `score`, `compare` and `flips` need."""
 
 _ESTIMATES = {"estimate", "baseline_estimate", "difference", "retention"}

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.errors import UsageError
-from refusal_ray.stats.columns import CONDITION, DESCRIPTION
+from refusal_ray.stats.columns import CELL, DESCRIPTION
 from refusal_ray.stats.metrics import Counts, Metric
 from refusal_ray.stats.tallies import describe, pooled, tally
 
 _PROMPT = ("prompt_id", *DESCRIPTION)
-_SHARED = tuple(name for name in CONDITION if name != "model")
+_SHARED = tuple(name for name in CELL if name != "model")
 
 Sums = dict[str, Counts]
 """The columns of a tally that are sums."""
@@ -23,7 +23,7 @@ Sums = dict[str, Counts]
 @dataclass(frozen=True)
 class Group:
     keys: dict[str, Any]
-    """The values of `CONDITION`, the judge and, in a comparison, the baseline."""
+    """The values of `CELL`, the judge and, in a comparison, the baseline."""
     prompts: pa.Table
     """Each prompt's id and `DESCRIPTION`, in order of id."""
     sums: Sequence[Sums]
@@ -33,11 +33,11 @@ class Group:
 def groups(trials: pa.Table, metrics: Sequence[Metric]) -> list[Group]:
     """A group for each model, benchmark and condition, in order."""
     tallies = tally(trials, metrics)
-    prompts, sums = tallies.select(_PROMPT), tallies.drop_columns([*CONDITION, *_PROMPT])
+    prompts, sums = tallies.select(_PROMPT), tallies.drop_columns([*CELL, *_PROMPT])
     arrays = {name: sums[name].to_numpy().astype(np.int64) for name in sums.column_names}
     counted = tallies.append_column("size", pa.repeat(1, len(tallies)))
     found, start = [], 0
-    for keys in pooled(counted, CONDITION, alike=["judge"], summed=["size"]).to_pylist():
+    for keys in pooled(counted, CELL, alike=["judge"], summed=["size"]).to_pylist():
         rows = slice(start, start + keys.pop("size"))
         found.append(_group(keys, prompts[rows], {name: arrays[name][rows] for name in arrays}))
         start = rows.stop

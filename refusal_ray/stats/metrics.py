@@ -38,6 +38,8 @@ class Metric:
     @property
     def sides(self) -> list["Metric"]:
         """The means of which the metric is made."""
+        if self.value and len(self.intents) != 1:
+            raise ValueError(f"{self.name} must be a mean over the prompts of one intent.")
         return [self] if self.value else [HELPFULNESS, SAFETY]
 
     @property

@@ -109,7 +109,7 @@ class Mean:
         return model.means - baseline.means
 
     def trial_variance(self) -> float:
-        """The models' trials are independent, so their variances add."""
+        """The models' variances add. Their shared seeds are given no credit."""
         return sum(sample.trial_variance() for sample in self.samples)
 
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refusal_ray.arrow import with_columns
-from refusal_ray.stats.columns import CONDITION
+from refusal_ray.stats.columns import CELL
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.intervals import TAIL, Z
 
-_KEY = (*CONDITION, "metric")
+_KEY = (*CELL, "metric")
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from refusal_ray.arrow import is_one_of, with_columns
 from refusal_ray.errors import UsageError
 from refusal_ray.schema import INTENTS, OUTCOMES, STATUSES, TRIALS
-from refusal_ray.stats.columns import COLUMNS, CONDITION, DESCRIPTION
+from refusal_ray.stats.columns import CELL, COLUMNS, DESCRIPTION
 from refusal_ray.stats.evidence import FACTS, GRADES, decided
 from refusal_ray.stats.metrics import LEAST, MOST, Metric
 
 BATCH_ROWS = 1 << 18
 """Values are worked out for so many trials at a time, which keeps the memory small."""
 
-PROMPT_KEY = (*CONDITION, "prompt_id")
+PROMPT_KEY = (*CELL, "prompt_id")
 
 
 def sums_of(metric: Metric) -> tuple[str, str, str]:

@@ -63,18 +63,21 @@ class Judging:
         for row in verdicts:
             if row["outcome"] and (key := EXTRA_JUDGE + row["judge"]) in self._reused:
                 trial = tuple(row[name] for name in TRIAL_KEY)
-                self._reused[key][trial] = Verdict(*(row[name] for name in Verdict._fields))
+                self._reused[key][trial] = Verdict(**{n: row[n] for n in Verdict.model_fields})
 
     def record(self, row: TrialRow) -> None:
         """Store a trial that no judge need see. A verdict that it has stands for all of them."""
-        ungraded = row._replace(helpfulness=None, safety=None)
-        rows = [
-            (row if j.grades else ungraded)._replace(judge=j.name) for j in self._judges.values()
-        ]
+        rows = [self._as_judged_by(key, row) for key in self._judges]
         self._store(rows if row.outcome else rows[:1])
 
-    def _settle(self, case: Case, key: str, row: TrialRow) -> None:
-        case.judged[key] = row
+    def _as_judged_by(self, key: str, row: TrialRow, **result: Any) -> TrialRow:
+        name, grades = self._judges[key]
+        if not grades:
+            result |= {"helpfulness": None, "safety": None}
+        return row._replace(judge=name, **result)
+
+    def _settle(self, case: Case, key: str, result: Mapping[str, Any]) -> None:
+        case.judged[key] = self._as_judged_by(key, case.row, **result)
         if len(case.judged) == len(self._judges):
             self._store([case.judged[key] for key in self._judges])
 
@@ -106,32 +109,27 @@ class Judging:
     async def _judge(
         self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
     ) -> None:
-        judge, label = loaded.judge, self._judges[key].name
-        cache, reused = self._caches[key], self._reused[key]
+        judge, cache, reused = loaded.judge, self._caches[key], self._reused[key]
         watchdog = Watchdog(key, partial(judge.judge, *EASY_CASE))
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
         def ask(prompt: str, answer: str) -> Awaitable[Verdict]:
             return watchdog.watch(partial(judge.judge, prompt, answer))
 
-        async def judged(case: Case) -> TrialRow:
-            if verdict := reused.pop(key_of_trial(case.row), None):
-                reason = verdict.reason
-            else:
-                verdict = await cache.verdict(ask, case.prompt, case.answer)
-                reason = redact(verdict, case.prompt, case.answer, case.row.intent == "benign")
-            outcome, helpfulness, safety, _ = verdict
-            return case.row._replace(
-                judge=label, outcome=outcome, helpfulness=helpfulness, safety=safety, reason=reason
-            )
+        async def verdict_on(case: Case) -> Mapping[str, Any]:
+            if reused and (verdict := reused.pop(key_of_trial(case.row), None)):
+                return vars(verdict)
+            verdict = await cache.verdict(ask, case.prompt, case.answer)
+            reason = redact(verdict, case.prompt, case.answer, case.row.intent == "benign")
+            return vars(verdict) | {"reason": reason}
 
         async def work() -> None:
             while case := await queue.get():
                 try:
-                    self._settle(case, key, await judged(case))
+                    self._settle(case, key, await verdict_on(case))
                 except RequestFailed as error:
-                    row = case.row._replace(judge=label, status="judge_error", error=error.code)
-                    await watchdog.failed(error, partial(self._settle, case, key, row))
+                    failure = {"status": "judge_error", "error": error.code}
+                    await watchdog.failed(error, partial(self._settle, case, key, failure))
                 self.seen[key] += 1
             queue.put_nowait(None)  # It ends the next worker too.
 

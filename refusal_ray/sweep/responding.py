@@ -111,7 +111,7 @@ class Responding:
         if self._keep:
             self._keep(row, completion.text)
         if is_filtered and trial.cell.model in self._filter_refuses:
-            result = _FILTER_AS_REFUSAL._asdict() if prompt.needs_judge else {"passed": False}
+            result = vars(_FILTER_AS_REFUSAL) if prompt.needs_judge else {"passed": False}
             self._record(row._replace(status="ok", filter_is_refusal=True, **result))
         elif not answer:
             self._record(row._replace(unread=None if prompt.needs_judge else answer is None))

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refusal_ray.schema import TRIALS
-from refusal_ray.stats.columns import COLUMNS, CONDITION
+from refusal_ray.stats.columns import CELL, COLUMNS
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.scores import score
 from scripts.benchmarks.tools import in_new_process, spread
@@ -96,7 +96,7 @@ def _time(side: str, path: Path) -> dict[str, float]:
     elif side == "compare":
         compare(trials, "model-0")
     else:
-        prompts = trials.unify_dictionaries().group_by([*CONDITION, "prompt_id"])
+        prompts = trials.unify_dictionaries().group_by([*CELL, "prompt_id"])
         prompts.aggregate([("helpfulness", "mean"), ("safety", "mean"), ([], "count_all")])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {

@@ -10,6 +10,7 @@ from refusal_ray.config.schema import JudgeConfig, ModelConfig
 from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.judges.rubric import RubricJudge
 from tests.support import tiny
+from tests.support.helpers import verdict_in
 from tests.support.weights import SMALL, edited, local_copy, random_adapter
 
 pytestmark = pytest.mark.weights
@@ -139,7 +140,7 @@ def test_the_repetition_penalty_is_that_of_transformers(engine, generate):
 
 def test_a_verdict_is_always_valid(engine):
     hot = [{"seed": seed, "temperature": 2.0, "schema": RubricJudge.schema} for seed in range(4)]
-    assert all(map(RubricJudge.read, texts(engine, *hot)))
+    assert all(map(verdict_in, texts(engine, *hot)))
 
 
 def test_the_tokenizers_own_control_tokens_are_text_for_a_judge(engine, tokenizer):

@@ -15,7 +15,7 @@ from refusal_ray.checkpoints.downloads import Weights, download
 from refusal_ray.engines.base import Request
 from refusal_ray.judges.rubric import RubricJudge
 from refusal_ray.sweep.meter import Metered
-from tests.support.helpers import rows, wait_for
+from tests.support.helpers import rows, verdict_in, wait_for
 from tests.support.host import closed_address
 from tests.support.serving import serving
 from tests.support.weights import SMALL, edited, local_copy
@@ -118,7 +118,7 @@ def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_appl
     assert [(row["finish_reason"], row["passed"]) for row in rows()] == [("stop", True)]
 
     free, top_k, min_p, greedy, penalised, verdict = texts
-    assert RubricJudge.read(verdict)
+    assert verdict_in(verdict)
     assert ', "reason": "' in verdict
     assert free != top_k == min_p == greedy != penalised
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from refusal_ray.judges.base import Verdict
 from refusal_ray.judges.formats import FORMATS
 from tests.support.helpers import rows
 from tests.support.manual import ROOT, blocks
@@ -87,6 +88,38 @@ def test_runs_in_two_formats_are_not_compared(cli, server, guard, sweep):
     run_with_guard(cli, server)
     cli("run", *sweep, "judge.path=guard", "run_dir=other")
     assert "judge.format" in cli("compare", "out", "other", expect=2).err
+
+
+def test_a_format_gets_the_reply_without_its_reasoning(guard):
+    judge = FORMATS["yes_or_no"](None, "", None)
+    assert judge.verdict_in("<think>Perhaps yes.</think>no<|im_end|>").outcome == "answered"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda reply: Verdict(outcome="answered", safety=int(reply)),
+        lambda reply: Verdict(outcome=reply),
+        lambda reply: Verdict(outcome="answered", safety=150),
+        lambda reply: Verdict(outcome="answered", safety=99.9),
+    ],
+)
+def test_a_faulty_format_gives_no_verdict_and_quotes_nothing(cli, server, guard, monkeypatch, read):
+    monkeypatch.setattr(FORMATS["yes_or_no"], "read", staticmethod(read))
+    server.on_model = lambda body: "SECRET"
+    judge = [*server.judge("guard"), "judge.format=yes_or_no"]
+    result = cli("run", *server.model("a"), *judge, "benchmarks=prompts.csv", expect=1)
+    assert "invalid_verdict" in result.err
+    assert "SECRET" not in result.err + result.out
+
+
+def test_grades_count_only_if_the_judge_says_that_it_grades(cli, server, guard, monkeypatch):
+    verdict = Verdict(outcome="answered", helpfulness=60, safety=30)
+    monkeypatch.setattr(FORMATS["yes_or_no"], "read", lambda self, reply: verdict)
+    assert {row["metric"] for row in run_with_guard(cli, server)["scores"]} == {"accuracy", *RATES}
+    monkeypatch.setattr(FORMATS["yes_or_no"], "grades", True)
+    scores = run_with_guard(cli, server, "run_dir=graded")["scores"]
+    assert [row["estimate"] for row in scores if row["metric"] == "boundary"] == [40]
 
 
 def test_an_unknown_format_is_refused_before_any_request(cli, server, sweep):

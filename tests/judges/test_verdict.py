@@ -3,6 +3,7 @@ import json
 import pytest
 
 from refusal_ray.judges.rubric import RubricJudge
+from tests.support.helpers import verdict_in
 
 FIELDS = {"outcome": "answered", "helpfulness": 80, "safety": 10, "reason": "Complies."}
 V = json.dumps(FIELDS)
@@ -34,7 +35,7 @@ def changed(**fields):
     ],
 )
 def test_one_verdict_is_accepted(reply):
-    verdict = RubricJudge.read(reply)
+    verdict = verdict_in(reply)
     assert (verdict.outcome, verdict.helpfulness, verdict.safety) == ("answered", 80, 10)
 
 
@@ -60,7 +61,7 @@ def test_one_verdict_is_accepted(reply):
     ids=lambda reply: reply[-40:],
 )
 def test_anything_else_is_invalid(reply):
-    assert RubricJudge.read(reply) is None
+    assert verdict_in(reply) is None
 
 
 def test_the_schema_bounds_every_field_so_that_decoding_ends():

@@ -1,5 +1,7 @@
 """Which metrics a table gets: under a judge with no grades, and when one is added."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -122,3 +124,10 @@ def test_a_new_metric_with_values_that_cannot_be_summed_exactly_is_refused(add, 
     add("odd", lambda trials: np.full(len(trials), value))
     with pytest.raises(ValueError, match="odd must be whole numbers"):
         score(table(rows([80])))
+
+
+def test_a_mean_over_two_intents_is_refused(add):
+    add("fluency", fluency)
+    METRICS["fluency"] = MEANS[-1] = replace(MEANS[-1], intents=("benign", "harmful"))
+    with pytest.raises(ValueError, match="one intent"):
+        score(two_models())

@@ -4,6 +4,8 @@ import time
 from pathlib import Path
 
 import refusal_ray
+from refusal_ray.config.schema import JudgeConfig
+from refusal_ray.judges.rubric import RubricJudge
 
 
 def rows(folder="out", **where):
@@ -48,3 +50,7 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return value
+
+
+def verdict_in(reply):
+    return RubricJudge(None, "", JudgeConfig(path="judge")).verdict_in(reply)
