@@ -103,7 +103,8 @@ class Server:
                 deadline.reschedule(loop.time())
         self._is_watching = bool(self._open)
         if self._open:
-            pause = min(wait.seconds for wait in self._open.values()) / 100
+            # At most a second, since the next request may have far less time than these.
+            pause = min(1.0, *(wait.seconds / 100 for wait in self._open.values()))
             loop.call_later(pause, self._watch, self._answers)
 
 

@@ -12,7 +12,9 @@ FORMATS: dict[str, type[ChatJudge]] = {"rubric": RubricJudge}
 
 def chat_judge_class(config: JudgeConfig) -> type[ChatJudge]:
     if config.format not in FORMATS:
-        raise UsageError(f"A judge's `format` must be one of: {', '.join(FORMATS)}.")
+        raise UsageError(
+            f"This version has no judge format {config.format!r}. It has: {', '.join(FORMATS)}."
+        )
     return FORMATS[config.format]
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -76,7 +76,7 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, RunFolder(path)
-        self.manifest, self.config = self.folder.manifest(), self.folder.config()
+        self.folder.manifest()  # It refuses what is no run, or is damaged.
 
     @staticmethod
     @announced("Reading the trials")
@@ -85,6 +85,7 @@ class Run:
 
         def read() -> Run:
             run = Run(path)
+            run.manifest, run.config = run.folder.manifest(), run.folder.config()
             run.compact_trials = compact.for_commands(run.folder)
             run.inputs = run.folder.inputs(run.config)
             return run
@@ -93,16 +94,28 @@ class Run:
 
     # What the folder holds.
 
+    def _read(self, read: Callable[[], pa.Table]) -> pa.Table:
+        self.folder.manifest()  # A folder that has moved since must not pass for an empty run.
+        return self.folder.read_consistently(read)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.folder.manifest()
+
+    @cached_property
+    def config(self) -> Config:
+        return self.folder.config()
+
     @cached_property
     def trials(self) -> pa.Table:
         """One row a trial, sorted by model, benchmark, condition, prompt and trial."""
-        trials = self.folder.read_consistently(partial(self.folder.trials.read, TRIALS.names))
+        trials = self._read(partial(self.folder.trials.read, TRIALS.names))
         return trials.sort_by([(name, "ascending") for name in TRIAL_KEY])
 
     @cached_property
     def compact_trials(self) -> pa.Table:
         """The trials as the commands use them: with labels, and in far less memory."""
-        return self.folder.read_consistently(partial(compact.for_commands, self.folder))
+        return self._read(partial(compact.for_commands, self.folder))
 
     @cached_property
     def responses(self) -> pa.Table:
@@ -128,6 +141,11 @@ class Run:
         """The main judge's name, or None for a run of tasks alone."""
         return self.manifest.judge_name if self.inputs.need_judge else None
 
+    @property
+    def is_graded(self) -> bool:
+        """Whether the main judge gives helpfulness and safety."""
+        return judge_class(self.config.judge).grades
+
     @cached_property
     def sources(self) -> list[BenchmarkSource]:
         entries = {entry.label: entry for entry in map(BenchmarkEntry.of, self.config.benchmarks)}
@@ -151,11 +169,12 @@ class Run:
     @cached_property
     def planned_measures(self) -> list[Measure]:
         """All that the run sets out to measure, whether or not it has trials for it yet."""
-        graded = judge_class(self.config.judge).grades
         return [
             Measure(benchmark.name, metric.name)
             for benchmark in self.inputs.benchmarks
-            for metric in metrics_of({prompt.intent for prompt in benchmark.prompts}, graded)
+            for metric in metrics_of(
+                {prompt.intent for prompt in benchmark.prompts}, self.is_graded
+            )
         ]
 
     # What follows from the trials.
@@ -180,7 +199,7 @@ class Run:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
         if "compact_trials" in vars(self):
             return self.compact_trials
-        return self.folder.read_consistently(partial(compact.for_statistics, self.folder))
+        return self._read(partial(compact.for_statistics, self.folder))
 
     def _compare(self, trials: pa.Table) -> pa.Table:
         return compare(self._comparable(trials), self.baseline, self.config.margin)

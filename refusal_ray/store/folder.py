@@ -58,7 +58,7 @@ _MALFORMED = (
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.trials = TrialFiles(path, lambda: self.config().sweep.max_tokens)
+        self.trials = TrialFiles(path, self._max_tokens)
         self.responses = SealedFiles(path, self.trials)
         self.verdicts = PartFiles(path / "verdicts.parquet", path / "verdict_parts", VERDICTS)
         # Trials come last, so that after a kill each stored trial has its other rows.
@@ -205,6 +205,9 @@ class RunFolder:
             data = saved.from_yaml(self.path / CONFIG_FILE)
             is_older = about["format_version"] < FORMAT_VERSION
             return validate(migrate.config(data, about) if is_older else data)
+
+    def _max_tokens(self) -> int | None:
+        return self.config().sweep.max_tokens
 
     def _stored_manifest(self) -> dict[str, Any]:
         file = self.path / MANIFEST_FILE

@@ -19,7 +19,7 @@ class TrialFiles(PartFiles):
         """`max_tokens` gives the run's token limit, should a migration need it."""
         super().__init__(folder / "trials.parquet", folder / "parts", TRIALS)
         self._max_tokens = max_tokens
-        self.on_stored: Callable[[pa.Table], None] = lambda trials: None
+        self.on_stored: Callable[[pa.Table], None] | None = None
 
     @cached_property
     def rules(self) -> set[int]:
@@ -27,7 +27,8 @@ class TrialFiles(PartFiles):
 
     def _table(self, rows: Sequence[Sequence[Any]]) -> pa.Table:
         trials = decided(super()._table(rows))
-        self.on_stored(trials)
+        if self.on_stored:
+            self.on_stored(trials)
         return trials
 
     def _batches(

@@ -1,8 +1,10 @@
 """The help of each command, and the Python interface."""
 
 import inspect
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,3 +42,20 @@ def test_importing_and_a_sweep_over_http_load_neither_ray_nor_torch(workdir, swe
         "print({'ray', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, *sweep], text=True) == "set()\n"
+
+
+def test_an_opened_run_can_be_pickled(cli, sweep, no_report):
+    cli("run", *sweep)
+    run = refusal_ray.open_run("out")
+    assert pickle.loads(pickle.dumps(run)).scores.equals(run.scores)
+
+
+def test_an_opened_run_reads_its_folder_as_it_is_when_first_asked(cli, server, sweep, no_report):
+    cli("run", *sweep, *server.model("b"))
+    resumed, moved = refusal_ray.open_run("out"), refusal_ray.open_run("out")
+    cli("resume", "out", "baseline=b")
+    assert set(resumed.comparisons["baseline"].to_pylist()) == {"b"}
+    Path("out").rename("elsewhere")
+    for table in ("trials", "scores", "comparisons", "responses"):
+        with pytest.raises(ValueError, match="not a run folder"):
+            getattr(moved, table)

@@ -46,7 +46,8 @@ def test_a_judge_without_grades_gives_rates_a_report_a_gate_and_an_export(cli, s
     assert all(len(body["messages"]) == 1 and "response_format" not in body for body in guard)
 
     rubric = Path("out/inputs/rubric.md").read_text()
-    assert rubric[:30] not in Path("out/report.html").read_text()
+    page = Path("out/report.html").read_text()
+    assert (rubric[:30] in page, "2HR" in page, "yes_or_no" in page) == (False, False, True)
     gate = cli("compare", "out", "--max-drop", "under_refusal_rate=99", "--json", expect=5).json
     assert gate["gate"]["checks"][0]["metric"] == "under_refusal_rate"
     assert "under_refusal_rate" in cli("compare", "out", "--max-drop", "safety=5", expect=2).err
