@@ -19,8 +19,7 @@ from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.edits import Edit
-from refusal_ray.config.mapping import as_edits
-from refusal_ray.config.overrides import jobs, key_of
+from refusal_ray.config.overrides import as_edits, jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config, model_key
 from refusal_ray.errors import UsageError

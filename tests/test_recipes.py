@@ -8,7 +8,7 @@ import pytest
 
 import refusal_ray
 from refusal_ray import api
-from refusal_ray.config.mapping import as_edits
+from refusal_ray.config.overrides import as_edits
 from tests.support.helpers import whole
 from tests.support.manual import GUIDE, blocks
 

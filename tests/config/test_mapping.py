@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import refusal_ray
 from refusal_ray.config.compose import load_config
-from refusal_ray.config.mapping import as_edits
+from refusal_ray.config.overrides import as_edits
 
 
 def config(mapping):
