@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,6 @@ from refusal_ray.cluster.dispatcher import Dispatcher, Workload
 from refusal_ray.cluster.host import HEARTBEAT_SECONDS
 from refusal_ray.cluster.placement import ReplicaGpus, Stranded
 from refusal_ray.cluster.settings import PoolSettings
-from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import engine_name
 from refusal_ray.engines.base import Completion, IdentityCheck, Request
 from refusal_ray.errors import RunError
@@ -38,6 +38,28 @@ class _Replica:
     """Whether the actor has answered all that it was sent, and so could serve another model."""
     is_closing: bool = False
     failed_loads: int = 0
+
+
+class Spares:
+    """Idle actors, kept for the next model of their family that is placed on their GPUs."""
+
+    def __init__(self) -> None:
+        self._actors: dict[tuple[str | None, ReplicaGpus], list[Actor]] = defaultdict(list)
+
+    def keep(self, family: str, actor: Actor) -> None:
+        self._actors[family, actor.gpus].append(actor)
+
+    def take(self, family: str | None, gpus: ReplicaGpus) -> Actor | None:
+        actors = self._actors[family, gpus]
+        return actors.pop(0) if actors else None
+
+    async def keep_only(self, wanted: Iterable[tuple[str | None, ReplicaGpus]]) -> None:
+        """Keep an actor for each family and GPUs in `wanted`. End the rest, to free their GPUs."""
+        counts, unwanted = Counter(wanted), []
+        for key, actors in self._actors.items():
+            unwanted += actors[counts[key] :]
+            del actors[counts[key] :]
+        await asyncio.gather(*(actor.end() for actor in unwanted))
 
 
 class Pool:

@@ -10,10 +10,9 @@ from typing import Self
 from refusal_ray.checkpoints.downloads import download, weights_of
 from refusal_ray.checkpoints.identity import weights_fingerprint
 from refusal_ray.cluster.placement import Deployment
-from refusal_ray.cluster.pool import Pool, pooled
+from refusal_ray.cluster.pool import Pool, Spares, pooled
 from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
-from refusal_ray.cluster.spares import Spares
 from refusal_ray.engines.base import Engine, IdentityCheck
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import Server

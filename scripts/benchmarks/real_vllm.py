@@ -15,9 +15,9 @@ from unittest import mock
 
 from refusal_ray.checkpoints.inspection import pin
 from refusal_ray.cluster.isolation import environment
+from refusal_ray.cluster.pool import Spares
 from refusal_ray.cluster.session import connected, survey
 from refusal_ray.cluster.settings import PoolSettings, Shared
-from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import JudgeConfig
 from refusal_ray.engines.base import Identity, IdentityCheck, Request
 from refusal_ray.engines.chat import messages

@@ -8,9 +8,8 @@ import pytest
 from refusal_ray.cluster.actor import LoadFailed
 from refusal_ray.cluster.dispatcher import Dispatcher, Workload
 from refusal_ray.cluster.host import Envelope, Host, Loaded, Reply
-from refusal_ray.cluster.pool import pooled
+from refusal_ray.cluster.pool import Spares, pooled
 from refusal_ray.cluster.settings import PoolSettings
-from refusal_ray.cluster.spares import Spares
 from refusal_ray.config.schema import ModelConfig
 from refusal_ray.engines.base import Completion, Request
 from refusal_ray.errors import RunError
