@@ -32,8 +32,7 @@ from refusal_ray.store.inputs import (
 )
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
 from refusal_ray.store.parts import PartFiles, damaged, read_table, write_table
-from refusal_ray.store.sealed import SealedFiles
-from refusal_ray.store.trials import TrialFiles
+from refusal_ray.store.trials import SealedFiles, TrialFiles
 from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
 

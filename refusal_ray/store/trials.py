@@ -1,4 +1,4 @@
-"""The trials on disk, each with the rule of evidence applied."""
+"""The trials on disk, each with the rule of evidence applied, and their kept responses."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -8,10 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from refusal_ray.arrow import with_columns
-from refusal_ray.schema import TRIALS
+from refusal_ray.schema import SEALED, TRIALS
 from refusal_ray.stats.evidence import decided
 from refusal_ray.store import migrate
 from refusal_ray.store.parts import GROUP_ROWS, PartFiles, open_table
+
+_SEALED_ROWS = 256
 
 
 class TrialFiles(PartFiles):
@@ -48,3 +50,21 @@ class TrialFiles(PartFiles):
             if "response_digest" in set(columns) - set(batch.schema.names):  # an export
                 batch = batch.append_column("response_digest", pa.nulls(len(batch), pa.string()))
             yield batch
+
+
+class SealedFiles(PartFiles):
+    """Encrypted, each with what it takes to read it as it came."""
+
+    def __init__(self, folder: Path, trials: TrialFiles) -> None:
+        super().__init__(folder / "responses.parquet", folder / "response_parts", SEALED)
+        self._trials = trials
+
+    def _batches(
+        self, file: Path, columns: Sequence[str], compact: bool
+    ) -> Iterator[pa.RecordBatch]:
+        if "sealed" not in columns:
+            yield from super()._batches(file, columns, compact)
+            return
+        source = open_table(file)
+        batches = source.iter_batches(_SEALED_ROWS, use_threads=False)
+        yield from migrate.responses(source, batches, self._trials)
