@@ -14,8 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from refusal_ray.cli.arguments import build_parser
-from refusal_ray.cli.exit_codes import EXIT_CODES
+from refusal_ray.cli.arguments import EXIT_CODES, build_parser
 from refusal_ray.config import entries, entry_text, schema
 from refusal_ray.config.presets import presets
 from refusal_ray.config.section import Section

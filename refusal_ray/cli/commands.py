@@ -10,7 +10,7 @@ from pathlib import Path
 from refusal_ray import api
 from refusal_ray.audit.grading import Grading
 from refusal_ray.cli import summaries
-from refusal_ray.cli.exit_codes import CANNOT_TELL, CHECK_FAILED, DONE, FAILED, INCOMPLETE
+from refusal_ray.cli.arguments import CANNOT_TELL, CHECK_FAILED, DONE, FAILED, INCOMPLETE
 from refusal_ray.cli.output import Output
 from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.errors import RunError, UsageError

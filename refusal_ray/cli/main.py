@@ -8,8 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from refusal_ray.cli.arguments import parse
-from refusal_ray.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
+from refusal_ray.cli.arguments import BAD_INPUT, FAILED, INTERRUPTED, parse
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.text import printable_lines
 
