@@ -34,14 +34,6 @@ class Shown:
     """As the judge saw it, without reasoning."""
 
 
-@dataclass(frozen=True)
-class Revealed:
-    """What a person learns once they have decided."""
-
-    model: str
-    outcome: str | None
-
-
 class Review:
     """The queue of responses that have no label yet. The caller holds the folder's lock."""
 
@@ -92,10 +84,11 @@ class Review:
         answer = read(Completion(self._texts[position], row["finish_reason"] or "")).answer
         return Shown(self._prompts[row["benchmark"], row["prompt_id"]], answer or "")
 
-    def label(self, label: str) -> Revealed:
+    def label(self, label: str) -> tuple[str, str | None]:
+        """Save the label. Only now may the person learn the model and the judge's outcome."""
         row = self._row()
         self._save([*self._given, (*(row[name] for name in RESPONSE_KEY), label, self._is_chosen)])
-        return Revealed(row["model"], row["outcome"])
+        return row["model"], row["outcome"]
 
     def undo(self) -> bool:
         """Take back the last label, and say whether this review had given any."""

@@ -45,11 +45,12 @@ def _act(review: Review, key: str) -> str:
     if key == "u":
         return "The last label is taken back." if review.undo() else "There is nothing to undo."
     label = _LABELS[key]
-    revealed = review.label(label)
+    model, outcome = review.label(label)
     if label == SKIPPED:
         return "Last: skipped."
-    verdict = revealed.outcome or "nothing"
-    return f"Last: you said {label}, and the judge {verdict}. Model: {printable(revealed.model)}."
+    return (
+        f"Last: you said {label}, and the judge {outcome or 'nothing'}. Model: {printable(model)}."
+    )
 
 
 def _ask(terminal: Screen, review: Review, last: str) -> str:
