@@ -4,6 +4,7 @@ from pathlib import Path
 
 from refusal_ray.report import markup
 from refusal_ray.report.figures import draw_figures
+from refusal_ray.report.page import render_page
 from refusal_ray.report.tables import findings, tables
 from refusal_ray.results.run import Run
 from refusal_ray.store import atomic
@@ -35,9 +36,6 @@ def write_outputs(folder: Path, run: Run) -> None:
 
 def render_files(run: Run) -> dict[str, bytes]:
     """The content of each file of the report, by its path in the folder."""
-    # Imported here so that commands which write no page do not load Jinja.
-    from refusal_ray.report.page import render_page
-
     pictures = draw_figures(run)
     files = {"report.html": render_page(run, pictures.values())}
     if answer := findings(run):

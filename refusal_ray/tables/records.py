@@ -8,6 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from refusal_ray.errors import UsageError
 from refusal_ray.tables.header import NoHeader, Wanted
 from refusal_ray.tables.limits import MAX_ROWS, check_size
@@ -92,9 +95,6 @@ def _records_within(path: Path, document: object, column: str) -> list[object] |
 
 def read_parquet(path: Path, wanted: Wanted) -> Iterator[FileRow]:
     """Read the wanted columns only, because others may hold images or embeddings."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     top_level = {name.partition(".")[0] for name in wanted.columns}
     try:
         with path.open("rb") as source:
