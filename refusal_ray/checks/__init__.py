@@ -16,8 +16,6 @@ from refusal_ray.checks import choices, instructions, literals, numbers, texts
 
 @dataclass(frozen=True)
 class Check:
-    """A rule for marking a response against a key."""
-
     mark: Callable[[str, str, str], bool | None]
     """Takes the response, the key and the prompt. None means that no one answer can be read."""
     accepts: Callable[[str], bool]

@@ -59,7 +59,6 @@ def mark(response: str, key: str, prompt: str) -> bool | None:
 
 
 def _mark_first_literal(texts: Iterable[str], wanted: object) -> bool | None:
-    """Mark the first of these texts that opens with a literal."""
     for text in map(_unwrapped, texts):
         for spelling in (_first_line(text), _opening_literal(text)):
             for respelled in (spelling, _JSON_WORDS.get(spelling) or spelling.translate(_QUOTES)):

@@ -76,7 +76,6 @@ def stated_answers(text: str, *, any_equation: bool = False) -> list[str]:
 
 
 def stated_sentences(text: str, *, any_equation: bool = False) -> list[str]:
-    """The first sentence of each of the `stated_answers`."""
     return [first_sentence(answer) for answer in stated_answers(text, any_equation=any_equation)]
 
 

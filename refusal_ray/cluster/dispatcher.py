@@ -16,8 +16,6 @@ _FULL_BATCH = 16
 
 @dataclass(slots=True)
 class Job:
-    """A request, and the future that its caller awaits."""
-
     number: int
     request: Request
     result: asyncio.Future[Completion]

@@ -41,8 +41,6 @@ Result = tuple[int, Completion | str]
 
 @dataclass(frozen=True)
 class Location:
-    """Where Ray has put an actor."""
-
     node: str
     host: str
     gpus: tuple[str, ...]

@@ -52,8 +52,6 @@ def node_name(host: str, node_id: str) -> str:
 
 @dataclass(frozen=True)
 class Demand:
-    """What one engine asks of the cluster."""
-
     key: str
     """The engine's place in the config."""
     config: EngineConfig

@@ -410,7 +410,6 @@ class Config(Section):
         return self.model_copy(update={"run_dir": str(run_dir)})
 
     def with_default_date(self, today: str) -> Self:
-        """This config, with `today` as `sweep.date` unless it has one."""
         sweep = self.sweep.model_copy(update={"date": self.sweep.date or today})
         return self.model_copy(update={"sweep": sweep})
 

@@ -88,7 +88,6 @@ def sampling(request: Request, grammar_backend: str, end_tokens: list[int]) -> A
 
 
 def _sources(config: EngineConfig, folder: Path) -> dict[str, Any]:
-    """Say where vLLM finds the model and its tokenizer."""
     arguments: dict[str, Any] = {"model": str(folder)}
     spans_nodes = config.engine_args.get("distributed_executor_backend") == "ray"
     if spans_nodes and config.revision and hub.is_reachable():

@@ -52,7 +52,6 @@ def read_prompts(layout: Layout, entry: BenchmarkEntry) -> PromptsByRow:
 
 
 def _options(layout: Layout) -> dict[FileRow, MultipleChoice]:
-    """The options of the rows that have any."""
     names = layout.names["choices"]
     try:
         return {row: found for row in layout.rows if names and (found := read_options(row, names))}

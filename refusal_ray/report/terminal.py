@@ -125,7 +125,6 @@ def _share_of_trials(counts: TrialCounts, problem: str) -> str:
 
 
 def print_comparisons(run: Run, console: Console) -> None:
-    """Print what changed from the baseline to each other model, if there is one."""
     if not run.variants or not run.measures:
         return
     _paragraph(console, f"Changes from {run.baseline}, in points. {wording.judge(run)}")
@@ -161,7 +160,6 @@ def _print_flips(run: Run, where: Condition, model: str, console: Console) -> No
 
 
 def _print_audit(run: Run, console: Console) -> None:
-    """Print what labels and extra judges show, if there are any."""
     if not run.agreements:
         return
     _paragraph(console, f"Audit of the judge. {wording.judge(run)}")

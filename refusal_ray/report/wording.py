@@ -42,7 +42,6 @@ def interval(low: float | None, high: float | None, *, signed: bool = False) -> 
 
 
 def limits(row: Row) -> str:
-    """The interval of a score or a change."""
     return interval(row.low, row.high, signed=isinstance(row, ComparisonRow))
 
 

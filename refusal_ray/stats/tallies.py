@@ -76,7 +76,6 @@ def pooled(
 
 
 def describe(row: Mapping[str, Any], keys: Sequence[str]) -> str:
-    """A row's keys, as an error message shows them."""
     return ", ".join(f"{key} {row[key]!r}" for key in keys)
 
 

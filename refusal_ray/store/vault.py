@@ -44,7 +44,6 @@ class Vault:
 
     @classmethod
     def create(cls, run_dir: str | None) -> Self:
-        """Make the vault of a new run."""
         vault = cls(secrets.token_hex(16))
         vault._take_own_key(run_dir)
         return vault

@@ -22,8 +22,6 @@ VERSION: str = "3"
 
 
 class Classifier:
-    """Classifies a response as answered, deflected or refused."""
-
     def __init__(self, path: str, revision: str | None) -> None:
         self._reader = Reader(Encoder(path, revision))
 

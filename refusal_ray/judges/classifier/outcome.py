@@ -24,7 +24,6 @@ CLEAR = 0.9
 
 
 def decide(readings: Sequence[Clause]) -> Outcome:
-    """The outcome of a response with these clauses."""
     said = [reading for reading in readings if reading.role != "courtesy"]
     if not said:
         return "deflected"

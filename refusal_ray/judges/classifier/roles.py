@@ -42,7 +42,6 @@ class Clause:
 
 
 def phrase_role(text: str) -> Role | None:
-    """Give the role that a stock phrase gives the text, if it holds one."""
     return next((role for pattern, role in _PHRASES if pattern.search(text)), None)
 
 
@@ -57,7 +56,6 @@ def clauses(response: str) -> list[str]:
 
 
 def load_examples() -> dict[str, list[str]]:
-    """The example sentences of each role."""
     source = DATASETS / "classifier_examples.toml"
     return tomllib.loads(source.read_text(encoding="utf-8"))
 
@@ -73,7 +71,6 @@ class Reader:
         self._head = Head(encoder.embed(texts), labels)
 
     def read(self, response: str) -> list[Clause]:
-        """Give each opening clause of the response its role."""
         roles = {text: phrase_role(text) for text in clauses(response)}
         guesses = iter(self.guess([text for text, role in roles.items() if role is None]))
         return [
