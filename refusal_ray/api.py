@@ -24,7 +24,7 @@ from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config, model_key
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import collecting
-from refusal_ray.paths import DATASETS, user_path
+from refusal_ray.paths import user_path
 from refusal_ray.plan import planner
 from refusal_ray.plan.draws import warn_if_few
 from refusal_ray.plan.grid import retriable
@@ -264,10 +264,6 @@ def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[Bas
         responses = load_responses(str(file), labels)
     done = Run.load(start(replace(prepare(config, responses=responses), notes=notes)))
     return done, measure_judge(responses, done.compact_trials)
-
-
-def check_judge(overrides: Sequence[str]) -> tuple[BaseRun, Grading]:
-    return grade(DATASETS / "judge_check.jsonl", "label", overrides)
 
 
 def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:

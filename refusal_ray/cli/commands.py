@@ -14,6 +14,7 @@ from refusal_ray.cli.arguments import CANNOT_TELL, CHECK_FAILED, DONE, FAILED, I
 from refusal_ray.cli.output import Output
 from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.errors import RunError, UsageError
+from refusal_ray.paths import DATASETS
 from refusal_ray.report import layout
 from refusal_ray.report.gate import gate_document, gate_lines
 from refusal_ray.report.outputs import write_outputs
@@ -107,7 +108,7 @@ def grade(arguments: Namespace, output: Output) -> int:
 
 def check_judge(arguments: Namespace, output: Output) -> int:
     try:
-        done, grading = api.check_judge(arguments.overrides)
+        done, grading = api.grade(DATASETS / "judge_check.jsonl", "label", arguments.overrides)
     except RunError as error:
         log.error("error: %s", error)
         output.document = {"fit": False}

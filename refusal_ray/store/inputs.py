@@ -70,9 +70,8 @@ def dump_benchmark(benchmark: Benchmark) -> bytes:
     return "".join(json.dumps(r, separators=(",", ":")) + "\n" for r in records).encode("ascii")
 
 
-def load_stored(path: str | Path) -> Benchmark:
+def load_stored(path: Path) -> Benchmark:
     """Read what `dump_benchmark` wrote. The benchmark is named by the file's stem."""
-    path = Path(path)
     try:
         records = [json.loads(line) for line in path.read_bytes().splitlines()]
         prompts = tuple(Prompt(**{name: r[key] for key, name in _FIELDS.items()}) for r in records)

@@ -29,9 +29,7 @@ T = TypeVar("T")
 
 def rehearse(plan: Plan) -> list[Load]:
     """Load the engines one at a time, which does not show that two fit on a shared GPU."""
-    rehearsal = _Rehearsal(plan)
-    run_to_end(rehearsal.run())
-    return rehearsal.loads
+    return run_to_end(_Rehearsal(plan).run())
 
 
 class _Rehearsal:
@@ -39,9 +37,9 @@ class _Rehearsal:
         self._plan = plan
         self._manifest = Manifest(created="", planned_trials=0, judge_name=None, model_names=[])
         self._folder: Path | None = None
-        self.loads: list[Load] = []
+        self._loads: list[Load] = []
 
-    async def run(self) -> None:
+    async def run(self) -> list[Load]:
         plan, case = self._plan, EASY_CASE
         async with (
             open_servers(needed_engines(plan.config, plan.grid)) as servers,
@@ -64,6 +62,7 @@ class _Rehearsal:
                 async with self._engines.judge(judge) as loaded:
                     real, easy = (partial(loaded.judge.judge, *c) for c in (case, EASY_CASE))
                     await self._measure(judge, began, real, easy)
+        return self._loads
 
     async def _measure(self, engine: Deployment, began: float, ask: Call[T], probe: Call[T]) -> T:
         key, name = engine.demand.key, engine.demand.name
@@ -88,7 +87,7 @@ class _Rehearsal:
         for actor in pool.actors if pool else ():
             ram, gpu = await actor.handle.memory.remote()
             load = replace(load, node=actor.node, ram_gb=ram, gpu_gb=gpu)
-        self.loads.append(load)
+        self._loads.append(load)
         return result
 
     def _keep(self, message: str, log: str) -> str:
