@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from refusal_ray.report.tables import Passage, Table
 from refusal_ray.text import printable
@@ -30,13 +29,10 @@ _LATEX = str.maketrans(
 _ROWS_A_PAGE = 36
 
 
-# Names and numbers recur from row to row.
-@lru_cache(maxsize=4096)
 def markdown_text(text: str) -> str:
     return _MARKDOWN.sub(lambda match: match["interval"] or "\\" + match[0], printable(text))
 
 
-@lru_cache(maxsize=4096)
 def latex_text(text: str) -> str:
     escaped = printable(text).translate(_LATEX)
     escaped = re.sub(r'"([^"]*)"', r"``\1''", escaped).replace('"', "''")
