@@ -15,7 +15,12 @@ def is_one_of(table: pa.Table, name: str, *values: Any) -> Flags:
     """For each row, whether this column has one of these values. An absent column has none."""
     if name not in table.column_names or table[name].null_count == len(table):
         return np.zeros(len(table), bool)
-    return np.asarray(pc.is_in(table[name], pa.array(values)))
+    column, wanted = pa.chunked_array(table[name]), pa.array(values)
+    if not pa.types.is_dictionary(column.type):
+        return np.asarray(pc.is_in(column, wanted))
+    # Given the column itself, is_in would decode every row.
+    found = [pc.is_in(chunk.dictionary, wanted).take(chunk.indices) for chunk in column.chunks]
+    return np.asarray(pa.chunked_array(found).fill_null(False))
 
 
 def as_floats(table: pa.Table, name: str) -> NDArray[np.float64]:
