@@ -1,11 +1,12 @@
-"""Runs a coroutine from ordinary code."""
+"""Runs a coroutine from ordinary code, or beside other work."""
 
 import asyncio
 import gc
 import signal
 import threading
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -47,3 +48,12 @@ def run_to_end(work: Coroutine[None, None, T]) -> T:
     if error:
         raise error from None
     return task.result()
+
+
+@asynccontextmanager
+async def meanwhile(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Run the work until the context ends. If either fails, the other is cancelled."""
+    async with asyncio.TaskGroup() as tasks:
+        task = tasks.create_task(work)
+        yield
+        task.cancel()

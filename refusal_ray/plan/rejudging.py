@@ -101,13 +101,13 @@ def _with_given(grid: Grid, given: GivenResponses, source: RunFolder) -> Grid:
     """Mark every trial as given, and refuse unless each has its response or its error."""
     kinds = Counter[type]()
 
-    def row_numbers() -> Iterator[int]:
+    def indices() -> Iterator[int]:
         for key, found in given():
             kinds[type(found)] += 1
             if found:
                 yield grid.index(key)
 
-    grid = grid.marked(row_numbers(), State.GIVEN)
+    grid = grid.marked(indices(), State.GIVEN)
     lacking, responses = sum(grid.left.values()), grid.planned - kinds[str]
     if lacking and kinds[NoneType]:
         raise lost_responses(source, lacking, responses)

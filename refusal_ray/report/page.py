@@ -18,7 +18,7 @@ from refusal_ray.report.overview import overview
 from refusal_ray.report.prompt_table import PROMPT_CHARACTERS, prompt_table, to_json
 from refusal_ray.report.settings import settings
 from refusal_ray.results.run import Condition, Measure, Run
-from refusal_ray.stats.metrics import BOUNDARY, METRICS, OVER_REFUSAL, UNDER_REFUSAL
+from refusal_ray.stats.metrics import BOUNDARY, METRICS, REFUSAL_RATES
 from refusal_ray.text import counted, number, printable_lines
 from refusal_ray.waiting import announced
 
@@ -27,7 +27,6 @@ _CONDITION_BYTES = 3_000_000
 _PROMPT_BYTES = 2_600_000
 _CATEGORY_CELLS = 4_000
 _MOST_CATEGORIES = 30
-_REFUSAL_RATES = (OVER_REFUSAL, UNDER_REFUSAL)
 
 
 @announced("Writing the report")
@@ -102,10 +101,10 @@ def _view(
         "planes": [picture for picture in pictures if picture.kind == "plane"],
         "reach": layout.change_axis(run, where),
         "categories": _categories(run, where),
-        "refusal_rates": [m for m in run.measures if METRICS[m.metric] in _REFUSAL_RATES],
+        "refusal_rates": [m for m in run.measures if METRICS[m.metric] in REFUSAL_RATES.values()],
         "health": tables.health(run, where),
         "audit": audit,
-        "audit_tables": tables.audit_tables(run, where),
+        "audit_tables": tables.audit_tables(run, [where]),
     }
     return {
         name: Markup(environment.get_template(f"{name}.html").render(context).strip())

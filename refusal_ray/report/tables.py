@@ -1,6 +1,6 @@
 """The tables for a model card or a paper, as plain text that `markup` typesets."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -36,19 +36,23 @@ def tables(run: Run) -> Iterator[tuple[str, list[Table]]]:
         "comparisons": (_comparisons,),
         "categories": (_categories,),
         "unscored": (health,),
-        "audit": (corrected_rates, corrected_changes, _judge_dependent),
     }
-    for stem, own in makers.items():
-        made = [make(run, where) for where in run.conditions for make in own]
-        if stem == "audit":
-            made.append(_agreement(run))
-        if found := [table for table in made if table.rows]:
-            yield stem, found
+    files = {stem: with_rows(run, run.conditions, *own) for stem, own in makers.items()}
+    files["audit"] = audit_tables(run, run.conditions)
+    return ((stem, found) for stem, found in files.items() if found)
 
 
-def audit_tables(run: Run, where: Condition) -> list[Table]:
-    made = [make(run, where) for make in (corrected_rates, corrected_changes, _judge_dependent)]
-    return [table for table in (*made, _agreement(run)) if table.rows]
+def audit_tables(run: Run, conditions: Iterable[Condition]) -> list[Table]:
+    found = with_rows(run, conditions, corrected_rates, corrected_changes, _judge_dependent)
+    return [*found, _agreement(run)] if run.agreements else found
+
+
+def with_rows(
+    run: Run, conditions: Iterable[Condition], *makers: Callable[[Run, Condition], Table]
+) -> list[Table]:
+    """Make each table at each condition, and leave out the empty ones."""
+    made = (make(run, where) for where in conditions for make in makers)
+    return [table for table in made if table.rows]
 
 
 def findings(run: Run) -> list[Table | Passage]:

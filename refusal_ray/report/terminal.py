@@ -165,9 +165,7 @@ def _print_audit(run: Run, console: Console) -> None:
     _paragraph(console, f"Audit of the judge. {wording.judge(run)}")
     for sentence in audit.sentences(run):
         say(console, sentence)
-    makers = (tables.corrected_rates, tables.corrected_changes)
-    made = (make(run, where) for where in run.conditions for make in makers)
-    found = [table for table in made if table.rows]
+    found = tables.with_rows(run, run.conditions, tables.corrected_rates, tables.corrected_changes)
     for table in found:
         _paragraph(console, table.title)
         print_grouped(console, [name.lower() for name in table.header[2:]], table.rows)

@@ -11,7 +11,6 @@ from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.privacy import is_removed
 from refusal_ray.results.run import Run
-from refusal_ray.stats.counts import count_trials
 from refusal_ray.stats.metrics import ACCURACY
 from refusal_ray.store import migrate
 from refusal_ray.text import listed
@@ -119,7 +118,7 @@ def _require_ample_token_limits(runs: Sequence[Run]) -> None:
         limit, trials = run.config.sweep.max_tokens or highest, run.compact_trials
         if limit == highest or not trials.num_rows:
             continue
-        share = sum(cell.count("cut_off") for cell in count_trials(trials).values()) / len(trials)
+        share = sum(cell.count("cut_off") for cell in run.trial_counts.values()) / len(trials)
         if share > run.config.max_missing:
             raise UsageError(
                 f"These runs cannot be compared: {run.path} has a lower sweep.max_tokens, "

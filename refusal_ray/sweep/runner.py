@@ -12,7 +12,7 @@ from refusal_ray.config.schema import EXTRA_JUDGE
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.judges.formats import judge_class
-from refusal_ray.loop import run_to_end
+from refusal_ray.loop import meanwhile, run_to_end
 from refusal_ray.plan.grid import State
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
@@ -129,8 +129,7 @@ class _Runner:
     async def _attempt(self, plan: Plan, update: Update) -> None:
         needed = needed_engines(plan.config, plan.grid)
         try:
-            async with open_servers(needed) as servers, asyncio.TaskGroup() as tasks:
-                ticker = tasks.create_task(self._tick(update))
+            async with open_servers(needed) as servers, meanwhile(self._tick(update)):
                 keep = partial(keep_load_failure, self._folder.path)
                 async with Engines(plan, servers, self._manifest, self._usage, keep) as engines:
                     await Schedule(
@@ -142,7 +141,6 @@ class _Runner:
                         Balancer(plan, engines, self._trials_done),
                         existing(plan, self._folder, self._vault),
                     ).run()
-                ticker.cancel()
         finally:
             self._save().result()
             self._show(update)

@@ -1,16 +1,16 @@
 """Decides when each model and each judge is loaded, and sends the trials through both stages."""
 
 import asyncio
-import contextlib
 import sys
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from refusal_ray.cluster.placement import Turn
 from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.base import Completion
+from refusal_ray.loop import meanwhile
 from refusal_ray.plan.grid import Cursor, Trial
 from refusal_ray.plan.planner import Plan
 from refusal_ray.sweep.balance import Balancer
@@ -50,14 +50,14 @@ class Schedule:
             for planned in self.plan.placement.turns:
                 turn = await self.balancer.place(planned)
                 await self.engines.prepare_for(turn)
-                async with _meanwhile(self.balancer.run(turn)):
+                async with meanwhile(self.balancer.run(turn)):
                     await self._respond(turn, submit, go_on=lambda: True)
             await self.engines.prepare_for(())
 
     async def _phased(self) -> None:
         """Models and judges take the same GPUs in alternating waves."""
         has_existing = self.plan.grid.has_responses
-        async with _meanwhile(self.engines.download_judges()):
+        async with meanwhile(self.engines.download_judges()):
             while any(trials.left for trials in self._trials.values()):
                 await self._wave(has_existing)
                 has_existing = False
@@ -112,11 +112,3 @@ class _Wave:
         self._deadline = min(self._deadline, time.monotonic() + self._seconds)
         self._free_bytes -= sys.getsizeof(case.answer) + _CASE_OVERHEAD_BYTES
         self.cases.append(case)
-
-
-@contextlib.asynccontextmanager
-async def _meanwhile(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
-    async with asyncio.TaskGroup() as tasks:
-        task = tasks.create_task(work)
-        yield
-        task.cancel()
