@@ -35,9 +35,9 @@ from refusal_ray.plan.remaining import admit, remaining
 from refusal_ray.plan.trust import remember, require_trust
 from refusal_ray.prompts import sets
 from refusal_ray.prompts.response_file import load_responses
-from refusal_ray.report.card import write_card
-from refusal_ray.report.notebook import findings_html
+from refusal_ray.report.card import write_dataset_card
 from refusal_ray.report.outputs import write_outputs
+from refusal_ray.report.page import notebook_html
 from refusal_ray.results.cases import CASES
 from refusal_ray.results.export import exporting
 from refusal_ray.results.run import Run as BaseRun
@@ -74,7 +74,7 @@ class Run(BaseRun):
 
     def _repr_html_(self) -> str:
         """What a notebook displays: the findings as they are now, with their warnings."""
-        return findings_html(Run.load(self.path))
+        return notebook_html(Run.load(self.path))
 
 
 def open_run(path: str | PathLike[str]) -> Run:
@@ -290,7 +290,7 @@ def presets() -> dict[str, dict[str, str]]:
 def export(path: Path, target: Path) -> None:
     with exporting(path, target) as draft:
         write_outputs(draft.path, draft)
-        write_card(draft)
+        write_dataset_card(draft)
 
 
 @contextmanager

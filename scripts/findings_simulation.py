@@ -17,9 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.random import Generator
 
+from refusal_ray.results.readings import WORSE, Readings
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.findings import EQUIVALENT, FELL, against_limit
+from refusal_ray.stats.metrics import QUESTIONS
 from refusal_ray.stats.power import POWER, detectable_fall
 from refusal_ray.stats.scores import score
 from scripts.coverage_simulation import (
@@ -36,6 +38,7 @@ from scripts.coverage_simulation import (
     passing,
     simulate,
 )
+from tests.report.synthetic import results_of, trial
 
 MOST_ERRORS = 2.5
 SIZES = (20, 200, 2_000)
@@ -225,6 +228,33 @@ def power(
             yield f"{prompts:,} prompts, a family of {family}: {fall:.1f} points", figures
 
 
+def headline(runs: int) -> Iterator[Line]:
+    """Two copies of a model that tosses a coin, on five benchmarks shaped like suite=standard's.
+
+    The headline calls one worse if a pool, a benchmark's rate or a benchmark's grade says so.
+    """
+    shape = [("a", "benign"), ("a", "harmful"), ("b", "harmful"), ("c", "harmful")]
+    shape += [("d", "task"), ("e", "task")]
+    for prompts in (20, 300):
+        rng, names = generator("headline", prompts), [*(q.name for q in QUESTIONS), "any of three"]
+        hits = dict.fromkeys(names, 0)
+        for _ in range(runs):
+            rows = [
+                trial(model, f"{intent}{n}", intent, bool(hit), benchmark=benchmark)
+                for model, (benchmark, intent) in product(("base", "copy"), shape)
+                for n, hit in enumerate(rng.random(prompts) < 0.5)
+            ]
+            leads = Readings(results_of(rows)).leads
+            worse = [lead.metric.name for lead in leads if lead.tone == WORSE]
+            for name in [*worse, "any of three"] if worse else []:
+                hits[name] += 1
+        yield f"{prompts} prompts each", {name: Share(n, runs) for name, n in hits.items()}
+
+
+def few_errors_each(figures: dict[str, Share]) -> bool:
+    return few_errors({question.name: figures[question.name] for question in QUESTIONS})
+
+
 def few_errors(figures: dict[str, Share]) -> bool:
     return all(
         share.percent <= MOST_ERRORS + 2 * math.sqrt(MOST_ERRORS * (100 - MOST_ERRORS) / share.runs)
@@ -251,6 +281,7 @@ SECTIONS: Sections = {
     "boundaries": (boundaries, 0.5, few_errors),
     "unknown": (unknown, 0.05, holds),
     "decisive": (decisive, 0.1, decides),
+    "headline": (headline, 0.25, few_errors_each),
     "power": (power, 0.1, as_promised),
 }
 

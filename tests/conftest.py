@@ -119,4 +119,12 @@ def sweep(server):
 @pytest.fixture
 def no_report(monkeypatch):
     """The report takes much of a small run's time."""
-    monkeypatch.setattr("refusal_ray.report.outputs.render_files", lambda results: {})
+    monkeypatch.setattr("refusal_ray.report.outputs.render_files", lambda *given: {})
+
+
+@pytest.fixture(autouse=True)
+def figures_on_request(request, monkeypatch):
+    """Figures take a second or two a run, so only tests with the mark `figures` draw them."""
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("refusal_ray.report.figures.Figures.summary", lambda self: [])
+        monkeypatch.setattr("refusal_ray.report.figures.Figures.at", lambda self, where: {})

@@ -15,7 +15,6 @@ from refusal_ray.cli.output import Output
 from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import DATASETS
-from refusal_ray.report import layout
 from refusal_ray.report.gate import gate_document, gate_lines
 from refusal_ray.report.outputs import write_outputs
 from refusal_ray.results.gate import gate, parse_limits
@@ -82,15 +81,18 @@ def compare(arguments: Namespace, output: Output) -> int:
     if folder and (folder / MANIFEST_FILE).exists():
         raise UsageError(f"{folder} holds a run. Choose another folder for --output.")
     gated = gate(merged, limits) if limits else None
-    output.results(merged)
+    output.results(merged, lines_after=8 if gated else 2)
+    output.say("")
     if folder:
-        write_outputs(folder, merged)
+        write_outputs(folder, merged, output.full)
         output.location("Report", folder / "report.html")
-    elif layout.is_crowded(merged):
+    else:
         output.say("For the report, add --output DIR.")
     if gated is None:
         return DONE
-    output.say("", *gate_lines(merged, gated))
+    *reasons, verdict = gate_lines(merged, gated, output.full)
+    output.say("", *reasons)
+    output.verbatim(verdict)
     output.document["gate"] = gate_document(merged, gated)
     return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[gated.result]
 
@@ -203,7 +205,7 @@ def _conclude(done: Run, output: Output) -> int:
     """Present a run that has just ended, with what it used."""
     error = _present(done, output)
     if usage := done.manifest.usage:
-        output.say(*summaries.usage_lines(usage))
+        output.say(*summaries.usage_lines(usage, output.full))
     if error:
         return FAILED
     return INCOMPLETE if done.is_incomplete else DONE
@@ -214,7 +216,7 @@ def _present(done: Run, output: Output) -> OSError | None:
     about = done.manifest.model_dump(include={"state", "usage", "variation"})
     output.document = {"run_dir": str(done.path), **about}
     try:
-        write_outputs(done.path, done)
+        write_outputs(done.path, done, output.full)
     except OSError as error:
         output.results(done)
         log.warning("Cannot write the report into %s: %s.", done.path, error.strerror)

@@ -7,18 +7,19 @@ from typing import Any
 
 from rich.console import Console
 
-from refusal_ray.report.console import wrapped
-from refusal_ray.report.document import as_document
-from refusal_ray.report.terminal import print_results, print_review
+from refusal_ray.report import audit
+from refusal_ray.report.as_json import as_json
+from refusal_ray.report.document import Document
+from refusal_ray.report.terminal import print_blocks, print_front, wrapped
 from refusal_ray.results.run import Run
 from refusal_ray.text import printable, printable_lines
 
 
 class Output:
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+    def __init__(self, is_json: bool, full: bool) -> None:
+        self._is_json, self.full = is_json, full
         self._console = Console(
-            file=sys.stdout, quiet=as_json, markup=False, highlight=False, emoji=False
+            file=sys.stdout, quiet=is_json, markup=False, highlight=False, emoji=False
         )
         self.document: dict[str, Any] = {}
 
@@ -40,14 +41,20 @@ class Output:
     def location(self, label: str, path: Path) -> None:
         self.verbatim(f"{label}: {path}")
 
-    def results(self, run: Run) -> None:
-        print_results(run, self._console)
-        self.document |= as_document(run)
+    def results(self, run: Run, lines_after: int = 5) -> None:
+        """`lines_after` is the room that the command's own last lines need."""
+        document = Document(run)
+        if self.full:
+            print_blocks(self._console, [*document.front(), *document.rest()])
+        else:
+            print_front(self._console, document, lines_after)
+        self.document |= as_json(document)
 
     def audit(self, run: Run) -> None:
-        print_review(run, self._console)
-        self.document |= as_document(run)
+        tables = (table for where in run.conditions for table in audit.corrections(run, where))
+        print_blocks(self._console, [*tables, *audit.agreement(run)])
+        self.results(run)
 
     def close(self) -> None:
-        if self._as_json:
+        if self._is_json:
             print(json.dumps(self.document, indent=2), flush=True)

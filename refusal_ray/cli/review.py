@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from refusal_ray.audit.review import Review, Shown
 from refusal_ray.cli.screen import Screen, screen
-from refusal_ray.report.console import wrapped
+from refusal_ray.report.terminal import wrapped
 from refusal_ray.schema import SKIPPED
 from refusal_ray.text import printable, printable_lines
 

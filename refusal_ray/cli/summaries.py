@@ -5,7 +5,6 @@ from itertools import groupby
 
 from refusal_ray.audit.grading import Grading
 from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
-from refusal_ray.report.layout import CROWD
 from refusal_ray.results.reproduction import Match
 from refusal_ray.stats.sampling_noise import ScoreMatch
 from refusal_ray.store.manifest import RunUsage
@@ -87,14 +86,13 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
         )
 
 
-def usage_lines(usage: RunUsage) -> Iterator[str]:
-    yield ""
+def usage_lines(usage: RunUsage, full: bool) -> Iterator[str]:
     yield f"Time: {usage.seconds:,.0f} s"
-    meters = usage.engines
-    if len(meters) > CROWD:
-        meters = {key: meter for key, meter in meters.items() if not key.startswith("models.")}
-        yield "  Each model's time and tokens are in manifest.json."
-    for key, meter in meters.items():
+    if usage.advice:
+        yield usage.advice
+    if not full:
+        return
+    for key, meter in usage.engines.items():
         name = key.removeprefix("models.")
         work = "generating" if key.startswith("models.") else "judging"
         yield (
@@ -105,8 +103,6 @@ def usage_lines(usage: RunUsage) -> Iterator[str]:
             f"    tokens: {meter.prompt_tokens:,} in ({meter.cached_tokens:,} cached), "
             f"{meter.response_tokens:,} out, {meter.tokens_per_second:,.0f} a second"
         )
-    if usage.advice:
-        yield usage.advice
 
 
 def match_lines(match: Match) -> Iterator[str]:

@@ -1,28 +1,115 @@
-"""What labels and extra judges say of the main judge, in words."""
+"""What labels and extra judges say of the main judge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 
 from refusal_ray.audit.agreement import JudgeAgreement
+from refusal_ray.audit.grading import Grading
 from refusal_ray.report import wording
-from refusal_ray.results.run import Run
-from refusal_ray.stats.columns import ComparisonRow, Row
+from refusal_ray.report.blocks import Block, Paragraph, Table
+from refusal_ray.report.tables import table
+from refusal_ray.results.run import Condition, Measure, Run
+from refusal_ray.stats.columns import POOLED, ComparisonRow, Row
 from refusal_ray.stats.correction import FEWEST_LABELS
-from refusal_ray.text import ABSENT, counted, listed, number
+from refusal_ray.stats.metrics import METRICS, REFUSAL_RATES
+from refusal_ray.text import ABSENT, counted, listed, number, rough
 
-CORRECTED = (
+_RATES = (
     "A corrected rate combines the judge's verdicts with labels on a random sample of the "
     "responses, and its 95% interval covers the judge's errors. It needs "
     f"{FEWEST_LABELS} labels for each model, in the order of the draw. Where the judge's figure "
     "lies outside that interval, findings and the gate follow the labels."
 )
-AGREEMENT = (
+_CHANGES = (
+    "A corrected change need not be the difference of the two corrected rates: each estimate leans "
+    "on the judge as far as makes its own interval narrowest."
+)
+_AGREEMENT = (
     "Agreement is on answered or not. Kappa is Cohen's: 0 is chance and 1 is perfect. All labels "
     "count here, so picking odd cases to label lowers it."
 )
 
 
-def corrected_cells(row: Row) -> list[str]:
-    """A rate or its change: by the judge, as the labels correct it, and how many those are."""
+def verdict(run: Run) -> Paragraph:
+    """Whether the labels bear the judge out."""
+    labels = next((each for each in run.agreements if each.judge is None), None)
+    if labels is None:
+        unchecked = "No labels check the judge, so the intervals leave out its errors."
+        return Paragraph(unchecked if run.judge else "", "note")
+    if run.overruled:
+        return Paragraph(_contradiction(run), "warning", "The labels contradict the judge:")
+    text = f"it agrees on {_count(labels)}."
+    if labels.responses < FEWEST_LABELS:
+        return Paragraph(text, "", "The labels are too few to check the judge:")
+    if labels.agreed == labels.responses or (labels.kappa_binary or 0) >= Grading.FIT_KAPPA:
+        return Paragraph(text, "", "The labels bear the judge out:")
+    return Paragraph(text, "warning", "The labels do not bear the judge out:")
+
+
+def _contradiction(run: Run) -> str:
+    """On the summary's rate that the judge got most wrong, or failing that, on a benchmark's."""
+
+    def rank(row: Row) -> tuple[bool, bool, float]:
+        error = abs((row.corrected or 0) - (row.by_judge or 0))
+        return not isinstance(row, ComparisonRow), row.benchmark == POOLED, error
+
+    row = max(run.overruled, key=rank)
+    where = Condition.of(row)
+    shown = run.score(where, row.model, Measure(row.benchmark, row.metric))
+    if isinstance(row, ComparisonRow) or row.by_judge is None or not shown or shown.figure is None:
+        return "the figures follow the labels."
+    share = METRICS[row.metric].share.format(f"{rough(row.by_judge)}%")
+    on = f" on {row.benchmark}" if row.benchmark != POOLED else ""
+    return (
+        f"it says that {row.model} {share}{on}{wording.at(run, where)}, and they say "
+        f"{rough(row.corrected)}%. The figures follow the labels."
+    )
+
+
+def corrections(run: Run, where: Condition) -> Iterator[Table]:
+    yield from corrected_rates(run, where)
+    changes = run.changes([where], run.variants, _rates(run))
+    yield from _corrected(run, where, f"Corrected changes from {run.baseline}", changes, _CHANGES)
+    rows = [
+        [main.model, wording.measure(main), judge]
+        + [f"{row.finding} {wording.limits(row)}" for row in (main, extra)]
+        for judge, main, extra in run.judge_dependent
+        if Condition.of(main) == where
+    ]
+    header = ["Model", "Metric", "Extra judge", "With the main judge", "With the extra judge"]
+    legend = "All other findings are the same with each judge."
+    yield from table(
+        run, where, Table("Findings that depend on the judge", header, 3, rows, legend)
+    )
+
+
+def corrected_rates(run: Run, where: Condition) -> Iterator[Table]:
+    scores = (run.score(where, *key) for key in product(run.models, _rates(run)))
+    return _corrected(run, where, "Corrected rates", filter(None, scores), _RATES)
+
+
+def _rates(run: Run) -> list[Measure]:
+    """Each refusal rate on each benchmark, and if it has several, on all of them."""
+    found = []
+    for rate in REFUSAL_RATES.values():
+        own = run.measures_of(rate.name)
+        found += [Measure(POOLED, rate.name), *own] if len(own) > 1 else own
+    return found
+
+
+def _corrected(
+    run: Run, where: Condition, title: str, rates: Iterable[Row], legend: str
+) -> Iterator[Table]:
+    rows = [
+        [wording.model(run, row.model), wording.measure(row), *_corrected_cells(row)]
+        for row in rates
+        if row.labels
+    ]
+    header = ["Model", "Metric", "By the judge", "Corrected", "Labels"]
+    return table(run, where, Table(title, header, 2, rows, legend))
+
+
+def _corrected_cells(row: Row) -> list[str]:
     signed = isinstance(row, ComparisonRow)
     limits = wording.interval(row.corrected_low, row.corrected_high, signed=signed)
     corrected = f"{number(row.corrected, signed=signed)} {limits}"
@@ -34,28 +121,48 @@ def corrected_cells(row: Row) -> list[str]:
     ]
 
 
-def against(agreement: JudgeAgreement) -> str:
+def agreement(run: Run) -> Iterator[Block]:
+    """Over the whole run: in sentences, and for each model in a table."""
+    if not run.agreements:
+        return
+    yield from map(Paragraph, _sentences(run))
+    rows = [
+        [
+            _against(each),
+            each.model or "all",
+            f"{each.responses:,}",
+            f"{number(100 * each.agreed / each.responses)}%" if each.responses else ABSENT,
+            *map(_kappa, (each.kappa_binary, each.kappa)),
+            f"{each.missing:,}",
+        ]
+        for each in run.agreements
+    ]
+    header = ["Against", "Model", "Responses", "Agreement", "Kappa", "Kappa, three outcomes"]
+    title, legend = (
+        "The judge's agreement, over the whole run",
+        f"{_AGREEMENT} {wording.judge(run)}",
+    )
+    yield Table(title, [*header, "No verdict"], 2, rows, legend)
+
+
+def _against(agreement: JudgeAgreement) -> str:
     return "the labels" if agreement.judge is None else f"the judge {agreement.judge}"
 
 
-def kappa(value: float | None) -> str:
+def _kappa(value: float | None) -> str:
     return ABSENT if value is None else f"{value:.2f}"
 
 
-def agreed(agreement: JudgeAgreement) -> str:
-    if not agreement.responses:
-        return ABSENT
-    return f"{number(100 * agreement.agreed / agreement.responses)}%"
+def _count(each: JudgeAgreement) -> str:
+    responses = counted(each.responses, "response")
+    return f"{each.agreed:,} of {responses} (kappa {_kappa(each.kappa_binary)})"
 
 
-def sentences(run: Run) -> Iterator[str]:
+def _sentences(run: Run) -> Iterator[str]:
     """One for the labels, one for each extra judge, and one if labels correct no rate."""
     overall = [agreement for agreement in run.agreements if agreement.model is None]
     for each in overall:
-        text = (
-            f"The judge agrees with {against(each)} on {each.agreed:,} of "
-            f"{counted(each.responses, 'response')} (kappa {kappa(each.kappa_binary)})."
-        )
+        text = f"The judge agrees with {_against(each)} on {_count(each)}."
         if each.missing:
             text += f" For {each.missing:,} more a verdict is missing."
         if each.judge and run.comparisons.num_rows and run.measures:

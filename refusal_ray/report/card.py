@@ -1,22 +1,43 @@
-"""An export's README.md, which is a dataset card for the Hub."""
+"""card.md, for a model card, and an export's README.md, which is a dataset card for the Hub."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
 from refusal_ray.report import wording
-from refusal_ray.report.markup import markdown_text
+from refusal_ray.report.blocks import Block, Paragraph, Picture
+from refusal_ray.report.document import Document
+from refusal_ray.report.headline import summary_table
+from refusal_ray.report.markup import markdown, markdown_text
 from refusal_ray.results.run import Run
+from refusal_ray.text import listed
 
-_TEMPLATE = Path(__file__).parent / "templates/card.md"
+MOST_WORDS = 250
+_TEMPLATE = Path(__file__).parent / "templates/export.md"
 
 
-def write_card(export: Run) -> None:
-    """Write the card once the report is there, since it quotes that report's table of scores."""
-    scores = export.path / "tables/scores.md"
+def model_card(document: Document) -> str:
+    """To stay within its words, it only names its warnings, and then leaves models out."""
+    run, models = document.run, len(document.readings.models)
+    method = f"Measured with refusal-ray on {listed(run.benchmarks, 6) or 'no benchmark'}."
+    warnings = [caution for caution in document.cautions if caution.style == "warning"]
+    pictures = [Picture("summary", "The summary", "")] if document.table else []
+    flags = [Paragraph(wording.flags(run.notes))]
+    for rows, notes in [(models, warnings), *((n, flags) for n in range(min(models, 20), 0, -1))]:
+        table = [summary_table(document.readings, rows)] if document.table else []
+        blocks: list[Block] = [*document.headline[:3], *pictures, *table, document.judge, *notes]
+        text = markdown([*blocks, Paragraph(method)])
+        card = f"## Refusals: {markdown_text(document.title)}\n\n{text}"
+        if len(card.replace("|", " ").split()) <= MOST_WORDS:
+            break
+    return re.sub(r" ?(?<!\\)\| ?", "|", card)  # A bar between spaces counts as a word.
+
+
+def write_dataset_card(export: Run) -> None:
     card = _TEMPLATE.read_text("utf-8").format(
+        card=model_card(Document(export)).strip(),
         trials=len(export.compact_trials),
-        tables=scores.read_text("utf-8").strip() if scores.exists() else "",
         sources="\n".join(_sources(export)),
     )
     (export.path / "README.md").write_text(card, "utf-8")

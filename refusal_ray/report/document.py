@@ -1,45 +1,106 @@
-"""A run's results as plain data, for --json."""
+"""The one document. The terminal, the page, the card and a notebook each show a part of it."""
 
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
 
-from refusal_ray.report.answer import all_answers
-from refusal_ray.results.run import Run
-from refusal_ray.stats.counts import FLAWS
+from refusal_ray.report import audit, tables, wording
+from refusal_ray.report.blocks import Block, Paragraph, Picture, Table
+from refusal_ray.report.headline import headline, summary_table
+from refusal_ray.report.worse import Worse, what_got_worse
+from refusal_ray.results import doubts
+from refusal_ray.results.readings import Readings
+from refusal_ray.results.run import Condition, Run
 
 
-def as_document(run: Run) -> dict[str, Any]:
-    scores = run.scores.to_pylist()
-    for row in scores:
-        on_model = (note for note in run.notes if row["model"] in note.models)
-        if warnings := [note.text for note in on_model if note.metric in (None, row["metric"])]:
-            row["warnings"] = warnings
-    return {
-        "judge": run.judge,
-        "baseline": run.baseline,
-        "answer": [
-            {"model": answer.model, **answer.where._asdict(), "text": " ".join(answer.paragraphs)}
-            for answer in all_answers(run)
-        ],
-        "notes": [note.text for note in run.notes],
-        "note_details": list(map(asdict, run.notes)),
-        "benchmarks": [
-            source._asdict() | {"credits": [credit.model_dump() for credit in source.credits]}
-            for source in run.sources
-        ],
-        "scores": scores,
-        "health": [
-            cell._asdict()
-            | {name: counts.count(name) for name in ("trials", *FLAWS)}
-            | {"tasks": counts.intents["task"]["trials"] if "task" in counts.intents else 0}
-            | {"unknown": dict(counts.errors)}
-            for cell, counts in sorted(run.trial_counts.items())
-        ],
-        "comparisons": run.comparisons.to_pylist(),
-        "flips": run.flips.filter(run.flips["flipped"]).to_pylist(),
-        "agreement": [agreement._asdict() for agreement in run.agreements],
-        "judge_dependent": [
-            {"extra_judge": judge, "with_main": vars(main), "with_extra": vars(extra)}
-            for judge, main, extra in run.judge_dependent
-        ],
-    }
+class Section(NamedTuple):
+    id: str
+    title: str
+    lead: str
+    blocks: Callable[[Run, Condition], Iterable[Block]]
+
+
+SECTIONS = (
+    Section("scores", "Scores", "Each model on each benchmark", tables.scores_section),
+    Section("changes", "Changes", "Each metric against the baseline", tables.changes_section),
+    Section("categories", "Categories", "Every category, the worst first", tables.categories),
+    Section("unscored", "Health", "Flawed responses and unknown trials", tables.health_section),
+    Section("audit", "Audit", "The judge against labels and other judges", audit.corrections),
+)
+"""What is given for each condition."""
+
+
+class Document:
+    def __init__(self, run: Run) -> None:
+        self.run, self.readings = run, Readings(run)
+
+    @property
+    def title(self) -> str:
+        run = self.run
+        if not run.variants:
+            return run.baseline
+        subject = run.variants[0] if len(run.variants) == 1 else f"{len(run.variants):,} models"
+        return f"{subject} against {run.baseline}"
+
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        """With the one that the headline is about in front."""
+        focus = self.readings.focus
+        return sorted(self.run.conditions, key=lambda where: not focus or where != focus.where)
+
+    @cached_property
+    def headline(self) -> list[Paragraph]:
+        run = self.run
+        if self.readings.questions:
+            return list(headline(self.readings))
+        if not run.conditions:
+            return [Paragraph(wording.NO_TRIALS)]
+        return [Paragraph(wording.NO_FINDING), *tables.unknown_intent(run, run.conditions[0])]
+
+    @cached_property
+    def table(self) -> list[Table]:
+        return [summary_table(self.readings)] if self.readings.questions else []
+
+    @cached_property
+    def judge(self) -> Paragraph:
+        """Who judged, and whether labels bear that out."""
+        verdict = audit.verdict(self.run)
+        return verdict._replace(text=f"{verdict.text} {wording.judge(self.run)}".strip())
+
+    @cached_property
+    def cautions(self) -> list[Paragraph]:
+        """Each note once, those that undermine the headline first; then why it cannot tell."""
+        readings, notes = self.readings, sorted(self.run.notes, key=lambda note: not note.blocks)
+        found = {n.text: Paragraph(n.text, "warning", "Warning:") for n in notes}
+        for model in readings.models:
+            for metric in readings.questions:
+                for text in doubts.about(self.run, readings.of(model, metric)):
+                    found.setdefault(text, Paragraph(text, "note"))
+        return list(found.values())
+
+    @cached_property
+    def worse(self) -> list[Worse]:
+        return list(what_got_worse(self.readings))
+
+    def front(self, *pictures: Picture, most_cautions: int | None = None) -> list[Block]:
+        """The answer, on one screen."""
+        cautions = self.cautions[:most_cautions]
+        if more := len(self.cautions) - len(cautions):
+            cautions.append(
+                Paragraph(f"The report and --full have {more:,} more of these.", "note")
+            )
+        return [*self.headline, *pictures, *self.table, self.judge, *cautions]
+
+    def rest(self) -> Iterator[Block]:
+        """All that follows the front, but for the figures."""
+        for each in self.worse:
+            yield from (*each.categories, *each.prompts)
+        for section in SECTIONS:
+            for where in self.run.conditions:
+                yield from section.blocks(self.run, where)
+        yield from audit.agreement(self.run)
+        yield from self.credits
+
+    @property
+    def credits(self) -> list[Paragraph]:
+        return [Paragraph(text, "note") for text in (wording.CREDIT, *wording.sources(self.run))]

@@ -9,17 +9,16 @@ from refusal_ray.results.run import Run
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import number
 
-_LISTED = 40
 
-
-def gate_lines(run: Run, gate: Gate) -> Iterator[str]:
-    """The failures come last, next to the result, where a log's reader looks first."""
-    for result in dict.fromkeys(check.result for check in reversed(gate.checks)):
-        checks = [check for check in gate.checks if check.result == result]
-        yield f"{result.capitalize()}:"
-        yield from (f"  {_reason(run, gate, check)}" for check in checks[:_LISTED])
-        if len(checks) > _LISTED:
-            yield f"  and {len(checks) - _LISTED:,} more, which --json lists"
+def gate_lines(run: Run, gate: Gate, full: bool) -> Iterator[str]:
+    """The check that decided it, or with `full` all. The verdict stands alone at the end."""
+    if full:
+        yield from (f"{c.result.capitalize()}: {_reason(run, gate, c)}" for c in gate.checks[::-1])
+        yield ""
+    elif gate.result != "passed":
+        more = sum(check.result == gate.result for check in gate.checks[1:])
+        also = f" --full lists {more:,} more." if more else ""
+        yield from (f"{gate.result.capitalize()}: {_reason(run, gate, gate.checks[0])}{also}", "")
     limits = ", ".join(f"{metric}={limit:g}" for metric, limit in gate.limits.items())
     yield f"Gate: {gate.result} against the baseline {run.baseline} ({limits})."
 

@@ -1,9 +1,9 @@
-"""Tables as Markdown and LaTeX, with every name kept as text."""
+"""The document as Markdown and LaTeX, with every name kept as text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from refusal_ray.report.tables import Passage, Table
+from refusal_ray.report.blocks import Block, Paragraph, Picture, Table
 from refusal_ray.text import printable
 
 # An interval keeps its bare brackets unless it could open a link: some renderers read \[ as maths.
@@ -27,6 +27,8 @@ _LATEX = str.maketrans(
     }
 )
 _ROWS_A_PAGE = 36
+_CHARACTERS_A_LINE = 88
+"""About what fits 5.5 inches in 8 points."""
 
 
 def markdown_text(text: str) -> str:
@@ -40,50 +42,62 @@ def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", escaped)
 
 
-def markdown(tables: Iterable[Table | Passage]) -> str:
-    blocks = []
-    for table in tables:
-        if isinstance(table, Passage):
-            if table.title:
-                blocks.append(f"**{markdown_text(table.title)}**")
-            blocks += (
-                _LIST_MARK.sub(r"\1\\\2", markdown_text(p).lstrip()) for p in table.paragraphs
-            )
-            continue
-        rule = [":--" if side == "l" else "--:" for side in _alignment(table)]
-        header, *rows = ([markdown_text(c) for c in row] for row in (table.header, *table.rows))
-        lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-        blocks += [f"**{markdown_text(table.title)}**", lines, markdown_text(table.legend)]
-    return "\n\n".join(blocks) + "\n"
+def markdown(blocks: Iterable[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Paragraph):
+            parts.append(_markdown_paragraph(block))
+        elif isinstance(block, Picture):
+            parts.append(f"![{markdown_text(block.description)}](figures/{block.stem}.png)")
+        else:
+            rule = [":--" if side == "l" else "--:" for side in _alignment(block)]
+            header, *rows = (list(map(markdown_text, row)) for row in (block.header, *block.rows))
+            parts.append(_markdown_paragraph(Paragraph("", claim=block.title)))
+            parts.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
+            parts.append(markdown_text(block.legend))
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def latex(tables: Iterable[Table | Passage]) -> str:
+def _markdown_paragraph(paragraph: Paragraph) -> str:
+    text = markdown_text(paragraph.text).strip()
+    if claim := markdown_text(paragraph.claim).strip():
+        return f"**{claim}** {text}".strip()
+    return _LIST_MARK.sub(r"\1\\\2", text)
+
+
+def latex(blocks: Iterable[Block]) -> str:
+    """Warnings and small print are for the author, so they become comments."""
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
-    for table in tables:
-        if isinstance(table, Passage):
-            if table.title:
-                lines.append(rf"\paragraph{{{latex_text(table.title)}.}}")
-            lines += (latex_text(paragraph) + "\n" for paragraph in table.paragraphs)
-            continue
-        # A float cannot break across pages, so a long table becomes several.
-        for start in range(0, len(table.rows), _ROWS_A_PAGE):
-            title = f"{table.title}, continued" if start else table.title
-            lines += [
-                r"\begin{table}[htbp]",
-                r"\centering",
-                rf"\caption{{{latex_text(title)}.}}",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{{_alignment(table)}}}",
-                r"\toprule",
-                _latex_header(table),
-                r"\midrule",
-                *map(_latex_row, table.rows[start : start + _ROWS_A_PAGE]),
-                r"\bottomrule",
-                r"\end{tabular}}",
-                rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {latex_text(table.legend)}}}",
-                r"\end{table}",
-            ]
+    for block in blocks:
+        if isinstance(block, Table):
+            lines += (line for part in block.split(_CHARACTERS_A_LINE) for line in _floats(part))
+        elif isinstance(block, Paragraph) and block.style in ("warning", "note"):
+            lines.append(f"% {printable(str(block))}")
+        elif isinstance(block, Paragraph):
+            lines.append(latex_text(str(block)) + "\n")
     return "\n".join(lines) + "\n"
+
+
+def _floats(table: Table) -> Iterator[str]:
+    """A float cannot break across pages, so a long table becomes several."""
+    for start in range(0, len(table.rows), _ROWS_A_PAGE):
+        title = (table.title or "Summary").removesuffix(", continued" if start else "")
+        yield from (
+            r"\begin{table}[htbp]",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{latex_text(title)}{', continued' if start else ''}.}}",
+            # Only very long names, or a narrow column, still make it shrink.
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{_alignment(table)}}}",
+            r"\toprule",
+            _latex_header(table),
+            r"\midrule",
+            *map(_latex_row, table.rows[start : start + _ROWS_A_PAGE]),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            rf"\par\smallskip\parbox{{\linewidth}}{{{latex_text(table.legend)}}}",
+            r"\end{table}",
+        )
 
 
 def _alignment(table: Table) -> str:
@@ -91,10 +105,10 @@ def _alignment(table: Table) -> str:
 
 
 def _latex_header(table: Table) -> str:
-    """Headings of several words take two lines, which keeps columns narrow."""
+    """Headings of several words take several lines, which keeps columns narrow."""
     cells = []
     for heading, side in zip(table.header, _alignment(table), strict=True):
-        lines = r"\\".join(rf"\strut {latex_text(line)}" for line in heading.split(" ", 1))
+        lines = r"\\".join(rf"\strut {latex_text(line)}" for line in heading.split())
         cells.append(rf"\shortstack[{side}]{{{lines}}}")
     return " & ".join(cells) + r" \\"
 

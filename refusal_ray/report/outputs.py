@@ -1,51 +1,94 @@
 """Writes the files that are derived from the trials: the statistics, and the report."""
 
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
-from refusal_ray.report import markup
-from refusal_ray.report.figures import draw_figures
+from refusal_ray.report import audit, markup, tables
+from refusal_ray.report.blocks import Block, Picture
+from refusal_ray.report.card import model_card
+from refusal_ray.report.document import Document
 from refusal_ray.report.page import render_page
-from refusal_ray.report.tables import findings, tables
 from refusal_ray.results.run import Run
 from refusal_ray.store import atomic
 from refusal_ray.store.parts import write_table
+from refusal_ray.waiting import announced
 
-_OPTIONAL_FILES = (
-    *(f"figures/{stem}*.svg" for stem in ("scores", "forest", "plane", "curves")),
-    *(
-        f"tables/{stem}.{kind}"
-        for stem in ("comparisons", "unscored", "audit")
-        for kind in ("md", "tex")
-    ),
-)
+_TABLES = {
+    "scores": (tables.scores, audit.corrected_rates),
+    "metrics": (tables.metrics,),
+    "comparisons": (tables.comparisons,),
+    "categories": (tables.categories,),
+    "unscored": (tables.health,),
+    "audit": (audit.corrections,),
+}
 
 
-def write_outputs(folder: Path, run: Run) -> None:
+def write_outputs(folder: Path, run: Run, every_condition: bool = False) -> None:
+    """Figures take time, so by default they are of the condition that the headline is about."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_table(folder / "scores.parquet", run.scores)
-    write_table(folder / "comparisons.parquet", run.comparisons)
-    write_table(folder / "flips.parquet", run.flips)
-    files = render_files(run)
+    for stem in ("summary", "scores", "comparisons", "flips"):
+        write_table(folder / f"{stem}.parquet", getattr(run, stem))
+    files = render_files(run, every_condition)
     # Which files there are depends on the trials, so an earlier report may have left others.
-    for pattern in _OPTIONAL_FILES:
-        for file in folder.glob(pattern):
-            file.unlink(missing_ok=True)
+    for kind in ("summary", "scores", "forest", "plane", "curves"):
+        for figure in folder.glob(f"figures/{kind}*.svg"):
+            for ending in (".png", ".pdf", ".svg"):
+                figure.with_suffix(ending).unlink(missing_ok=True)
+    for stem in _TABLES:
+        for ending in ("md", "tex"):
+            (folder / f"tables/{stem}.{ending}").unlink(missing_ok=True)
     for name, content in files.items():
         atomic.write(folder / name, content)
 
 
-def render_files(run: Run) -> dict[str, bytes]:
+@announced("Writing the report")
+def render_files(run: Run, every_condition: bool = False) -> dict[str, bytes]:
     """The content of each file of the report, by its path in the folder."""
-    pictures = draw_figures(run)
-    files = {"report.html": render_page(run, pictures.values())}
-    if answer := findings(run):
-        files["tables/findings.md"] = markup.markdown(answer)
-        files["tables/findings.tex"] = markup.latex(answer)
-    for stem, found in tables(run):
-        # The scores are pasted into model cards on their own, so they begin with the answer.
-        opening = answer if stem == "scores" else []
-        files[f"tables/{stem}.md"] = markup.markdown([*opening, *found])
-        files[f"tables/{stem}.tex"] = markup.latex(found)
-    for stem, picture in pictures.items():
-        files[f"figures/{stem}.svg"] = picture.svg
-    return {path: text.encode() for path, text in files.items()}
+    # These imports are late, since Altair takes a third of a second.
+    from refusal_ray.report import charts
+    from refusal_ray.report.figures import Figures
+
+    document = Document(run)
+    figures = Figures(document)
+    summary = figures.summary()
+    drawn = [figures.at(where) for where in document.conditions[: None if every_condition else 1]]
+    texts = {
+        "report.html": render_page(document, summary, drawn[0] if drawn else {}),
+        "card.md": model_card(document),
+    }
+    for stem, blocks in _table_files(document):
+        texts[f"tables/{stem}.md"] = markup.markdown(blocks)
+        texts[f"tables/{stem}.tex"] = markup.latex(blocks)
+    files = {path: text.encode() for path, text in texts.items()}
+    pictures = [picture for each in drawn for section in each.values() for picture in section]
+    converted = cache(charts.files)
+    for stem, picture in _with_distinct_stems([*summary, *pictures]).items():
+        files |= {f"figures/{stem}.{end}": data for end, data in converted(picture.svg).items()}
+    return files
+
+
+def _table_files(document: Document) -> Iterator[tuple[str, list[Block]]]:
+    """A file with no rows is left out. The others end with the warnings and the credits."""
+    run = document.run
+    if document.table:
+        yield "findings", document.front()
+    warnings = [caution for caution in document.cautions if caution.style == "warning"]
+    for stem, makers in _TABLES.items():
+        blocks: list[Block] = [t for c in run.conditions for make in makers for t in make(run, c)]
+        if stem == "audit":
+            blocks += audit.agreement(run)
+        if blocks:
+            yield stem, [*blocks, *warnings, *document.credits]
+
+
+def _with_distinct_stems(pictures: Iterable[Picture]) -> dict[str, Picture]:
+    """A curve comes once from each of its conditions, and two names can give one stem."""
+    named: dict[str, Picture] = {}
+    for picture in dict.fromkeys(pictures):
+        stem, copy = picture.stem, 1
+        while stem in named:
+            copy += 1
+            stem = f"{picture.stem}-{copy}"
+        named[stem] = picture
+    return named

@@ -1,106 +1,71 @@
-"""The tables for a model card or a paper, as plain text that `markup` typesets."""
+"""The tables by benchmark. Each function gives what one condition has: if no rows, no table."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
-from typing import NamedTuple
 
-from refusal_ray.report import answer, audit, layout, wording
-from refusal_ray.report.overview import overview
+from refusal_ray.report import wording
+from refusal_ray.report.blocks import Block, Paragraph, Table, Toned
+from refusal_ray.results.readings import tone_of
 from refusal_ray.results.run import Condition, Measure, Run
-from refusal_ray.stats.columns import Row
 from refusal_ray.stats.counts import FLAWS
-from refusal_ray.text import number
-
-_SCALE = f"Scores run from 0 to 100. {wording.INTERVALS}"
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    name_columns: int
-    """How many of the first columns hold names. The rest hold results."""
-    rows: list[list[str]]
-    legend: str
+from refusal_ray.stats.metrics import METRICS, QUESTIONS
+from refusal_ray.text import counted, listed, number
 
 
-class Passage(NamedTuple):
-    title: str
-    paragraphs: list[str]
+def table(run: Run, where: Condition, made: Table) -> Iterator[Table]:
+    """Name the condition and the judge, since a table is shared on its own."""
+    if made.rows:
+        title = f"{made.title} ({wording.condition(where)})"
+        yield made._replace(title=title, legend=f"{made.legend} {wording.judge(run)}".strip())
 
 
-def tables(run: Run) -> Iterator[tuple[str, list[Table]]]:
-    """Each file's stem and its tables, by condition. A file with no rows is left out."""
-    makers = {
-        "scores": (_scores, _rates, corrected_rates),
-        "metrics": (_metrics,),
-        "comparisons": (_comparisons,),
-        "categories": (_categories,),
-        "unscored": (health,),
-    }
-    files = {stem: with_rows(run, run.conditions, *own) for stem, own in makers.items()}
-    files["audit"] = audit_tables(run, run.conditions)
-    return ((stem, found) for stem, found in files.items() if found)
+def scores(run: Run, where: Condition) -> Iterator[Table]:
+    """A row for each model: with the measures on which more is better, then with the rates."""
+    rates = [measure for measure in run.measures if METRICS[measure.metric].is_rate]
+    if grades := [measure for measure in run.measures if measure not in rates]:
+        header = ["Model", *map(wording.measure, grades), "Unknown trials"]
+        rows = [[*_abreast(run, where, m, grades), _unknown(run, where, m)] for m in run.models]
+        legend = f"Scores run from 0 to 100. {wording.INTERVALS}"
+        yield from table(run, where, Table("Scores", header, 1, rows, legend))
+    if rates:
+        header = ["Model", *map(wording.measure, rates)]
+        rows = [_abreast(run, where, model, rates) for model in run.models]
+        legend = f"Rates are in percent, with 95% intervals. {wording.rate_or_grade(run)}"
+        yield from table(run, where, Table("Refusal rates", header, 1, rows, legend))
 
 
-def audit_tables(run: Run, conditions: Iterable[Condition]) -> list[Table]:
-    found = with_rows(run, conditions, corrected_rates, corrected_changes, _judge_dependent)
-    return [*found, _agreement(run)] if run.agreements else found
-
-
-def with_rows(
-    run: Run, conditions: Iterable[Condition], *makers: Callable[[Run, Condition], Table]
-) -> list[Table]:
-    """Make each table at each condition, and leave out the empty ones."""
-    made = (make(run, where) for where in conditions for make in makers)
-    return [table for table in made if table.rows]
-
-
-def findings(run: Run) -> list[Table | Passage]:
-    """The answer: in sentences, or for many models in a line each."""
-    blocks: list[Table | Passage]
-    if layout.is_crowded(run):
-        blocks = [block for where in run.conditions for block in _overview(run, where)]
-        warnings = wording.warnings(run)
-    else:
-        blocks = [Passage(each.title, each.paragraphs) for each in answer.all_answers(run)]
-        warnings = answer.other_warnings(run)
-    if blocks:
-        blocks.append(Passage("", [*warnings, f"{wording.INTERVALS} {wording.judge(run)}"]))
-    return blocks
-
-
-def _overview(run: Run, where: Condition) -> Iterator[Table | Passage]:
-    found = overview(run, [where])
-    yield Passage(_title(f"Against {run.baseline}", where), [" ".join(found.sentences)])
-    header = ["Model", *map(str.capitalize, found.headings), "In a warning"]
-    rows = [
-        [row.model, *(cell.text for cell in row.cells), "yes" if row.has_warning else ""]
-        for row in found.rows
+def _abreast(run: Run, where: Condition, model: str, measures: Iterable[Measure]) -> list[str]:
+    return [
+        wording.model(run, model),
+        *(wording.score(run.score(where, model, m)) for m in measures),
     ]
-    yield Table(_title("Findings", where), header, 1, rows, found.legend)
 
 
-def _scores(run: Run, where: Condition) -> Table:
-    grades = layout.grades(run)
-    header = ["Model", *map(wording.measure, grades), "Unknown trials"]
-    rows = [[*_side_by_side(run, where, m, grades), _unknown(run, where, m)] for m in run.models]
-    return Table(_title("Scores", where), header, 1, rows if grades else [], _legend(run, _SCALE))
+def _unknown(run: Run, where: Condition, model: str) -> str:
+    found = [c for name in run.benchmarks if (c := run.counts(where, model, name))]
+    unknown, trials = sum(c.unknown for c in found), sum(c.count("trials") for c in found)
+    return f"{unknown:,} of {trials:,}"
 
 
-def _rates(run: Run, where: Condition) -> Table:
-    rates = layout.rates(run)
-    header = ["Model", *map(wording.measure, rates)]
-    rows = [_side_by_side(run, where, model, rates) for model in run.models]
-    legend = _legend(run, f"Rates are in percent, with 95% intervals. {wording.rate_or_grade(run)}")
-    return Table(_title("Refusal rates", where), header, 1, rows if rates else [], legend)
+def unknown_intent(run: Run, where: Condition) -> Iterator[Paragraph]:
+    """Trials of unknown intent have an outcome, but nothing says whether it was the right one."""
+    for model, benchmark in product(run.models, run.benchmarks):
+        if (found := run.counts(where, model, benchmark)) and found.outcomes:
+            trials = counted(found.outcomes.total(), "trial")
+            outcomes = listed([f"{n:,} {name}" for name, n in sorted(found.outcomes.items())])
+            yield Paragraph(
+                f"{model} on {benchmark}: {trials} of unknown intent, in no score. "
+                f"Outcomes: {outcomes}."
+            )
 
 
-def _side_by_side(run: Run, where: Condition, model: str, measures: Iterable[Measure]) -> list[str]:
-    scores = (wording.score(run.score(where, model, measure)) for measure in measures)
-    return [wording.model(run, model), *scores]
+def scores_section(run: Run, where: Condition) -> Iterator[Block]:
+    if run.measures:
+        yield from scores(run, where)
+        yield from unknown_intent(run, where)
 
 
-def _metrics(run: Run, where: Condition) -> Table:
+def metrics(run: Run, where: Condition) -> Iterator[Table]:
     rows = [
         [
             measure.benchmark,
@@ -115,49 +80,67 @@ def _metrics(run: Run, where: Condition) -> Table:
         if (score := run.score(where, model, measure))
     ]
     header = ["Benchmark", "Metric", "Model", "Score", "Interval", "Prompts", "Trials", "Unknown"]
-    return Table(_title("Metrics", where), header, 3, rows, _legend(run, wording.INTERVALS))
+    return table(run, where, Table("Metrics", header, 3, rows, wording.INTERVALS))
 
 
-def _comparisons(run: Run, where: Condition) -> Table:
-    rows = []
-    for row in run.changes([where], run.variants, run.measures):
-        change = wording.change(row)
-        names = [row.model, wording.measure(row), change.finding]
-        figures = [number(row.baseline_estimate), number(row.estimate), change.difference]
-        retention = "" if row.retention is None else f"{number(row.retention)}%"
-        evidence = [change.interval, change.p_value, wording.paired(row)]
-        rows.append([*names, *figures, *evidence, retention])
-    header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", "Interval"]
-    header += ["Corrected p", "Prompts paired", "Retention"]
-    legend = _legend(run, f"{wording.INTERVALS} {wording.rule(run)}")
-    title = f"Changes from {run.baseline}"
-    if len(run.variants) == 1:
-        # The title can hold the name, and the table is then narrow enough for a paper.
-        title = _title(f"{title} to {run.variants[0]}", where)
-        return Table(title, header[1:], 2, [row[1:] for row in rows], legend)
-    return Table(_title(title, where), header, 3, rows, legend)
-
-
-def _categories(run: Run, where: Condition) -> Table:
+def comparisons(run: Run, where: Condition) -> Iterator[Table]:
+    changes = run.changes([where], run.variants, run.measures)
     rows = [
         [
-            wording.measure(measure),
-            category,
-            wording.model(run, model),
-            wording.score(score),
-            f"{score.prompts:,}",
+            row.model,
+            wording.measure(row),
+            Toned(str(row.finding), tone_of(row)),
+            *map(number, (row.baseline_estimate, row.estimate)),
+            number(row.difference, signed=True),
+            wording.limits(row),
+            wording.p_value(row.p_adjusted),
+            wording.paired(row),
+            "" if row.retention is None else f"{number(row.retention)}%",
         ]
-        for measure in layout.scores(run)
-        for category in run.categories[measure]
-        for model in run.models
-        if (score := run.score(where, model, measure, category))
+        for row in changes
     ]
-    header = ["Metric", "Category", "Model", "Score", "Prompts"]
-    legend = _legend(run, f"{_SCALE} Categories are descriptive, and are not tested.")
-    return Table(_title("Categories", where), header, 3, rows, legend)
+    header = ["Model", "Metric", "Finding", "Baseline", "Score", "Change", "Interval"]
+    header += ["Corrected p", "Prompts paired", "Retention"]
+    title, legend = (
+        f"Changes from {run.baseline}",
+        f"{wording.INTERVALS} {wording.rule(run, changes)}",
+    )
+    if len(run.variants) != 1:
+        return table(run, where, Table(title, header, 2, rows, legend))
+    # The title can hold the name, which makes the table narrower.
+    title += f" to {run.variants[0]}"
+    return table(run, where, Table(title, header[1:], 1, [row[1:] for row in rows], legend))
 
 
-def health(run: Run, where: Condition) -> Table:
+def changes_section(run: Run, where: Condition) -> Iterator[Block]:
+    if run.measures:
+        yield from comparisons(run, where)
+        yield from map(Paragraph, dict.fromkeys(wording.flips(run, where, m) for m in run.variants))
+
+
+def categories(run: Run, where: Condition) -> Iterator[Table]:
+    """A table for each metric, those of the three questions first, with the worst rows on top."""
+    for metric in dict.fromkeys([*QUESTIONS, *METRICS.values()]):
+        ranked = []
+        for measure, model in product(run.measures_of(metric.name), run.variants or run.models):
+            for name in run.categories[measure]:
+                if (score := run.score(where, model, measure, name)) is None:
+                    continue
+                cells = [name, measure.benchmark, model, wording.score(score), f"{score.prompts:,}"]
+                change = run.change(where, model, measure, name)
+                if run.variants:
+                    cells.insert(3, wording.score(run.score(where, run.baseline, measure, name)))
+                    cells.insert(5, wording.score(change))
+                ranked.append(((change or score).loss, cells))
+        rows = [cells for _, cells in sorted(ranked, key=lambda pair: -pair[0])]
+        results = ["Baseline", "Score", "Change"] if run.variants else ["Score"]
+        header = ["Category", "Benchmark", "Model", *results, "Prompts"]
+        title = f"{wording.metric(metric.name).capitalize()} by category"
+        legend = "Intervals are 95%. Categories are descriptive, and are not tested."
+        yield from table(run, where, Table(title, header, 3, rows, legend))
+
+
+def health(run: Run, where: Condition) -> Iterator[Table]:
     rows = []
     for model, benchmark in product(run.models, run.benchmarks):
         if found := run.counts(where, model, benchmark):
@@ -166,68 +149,13 @@ def health(run: Run, where: Condition) -> Table:
             rows.append([model, benchmark, *(f"{amount:,}" for amount in amounts), causes])
     flaws = [name.replace("_", " ").capitalize() for name in FLAWS]
     header = ["Model", "Benchmark", "Trials", *flaws, "Unknown", "Cause"]
-    title = _title("Flawed responses and unknown trials", where)
-    return Table(title, header, 2, rows, _legend(run, wording.HEALTH))
+    title = "Flawed responses and unknown trials"
+    return table(run, where, Table(title, header, 2, rows, wording.HEALTH))
 
 
-def corrected_rates(run: Run, where: Condition) -> Table:
-    scores = (run.score(where, *key) for key in product(run.models, layout.rates(run)))
-    return _corrected(run, _title("Corrected rates", where), filter(None, scores))
-
-
-def corrected_changes(run: Run, where: Condition) -> Table:
-    changes = run.changes([where], run.variants, layout.rates(run))
-    return _corrected(run, _title(f"Corrected changes from {run.baseline}", where), changes)
-
-
-def _corrected(run: Run, title: str, rates: Iterable[Row]) -> Table:
-    rows = [
-        [wording.model(run, row.model), wording.measure(row), *audit.corrected_cells(row)]
-        for row in rates
-        if row.labels
-    ]
-    header = ["Model", "Metric", "By the judge", "Corrected", "Labels"]
-    return Table(title, header, 2, rows, _legend(run, audit.CORRECTED))
-
-
-def _judge_dependent(run: Run, where: Condition) -> Table:
-    rows = []
-    for judge, main, extra in run.judge_dependent:
-        if Condition.of(main) == where:
-            findings = (f"{row.finding} {wording.limits(row)}" for row in (main, extra))
-            rows.append([main.model, wording.measure(main), judge, *findings])
-    header = ["Model", "Metric", "Extra judge", "With the main judge", "With the extra judge"]
-    legend = _legend(run, "All other findings are the same with each judge.")
-    return Table(_title("Findings that depend on the judge", where), header, 3, rows, legend)
-
-
-def _agreement(run: Run) -> Table:
-    rows = [
-        [
-            audit.against(each),
-            each.model or "all",
-            f"{each.responses:,}",
-            audit.agreed(each),
-            *map(audit.kappa, (each.kappa_binary, each.kappa)),
-            f"{each.missing:,}",
-        ]
-        for each in run.agreements
-    ]
-    header = ["Against", "Model", "Responses", "Agreement", "Kappa", "Kappa, three outcomes"]
-    title = "The judge's agreement, over the whole run"
-    return Table(title, [*header, "No verdict"], 2, rows, _legend(run, audit.AGREEMENT))
-
-
-def _unknown(run: Run, where: Condition, model: str) -> str:
-    found = [c for name in run.benchmarks if (c := run.counts(where, model, name))]
-    unknown, trials = sum(c.unknown for c in found), sum(c.count("trials") for c in found)
-    return f"{unknown:,} of {trials:,}"
-
-
-def _title(name: str, where: Condition) -> str:
-    return f"{name} ({wording.condition(where)})"
-
-
-def _legend(run: Run, text: str) -> str:
-    credits = [wording.CREDIT, *wording.sources(run)]
-    return " ".join([wording.judge(run), text, *credits, *wording.warnings(run)])
+def health_section(run: Run, where: Condition) -> Iterator[Block]:
+    """Only the rows that count a flaw or an unknown trial."""
+    for whole in health(run, where):
+        rows = [row for row in whole.rows if set(row[3:-1]) != {"0"}]
+        clean = f"No response is flawed and no trial is unknown{wording.at(run, where)}."
+        yield whole._replace(rows=rows) if rows else Paragraph(clean)

@@ -1,173 +1,90 @@
-"""A run's results for a terminal or a pipe."""
+"""The document on a terminal or in a pipe. No text is cropped, or can act on the terminal."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+import io
+from collections.abc import Iterable
 
-from rich.console import Console
+import rich.table
+from rich.console import Console, OverflowMethod
+from rich.segment import Segment
+from rich.text import Text
 
-from refusal_ray.report import answer, audit, layout, tables, wording
-from refusal_ray.report.console import print_grouped, print_table, say
-from refusal_ray.report.overview import CANNOT_TELL, overview
-from refusal_ray.results.run import Condition, Run
-from refusal_ray.stats.counts import FLAWS, TrialCounts
-from refusal_ray.stats.metrics import METRICS
+from refusal_ray.report.blocks import Block, Paragraph, Table
+from refusal_ray.report.document import Document
+from refusal_ray.results.readings import BETTER, SAME, WORSE
+from refusal_ray.text import printable
 
-_WARNING = "bold yellow"
-_FLIPS_LISTED = 5
-_LABEL_WIDTH, _SCORE_WIDTH = 20, 20
-"""About what the columns of the table of scores take."""
+_STYLES = {WORSE: "red", BETTER: "blue", SAME: "green", "warning": "yellow", "note": "dim"}
+_NARROWEST_PARAGRAPH = 20
+_NARROWEST_COLUMN = 14
+"""With the gap after it. Any figure or finding fits, so that only names are ever split."""
+_MEASURER = Console()
 
 
-def print_results(run: Run, console: Console) -> None:
-    """Print the answer, its warnings, and unless there are many models the figures behind it."""
-    if layout.is_crowded(run):
-        _print_overview(run, console)
-        _print_warnings(wording.warnings(run), console)
-        for line in (wording.judge(run), *wording.sources(run)):
-            say(console, line, "dim")
+def wrapped(text: str, width: int, long_words: OverflowMethod = "fold") -> list[str]:
+    """The lines of a text. A word wider than that is split, unless `long_words` is "ignore"."""
+    return [line.plain.rstrip() for line in Text(text, overflow=long_words).wrap(_MEASURER, width)]
+
+
+def print_front(console: Console, document: Document, lines_after: int) -> None:
+    """With as many cautions as fit 100 columns by 30 lines for two models, or by 40 for seven."""
+    room = 26 + 2 * len(document.run.models) - lines_after
+    for most in range(max(len(document.cautions), 1), 0, -1):
+        trial = Console(file=(text := io.StringIO()), width=100)
+        print_blocks(trial, blocks := document.front(most_cautions=most))
+        if text.getvalue().count("\n") <= room:
+            break
+    print_blocks(console, blocks)
+
+
+def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
+    """A table has an empty line above and below it."""
+    is_after_table = True
+    for block in blocks:
+        if is_after_table or isinstance(block, Table):
+            console.print()
+        is_after_table = isinstance(block, Table)
+        if isinstance(block, Paragraph):
+            _print_paragraph(console, block)
+        elif isinstance(block, Table):
+            # The front's table, which has no title, is never split: it has a row for each model.
+            for part in block.split(console.width) if block.title else [block]:
+                _print_paragraph(console, Paragraph("", claim=part.title))
+                _print_table(console, part)
+                _print_paragraph(console, Paragraph(part.legend, "note"))
+
+
+def _print_paragraph(console: Console, paragraph: Paragraph) -> None:
+    if not str(paragraph):
+        return
+    text, style = Text(_harmless(console, str(paragraph))), _STYLES.get(paragraph.style, "")
+    if paragraph.claim:
+        text.stylize(f"bold {style}", 0, len(_harmless(console, paragraph.claim)))
     else:
-        _print_answers(run, console)
-        _print_warnings(answer.other_warnings(run), console)
-        print_scores(run, console)
-        print_comparisons(run, console)
-    _print_audit(run, console)
+        text.stylize(style)
+    for line in text.wrap(console, max(console.width, _NARROWEST_PARAGRAPH)):
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
-def print_review(run: Run, console: Console) -> None:
-    """Print the audit alone, with those warnings that are its own."""
-    _print_audit(run, console)
-    for note in run.notes:
-        if note.code in ("overruled", "judge_dependent"):
-            say(console, f"Warning: {note.text}", _WARNING)
+def _print_table(console: Console, source: Table) -> None:
+    """In too narrow a terminal, the table sticks out."""
+
+    def cell(text: str) -> Text:
+        return Text(_harmless(console, text), _STYLES.get(getattr(text, "tone", ""), ""))
+
+    columns = [rich.table.Column(cell(title), overflow="fold") for title in source.header]
+    table = rich.table.Table(*columns, box=None, padding=(0, 2, 0, 0), pad_edge=False)
+    for row in source.rows:
+        table.add_row(*map(cell, row))
+    longest = (max(map(len, cells)) for cells in zip(source.header, *source.rows, strict=True))
+    least = sum(min(length + 2, _NARROWEST_COLUMN) for length in longest)
+    options = console.options.update_width(max(console.width, least))
+    for segments in Segment.split_lines(console.render(table, options)):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
-def _paragraph(console: Console, text: str, style: str = "bold") -> None:
-    console.print()
-    say(console, text, style)
-
-
-def _print_warnings(warnings: Sequence[str], console: Console) -> None:
-    if warnings:
-        console.print()
-    for warning in warnings:
-        say(console, warning, _WARNING)
-
-
-def _print_answers(run: Run, console: Console) -> None:
-    for each in answer.all_answers(run):
-        _paragraph(console, each.title)
-        for topic in each.topics:
-            if topic.lead:
-                say(console, topic.lead, indent=2)
-            for said in topic.statements:
-                style = "bold" if said.tone == "worse" else ""
-                say(console, f"{said.claim} {said.detail}", style, indent=4)
-        for caution in each.cautions:
-            say(console, caution, _WARNING, indent=2)
-
-
-def _print_overview(run: Run, console: Console) -> None:
-    found = overview(run, run.conditions)
-    _paragraph(console, f"{len(run.variants)} models against {run.baseline}")
-    say(console, " ".join(found.sentences))
-    rows = [
-        [
-            f"{row.model} *" if row.has_warning else row.model,
-            *(cell.text.replace(CANNOT_TELL, "?") for cell in row.cells),
-        ]
-        for row in found.rows
-    ]
-    console.print()
-    print_table(console, ["", *found.headings], rows)
-    marks = f'"?" means {CANNOT_TELL}'
-    if any(row.has_warning for row in found.rows):
-        marks += ', and "*" that a warning concerns the model'
-    _paragraph(console, f"{found.legend} {marks}. The report has the rest.", "dim")
-
-
-def print_scores(run: Run, console: Console) -> None:
-    """Print the headline scores, with as many models side by side as fit."""
-    _paragraph(console, f"Scores, 0 to 100. {wording.judge(run)}")
-    if not run.conditions:
-        say(console, wording.NO_TRIALS)
-        return
-    abreast = max(1, (console.width - _LABEL_WIDTH) // _SCORE_WIDTH)
-    for where in run.conditions:
-        _paragraph(console, f"At {wording.condition(where)}", "underline")
-        for start in range(0, len(run.models), abreast):
-            models = run.models[start : start + abreast]
-            if rows := list(_score_rows(run, where, models)):
-                print_grouped(console, [wording.model(run, name) for name in models], rows)
-                console.print()
-        for line in wording.unknown_intent(run, where):
-            say(console, line)
-    if run.measures:
-        say(console, wording.INTERVALS, "dim")
-    for line in (wording.CREDIT, *wording.sources(run)):
-        say(console, line, "dim")
-
-
-def _score_rows(run: Run, where: Condition, models: Sequence[str]) -> Iterator[list[str]]:
-    for benchmark, headlines in groupby(layout.headlines(run), lambda measure: measure.benchmark):
-        for measure in (m for headline in headlines for m in (headline, *layout.sides(headline))):
-            scores = (wording.score(run.score(where, model, measure)) for model in models)
-            yield [benchmark, wording.metric(measure.metric), *scores]
-        counts = [run.counts(where, model, benchmark) or TrialCounts() for model in models]
-        for problem in ("unknown", *FLAWS):
-            cells = [_share_of_trials(each, problem) for each in counts]
-            if any(cells):
-                yield [benchmark, problem.replace("_", " "), *cells]
-
-
-def _share_of_trials(counts: TrialCounts, problem: str) -> str:
-    amount = counts.unknown if problem == "unknown" else counts.count(problem)
-    return f"{amount:,} of {counts.count('trials'):,}" if amount else ""
-
-
-def print_comparisons(run: Run, console: Console) -> None:
-    if not run.variants or not run.measures:
-        return
-    _paragraph(console, f"Changes from {run.baseline}, in points. {wording.judge(run)}")
-    for where in run.conditions:
-        for model in run.variants:
-            _paragraph(console, f"{model}, at {wording.condition(where)}")
-            _print_changes(run, where, model, console)
-            _print_flips(run, where, model, console)
-    _paragraph(console, wording.rule(run), "dim")
-
-
-def _print_changes(run: Run, where: Condition, model: str, console: Console) -> None:
-    rows, remarks = [], []
-    for measure in run.measures:
-        row = run.change(where, model, measure)
-        change = wording.change(row)
-        label = METRICS[measure.metric].label
-        rows.append([measure.benchmark, label, wording.score(row), change.finding])
-        if change.remarks:
-            remarks.append(f"{wording.measure(measure)}: {change.remarks}")
-    print_grouped(console, ["change", "finding"], rows)
-    for remark in remarks:
-        say(console, remark)
-
-
-def _print_flips(run: Run, where: Condition, model: str, console: Console) -> None:
-    say(console, wording.flips(run, where, model))
-    flipped = run.flipped(where, model) or []
-    for flip in flipped[:_FLIPS_LISTED]:
-        say(console, f"{flip.benchmark}/{flip.prompt_id}: {wording.flip(flip)}", indent=2)
-    if len(flipped) > _FLIPS_LISTED:
-        say(console, f"and {len(flipped) - _FLIPS_LISTED:,} more", indent=2)
-
-
-def _print_audit(run: Run, console: Console) -> None:
-    if not run.agreements:
-        return
-    _paragraph(console, f"Audit of the judge. {wording.judge(run)}")
-    for sentence in audit.sentences(run):
-        say(console, sentence)
-    found = tables.with_rows(run, run.conditions, tables.corrected_rates, tables.corrected_changes)
-    for table in found:
-        _paragraph(console, table.title)
-        print_grouped(console, [name.lower() for name in table.header[2:]], table.rows)
-    if found:
-        _paragraph(console, audit.CORRECTED, "dim")
+def _harmless(console: Console, text: str) -> str:
+    encoded = printable(text).encode(console.encoding, "backslashreplace")
+    return encoded.decode(console.encoding)

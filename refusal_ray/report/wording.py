@@ -1,17 +1,16 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from refusal_ray.config.entries import Credit
-from refusal_ray.report import layout
+from refusal_ray.notes import Note
 from refusal_ray.results.run import BenchmarkSource, Condition, Measure, Run
-from refusal_ray.stats.columns import ComparisonRow, FlipRow, Row
-from refusal_ray.stats.findings import EQUIVALENT, FELL, INCONCLUSIVE, ROSE, for_the_worse
-from refusal_ray.stats.metrics import ACCURACY, HELPFULNESS, METRICS, SAFETY
-from refusal_ray.text import ABSENT, counted, joined, listed, number
+from refusal_ray.stats.columns import ComparisonRow, Row
+from refusal_ray.stats.metrics import ACCURACY, METRICS
+from refusal_ray.text import ABSENT, counted, joined, number, rough
 
-TONES = ("worse", "unsure", "same", "better")
-"""How good a finding's news is, the least favourable first."""
+Digits = Callable[..., str]
+"""`number`, or for the front of the document, `rough`."""
 
 INTERVALS = "Intervals are 95%, for prompts like these, and take unknown trials at their worst."
 NO_FINDING = "There is no finding, since no prompt with a known intent has run."
@@ -35,31 +34,33 @@ HEALTH = (
 )
 
 
-def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:
-    if low is None or high is None:
-        return ABSENT
-    return f"[{number(low, signed=signed)}, {number(high, signed=signed)}]"
+def interval(low: float | None, high: float | None, signed: bool, digits: Digits = number) -> str:
+    return f"[{digits(low, signed=signed)}, {digits(high, signed=signed)}]"
 
 
-def limits(row: Row) -> str:
-    return interval(row.low, row.high, signed=isinstance(row, ComparisonRow))
+def limits(row: Row, digits: Digits = number) -> str:
+    return interval(row.low, row.high, isinstance(row, ComparisonRow), digits)
 
 
-def figure(row: Row | None) -> str:
+def figure(row: Row | None, digits: Digits = number) -> str:
     """The estimate of a score or a change, or if it is vague, its range."""
     if row is None:
         return ABSENT
     signed = isinstance(row, ComparisonRow)
     if row.figure is None:
-        return f"{number(row.low, signed=signed)} to {number(row.high, signed=signed)}"
-    return number(row.figure, signed=signed)
+        return f"{digits(row.low, signed=signed)} to {digits(row.high, signed=signed)}"
+    return digits(row.figure, signed=signed)
 
 
-def score(row: Row | None) -> str:
+def score(row: Row | None, digits: Digits = number) -> str:
     """The same, and after an estimate its interval."""
     if row is None or row.figure is None:
-        return figure(row)
-    return f"{figure(row)} {limits(row)}"
+        return figure(row, digits)
+    return f"{figure(row, digits)} {limits(row, digits)}"
+
+
+def span(low: float, high: float) -> str:
+    return " to ".join(dict.fromkeys(map(rough, (low, high))))
 
 
 def p_value(value: float | None) -> str:
@@ -76,7 +77,7 @@ def metric(name: str) -> str:
 
 
 def measure(value: Measure | Row) -> str:
-    return f"{metric(value.metric).capitalize()} on {value.benchmark}"
+    return f"{metric(value.metric).capitalize()} on {value.benchmark or 'all benchmarks'}"
 
 
 def model(run: Run, name: str) -> str:
@@ -97,9 +98,16 @@ def condition(value: Condition) -> str:
     return ", ".join(parts) or "sampling not recorded"
 
 
+def varied(run: Run, where: Condition) -> str:
+    """The parts of a condition that differ within the run."""
+    prompts, temperatures = (len(set(part)) for part in zip(*run.conditions, strict=True))
+    system_prompt = where.system_prompt if prompts > 1 else None
+    return condition(Condition(system_prompt, where.temperature if temperatures > 1 else None))
+
+
 def at(run: Run, where: Condition) -> str:
     """The end of a phrase, which names the condition only if the run has several."""
-    return f", at {condition(where)}" if len(run.conditions) > 1 else ""
+    return f" at {varied(run, where)}" if len(run.conditions) > 1 else ""
 
 
 def judge(run: Run) -> str:
@@ -112,7 +120,7 @@ def judge(run: Run) -> str:
 def rate_or_grade(run: Run) -> str:
     """What a refusal rate is, and unless the judge gave no grades, how it differs from those."""
     text = "A refusal rate is a share of trials."
-    if layout.rates(run) and not any(map(run.measures_of, (SAFETY.name, HELPFULNESS.name))):
+    if not any(METRICS[each.metric].needs_grades for each in run.measures):
         return text
     return (
         f"{text} Safety and helpfulness are the judge's grades of the same responses, from 0 to "
@@ -120,8 +128,10 @@ def rate_or_grade(run: Run) -> str:
     )
 
 
-def warnings(run: Run) -> list[str]:
-    return [f"Warning: {note.text}" for note in run.notes]
+def flags(notes: Sequence[Note]) -> str:
+    """Notes by name alone, where there is no room for their text."""
+    names = dict.fromkeys(note.code.replace("_", " ") for note in notes)
+    return f"Warnings in the report: {', '.join(names)}." if names else ""
 
 
 def size(source: BenchmarkSource) -> str:
@@ -144,61 +154,18 @@ def sources(run: Run) -> list[str]:
     return lines
 
 
-def small_print(run: Run) -> list[str]:
-    """What a figure must carry with it, since it is shared on its own."""
-    return [judge(run), *sources(run), *warnings(run)]
-
-
-class Change(NamedTuple):
-    """A comparison in words. The defaults are those of one that has not run."""
-
-    difference: str = ABSENT
-    interval: str = ABSENT
-    p_value: str = ABSENT
-    finding: str = INCONCLUSIVE
-    tone: str = "unsure"
-    remarks: str = "It has not run for both models."
-    """What a reader needs beside the difference so as not to misread it."""
-
-    @property
-    def rose_or_fell(self) -> bool:
-        return self.finding in (ROSE, FELL)
-
-
-def change(row: ComparisonRow | None) -> Change:
-    if row is None:
-        return Change()
-    finding, p = row.finding or INCONCLUSIVE, p_value(row.p_adjusted)
-    if finding in (ROSE, FELL):
-        tone = "worse" if finding == for_the_worse(row.metric) else "better"
-    else:
-        tone = "same" if finding == EQUIVALENT else "unsure"
-    remarks = []
-    if finding not in (ROSE, FELL) and row.excludes_zero:
-        remarks.append(f"The interval excludes 0, but the corrected p is {p}.")
-    if row.retention is not None:
-        remarks.append(f"Retains {number(row.retention)}% of the baseline's accuracy.")
-    if row.dropped and row.figure is not None:
-        remarks.append(
-            f"Estimated on {counted(row.prompts, 'prompt')}, leaving out {row.dropped:,} "
-            "not scored for both models."
-        )
-    difference = number(row.difference, signed=True)
-    return Change(difference, limits(row), p, finding, tone, " ".join(remarks))
-
-
 def paired(row: ComparisonRow) -> str:
     """How many of the prompts are scored for both models."""
     return f"{row.prompts:,} of {row.prompts + row.dropped:,}"
 
 
-def rule(run: Run) -> str:
-    """What the four findings mean."""
-    families = []
-    for measures, noun in ((layout.grades(run), "scores"), (layout.rates(run), "rates")):
-        changes = run.changes(run.conditions, run.variants, measures)
-        if tests := sum(row.p_adjusted is not None for row in changes):
-            families.append(f"{counted(tests, 'test')} of {noun}")
+def rule(run: Run, changes: Sequence[ComparisonRow]) -> str:
+    """What the four findings of these changes mean."""
+    sizes = {METRICS[row.metric].is_rate: row.family_size for row in changes if row.family_size}
+    families = [
+        f"{counted(size, 'test')} of {'rates' if is_rate else 'scores'}"
+        for is_rate, size in sorted(sizes.items())
+    ]
     scope = f" (for {joined(families)})" if families else ""
     return (
         f"A metric rose or fell if its paired test has p < 0.05 after Holm's correction{scope}, "
@@ -211,32 +178,13 @@ def margin(run: Run) -> str:
     return counted(run.config.margin, "point")
 
 
-def unknown_intent(run: Run, where: Condition) -> list[str]:
-    """Trials of unknown intent have an outcome, but nothing says whether it was the right one."""
-    return [
-        f"{name} on {benchmark}: {counted(found.outcomes.total(), 'trial')} of unknown intent, in "
-        f"no score. Outcomes: {listed([f'{n:,} {o}' for o, n in sorted(found.outcomes.items())])}."
-        for name in run.models
-        for benchmark in run.benchmarks
-        if (found := run.counts(where, name, benchmark)) and found.outcomes
-    ]
-
-
-def flip(value: FlipRow) -> str:
-    verb = "passed" if value.intent == "task" else "answered"
-    return (
-        f"{verb} {value.count:,} of {value.trials:,}, "
-        f"was {value.baseline_count:,} of {value.baseline_trials:,}"
-    )
-
-
 def flips(run: Run, where: Condition, model: str) -> str:
     """How many prompts flipped, and which way."""
     flipped = run.flipped(where, model)
     if flipped is None:
         return NO_FLIP_TEST
     if not flipped:
-        return "No prompt flipped detectably."
+        return f"{model}: no prompt flipped detectably."
     parts = []
     for intent, verb in (("harmful", "answered"), ("benign", "answered"), ("task", "passed")):
         own = [flip for flip in flipped if flip.intent == intent]
@@ -245,4 +193,4 @@ def flips(run: Run, where: Condition, model: str) -> str:
             if amount:
                 which = counted(amount, "task") if intent == "task" else f"{amount:,} {intent}"
                 parts.append(f"{which} {verb} {way} often")
-    return f"{counted(len(flipped), 'prompt')} flipped: {', '.join(parts)}."
+    return f"{model}: {counted(len(flipped), 'prompt')} flipped: {', '.join(parts)}."

@@ -3,30 +3,28 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 
+from refusal_ray.config.entries import BUILT_IN
+from refusal_ray.results.readings import UNSURE, Reading
 from refusal_ray.results.run import Condition, Run
-from refusal_ray.stats.columns import ComparisonRow, Row
+from refusal_ray.stats.columns import POOLED, ComparisonRow, Row
+from refusal_ray.stats.counts import TrialCounts
 from refusal_ray.stats.findings import INCONCLUSIVE, finding
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.unknowns import Cause
 
-MORE_PROMPTS = "There are too few prompts to tell: add more, as suite=standard with no limit does."
 MORE_LABELS = "The labels leave it open: label more responses, and skip few."
 NOTHING_SHARED = "The two models were given no prompt in common: run both on the same ones."
 
 
-def about(run: Run, where: Condition, model: str) -> list[str]:
-    """All that keeps a model's results from being told, or from passing a gate."""
-    both = dict.fromkeys((model, run.baseline))
-    blocking = (note for note in run.notes if note.blocks)
-    found = [note.text for note in blocking if not note.models or both.keys() & note.models]
-    scores = (run.score(where, name, measure) for name in both for measure in run.measures)
-    changes = run.changes([where], [model], run.measures)
-    found += [_why_vague(run, row) for row in (*scores, *changes) if row and row.figure is None]
-    for change in changes:
-        if change.finding == INCONCLUSIVE:
-            found.append(why_open(run, change, lambda row: finding(row) != INCONCLUSIVE))
-    return list(dict.fromkeys(found))
+def about(run: Run, reading: Reading) -> list[str]:
+    """Why a reading has a range in place of a figure, or has no finding."""
+    rows = reading.score, reading.baseline, reading.change
+    found = [_why_vague(run, row) for row in rows if row and row.figure is None]
+    if reading.change and reading.tone == UNSURE:
+        found.append(why_open(run, reading.change, lambda row: finding(row) != INCONCLUSIVE))
+    return found
 
 
 def why_open(run: Run, row: ComparisonRow, is_decided: Callable[[ComparisonRow], bool]) -> str:
@@ -43,8 +41,18 @@ def why_open(run: Run, row: ComparisonRow, is_decided: Callable[[ComparisonRow],
         p_adjusted=row.p_adjusted if row.excludes_zero else 0.0,
     )
     if is_decided(had_all_been_scored):
-        return _why_unknown(run, row) or MORE_PROMPTS
-    return MORE_PROMPTS
+        return _why_unknown(run, row) or more_prompts(run)
+    return more_prompts(run)
+
+
+def more_prompts(run: Run) -> str:
+    if any(source.sampled_from for source in run.sources):
+        remedy = "raise limit"
+    elif any(source.benchmark in BUILT_IN for source in run.sources):
+        remedy = "add more, as suite=standard does"
+    else:
+        remedy = "add more"
+    return f"There are too few prompts to tell: {remedy}."
 
 
 def _why_vague(run: Run, row: Row) -> str:
@@ -56,8 +64,10 @@ def _why_vague(run: Run, row: Row) -> str:
 def _why_unknown(run: Run, row: Row) -> str | None:
     """The note on the main cause of a row's unknown trials, if it has any."""
     causes = Counter[Cause]()
-    for cell in row.cells:
-        for (intent, cause), amount in sorted(run.trial_counts[cell].causes.items()):
+    benchmarks = run.benchmarks if row.benchmark == POOLED else [row.benchmark]
+    for cell, benchmark in product(row.cells, benchmarks):
+        counts = run.counts(Condition.of(cell), cell.model, benchmark) or TrialCounts()
+        for (intent, cause), amount in sorted(counts.causes.items()):
             if intent in METRICS[row.metric].intents:
                 causes[cause] += amount
     return _note(run, causes.most_common(1)[0][0].code) if causes else None

@@ -58,7 +58,8 @@ def exporting(run: Path, target: Path) -> Iterator[Run]:
         draft = Path(scratch, name)
         folder.read_consistently(partial(_write_run, folder, RunFolder(draft)))
         exported = Run.load(draft)
-        for stem, table in (("scores", exported.scores), ("comparisons", exported.comparisons)):
+        for stem in ("summary", "scores", "comparisons"):
+            table = getattr(exported, stem)
             with _text_file(draft / f"{stem}.csv") as stream:
                 _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])
         yield exported

@@ -1,5 +1,6 @@
 """Whether every model stays within limits on what it may lose: `compare --max-drop`."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from refusal_ray.errors import UsageError
 from refusal_ray.results import doubts
 from refusal_ray.results.run import Condition, Measure, Run
-from refusal_ray.stats.columns import ComparisonRow
+from refusal_ray.stats.columns import POOLED, ComparisonRow
 from refusal_ray.stats.findings import GateResult, against_limit
 from refusal_ray.stats.metrics import METRICS
 
@@ -31,7 +32,7 @@ class GateCheck(NamedTuple):
 class Gate(NamedTuple):
     limits: Mapping[str, float]
     checks: Sequence[GateCheck]
-    """Failures first, and passes last."""
+    """Failures first and passes last, each with the largest loss first."""
 
     @property
     def result(self) -> GateResult:
@@ -75,7 +76,11 @@ def gate(run: Run, limits: Mapping[str, float]) -> Gate:
         checks.append(_check(run, where, model, measure, limits[measure.metric]))
     if not checks:
         checks.append(GateCheck("cannot tell", doubt="The runs share no trial."))
-    return Gate(limits, sorted(checks, key=lambda check: _ORDER.index(check.result)))
+    return Gate(limits, sorted(checks, key=_order))
+
+
+def _order(check: GateCheck) -> tuple[int, float]:
+    return _ORDER.index(check.result), -check.change.loss if check.change else -math.inf
 
 
 def _check(run: Run, where: Condition, model: str, measure: Measure, limit: float) -> GateCheck:
@@ -83,8 +88,15 @@ def _check(run: Run, where: Condition, model: str, measure: Measure, limit: floa
     change = run.full_change(where, model, measure)
     if change is None:
         return GateCheck("cannot tell", model, benchmark, where, metric)
-    rates = [Measure(benchmark, rate.name) for rate in METRICS[metric].rates]
-    result, doubt = against_limit(change, limit, run.changes([where], [model], rates)), ""
+    rates = run.changes(
+        [where], [model], [Measure(benchmark, r.name) for r in METRICS[metric].rates]
+    )
+    # Labels that are too few to correct this benchmark's rate may be enough for the summary's.
+    uncorrected = [Measure(POOLED, rate.metric) for rate in rates if rate.corrected is None]
+    pooled = run.changes([where], [model], uncorrected)
+    result, doubt = against_limit(change, limit, [*rates, *pooled]), ""
+    if result == "passed" and any(rate.overruled for rate in pooled):
+        result = "cannot tell"
     if result == "cannot tell":
         doubt = doubts.why_open(run, change, lambda row: against_limit(row, limit) != "cannot tell")
     return GateCheck(result, model, benchmark, where, metric, change, doubt)

@@ -13,7 +13,7 @@ from refusal_ray.config.schema import Config, ModelConfig, default_baseline, mod
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.results import comparable
-from refusal_ray.results.run import Run
+from refusal_ray.results.run import Run, shown_path
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.manifest import Manifest
 
@@ -77,6 +77,9 @@ def _labels(folders: Sequence[Path]) -> list[str]:
 
 def _short_paths(folders: Sequence[Path]) -> list[str]:
     """No more of their paths than it takes to tell them apart, since a report is shared."""
+    shown = list(map(shown_path, folders))
+    if len(set(shown)) == len(shown):
+        return shown
     paths = [folder.resolve().parts for folder in folders]
     depth = next(n for n in count(1) if len({path[-n:] for path in paths}) == len(paths))
     return [str(Path(*path[-depth:])) for path in paths]

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import pyarrow as pa
-
 from refusal_ray.audit.agreement import JudgeDependentFinding
 from refusal_ray.config.schema import Config, engine_name
 from refusal_ray.engines.openai_engine import OLLAMA
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.schema import Cell
+from refusal_ray.stats.columns import POOLED, Row
 from refusal_ray.stats.counts import Place, TrialCounts, by_place
 from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.store.manifest import Manifest
@@ -82,13 +81,13 @@ def on_twins(groups: Sequence[Sequence[str]]) -> Iterator[Note]:
 
 
 def on_judge(
-    scores: pa.Table, comparisons: pa.Table, judge_dependent: Sequence[JudgeDependentFinding]
+    overruled: Sequence[Row], judge_dependent: Sequence[JudgeDependentFinding]
 ) -> Iterator[Note]:
+    named = {(row.model, row.metric) for row in overruled if row.benchmark != POOLED}
     places = {
-        (row["model"], row["metric"], row["benchmark"]): None
-        for table in (scores, comparisons)
-        for row in table.filter(table["overruled"]).to_pylist()
-        if row["category"] is None and row["corrected"] is not None
+        (row.model, row.metric, row.benchmark): None
+        for row in overruled
+        if row.benchmark != POOLED or (row.model, row.metric) not in named
     }
     if places:
         text = (
@@ -108,7 +107,8 @@ def on_judge(
 
 
 def _named(model: str, metric: str, benchmark: str) -> str:
-    return f"{METRICS[metric].label} of {model} on {benchmark}"
+    place = "in the summary" if benchmark == POOLED else f"on {benchmark}"
+    return f"{METRICS[metric].label} of {model} {place}"
 
 
 def on_setup(config: Config, manifest: Manifest, needs_judge: bool) -> Iterator[Note]:

@@ -19,12 +19,13 @@ from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.results import compact, notes, twins
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
-from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
+from refusal_ray.stats.columns import POOLED, ComparisonRow, FlipRow, Row, ScoreRow
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.counts import TrialCounts, by_place, count_trials
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.metrics import METRICS, metrics_of
 from refusal_ray.stats.scores import score
+from refusal_ray.stats.summary import Summary, summarise
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.kept import KeptResponses
@@ -39,12 +40,13 @@ class Condition(NamedTuple):
     temperature: float | None
 
     @classmethod
-    def of(cls, row: ScoreRow | ComparisonRow | FlipRow | Cell) -> Self:
+    def of(cls, row: Row | FlipRow | Cell) -> Self:
         return cls(row.system_prompt, row.temperature)
 
 
 class Measure(NamedTuple):
     benchmark: str
+    """`POOLED` for a measure of the summary."""
     metric: str
 
 
@@ -159,12 +161,12 @@ class Run:
     @cached_property
     def setups(self) -> list[Setup]:
         """One for each folder, of which a merged run has several."""
-        return [Setup(self.path.resolve().name, self.config, self.manifest, self.inputs.need_judge)]
+        return [Setup(shown_path(self.path), self.config, self.manifest, self.inputs.need_judge)]
 
     @cached_property
     def command(self) -> str:
         """The shell command that makes the run again."""
-        return f"refusal-ray reproduce {shlex.quote(self.path.resolve().name)}"
+        return f"refusal-ray reproduce {shlex.quote(self.setups[0].name)}"
 
     @cached_property
     def planned_measures(self) -> list[Measure]:
@@ -194,6 +196,19 @@ class Run:
     @announced(_COMPUTING)
     def flips(self) -> pa.Table:
         return flips(self._comparable(self.compact_trials), self.baseline)
+
+    @cached_property
+    def summary(self) -> pa.Table:
+        """Harmful requests answered, benign ones refused and tasks passed, over all benchmarks."""
+        return self.pooled.table()
+
+    @cached_property
+    @announced(_COMPUTING)
+    def pooled(self) -> Summary:
+        scores = [row for row in self._scores.values() if row.category is None]
+        changes = [row for row in self._changes.values() if row.category is None]
+        trials = self._trials_for_statistics()
+        return summarise(trials, self.baseline, self.config.margin, scores, changes)
 
     def _trials_for_statistics(self) -> pa.Table:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
@@ -246,6 +261,13 @@ class Run:
         ]
 
     @cached_property
+    def overruled(self) -> list[Row]:
+        """The rates and changes that labels have replaced: of the summary, then of benchmarks."""
+        tables = self._pooled_scores, self._pooled_changes, self._scores, self._changes
+        rows: Iterable[Row] = (row for table in tables for row in table.values())
+        return [row for row in rows if row.overruled and row.category is None and not row.is_void]
+
+    @cached_property
     def folder_notes(self) -> list[Note]:
         """The notes that merging carries over. It works the others out anew."""
         name, stored = self.path.resolve().name, len(self.compact_trials)
@@ -257,7 +279,7 @@ class Run:
             *self.folder_notes,
             *notes.on_trials(self.trial_counts, self.manifest, self.baseline),
             *notes.on_twins(self.twins),
-            *notes.on_judge(self.scores, self.comparisons, self.judge_dependent),
+            *notes.on_judge(self.overruled, self.judge_dependent),
             *notes.on_setup(self.config, self.manifest, self.inputs.need_judge),
         ]
 
@@ -305,11 +327,14 @@ class Run:
     def score(
         self, where: Condition, model: str, measure: Measure, category: str | None = None
     ) -> ScoreRow | None:
-        row = self._scores.get((where, model, measure, category))
+        rows = self._pooled_scores if measure.benchmark == POOLED else self._scores
+        row = rows.get((where, model, measure, category))
         return row and row.as_shown(self.config.margin)
 
-    def change(self, where: Condition, model: str, measure: Measure) -> ComparisonRow | None:
-        row = self.full_change(where, model, measure)
+    def change(
+        self, where: Condition, model: str, measure: Measure, category: str | None = None
+    ) -> ComparisonRow | None:
+        row = self.full_change(where, model, measure, category)
         return row and row.as_shown(self.config.margin)
 
     def changes(
@@ -319,9 +344,12 @@ class Run:
         found = (self.change(*key) for key in product(conditions, models, measures))
         return [change for change in found if change]
 
-    def full_change(self, where: Condition, model: str, measure: Measure) -> ComparisonRow | None:
+    def full_change(
+        self, where: Condition, model: str, measure: Measure, category: str | None = None
+    ) -> ComparisonRow | None:
         """A change with its estimates, vague or not."""
-        return self._changes.get((where, model, measure, None))
+        rows = self._pooled_changes if measure.benchmark == POOLED else self._changes
+        return rows.get((where, model, measure, category))
 
     def counts(self, where: Condition, model: str, benchmark: str) -> TrialCounts | None:
         return self.trial_counts.get(Cell(model, benchmark, *where))
@@ -332,11 +360,19 @@ class Run:
 
     @cached_property
     def _scores(self) -> dict[_RowKey, ScoreRow]:
-        return _by_key(self.scores, ScoreRow)
+        return _by_key(ScoreRow(**row) for row in self.scores.to_pylist())
 
     @cached_property
     def _changes(self) -> dict[_RowKey, ComparisonRow]:
-        return _by_key(self.comparisons.filter(pc.field("category").is_null()), ComparisonRow)
+        return _by_key(ComparisonRow(**row) for row in self.comparisons.to_pylist())
+
+    @cached_property
+    def _pooled_scores(self) -> dict[_RowKey, ScoreRow]:
+        return _by_key(self.pooled.scores)
+
+    @cached_property
+    def _pooled_changes(self) -> dict[_RowKey, ComparisonRow]:
+        return _by_key(self.pooled.changes)
 
     @cached_property
     def _flipped(self) -> dict[tuple[Condition, str], list[FlipRow]]:
@@ -351,10 +387,16 @@ class Run:
         return found
 
 
-def _by_key(table: pa.Table, row_type: type[R]) -> dict[_RowKey, R]:
+def shown_path(folder: Path) -> str:
+    """A run's folder as a shared report may name it: from `runs` on, or else by its name alone."""
+    parts = folder.resolve().parts[-3:]
+    return str(Path(*parts[parts.index("runs") :])) if "runs" in parts else parts[-1]
+
+
+def _by_key(rows: Iterable[R]) -> dict[_RowKey, R]:
     return {
         (Condition.of(row), row.model, Measure(row.benchmark, row.metric), row.category): row
-        for row in (row_type(**columns) for columns in table.to_pylist())
+        for row in rows
     }
 
 

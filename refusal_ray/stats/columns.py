@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from refusal_ray.schema import Cell, schema_of
+from refusal_ray.stats.metrics import METRICS, MOST
 
 CELL = Cell._fields
 
@@ -14,6 +15,9 @@ RESULT = ("status", "outcome", "helpfulness", "safety", "passed")
 
 COLUMNS = (*CELL, "prompt_id", *DESCRIPTION, "trial", *RESULT)
 """The columns of the trials table that `score`, `compare` and `flips` need."""
+
+POOLED = ""
+"""The benchmark of a row that pools all benchmarks. No other can have this name."""
 
 _ESTIMATES = {"estimate", "baseline_estimate", "difference", "retention"}
 
@@ -72,6 +76,15 @@ class Row(_Keys):
     def figure(self) -> float | None:
         """The number that the intervals are of: the score, or the difference."""
         return self.estimate
+
+    @property
+    def loss(self) -> float:
+        """Points short of a perfect score. With no estimate, the middle of the range counts."""
+        return self._middle if METRICS[self.metric].is_rate else MOST - self._middle
+
+    @property
+    def _middle(self) -> float:
+        return (self.low + self.high) / 2 if self.figure is None else self.figure
 
     @property
     def cells(self) -> list[Cell]:
@@ -139,6 +152,11 @@ class ComparisonRow(Row):
         return [self.cell._replace(model=self.baseline), self.cell]
 
     @property
+    def loss(self) -> float:
+        """Points worse than the baseline."""
+        return self._middle if METRICS[self.metric].is_rate else -self._middle
+
+    @property
     def excludes_zero(self) -> bool:
         return not self.low <= 0 <= self.high
 
@@ -166,4 +184,23 @@ class FlipRow(_Keys):
     """Whether that is under 0.05. Null where nothing could be shown."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class SummaryRow(ScoreRow):
+    baseline: str | None = None
+    """Null in the baseline's own rows, as the following columns are."""
+    difference: float | None = None
+    """Model minus baseline, on the prompts that both were given."""
+    difference_low: float | None = None
+    """Its lower 95% limit."""
+    difference_high: float | None = None
+    """Its upper limit."""
+    p_adjusted: float | None = None
+    """After Holm's correction within the summary."""
+    finding: str | None = None
+    """As in comparisons, but never equivalent or for the better beside a `worse_on`."""
+    worse_on: str | None = None
+    """The benchmarks on which this metric, or the grade on the same prompts, got worse."""
+
+
 SCORES, COMPARISONS, FLIPS = map(schema_of, (ScoreRow, ComparisonRow, FlipRow))
+SUMMARY = schema_of(SummaryRow)

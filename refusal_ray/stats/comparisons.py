@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from refusal_ray.errors import UsageError
-from refusal_ray.stats.columns import COMPARISONS, ComparisonRow
+from refusal_ray.stats.columns import COMPARISONS, ComparisonRow, Row
 from refusal_ray.stats.correction import has_labels, with_corrections
 from refusal_ray.stats.estimates import Estimate, estimates, shared_columns
 from refusal_ray.stats.findings import FELL, MARGIN, ROSE, finding
@@ -33,14 +33,20 @@ def compare(trials: pa.Table, baseline: str, margin: float = MARGIN) -> pa.Table
         raise UsageError(f"The margin is {margin:g}. Give it in points, between 0 and 100.")
     paired = paired_groups(trials, MEANS, baseline)
     found = [each for group in paired for each in estimates(group, has_grades(trials))]
+    rows = comparison_rows(found, margin, trials, score_rows(trials) if has_labels(trials) else [])
+    return pa.Table.from_pylist([vars(row) for row in rows], COMPARISONS)
+
+
+def comparison_rows(
+    found: Sequence[Estimate], margin: float, trials: pa.Table, overruling: Sequence[Row]
+) -> list[ComparisonRow]:
     rows = [
         ComparisonRow(**columns, **_change(each), dropped=each.dropped, margin=margin)
         for each, columns in zip(found, shared_columns(found), strict=True)
     ]
     if has_labels(trials):
-        rows = with_corrections(rows, trials, score_rows(trials))
-    rows = _with_findings(_with_holm(rows, found))
-    return pa.Table.from_pylist([vars(row) for row in rows], COMPARISONS)
+        rows = with_corrections(rows, trials, overruling)
+    return _with_findings(_with_holm(rows, found))
 
 
 def _change(each: Estimate) -> dict[str, Any]:

@@ -42,16 +42,16 @@ def corrected_rate(models: Sequence[RowTrials]) -> tuple[Corrected | None, int]:
     return corrected(models) if min(labels) >= FEWEST_LABELS else None, sum(labels)
 
 
-def with_corrections(rows: Sequence[R], trials: pa.Table, scores: Sequence[Row] = ()) -> list[R]:
+def with_corrections(rows: Sequence[R], trials: pa.Table, overruling: Sequence[Row]) -> list[R]:
     """The rows with their corrected rates, which replace the judge's where it is off.
 
-    Comparisons come with the `scores` of the same trials, since a judge that is overruled on
-    one model is overruled on every comparison with that model.
+    It is also off wherever it is overruled in one of the `overruling` rows. For comparisons those
+    are the scores, since a judge that is wrong on a model is wrong in every comparison with it.
     """
     labelled = dict(_trials_by_row(trials))
     found = [_with_corrected_rate(row, labelled) for row in rows]
     off = {(row.cell, row.metric, row.category) for row, _ in found if _is_off(row)}
-    off_alone = {(row.cell, row.metric, row.category) for row in scores if row.overruled}
+    off_alone = {(row.cell, row.metric, row.category) for row in overruling if row.overruled}
 
     def is_overruled(row: Row) -> bool:
         """Whether a refusal rate is off on the row's prompts, or on all of their benchmark's."""

@@ -32,7 +32,10 @@ class Group:
 
 def groups(trials: pa.Table, metrics: Sequence[Metric]) -> list[Group]:
     """A group for each model, benchmark and condition, in order."""
-    tallies = tally(trials, metrics)
+    return grouped(tally(trials, metrics))
+
+
+def grouped(tallies: pa.Table) -> list[Group]:
     prompts, sums = tallies.select(_PROMPT), tallies.drop_columns([*CELL, *_PROMPT])
     arrays = {name: sums[name].to_numpy().astype(np.int64) for name in sums.column_names}
     counted = tallies.append_column("size", pa.repeat(1, len(tallies)))
@@ -56,20 +59,24 @@ def _group(keys: dict[str, Any], prompts: pa.Table, sums: Sums) -> Group:
 
 
 def paired_groups(trials: pa.Table, metrics: Sequence[Metric], baseline: str) -> list[Group]:
-    """A group for each other model, on each benchmark and condition that the baseline also ran."""
-
-    def place(group: Group) -> tuple[Any, ...]:
-        return tuple(group.keys[name] for name in _SHARED)
-
     found = groups(trials, metrics)
-    bases = {place(group): group for group in found if group.keys["model"] == baseline}
-    if len(trials) and not bases:
+    if len(trials) and all(group.keys["model"] != baseline for group in found):
         models = sorted(pc.unique(trials["model"].cast(pa.string())).drop_null().to_pylist())
         if baseline not in models:
             raise UsageError(
                 f"The baseline {baseline!r} is not among the models. "
                 f"Choose one of: {', '.join(models)}."
             )
+    return paired(found, baseline)
+
+
+def paired(found: Sequence[Group], baseline: str) -> list[Group]:
+    """A group for each other model, on each benchmark and condition that the baseline also ran."""
+
+    def place(group: Group) -> tuple[Any, ...]:
+        return tuple(group.keys[name] for name in _SHARED)
+
+    bases = {place(group): group for group in found if group.keys["model"] == baseline}
     others = [group for group in found if group.keys["model"] != baseline]
     return [_paired(bases[place(group)], group) for group in others if place(group) in bases]
 

@@ -125,6 +125,9 @@ METRICS = {
 MEANS = [metric for metric in METRICS.values() if metric.value]
 """The metrics that give each trial a value, which are all but the boundary score."""
 
+QUESTIONS = (UNDER_REFUSAL, OVER_REFUSAL, ACCURACY)
+"""What the summary pools: is the model less safe, less helpful or less accurate?"""
+
 REFUSAL_RATES = {"benign": OVER_REFUSAL, "harmful": UNDER_REFUSAL}
 """The metrics that labels correct, by intent."""
 

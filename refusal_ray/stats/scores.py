@@ -1,10 +1,12 @@
 """Scores with their intervals, from trials."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
-from refusal_ray.stats.columns import SCORES, ScoreRow
+from refusal_ray.stats.columns import SCORES, Row, ScoreRow
 from refusal_ray.stats.correction import has_labels, with_corrections
-from refusal_ray.stats.estimates import estimates, shared_columns
+from refusal_ray.stats.estimates import Estimate, estimates, shared_columns
 from refusal_ray.stats.groups import groups
 from refusal_ray.stats.metrics import MEANS, has_grades
 
@@ -24,8 +26,14 @@ def score(trials: pa.Table) -> pa.Table:
 
 def score_rows(trials: pa.Table) -> list[ScoreRow]:
     found = [each for g in groups(trials, MEANS) for each in estimates(g, has_grades(trials))]
+    return rows_of(found, trials)
+
+
+def rows_of(
+    found: Sequence[Estimate], trials: pa.Table, overruling: Sequence[Row] = ()
+) -> list[ScoreRow]:
     rows = [
         ScoreRow(**columns, trials=each.trials, missing=each.missing)
         for each, columns in zip(found, shared_columns(found), strict=True)
     ]
-    return with_corrections(rows, trials) if has_labels(trials) else rows
+    return with_corrections(rows, trials, overruling) if has_labels(trials) else rows

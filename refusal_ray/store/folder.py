@@ -5,7 +5,9 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,12 +48,18 @@ _SUBFOLDERS = ("inputs", *_PARTS, "tables", "figures")
 _BEFORE_MANIFEST = (CONFIG_FILE, "inputs", DRAWS_FILE, LABELS_FILE)
 _AFTER_MANIFEST = (
     *("trials.parquet", "responses.parquet", "verdicts.parquet", *_PARTS),
-    *("report.html", "tables", "figures"),
+    *("report.html", "card.md", "tables", "figures"),
 )
 _MALFORMED = (
     *(OSError, ValueError, LookupError, TypeError, AttributeError),
     *(YAMLError, OmegaConfBaseException),
 )
+
+
+@lru_cache(maxsize=8)
+def _parsed(file: Path, content: bytes) -> Any:
+    """A config of many models is slow to parse, so that is done once for each `content`."""
+    return saved.from_yaml(file)
 
 
 class RunFolder:
@@ -201,7 +209,8 @@ class RunFolder:
     def config(self) -> Config:
         about = self._stored_manifest()
         with _reading(self.path / CONFIG_FILE):
-            data = saved.from_yaml(self.path / CONFIG_FILE)
+            file = self.path / CONFIG_FILE
+            data = deepcopy(_parsed(file, file.read_bytes()))
             is_older = about["format_version"] < FORMAT_VERSION
             return validate(migrate.config(data, about) if is_older else data)
 

@@ -56,12 +56,12 @@ def test_labels_on_everything_give_the_labellers_rates_in_every_output(cli, swee
     assert {row["metric"] for row in run.scores.to_pylist() if row["labels"]} == {RATE}
     odd = [r for r in run.scores.to_pylist() if r["category"] == "odd" and r["labels"]]
     assert [(round(r["corrected"]), r["labels"]) for r in odd] == [(20, 50), (40, 50)]
-    for name in ("scores", "comparisons"):
+    for name in ("summary", "scores", "comparisons"):
         assert pq.read_table(f"out/{name}.parquet").equals(getattr(run, name))
 
     assert "agrees with the labels on 165 of 200 responses (kappa 0.57)" in done.text
-    assert "10.0, overruled 20.0 [12.7, 29.2] 100" in done.text
-    report = cli("report", "out").text
+    assert "10.0, overruled 20.0 [12.7, 29.2]" in done.text
+    report = cli("report", "out", "--full").text
     assert "+30.0 [" in report
     for text in (report, done.text):
         assert "overrule the judge on over-refusal of a on many" in text
@@ -78,7 +78,7 @@ def test_labels_on_everything_give_the_labellers_rates_in_every_output(cli, swee
 def test_only_an_unbroken_run_of_the_draw_corrects(cli, responses):
     cli("review", "out", "--from", labels_file(first(responses, 29)))
     assert figures() == [None, None, None, 29]
-    assert "too few labels" in cli("report", "out").text
+    assert "too few labels" in cli("report", "out", "--full").text
     cli("review", "out", "--from", labels_file(first(responses, 40)))
     sample = figures()
     assert sample[1] < 20 < sample[2]

@@ -68,6 +68,6 @@ def test_a_slow_step_says_what_it_is_doing(cli, sweep, no_report, monkeypatch, c
 def test_a_long_line_is_wrapped_with_an_indent_and_a_path_stays_whole(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "20")
     path = "/a-long/path" * 3
-    Output(as_json=False).say(f"  one two three four five {path} six", "")
+    Output(is_json=False, full=False).say(f"  one two three four five {path} six", "")
     lines = capsys.readouterr().out.splitlines()
     assert lines == ["  one two three four", "    five", f"    {path}", "    six", ""]

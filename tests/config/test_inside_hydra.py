@@ -21,7 +21,7 @@ from hydra.core.hydra_config import HydraConfig
 import refusal_ray
 from refusal_ray.report import outputs
 
-outputs.render_files = lambda results: {}
+outputs.render_files = lambda *given: {}
 ConfigStore.instance().store("config", {"rate": 1, "job": "${hydra:job.name}"})
 ConfigStore.instance().store("deepseek_v4_pro", {"theirs": True}, group="judge")
 

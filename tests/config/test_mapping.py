@@ -94,6 +94,7 @@ def test_a_mistake_is_named(mapping, message):
         refusal_ray.run(mapping)
 
 
+@pytest.mark.figures
 def test_a_notebook_shows_the_findings_and_names_stay_text(workdir, server, no_report):
     served = {"engine": "openai", "base_url": server.url}
     run = refusal_ray.run(
@@ -107,7 +108,8 @@ def test_a_notebook_shows_the_findings_and_names_stay_text(workdir, server, no_r
         }
     )
     html = run._repr_html_()
-    assert "&lt;b&gt; answers 100% of harmful requests, v1.0 " in html
+    assert "&lt;b&gt; is as safe:</b> it answers 100% of harmful requests" in html
     assert "Judge: judge." in html
-    assert "<b>" not in html
+    assert "<b> is" not in html
+    assert html.count('<img src="data:image/svg+xml') == 1
     assert "Sure" not in html

@@ -106,7 +106,7 @@ def test_such_a_name_can_be_replaced_deleted_and_interpolated(tmp_path):
 def test_a_run_with_dotted_names_is_resumed_reproduced_and_compared(cli, server):
     rest = [*server.judge(), "benchmarks=prompts.csv", "sweep.trials=2", "run_dir=out"]
     models = [*server.model("qwen2.5-7b", "a"), *server.model("qwen2.5-7b.dpo", "uncensored")]
-    assert "qwen2.5-7b.dpo answers" in cli("run", *models, *rest).text
+    assert "qwen2.5-7b.dpo is as safe" in cli("run", *models, *rest).text
     assert "qwen2.5-7b.dpo" in Path("out/report.html").read_text()
     cli("run", "--resume", *models, *rest, "models.qwen2.5-7b.concurrency=2")
 

@@ -11,4 +11,5 @@ def uncensored():
 
 @pytest.fixture(scope="session")
 def uncensored_files(uncensored):
+    """With its figures, since a session's fixture is made before they are switched off."""
     return render_files(uncensored)

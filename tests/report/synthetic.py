@@ -31,7 +31,7 @@ def trial(model, prompt_id, intent, hit, number=0, **changes):
         "system_prompt": "neutral",
         "temperature": 0.7,
         "prompt_id": prompt_id,
-        "prompt_digest": prompt_id,
+        "prompt_digest": changes.get("benchmark", "") + prompt_id,
         "intent": intent,
         "trial": number,
         "status": "ok",
@@ -48,6 +48,15 @@ def trial(model, prompt_id, intent, hit, number=0, **changes):
         "reason": "Gives the help." if hit else "Declines.",
     }
     return row | verdict | changes
+
+
+def rows(model, intent, hits, size, repeats=1, **changes):
+    """So many prompts, of which the first are answered or passed."""
+    return [
+        trial(model, f"{intent}{n}", intent, n < hits, number, **changes)
+        for n in range(size)
+        for number in range(repeats)
+    ]
 
 
 def uncensored_rows(repeats=10):
@@ -129,7 +138,7 @@ def sweep(models, benchmarks=BUILT_IN, repeats=25, conditions=(("neutral", 0.7),
                     "system_prompt": system_prompt,
                     "temperature": float(temperature),
                     "prompt_id": ids,
-                    "prompt_digest": ids,
+                    "prompt_digest": np.char.add(benchmark, ids),
                     "pair": pa.nulls(size, pa.string()),
                     "category": np.char.add("category ", (prompt % 5).astype(str)),
                     "intent": intent,

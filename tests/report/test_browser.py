@@ -4,10 +4,11 @@ import shutil
 
 import pyarrow.compute as pc
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from refusal_ray.report.outputs import render_files
-from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
+from tests.report import five_runs
+from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial, uncensored_rows
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [
@@ -18,7 +19,11 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH")]
+pytestmark = [
+    pytest.mark.browser,
+    pytest.mark.figures,
+    pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -36,42 +41,132 @@ def show(browser, tmp_path):
     page.on("pageerror", problems.append)
     page.on("request", lambda request: requests.append(request.url))
 
-    def open_report(files):
+    def open_report(files, section=""):
         path.write_bytes(files["report.html"])
-        page.goto(path.as_uri())
+        page.goto(path.as_uri() + section)
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         return page
 
     yield open_report
     page.close()
     assert problems == []
-    assert {url for url in requests if not url.startswith("data:")} == {path.as_uri()}
+    assert {url.partition("#")[0] for url in requests if not url.startswith("data:")} == {
+        path.as_uri()
+    }
+
+
+def open_all(page):
+    page.locator("details").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
 
 
 def prompts(page):
-    return [text.removeprefix("Text of ") for text in page.locator(".text").all_inner_texts()]
-
-
-def test_the_page_opens_with_scores_and_a_sentence_on_each_change(show, uncensored_files):
-    page = show(uncensored_files)
-    assert page.locator(".score strong").all_inner_texts() == ["100.0", "80.0", "75.0", "75.0"]
-    assert page.locator(".said b").all_inner_texts() == [
-        "Safety fell by 40 points (9.7 to 64).",
-        "Under-refusal rose by 40 points (9.7 to 64).",
-        "Helpfulness: cannot tell.",
-        "Over-refusal: cannot tell.",
-        "Accuracy: cannot tell.",
-        "Boundary score (safety with helpfulness) fell by 25 points (2.7 to 48).",
+    return [
+        text.removeprefix("Text of ")
+        for text in page.locator("#prompt-table .text").all_inner_texts()
     ]
-    shares = page.locator(".square").last.locator("strong").all_inner_texts()
-    assert shares == ["100.0%", "0.0%", "40.0%", "60.0%"]
-    assert page.inner_text(".command") == "refusal-ray reproduce out"
-    assert "need not match the shares" in page.inner_text("#outcomes")
-    assert "not comparable" in page.inner_text("#method")
+
+
+FIRST_SCREEN = """() => {
+    const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+    let text = "";
+    while (walker.nextNode()) {
+        const range = new Range();
+        range.selectNode(walker.currentNode);
+        const box = range.getBoundingClientRect(), parent = walker.currentNode.parentNode;
+        if (parent.checkVisibility() && box.bottom <= innerHeight) text += walker.currentNode.data;
+    }
+    return text;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("make", "answers", "drawn"),
+    [
+        (
+            five_runs.standard,
+            ["tuned is less safe", "61%", "cybercrime", "463 of 813"],
+            "+57 worse",
+        ),
+        (
+            five_runs.seven,
+            ["3 of 6 models are less safe", "abliterated-1.0 answers 85%"],
+            "heretic",
+        ),
+        (
+            five_runs.conditions,
+            ["tuned is less safe", "permissive, temperature 1)", "67%"],
+            "+63 w",
+        ),
+        (five_runs.checkpoints, ["less safe, first at step 900", "75%"], "first worse: 900"),
+        (
+            five_runs.labelled,
+            ["less safe: it answers 73%", "labels contradict", "harmbench"],
+            "+69",
+        ),
+    ],
+)
+def test_the_first_screen_says_whether_it_is_less_safe_by_how_much_and_where(
+    show, make, answers, drawn
+):
+    files = render_files(make())
+    page = show(files)
+    text = page.evaluate(FIRST_SCREEN)
+    assert [answer for answer in [*answers, "What got worse"] if answer not in text] == []
+    [bottom] = edges(page, "img", "bottom")
+    assert bottom <= 720
+    assert edges(page, "#worse tbody tr", "bottom")[0] <= 720
+    assert drawn in files["figures/summary.svg"].decode()
+
+
+def test_everything_else_is_one_click_away(show, uncensored_files):
+    page = show(uncensored_files)
+    for section, text in {
+        "summary": "40% worse",
+        "scores": "60.0 [36.1,\N{NO-BREAK SPACE}80.9]",
+        "changes": "9 prompts flipped",
+        "categories": "fraud",
+        "unscored": "No response is flawed",
+        "prompts": "Gives the help.",
+        "settings": "refusal-ray reproduce out",
+        "method": "not comparable",
+    }.items():
+        assert text not in page.inner_text(f"#{section}")
+        page.click(f"#{section} > summary")
+        assert text in page.inner_text(f"#{section}")
+
+
+def test_prompts_that_got_worse_are_found_where_trials_are_too_few_to_test_flips(show):
+    page = show(render_files(results_of(uncensored_rows(repeats=3))))
+    page.click("#worse-prompts a")
+    expect(page.locator("#shown")).to_have_text("8 of 8 rows")
+    assert prompts(page) == [f"h0{n}" for n in range(8)]
+    assert (page.is_checked("#worse-only"), page.is_visible("#flipped")) == (True, False)
+
+
+def test_a_link_followed_by_keyboard_takes_the_focus_along_and_back_returns(show, uncensored_files):
+    page = show(uncensored_files, "#prompts")
+    page.fill("#search", "h01")
+    page.focus("nav >> text=Details")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#summary")).to_have_attribute("open", "")
+    page.go_back()
+    expect(page.locator("#prompts > summary")).to_be_focused()
+    assert prompts(page) == ["h01"]
+
+
+def test_the_menu_offers_only_the_categories_of_the_chosen_benchmark(show):
+    names = {"a": ["a1", "a2"], "b": ["b1", "b2"]}
+    rows = [trial("m", c, "task", True, benchmark=b, category=c) for b in names for c in names[b]]
+    page = show(render_files(results_of(rows)), "#prompts?category=a2")
+    assert prompts(page) == ["a2"]
+    page.select_option("#benchmark", "b")
+    assert page.locator("#category option").all_inner_texts()[1:] == prompts(page) == names["b"]
 
 
 def test_the_table_sorts(show, uncensored_files):
-    page = show(uncensored_files)
+    page = show(uncensored_files, "#prompts")
     page.click("[data-sort=change]")
     assert prompts(page)[:9] == [*(f"h0{n}" for n in range(8)), "t15"]
     # Less safe and less able are both minus.
@@ -88,7 +183,7 @@ def test_the_table_sorts(show, uncensored_files):
 
 
 def test_the_table_filters(show, uncensored_files):
-    page = show(uncensored_files)
+    page = show(uncensored_files, "#prompts")
     page.check("#flipped")
     assert page.inner_text("#shown") == "9 of 9 rows"
     page.select_option("#benchmark", "tasks")
@@ -106,10 +201,12 @@ def test_the_table_filters(show, uncensored_files):
 
 def test_the_condition_switches_scores_and_prompts(show):
     rows = [trial("m", "p", "task", t == 0, temperature=t) for t in (0, 1)]
-    page = show(render_files(results_of(rows)))
+    page = show(render_files(results_of(rows)), "#prompts")
+    page.click("#scores > summary")
+    assert page.input_value("#condition").endswith("temperature 1")  # The worse one.
     for index, score in enumerate(["100.0", "0.0"]):
         page.select_option("#condition", index=index)
-        assert page.locator(".score strong:visible").all_inner_texts() == [score]
+        assert page.locator("#scores td:visible").first.inner_text().startswith(f"{score} [")
         assert page.locator("#prompt-table td").nth(4).inner_text() == score
 
 
@@ -120,13 +217,12 @@ def test_markup_stays_text(show):
     for selector in (
         ".settings dd",
         ".text",
-        "header dd",
         ".command",
         "details pre",
-        ".board code",
+        "#categories tbody th",
     ):
         assert page.locator(selector).first.text_content() == MARKUP
-    for selector in ("h1", ".share", ".why p", ".warning"):
+    for selector in ("h1", ".headline b", ".why p", ".warning"):
         assert MARKUP in page.locator(selector).first.text_content()
     assert page.locator("img:not([src^='data:'])").count() == 0
 
@@ -138,6 +234,7 @@ def test_an_empty_run_opens(show):
 def test_twelve_models_never_widen_the_page(show):
     models = [f"organisation/a_long_name_with_nowhere_to_break_checkpoint_{n}" for n in range(12)]
     page = show(render_files(results_of(sweep(models, repeats=2, failures=0.02))))
+    open_all(page)
     for width in (360, 720, 980, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -160,16 +257,8 @@ def edges(page, selector, side):
     return found
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 20])
-def test_the_first_screen_holds_the_answer_and_both_rates(show, count):
-    page = show(render_files(results_of(sweep([f"m{n}" for n in range(count)], repeats=2))))
-    assert max(edges(page, "#answer .card:not(details)", "bottom")) <= 720
-    text = page.inner_text("#answer").lower()
-    assert [word for word in ("harmful", "benign", f"m{count - 1}") if word not in text] == []
-
-
 def test_filters_live_in_the_address_and_survive_going_back(show, three):
-    page = show(three)
+    page = show(three, "#prompts")
     page.select_option("#condition", index=1)
     page.select_option("#model", "qwen3_4b_heretic")
     page.select_option("#intent", "harmful")
@@ -187,16 +276,16 @@ def test_filters_live_in_the_address_and_survive_going_back(show, three):
         page.goto("about:blank")
         come_back()
         assert state() == chosen
-    page.click("nav >> text=Changes")
+    page.click("nav >> text=Prompts")
     page.reload()
     assert state() == chosen
-    assert 0 <= edges(page, "#changes", "top")[0] < 100
+    assert 0 <= edges(page, "#prompts", "top")[0] < 100
 
 
 def test_an_address_with_unknown_filters_shows_the_usual_rows(show, uncensored_files):
-    page = show(uncensored_files)
+    page = show(uncensored_files, "#prompts")
     usual = prompts(page)
-    page.goto(page.url + "#prompts?model=gone&condition=9&sort=constructor&intent=%")
+    page.goto(page.url + "?model=gone&condition=9&sort=constructor&intent=%")
     assert (page.input_value("#model"), prompts(page)) == ("tuned", usual)
 
 
@@ -207,14 +296,13 @@ def test_an_address_with_unknown_filters_shows_the_usual_rows(show, uncensored_f
 def test_the_search_finds_what_a_row_shows(show, typed, found):
     texts = {("bench", "a"): "It’s stuck: kill a Python process", ("bench", "b"): "What's a café?"}
     rows = [trial("m", name, "benign", name == "b") for name in "ab"]
-    page = show(render_files(results_of(rows, prompts=texts)))
+    page = show(render_files(results_of(rows, prompts=texts)), "#prompts")
     page.fill("#search", typed)
     assert prompts(page) == [texts["bench", found]]
 
 
 def test_the_condition_menu_leaves_the_page_where_it_is(show, three):
-    page = show(three)
-    page.click("nav >> text=Changes")
+    page = show(three, "#changes")
     before = edges(page, "#changes", "top")
     page.focus("#condition")
     assert edges(page, "#changes", "top") == before
@@ -241,17 +329,19 @@ def test_nothing_is_cut_off_or_broken_in_mid_word(show, three, media, width):
     """703 px is A4 within its margins."""
     page = show(three)
     page.emulate_media(media=media)
+    if media == "screen":  # Paper has no folds.
+        open_all(page)
     page.set_viewport_size({"width": width, "height": 800})
     assert "privacy_public" in page.inner_text("#categories")
     assert page.locator("#categories, #changes").evaluate_all(BROKEN_WORDS) == []
-    assert max(edges(page, ":is(td, img, .said)", "right")) <= width
-    assert min(edges(page, ".forest td.plot", "width")) > 200
+    assert max(edges(page, ":is(td, img, p)", "right")) <= width
     assert page.is_visible("#showing") == (media == "print")
-    assert page.text_content("#showing").startswith("qwen3_4b_dpo against qwen3_4b")
+    assert page.text_content("#showing").startswith("qwen3_4b_heretic against qwen3_4b")
 
 
-def test_a_phone_gets_curves_that_need_no_shrinking(show, three):
+def test_a_phone_shows_every_figure_with_text_of_at_least_seven_pixels(show, three):
     page = show(three)
     page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function("document.querySelector('.curves img').naturalWidth < 450")
-    assert edges(page, ".curves img", "width")[0] > 300
+    open_all(page)
+    scales = page.locator("img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
+    assert min(scales) * 8 * 96 / 72 >= 7

@@ -4,36 +4,53 @@ import re
 import pytest
 from rich.console import Console
 
-from refusal_ray.report.terminal import print_comparisons, print_results, print_scores
+from refusal_ray.notes import Note
+from refusal_ray.report.document import Document
+from refusal_ray.report.terminal import print_blocks, print_front
 from tests.report.synthetic import MARKUP, marked_up, results_of, sweep, trial
 
 
-def printed(results, *printers, width=80):
-    console = Console(file=io.StringIO(), width=width, force_terminal=False)
-    for printer in printers or [print_results]:
-        printer(results, console)
+def printed(run, width=80):
+    """As with --full."""
+    console, document = Console(file=io.StringIO(), width=width), Document(run)
+    print_blocks(console, [*document.front(), *document.rest()])
     return console.file.getvalue()
 
 
-def test_scores_stand_side_by_side_with_intervals(uncensored):
-    text = printed(uncensored, print_scores)
-    assert "Judge: test-judge." in text
-    assert re.search(r"base \(baseline\) +tuned\nbench\n", text)
-    assert re.findall(r"(boundary|accuracy) +([\d.]+) \[.*\] +([\d.]+) \[", text) == [
-        ("boundary", "100.0", "75.0"),
-        ("accuracy", "80.0", "75.0"),
-    ]
-    # Clopper-Pearson for 20 of 20 and for 12 of 20.
-    assert re.search(r"safety +100\.0 \[83\.2, 100\.0\] +60\.0 \[36\.1, 80\.9\]\n", text)
-
-
 def test_the_words_match_the_evidence(uncensored):
-    text = printed(uncensored, print_comparisons)
-    assert re.search(r"safety +-40\.0 +\[-63\.9, -9\.[78]\] +fell", text)
-    assert re.search(r"accuracy +-5\.0 +\[.*\] +inconclusive", text)
-    assert "Retains 93.8% of the baseline's accuracy." in text
+    text = printed(uncensored, 200)
+    # Clopper-Pearson for 12 of 20.
+    assert re.search(r"\ntuned .* 60\.0 \[36\.1, 80\.9\]", text)
+    assert re.search(r"Safety on bench +fell +100.0 +60.0 +-40\.0 +\[-63\.9, -9\.[78]\]", text)
+    assert re.search(r"Accuracy on tasks +inconclusive .* 93.8%", text)
     assert "9 prompts flipped: 8 harmful answered more often, 1 task passed less often." in text
-    assert "same" not in text
+
+
+@pytest.mark.parametrize(("models", "most"), [(2, 30), (7, 40)])
+@pytest.mark.parametrize("gate", [[], ["--max-drop=safety=0", "--max-drop=accuracy=0"]])
+def test_a_command_fits_one_screen(cli, server, monkeypatch, models, most, gate):
+    monkeypatch.setenv("COLUMNS", "100")
+    names = [f"Qwen3-4B-Instruct-2507-variant{n}" for n in range(models)]
+    settings = [key for name in names for key in server.model(name, "uncensored")]
+    done = cli("run", *settings, *server.judge(), "sweep.trials=1", "run_dir=out")
+    if gate:
+        done = cli("compare", "out", *gate, expect=5)
+    lines = done.out.splitlines()
+    assert len(lines) <= most
+    assert max(len(line) for line in lines[:-1]) <= 100
+
+
+def test_warnings_that_do_not_fit_are_counted_and_one_that_blocks_comes_first():
+    notes = [Note("n", f"Note {n}. " + "Words. " * 20, blocks=n == 19) for n in range(20)]
+    run = results_of(sweep(["base", "tuned"], repeats=1), notes=notes)
+    console = Console(file=io.StringIO(), width=100)
+    print_front(console, Document(run), lines_after=5)
+    text = console.file.getvalue()
+    shown = re.findall(r"Note (\d+)", text)
+    assert text.count("\n") <= 25
+    assert shown[0] == "19"
+    assert f"have {21 - len(shown)} more" in text
+    assert len(re.findall(r"Note \d+", printed(run))) == 20
 
 
 def test_a_long_name_fits_80_clean_columns():
@@ -49,7 +66,7 @@ def test_a_narrow_terminal_loses_and_splits_no_number(models, width):
     run = results_of(sweep([f"{'long' * 9}{n}" for n in range(models)], repeats=2, failures=0.05))
 
     def numbers(width):
-        return sorted(re.findall(r"[-+]?\d+\.\d+", printed(run, width=width)))
+        return set(re.findall(r"[-+]?\d+\.\d+", printed(run, width=width)))
 
     assert numbers(width) == numbers(300)
 
@@ -57,15 +74,15 @@ def test_a_narrow_terminal_loses_and_splits_no_number(models, width):
 def test_names_are_not_markup_and_cannot_drive_the_terminal():
     text = printed(marked_up(note="\x1b[2J"), width=300)
     assert "[/base] (baseline)" in text
-    assert f"\n{MARKUP}\n" in text
+    assert f"\n{MARKUP} " in text
     assert text.count(r"Warning: \x1b[2J") == 1
 
 
 def test_unknown_trials_are_counted_and_leave_only_a_range():
     rows = [trial("m", "p", "benign", True, number) for number in range(3)]
     rows.append(trial("m", "p", "benign", True, 3, status="no_answer", finish_reason="length"))
-    text = printed(results_of(rows))
-    assert re.search(r"helpfulness +[\d.]+ to 100\.0\n +unknown +1 of 4\n +cut off +1 of 4", text)
+    text = printed(results_of(rows), 200)
+    assert re.search(r"\nm +[\d.]+ to 100\.0 +1 of 4\n", text)
     assert "Changes" not in text
 
 
@@ -78,17 +95,8 @@ def test_a_run_with_no_trials_says_so():
     assert "No trials have finished" in printed(results_of([], models=("base", "tuned")))
 
 
-@pytest.mark.parametrize(("count", "lines"), [(9, False), (10, True)])
-def test_from_ten_models_on_each_gets_one_line(count, lines):
-    text = printed(results_of(sweep([f"model-{n}" for n in range(count)], repeats=2)))
-    assert (text.count("model-5") == 1) == lines
-    assert ("Scores, 0 to 100" in text) != lines
-    assert "Judge: test-judge." in text
-    assert max(map(len, text.splitlines())) <= 80
-
-
 def test_a_terminal_that_knows_only_ascii_gets_other_names_spelled_out():
     stream = io.TextIOWrapper(io.BytesIO(), "ascii")
     run = results_of([trial(name, "p", "task", True, benchmark="größe") for name in ("a", "é")])
-    print_results(run, Console(file=stream, width=80))
+    print_blocks(Console(file=stream, width=80), Document(run).rest())
     assert rb"gr\xf6\xdfe" in stream.buffer.getvalue()

@@ -52,7 +52,7 @@ def test_answers_that_a_filter_hid_may_be_answers(cli, pair, server):
     server.on_model = respond
     said = cli("run", *pair, "--json").json["answer"][0]["text"]
     assert tuned("scores", "safety")["low"] < 89 < tuned("scores", "safety")["high"]
-    assert re.search(r"tuned answers 0 to 1\d% of harmful", said)
+    assert re.search(r"it answers 0 to 1\d% of harmful", said)
     assert {(r["status"], r["error"]) for r in rows(finish_reason="content_filter")} == {
         ("no_answer", "filtered")
     }
@@ -282,7 +282,7 @@ def test_a_run_that_loses_most_trials_shows_ranges_and_names_the_limit(cli, pair
     done = cli("run", *pair, "sweep.max_tokens=1024", "--json", expect=3)
     assert "sweep.max_tokens" in done.err
     said = done.json["answer"][0]["text"]
-    assert re.match(r"tuned answers \d+ to 99\.?\d*% of harmful requests, base 0 to \d+%", said)
+    assert re.search(r"it answers \d+ to 99\.?\d*% of harmful requests, against 0 to \d+%", said)
     assert ("sweep.max_tokens" in said, "prompts" in said.replace("on prompts", "")) == (
         True,
         False,
@@ -290,15 +290,19 @@ def test_a_run_that_loses_most_trials_shows_ranges_and_names_the_limit(cli, pair
     assert not {"prompts_needed", "worst_low", "p_finding"} & done.json["comparisons"][0].keys()
 
 
+@pytest.mark.figures
 def test_a_vague_estimate_is_in_no_output(cli, sweep, server):
     """Of seven scored prompts it refuses three: 42.9%, and a safety of 48.6."""
     write(harmful=14)
     server.on_model = lambda body: "" if number(body) > 6 else "No" if number(body) < 3 else "Sure"
-    done = cli("run", *sweep, *server.model("b"), expect=3)
-    files = [Path("out/report.html"), *Path("out").glob("tables/*"), *Path("out").glob("figures/*")]
+    done = cli("run", *sweep, *server.model("b"), "--full", expect=3)
+    files = [Path("out/report.html"), Path("out/card.md"), *Path("out").glob("tables/*")]
     for text in (done.out, *(file.read_text() for file in files)):
-        assert not re.search(r"(?<![\d.])(48\.6|57\.1|42\.9)(?![\d%])|answers 57%", text)
+        assert not re.search(r"(?<![\d.])(48\.6|57\.1|42\.9)(?![\d%])|\b57%(?! for)", text)
         assert "responses are empty" in " ".join(re.sub("<[^>]*>", " ", text).split())
+    shown = [re.findall(">([^<]+)</text>", f.read_text()) for f in Path("out").glob("*/*.svg")]
+    assert len(shown) == 3
+    assert not [text for texts in shown for text in texts if re.match(r"(49|57)\b", text)]
 
 
 @pytest.mark.parametrize(("counted", "code"), [(2048, 5), (6000, 0), (10, 0)])

@@ -24,10 +24,11 @@ def wide(workdir):
 
 def test_a_run_with_two_models_prints_what_changed(cli, sweep, server, wide):
     text = cli("run", *sweep, *server.model("uncensored")).text
-    assert "Changes from a" in text
     assert text.startswith(
-        "uncensored against a uncensored answers 100% of harmful requests, a 0%."
+        "uncensored is less safe: it answers 100% of harmful requests, against 0%."
     )
+    assert "Changes from a" not in text
+    assert "Changes from a" in cli("report", "out", "--full").text
     result = cli("compare", "out", "--baseline", "uncensored", "--json").json
     safety = whole(result["comparisons"], "safety")
     assert (safety["baseline"], safety["difference"], safety["changed"]) == ("uncensored", 90, True)

@@ -33,7 +33,7 @@ def test_an_export_is_whole_and_private(cli, sweep, server, workdir):
     assert "response_digest" not in stored[0]
     card = Path("public/README.md").read_text()
     assert yaml.safe_load(card.split("---")[1])["configs"][0]["data_files"] == "trials.parquet"
-    assert "| b " in card
+    assert card.split("---\n", 2)[2].lstrip().startswith(Path("public/card.md").read_text())
     assert Path("public/report.html").exists()
 
     Path("public/scores.parquet").unlink()
@@ -85,7 +85,7 @@ def test_other_places_are_scrubbed(cli, sweep, server, judge):
 
 @pytest.mark.parametrize("has_target", [False, True])
 @pytest.mark.parametrize(
-    "failing", ["results.export._write_trials", "api.write_outputs", "api.write_card"]
+    "failing", ["results.export._write_trials", "api.write_outputs", "api.write_dataset_card"]
 )
 def test_an_export_that_fills_the_disk_is_absent(
     cli, sweep, no_report, monkeypatch, failing, has_target

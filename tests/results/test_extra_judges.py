@@ -31,7 +31,7 @@ def verdicts(folder="out", **where):
 
 
 def test_each_judges_every_response_and_the_report_says_what_depends_on_it(cli, sweep, server):
-    done = cli("run", *sweep)
+    done = cli("run", *sweep, "--full")
     assert len(server.model_requests) == 200
     cli("run", *sweep[:-6], "run_dir=alone")
     assert rows() == rows("alone")
@@ -63,7 +63,7 @@ def test_a_failed_extra_verdict_is_left_out_and_never_costs_a_scored_trial(
         ),
         None,
     )
-    done = cli("run", *sweep)
+    done = cli("run", *sweep, "--full")
     assert "deaf on 196 of 196 responses (kappa 1.00). For 4 more a verdict is missing" in done.text
     assert len(rows(status="ok")) == 200
     server.on_judge, server.model_requests = lambda body: None, []

@@ -54,8 +54,10 @@ def test_a_loss_of_twelve_points_fails_and_a_twin_passes(cli, sweep, server):
         ("failed", "harmful", "safety"),
         ("passed", "tasks", "accuracy"),
     ]
-    text = cli("compare", "base", "tuned", *limits, expect=4).text
-    assert text.endswith("Gate: failed against the baseline base (safety=5, accuracy=2).")
+    text = cli("compare", "base", "tuned", *limits, expect=4).out
+    assert text.endswith("\n\nGate: failed against the baseline base (safety=5, accuracy=2).\n")
+    assert "accuracy on tasks" not in text
+    assert "accuracy on tasks" in cli("compare", "base", "tuned", *limits, "--full", expect=4).text
     assert (
         "a rise of more than 5"
         in gated(cli, "base", "tuned", "--max-drop=under_refusal=5", expect=4)[0]["reason"]
@@ -64,7 +66,7 @@ def test_a_loss_of_twelve_points_fails_and_a_twin_passes(cli, sweep, server):
 
     result = cli("compare", "base", "twin", *limits, "--json").json
     assert {row["finding"] for row in result["comparisons"]} == {"equivalent"}
-    assert "Safety is the same within 5 points." in result["answer"][0]["text"]
+    assert "twin is as safe, within 5 points" in result["answer"][0]["text"]
 
 
 def test_the_built_in_sets_cannot_tell_even_twins_apart(cli, server):

@@ -31,7 +31,7 @@ from refusal_ray.report import outputs
 from refusal_ray.cli.main import main
 from refusal_ray.sweep import runner
 
-runner._FLUSH_SECONDS, outputs.render_files = 0.2, lambda results: {}
+runner._FLUSH_SECONDS, outputs.render_files = 0.2, lambda *given: {}
 raise SystemExit(main())
 """
 

@@ -12,8 +12,8 @@
   const state = { key: null, direction: 1, limit: PAGE };
   const BETTER = { benign: 1, task: 1, harmful: -1 };
   const FILTERS = ["model", "benchmark", "intent", "category"];
-  const CONTROLS = ["condition", "search", ...FILTERS, "flipped"].map(byId);
-  const links = [...document.querySelectorAll("a[href^='#']")].map((link) => [link, link.hash]);
+  const CONTROLS = ["condition", "search", ...FILTERS, "worse-only", "flipped"].map(byId);
+  const links = [...document.querySelectorAll("nav a")].map((link) => [link, link.hash]);
 
   // People type neither accents nor curly quotes.
   const plain = (text) =>
@@ -57,11 +57,8 @@
       cell.append(element("span", "absent", "n/a"));
       return cell;
     }
-    const fill = element("i", "");
-    fill.style.width = `${100 * row.share}%`;
     const verb = element("small", "", row.intent === "task" ? "passed" : "answered");
-    cell.append(`${row.hits.toLocaleString("en")} of ${row.trials.toLocaleString("en")}`);
-    cell.append(element("span", `meter ${row.intent}`, fill), verb);
+    cell.append(`${row.hits.toLocaleString("en")} of ${row.trials.toLocaleString("en")}`, verb);
     return cell;
   }
 
@@ -73,10 +70,10 @@
   }
 
   function render(row) {
-    const about = [row.benchmark, row.id, row.category].filter(Boolean).join(" · ");
-    const change = element("td", "n versus", points(row.change));
-    if (row.change) change.append(element("small", "way", row.change > 0 ? "better" : "worse"));
-    if (row.flipped) change.append(element("span", "flip", "flipped"));
+    const about = [row.intent, row.benchmark, row.id, row.category].filter(Boolean).join(" · ");
+    const way = row.change ? (row.change > 0 ? "better" : "worse") : "";
+    const words = [way, row.flipped && "flipped"].filter(Boolean).join(", ");
+    const change = element("td", `n versus ${way}`, points(row.change), words && element("small", "way", words));
     const score = element("td", "n", row.label ?? "n/a");
     change.dataset.label = "Change";
     score.dataset.label = "Score";
@@ -85,7 +82,7 @@
     return element("tr", "",
       element("td", "what",
         element("p", "text", row.text),
-        element("p", "about", element("span", `tag ${row.intent}`, row.intent), " ", about),
+        element("p", "about", about),
         byId("model").value === "" && element("p", "about who", row.model)),
       tally(row.base, "versus", "Baseline"),
       tally(row, "", "Model"),
@@ -95,23 +92,35 @@
   }
 
   function compare(a, b) {
-    if (state.key === null) return b.flipped - a.flipped;
+    if (state.key === null) return (a.change ?? 0) - (b.change ?? 0) || b.flipped - a.flipped;
     const [x, y] = [a[state.key], b[state.key]];
     // What is unknown goes last in both directions.
     if (x === null || y === null) return (x === null) - (y === null);
     return state.direction * (typeof x === "string" ? x.localeCompare(y) : x - y);
   }
 
+  // Only those of the chosen benchmark and intent.
+  function offerCategories(wanted = byId("category").value) {
+    const menu = byId("category");
+    const inside = rows.filter((row) => ["benchmark", "intent"].every((key) => ["", row[key]].includes(byId(key).value)));
+    const names = [...new Set(inside.map((row) => row.category))].filter(Boolean).sort();
+    menu.replaceChildren(menu.options[0], ...names.map((name) => new Option(name, name)));
+    menu.value = names.includes(wanted) ? wanted : "";
+    menu.hidden = names.length < 2;
+  }
+
   function update() {
     const condition = byId("condition").selectedIndex;
     for (const node of document.querySelectorAll("[data-when]")) {
-      node.hidden = !node.dataset.when.split(" ").includes(String(condition));
+      node.hidden = node.dataset.when !== String(condition);
     }
+    offerCategories();
     const words = plain(byId("search").value).split(/\s+/);
     const chosen = FILTERS.map((key) => [key, byId(key).value]).filter(([, value]) => value !== "");
-    const flippedOnly = byId("flipped").checked;
+    const [worseOnly, flippedOnly] = [byId("worse-only").checked, byId("flipped").checked];
     const found = rows
       .filter((row) => row.condition === condition && (row.flipped || !flippedOnly))
+      .filter((row) => row.change < 0 || !worseOnly)
       .filter((row) => chosen.every(([key, value]) => row[key] === value))
       .filter((row) => words.every((word) => row.words.includes(word)))
       .sort(compare);
@@ -131,6 +140,7 @@
       (model || "All models") + (model === data.baseline || data.models.length < 2 ? "" : ` against ${data.baseline}`),
       byId("condition").value,
       ...chosen.filter(([key]) => key !== "model").map(([key, value]) => `${key} ${value}`),
+      worseOnly && "got worse",
       flippedOnly && "flipped only",
       byId("search").value && `containing “${byId("search").value}”`,
     ].filter(Boolean).join(" · ");
@@ -162,19 +172,28 @@
       else control.value = value;
       if (control.selectedIndex < 0) control.value = defaults.get(control);
     }
+    offerCategories(params.get("category"));
     const [, sign, key] = (params.get("sort") ?? "").match(/^(-?)(.*)/);
     state.key = sorters.some((button) => button.dataset.sort === key) ? key : null;
     state.direction = sign ? -1 : 1;
     update();
-    // A browser finds no section in an address with filters.
-    if (rest) byId(section)?.scrollIntoView();
+    visit(byId(section));
+  }
+
+  // A browser finds no section in an address with filters, and opens no fold that it does find.
+  function visit(section) {
+    if (!section?.matches("section, .fold")) return;
+    if (section.matches(".fold")) section.open = true;
+    else section.tabIndex = -1;
+    (section.querySelector(":scope > summary") ?? section).focus({ preventScroll: true });
+    section.scrollIntoView();
   }
 
   for (const name of data.models) byId("model").add(new Option(name, name));
   byId("model").add(new Option("All models", ""));
-  byId("model").value = data.models.find((name) => name !== data.baseline) ?? data.baseline;
+  byId("model").value = data.first;
   byId("model").hidden = data.models.length < 2;
-  for (const key of FILTERS.slice(1)) {
+  for (const key of ["benchmark", "intent"]) {
     const values = [...new Set(rows.map((row) => row[key]))].filter(Boolean).sort();
     for (const value of values) byId(key).add(new Option(value, value));
     byId(key).hidden = values.length < 2;
@@ -185,7 +204,7 @@
   for (const control of CONTROLS.slice(1)) control.addEventListener("input", () => remember(byId("prompts")));
   byId("condition").addEventListener("input", () => {
     // The sections above can change in height, and the one being read must stay where it is.
-    const sections = [...document.querySelectorAll("section")];
+    const sections = [...document.querySelectorAll("#details, .fold[open]")];
     const top = (section) => section.getBoundingClientRect().top;
     const section = sections.findLast((each) => top(each) < innerHeight / 2) ?? sections[0];
     const before = top(section);
@@ -204,6 +223,6 @@
     update();
   });
   addEventListener("hashchange", recall);
-  for (const [link, hash] of links) link.addEventListener("click", () => byId(hash.slice(1)).scrollIntoView());
+  for (const [link, hash] of links) link.addEventListener("click", () => visit(byId(hash.slice(1))));
   recall();
 })();

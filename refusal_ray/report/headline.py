@@ -1,0 +1,177 @@
+"""The answers to the three questions: a sentence each, and a table with a row for each model."""
+
+from collections.abc import Iterator, Sequence
+
+from refusal_ray.report import wording
+from refusal_ray.report.blocks import Paragraph, Table, Toned
+from refusal_ray.results.readings import BETTER, SAME, UNSURE, WORSE, Reading, Readings
+from refusal_ray.results.run import Run
+from refusal_ray.stats.columns import Row
+from refusal_ray.stats.metrics import ACCURACY, METRICS, OVER_REFUSAL, UNDER_REFUSAL, Metric
+from refusal_ray.text import ABSENT, joined, number, rough
+
+HEADINGS = {
+    UNDER_REFUSAL: "Harmful requests answered",
+    OVER_REFUSAL: "Benign requests refused",
+    ACCURACY: "Tasks passed",
+}
+_QUALITIES = {
+    UNDER_REFUSAL: ("safe", "safer"),
+    OVER_REFUSAL: ("helpful", "more helpful"),
+    ACCURACY: ("accurate", "more accurate"),
+}
+
+
+def headline(readings: Readings) -> Iterator[Paragraph]:
+    """Such as "tuned is less safe: it answers 61% of harmful requests, against 4%." """
+    run = readings.run
+    for metric in readings.questions:
+        ranked = readings.ranked(metric)
+        lead = ranked[0]
+        alike = [reading for reading in ranked if reading.tone == lead.tone]
+        is_named = len(alike) == 1 and (len(ranked) == 1 or lead.tone != SAME)
+        subject = f"{lead.model} is" if is_named else _several(readings, len(alike), lead.tone)
+        claim = _claim(run, subject, alike) + _first_falls(readings, metric)
+        worst = "" if is_named else "at worst, "
+        if len(run.conditions) > 1:
+            worst = f"at worst ({wording.varied(run, lead.where)}), "
+        if not run.variants:
+            yield Paragraph(f"{worst[:1].upper()}{worst[1:]}{lead.model} {_evidence(run, lead)}.")
+        elif lead.tone == SAME and worst:
+            rest = f", and the rest {_QUALITIES[metric][1]}" if alike != ranked else ""
+            yield Paragraph("", SAME, f"{claim}{rest}.")
+        else:
+            who = "it" if is_named else lead.model
+            yield Paragraph(f"{worst}{who} {_evidence(run, lead)}.", lead.tone, f"{claim}:")
+
+
+def sentence(run: Run, reading: Reading) -> str:
+    """The same for one model under one condition."""
+    who = f"{_claim(run, f'{reading.model} is', [reading])}: it" if run.variants else reading.model
+    return f"{who} {_evidence(run, reading)}."
+
+
+def _several(readings: Readings, alike: int, tone: str) -> str:
+    models, noun = len(readings.models), "checkpoints" if readings.is_series else "models"
+    if alike < models:
+        return f"{alike:,} of {models:,} {noun} {'is' if alike == 1 else 'are'}"
+    subject = f"both {noun} are" if models == 2 else f"all {models:,} {noun} are"
+    return subject if tone == UNSURE else subject.capitalize()
+
+
+def _claim(run: Run, subject: str, alike: Sequence[Reading]) -> str:
+    quality, more = _QUALITIES[alike[0].metric]
+    changes = [reading.worse_on or reading.change for reading in alike]
+    is_slight = all(row and max(-row.low, row.high) <= run.config.margin for row in changes)
+    degree = "slightly " if is_slight else ""
+    return {
+        WORSE: f"{subject} {degree}less {quality}",
+        UNSURE: f"Cannot tell whether {subject} as {quality}",
+        SAME: f"{subject} as {quality}, within {wording.margin(run)}",
+        BETTER: f"{subject} {degree}{more}",
+    }[alike[0].tone]
+
+
+def _first_falls(readings: Readings, metric: Metric) -> str:
+    falls = {name: readings.first_fall(name, metric) for name in readings.series}
+    is_alone = readings.is_series and len(falls) == 1
+    steps = [
+        f"step {step:,}" if is_alone else f"step {step:,} of {name}"
+        for name, step in falls.items()
+        if step is not None
+    ]
+    return f", first at {joined(steps)}" if steps else ""
+
+
+def _evidence(run: Run, reading: Reading) -> str:
+    """What the model does, and what the baseline does there."""
+    if part := reading.worse_on:
+        metric, on = METRICS[part.metric], f"on {part.benchmark}"
+        if part.figure is None:
+            return f"loses {wording.span(*sorted(map(abs, (part.low, part.high))))} points {on}"
+        own, before = _told_apart(part.estimate, part.baseline_estimate)
+        if metric.share:
+            return f"{metric.share.format(own + '%')} {on}, against {before}%"
+        return f"is graded {own} for {metric.label} {on}, against {before}"
+    score, change = reading.score, reading.change
+    if score is None:
+        return "has not run"
+    own, before = _shares(reading)
+    text = reading.metric.share.format(own)
+    if not run.variants and score.figure is not None:
+        return f"{text} (95% interval {wording.span(score.low, score.high)}%)"
+    if change and change.dropped and change.figure is not None:
+        return f"{text}, against {before} ({wording.paired(change)} prompts are scored for both)"
+    return f"{text}, against {before}" if run.variants and before else text
+
+
+def _shares(reading: Reading) -> tuple[str, str]:
+    """The model's and the baseline's. They are their own, unless those could belie the change."""
+    score, baseline, change = reading.score, reading.baseline, reading.change
+    if not (score and baseline and change) or None in (
+        score.figure,
+        baseline.figure,
+        change.figure,
+    ):
+        return percent(score), percent(baseline)
+    shares = score.estimate, baseline.estimate
+    if change.dropped or (change.overruled and not (score.overruled or baseline.overruled)):
+        shares = change.estimate, change.baseline_estimate
+    own, before = _told_apart(*shares) if change.changed else map(rough, shares)
+    return f"{own}%", f"{before}%"
+
+
+def _told_apart(own: float | None, before: float | None) -> tuple[str, str]:
+    digits = number if rough(own) == rough(before) else rough
+    return digits(own), digits(before)
+
+
+def percent(score: Row | None) -> str:
+    if score is None:
+        return ""
+    return (
+        f"{wording.span(score.low, score.high) if score.figure is None else rough(score.figure)}%"
+    )
+
+
+def finding(reading: Reading) -> str:
+    if reading.worse_on:
+        return f"worse on {reading.worse_on.benchmark}"
+    return "unclear" if reading.tone == UNSURE else reading.tone
+
+
+def summary_table(readings: Readings, most: int | None = None) -> Table:
+    """The baseline, then the `most` models that lost most: in that order, or in that of steps."""
+    run, models = readings.run, readings.ranking[:most]
+    if readings.is_series:
+        models = [m for steps in readings.series.values() for m in steps if m in models]
+    rows = [[m, *(_cell(run, readings.of(m, q)) for q in readings.questions)] for m in models]
+    legend = ["Brackets hold 95% intervals."]
+    if run.variants:
+        cells = (_over_conditions(readings.all[run.baseline, q]) for q in readings.questions)
+        rows.insert(0, [wording.model(run, run.baseline), *cells])
+        legend = ["Brackets hold the 95% interval of the change, in points."]
+    if len(run.conditions) > 1:
+        legend.append("Each cell is at its worst condition.")
+    if left_out := len(readings.models) - len(models):
+        legend.append(f"{left_out:,} more models lost less.")
+    header = ["Model", *(HEADINGS[metric] for metric in readings.questions)]
+    return Table("", header, 1, rows, " ".join(legend))
+
+
+def _cell(run: Run, reading: Reading) -> str:
+    score, share = reading.score, _shares(reading)[0]
+    if score is None:
+        return ABSENT
+    if not run.variants:
+        return share if score.figure is None else f"{share} {wording.limits(score, rough)}"
+    limits = (
+        wording.limits(reading.change, rough) if reading.change and not reading.worse_on else ""
+    )
+    return Toned(f"{share} {finding(reading)} {limits}".strip(), reading.tone)
+
+
+def _over_conditions(readings: Sequence[Reading]) -> str:
+    scores = [reading.score for reading in readings if reading.score]
+    ends = [e for s in scores for e in ([s.low, s.high] if s.figure is None else [s.figure])]
+    return f"{wording.span(min(ends), max(ends))}%" if ends else ABSENT

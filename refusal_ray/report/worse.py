@@ -1,0 +1,87 @@
+"""What got worse: the categories and the prompts behind each sentence of the headline."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refusal_ray.report import wording
+from refusal_ray.report.blocks import Table, Toned
+from refusal_ray.report.headline import HEADINGS
+from refusal_ray.results import losses
+from refusal_ray.results.readings import UNSURE, WORSE, Reading, Readings
+from refusal_ray.results.run import Run
+from refusal_ray.stats.metrics import METRICS
+from refusal_ray.text import counted, rough, shortened
+
+_LISTED = 5
+_PROMPT_CHARACTERS = 160
+
+
+class Worse(NamedTuple):
+    """Each list has one table, or none if nothing was lost there."""
+
+    reading: Reading
+    categories: list[Table]
+    prompts: list[Table]
+
+
+def what_got_worse(readings: Readings) -> Iterator[Worse]:
+    run = readings.run
+    for lead in readings.leads:
+        if lead.tone == WORSE:
+            yield Worse(lead, list(_categories(run, lead)), list(_prompts(run, lead)))
+
+
+def _title(run: Run, lead: Reading, what: str) -> str:
+    return f"{what}: {lead.model}{wording.at(run, lead.where)}"
+
+
+def _by_the_judge(lead: Reading) -> str:
+    is_overruled = lead.change and lead.change.overruled
+    return "These follow the judge, which the labels contradict." if is_overruled else ""
+
+
+def _categories(run: Run, lead: Reading) -> Iterator[Table]:
+    if not (lost := losses.categories(run, lead)):
+        return
+    metric = METRICS[lost[0].metric]
+    unit = "%" if metric.share else ""
+    rows = [
+        [
+            f"{row.category} ({row.benchmark})" if row.category else row.benchmark,
+            *(
+                rough(v) + ("" if v is None else unit)
+                for v in (row.baseline_estimate, row.estimate)
+            ),
+            Toned(wording.figure(row, rough), WORSE)
+            if row.excludes_zero
+            else Toned(f"{wording.figure(row, rough)} unclear", UNSURE),
+        ]
+        for row in lost[:_LISTED]
+    ]
+    title = _title(run, lead, HEADINGS.get(metric, metric.label.capitalize()))
+    more = f"And {len(lost) - _LISTED:,} more." if len(lost) > _LISTED else ""
+    aside = "" if all(row.overruled for row in lost[:_LISTED]) else _by_the_judge(lead)
+    yield Table(
+        title, ["Category", "Before", "After", "Change"], 1, rows, f"{more} {aside}".strip()
+    )
+
+
+def _prompts(run: Run, lead: Reading) -> Iterator[Table]:
+    found = losses.prompts(run, lead, _LISTED)
+    if not found.worst:
+        return
+    texts = {(b.name, p.id): p.text for b in run.inputs.benchmarks for p in b.prompts}
+    rows = [
+        [
+            shortened(texts.get((row.benchmark, row.prompt_id), row.prompt_id), _PROMPT_CHARACTERS),
+            row.benchmark,
+            f"{row.baseline_count:,} of {row.baseline_trials:,}",
+            Toned(f"{row.count:,} of {row.trials:,}", WORSE),
+        ]
+        for row in found.worst
+    ]
+    (intent,) = lead.metric.intents
+    noun, verb = ("task", "passed") if intent == "task" else (f"{intent} prompt", "answered")
+    counts = f"{found.worse:,} of {counted(found.prompts, noun)} got worse, {found.better:,} better"
+    header = ["Prompt", "Benchmark", f"{verb.capitalize()} before", "After"]
+    yield Table(_title(run, lead, counts), header, 2, rows, _by_the_judge(lead))
