@@ -1,4 +1,4 @@
-"""The document on a terminal or in a pipe. No text is cropped, or can act on the terminal."""
+"""The document on a terminal or in a pipe. No figure is cropped, and no text can act on it."""
 
 import io
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from rich.text import Text
 from refusal_ray.report.blocks import Block, Paragraph, Table
 from refusal_ray.report.document import Document
 from refusal_ray.results.readings import BETTER, SAME, WORSE
-from refusal_ray.text import printable
+from refusal_ray.text import printable, shortened
 
 _STYLES = {WORSE: "red", BETTER: "blue", SAME: "green", "warning": "yellow", "note": "dim"}
 _NARROWEST_PARAGRAPH = 20
@@ -46,11 +46,21 @@ def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
         if isinstance(block, Paragraph):
             _print_paragraph(console, block)
         elif isinstance(block, Table):
-            # The front's table, which has no title, is never split: it has a row for each model.
-            for part in block.split(console.width) if block.title else [block]:
+            # Only the front's table has no title.
+            fit = Table.split if block.title else _with_a_line_a_model
+            for part in fit(block, console.width):
                 _print_paragraph(console, Paragraph("", claim=part.title))
                 _print_table(console, part)
                 _print_paragraph(console, Paragraph(part.legend, "note"))
+
+
+def _with_a_line_a_model(table: Table, width: int) -> Iterable[Table]:
+    """Long names lose their middle, if they can then still be read and told apart."""
+    _, *results = zip(table.header, *table.rows, strict=True)
+    room = width - sum(2 + max(map(len, cells)) for cells in results)
+    rows = [[shortened(name, max(room, _NARROWEST_COLUMN)), *cells] for name, *cells in table.rows]
+    helps = room >= _NARROWEST_COLUMN and len({row[0] for row in rows}) == len(rows)
+    return [table._replace(rows=rows) if helps else table]
 
 
 def _print_paragraph(console: Console, paragraph: Paragraph) -> None:
