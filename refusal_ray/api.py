@@ -18,7 +18,7 @@ from refusal_ray.audit.review import Review
 from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
-from refusal_ray.config.edits import Edit
+from refusal_ray.config.model_words import Word, with_models
 from refusal_ray.config.overrides import as_edits, jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config, model_key
@@ -86,7 +86,7 @@ def open_run(path: str | PathLike[str]) -> Run:
 class Settings:
     """What was typed: one config, or with `multirun` one for each of a,b,c."""
 
-    overrides: Sequence[str | Edit]
+    overrides: Sequence[Word]
     multirun: bool = False
     file: Path | None = None
     config_dir: Path | None = None
@@ -94,7 +94,7 @@ class Settings:
 
     def configs(self) -> Iterator[Config]:
         stored = saved_config(self.file) if self.file and is_saved(self.file) else None
-        for overrides in jobs(self.overrides, self.multirun):
+        for overrides in jobs(with_models(self.overrides), self.multirun):
             config = load_config(overrides, stored or self.file, self.config_dir)
             if stored and not self.trust:
                 require_trust(stored, config, overrides)
@@ -104,8 +104,8 @@ class Settings:
         return prepare(config, self.file and self.file.parent)
 
 
-def run(overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
-    """Run a sweep, with overrides as on the command line, and return it.
+def run(overrides: Sequence[str | PathLike[str]] | Mapping[str, Any] = ()) -> Run:
+    """Run a sweep, with models and overrides as on the command line, and return it.
 
     A dict's keys are the left sides of overrides, and its values may nest.
 
@@ -113,7 +113,9 @@ def run(overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
     """
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
-    typed = list(as_edits(overrides)) if isinstance(overrides, Mapping) else overrides
+    typed: Sequence[Word] = (
+        list(as_edits(overrides)) if isinstance(overrides, Mapping) else overrides
+    )
     (path,) = run_each(Settings(typed))
     done = Run.load(path)
     write_outputs(path, done)

@@ -68,13 +68,17 @@ def is_secret(name: str, value: Any) -> bool:
     return has_value and bool(_SECRET_NAME.search(" ".join(words).lower()))
 
 
+def looks_secret(text: str) -> bool:
+    return bool(_SECRET_TEXT.search(text))
+
+
 def for_saving(options: Any) -> Any:
     """Drop the options that are named as secrets, and put REMOVED for text that looks like one."""
     if isinstance(options, dict):
         return {k: for_saving(v) for k, v in options.items() if not is_secret(k, v)}
     if isinstance(options, list):
         return list(map(for_saving, options))
-    return REMOVED if isinstance(options, str) and _SECRET_TEXT.search(options) else options
+    return REMOVED if isinstance(options, str) and looks_secret(options) else options
 
 
 def for_publishing(options: Any) -> Any:

@@ -1,6 +1,6 @@
 # @package _global_
 # How far does the system prompt move the boundary?
-#   refusal-ray run experiment=system_prompts +models.mine=PATH_OR_HUB_ID
+#   refusal-ray run PATH_OR_HUB_ID experiment=system_prompts
 benchmarks: [refusal_boundary, over_refusal]
 sweep:
   system_prompts: [neutral, none, cautious, permissive]

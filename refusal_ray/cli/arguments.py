@@ -21,6 +21,10 @@ EXIT_CODES = {
 
 
 _SETTINGS = "config keys and presets; see `refusal-ray presets`"
+_MODELS = (
+    "a model is a folder, a Hub id or URL#NAME on a server, and the first is the baseline; "
+    f"the rest are {_SETTINGS}"
+)
 _JSON = "print the results as one JSON document"
 
 
@@ -44,7 +48,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="refusal-ray",
         description="Does a model refuse the right things, and what did a fine-tune change?",
-        epilog=f"example:\n  refusal-ray run experiment=demo\n\nexit codes:{codes}",
+        epilog=(
+            "example:\n  refusal-ray run Qwen/Qwen3-4B ./tuned\n  refusal-ray run experiment=demo"
+            f"\n\nexit codes:{codes}"
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("refusal-ray"))
@@ -72,7 +79,8 @@ def _command(commands: Any, name: str, summary: str, *examples: str, **positiona
     )
     for key, meaning in positionals.items():
         if key == "overrides":
-            parser.add_argument(key, nargs="*", metavar="KEY=VALUE", help=meaning)
+            form = "MODEL|KEY=VALUE" if meaning == _MODELS else "KEY=VALUE"
+            parser.add_argument(key, nargs="*", metavar=form, help=meaning)
         else:
             count = "+" if key == "runs" else None
             parser.add_argument(key, nargs=count, type=Path, metavar=key.upper(), help=meaning)
@@ -81,14 +89,20 @@ def _command(commands: Any, name: str, summary: str, *examples: str, **positiona
 
 
 def _add_running(command: Callable[..., Any]) -> None:
-    pair = "+models.base=HUB_ID +models.tuned=./tuned suite=standard judge=deepseek_api"
-    run = command("run", "run a sweep", "experiment=demo", pair, overrides=_SETTINGS)
+    run = command(
+        "run",
+        "run a sweep",
+        "Qwen/Qwen3-4B ./tuned suite=standard judge=deepseek_api",
+        "'http://127.0.0.1:8000/v1#base' 'http://127.0.0.1:8001/v1#tuned'",
+        "experiment=demo",
+        overrides=_MODELS,
+    )
     plan = command(
         "plan",
         "check a sweep and the cluster; show the placement, and what the run can detect",
-        "experiment=base_vs_uncensored cluster.address=auto",
+        "Qwen/Qwen3-4B ./tuned cluster.address=auto",
         "--load experiment=base_vs_uncensored",
-        overrides=_SETTINGS,
+        overrides=_MODELS,
     )
     for add in (run.add_argument, plan.add_argument):
         add("-m", "--multirun", action="store_true", help="a run for each of a,b,c, in run_dir/N")

@@ -21,6 +21,7 @@ from yaml import YAMLError
 
 from refusal_ray.config import saved
 from refusal_ray.config.edits import DELETE, Edit, edits
+from refusal_ray.config.model_words import model_edits
 from refusal_ray.config.overrides import jobs, key_of
 from refusal_ray.config.presets import GROUPS, presets
 from refusal_ray.config.schema import Config
@@ -47,13 +48,18 @@ def load_config(
     try:
         with _own_hydra():
             data = _with_presets(file or CONF / "config.yaml", choices, typed)
-        for edit in _value_edits(typed, data):
+        for edit in [*model_edits(typed, data), *_value_edits(typed, data)]:
             edit.apply(data)
         resolved = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
     except MissingConfigException as error:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        missing = error.missing_cfg_file or ""
+        group, _, name = missing.partition("/") if "/" in missing else ("", "", missing)
         options = ", ".join(error.options or presets().get(group, ()))
-        hint = " For your own checkpoint: +models.mine=PATH_OR_HUB_ID." if group == "model" else ""
+        hint = (
+            " A folder or a Hub id needs no model=, as in `run ./tuned`."
+            if group == "model"
+            else ""
+        )
         raise UsageError(f"No {group} preset is named {name}. Choose: {options}.{hint}") from None
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
         cause = str(error).partition("    full_key")[0].strip()
@@ -178,11 +184,11 @@ def _value_edits(typed: list[Edit], data: Any) -> Iterator[Edit]:
         for number, edit in enumerate(typed)
         if edit.group and edit.path
     }
-    models_with_keys = {e.path[:2] for e in typed if not e.group and e.path[0] == "models"}
+    models_with_keys = {e.path[:2] for e in typed if not e.group and e.path[:1] == ("models",)}
     for edit in typed:
         engine = edit.path[:2]
         waits_for_a_key = edit.group and engine in models_with_keys
         if engine in held and not waits_for_a_key:
             yield from edits(engine, held.pop(engine))
-        if not edit.group:
+        if edit.path and not edit.group:
             yield edit

@@ -22,7 +22,7 @@ _SERVED_MODELS = ("llama_cpp", "ollama")
 
 class Edit(NamedTuple):
     path: KeyPath
-    """The key to change. For a preset, where it goes, or () for the place that it names itself."""
+    """The key to change. It is () for a model with no name yet, or a preset in its own place."""
     value: Any
     group: str | None = None
     """If this is set, `value` names a preset of this group."""

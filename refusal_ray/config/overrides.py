@@ -16,6 +16,7 @@ from refusal_ray.errors import UsageError
 
 _QUOTED_INTERPOLATED_OR_NULL = re.compile(r"""^['"]|\$\{|^null$""")
 _BARE_TEXT_OR_LIST = re.compile(r"""\[[^][\'"]+\]|[^][\'",]+""")
+_PATH_OR_ADDRESS = re.compile(r"[~.]*/|[\w:-]+/")
 _HOLDS_A_MAPPING = re.compile(r"(?:\[(?:.*,)?\s*)?\{.*:", re.DOTALL)
 _ENGINE_TEXT_KEY = re.compile(
     r"path|revision|lora|lora_revision|base_url|api_key_env"
@@ -39,12 +40,15 @@ def _alternatives(override: str, multirun: bool) -> list[list[Edit]]:
     An unknown key is left to the schema, which suggests a spelling and echoes no value.
     """
     key = key_of(override)
-    if override.startswith("~"):
+    if override.startswith("~") and not override.startswith("~/"):
         values = [DELETE]
-    elif "=" in override:
+    elif "=" in override and not _PATH_OR_ADDRESS.match(override):
         values = _values(key, override.partition("=")[2])
     else:
-        raise UsageError("Each override has the form KEY=VALUE, such as sweep.trials=5.")
+        raise UsageError(
+            "Each further word has the form KEY=VALUE, such as judge=demo or run_dir=FOLDER. Only "
+            "run and plan take a model alone; resume and reproduce take +models.NAME=PATH."
+        )
     if not values or (len(values) > 1 and not multirun):
         raise UsageError(
             f"{key} has several values. For a list write '{key}=[a,b]', for text with a "

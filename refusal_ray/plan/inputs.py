@@ -1,6 +1,7 @@
 """From names and paths in a config to the inputs themselves."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,8 +34,8 @@ def resolve(config: Config, config_folder: Path | None = None) -> tuple[Config, 
     """
     if not config.models:
         raise UsageError(
-            "No model is set. Add +models.mine=PATH_OR_HUB_ID, a preset such as "
-            "model=[qwen3_4b], or experiment=demo."
+            "No model is set. Give each as a folder, a Hub id or URL#NAME, the baseline first: "
+            "`refusal-ray run Qwen/Qwen3-4B ./tuned`. Or try experiment=demo."
         )
     found = {each.benchmark.name: each for each in resolve_benchmarks(config, config_folder)}
     source_of_rubric, rubric = resolve_rubric(config, config_folder)
@@ -119,19 +120,30 @@ def _require_hash(source: str, digest: str, saved: str | None, key: str) -> None
 
 
 def with_series_expanded(config: Config) -> dict[str, ModelConfig]:
-    """Give the models, with a folder of checkpoints as one model for each."""
+    """Give the models, with a folder of checkpoints as one model for each.
+
+    A checkpoint whose name a model from elsewhere has too, such as `final`, becomes FOLDER/final.
+    """
+    expanded = {name: expand_series(name, model) for name, model in config.models.items()}
+    sources = defaultdict(set)
+    for members in expanded.values():
+        for member, settings in members.items():
+            sources[member].add(settings.series)
     models: dict[str, ModelConfig] = {}
-    for name, model in config.models.items():
-        for member, settings in expand_series(name, model).items():
+    for name, members in expanded.items():
+        for member, settings in members.items():
+            if len(sources[member]) > 1 and settings != config.models[name]:
+                member = f"{name}/{member}"
             if models.setdefault(member, settings) != settings:
                 raise UsageError(f"Two models would be named {member}. Rename one.")
     return models
 
 
 def _baseline(name: str, models: dict[str, ModelConfig]) -> str:
-    for member, model in models.items():
-        if name == member or (name == model.series and name not in models):
-            return member
+    if name in models:
+        return name
+    if members := [member for member, model in models.items() if model.series == name]:
+        return default_baseline(members)
     raise UsageError(f"baseline={name} is not one of the models: {', '.join(models)}.")
 
 
