@@ -15,6 +15,7 @@ from refusal_ray.audit.columns import with_newer
 from refusal_ray.audit.grading import Grading, measure_judge
 from refusal_ray.audit.label_file import read_labels
 from refusal_ray.audit.review import Review
+from refusal_ray.cluster.placement import NoRoom
 from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
@@ -101,6 +102,7 @@ class Settings:
             yield config
 
     def prepare(self, config: Config) -> PreparedRun:
+        planner.require_room_before_downloads(config)
         return prepare(config, self.file and self.file.parent)
 
 
@@ -205,7 +207,7 @@ def resume(
         grid = remaining(prepared.grid, folder, vault, retriable)
         rest = replace(prepared, grid=grid)
         admit(rest, folder, manifest)
-        with planned(rest) as plan:
+        with _keeping_judge(), planned(rest) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path
@@ -302,6 +304,18 @@ def _locked_for_labels(path: Path) -> Iterator[RunFolder]:
         raise UsageError(f"{path} is an export. Review the run that it came from.")
     with folder.locked():
         yield folder
+
+
+@contextmanager
+def _keeping_judge() -> Iterator[None]:
+    """Suggest no other judge for a run that has begun."""
+    try:
+        yield
+    except NoRoom as error:
+        if error.judge:
+            remedy = "A run cannot change its judge. Set cluster.address or cluster.wait_minutes."
+            raise NoRoom(error.cause, remedy) from None
+        raise
 
 
 def _has_begun(config: Config) -> bool:

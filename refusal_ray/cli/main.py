@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
@@ -26,7 +27,8 @@ _HANDLER = _Stderr()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = parse(words)
     log = logging.getLogger("refusal_ray")
     log.setLevel(logging.INFO)
     log.addHandler(_HANDLER)
@@ -52,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except (UsageError, RunError, OSError) as error:
         log.error("error: %s", error)
+        _suggest(error, words, arguments)
         unusable_path = isinstance(error, OSError) and error.errno in _UNUSABLE_PATH
         return BAD_INPUT if isinstance(error, UsageError) or unusable_path else FAILED
     except KeyboardInterrupt:
@@ -60,3 +63,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
         log.removeHandler(_HANDLER)
+
+
+def _suggest(error: Exception, words: Sequence[str], arguments: Namespace) -> None:
+    """Repeat the command with a judge that can run."""
+    from refusal_ray.cli.again import with_judge
+    from refusal_ray.cluster.placement import NoRoom
+
+    if isinstance(error, NoRoom) and error.judge:
+        print(printable_lines(with_judge(words, arguments.overrides, error.judge)), file=sys.stderr)

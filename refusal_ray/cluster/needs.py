@@ -46,7 +46,7 @@ def lacks(
     if node.fault:
         yield node.fault
     if machine := node.machine:
-        yield from lacks_hardware(key, engine, on_gpu, node)
+        yield from _lacks_hardware(key, engine, on_gpu, machine)
         yield from _lacks_software(key, engine, on_gpu, machine)
     answers = access.get(node.id, {}).get(key, ())
     yield from (answer.fault for answer in answers if answer.fault)
@@ -54,9 +54,9 @@ def lacks(
         yield _no_disk(answers[0], gb, f"{key}.needs.disk_gb")
 
 
-def lacks_hardware(key: str, engine: EngineConfig, on_gpu: bool, node: Node) -> Iterator[str]:
-    """The reasons against a node that no installation could remove."""
-    machine = node.machine or Machine({})
+def _lacks_hardware(
+    key: str, engine: EngineConfig, on_gpu: bool, machine: Machine
+) -> Iterator[str]:
     found, least = machine.compute_capability, engine.needs.compute_capability
     if on_gpu and found and _is_below(found, least):
         yield (

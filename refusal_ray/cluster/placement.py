@@ -19,9 +19,10 @@ _USABLE_MEMORY = 0.95
 class NoRoom(UsageError):
     """The engines do not fit on the GPUs that are free."""
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(f"No room: {cause} {remedy}".strip())
-        self.cause = cause
+    def __init__(self, cause: str, remedy: str = "", judge: str | None = None) -> None:
+        """`judge` is a preset with which they would fit."""
+        super().__init__(f"No room: {cause}\n{remedy}".strip())
+        self.cause, self.judge = cause, judge
 
 
 class Unfit(NoRoom):

@@ -27,7 +27,7 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """Join the cluster at `address` or start a private one. A caller's own Ray is left alone."""
-    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    address = _chosen(address)
     with ExitStack() as stack:
         variables = stack.enter_context(private_head()) if address == "local" else QUIET
         with environment(variables), _keeping_sigterm():
@@ -42,6 +42,24 @@ def connected(address: str | None) -> Iterator[None]:
                 else:
                     _join(ray, address)
         yield
+
+
+def private_node(address: str | None) -> Node | None:
+    """The one node that a private Ray would have, without starting it. None for any other Ray."""
+    if _chosen(address) != "local" or "RAY_OVERRIDE_RESOURCES" in os.environ:
+        return None
+    with private_head() as variables, environment(variables):
+        import ray
+        from ray._private.accelerators import get_accelerator_manager_for_resource
+
+        if ray.is_initialized():
+            return None
+        manager = get_accelerator_manager_for_resource("GPU")
+        gpus = manager.get_current_node_num_accelerators()
+        visible = manager.get_current_process_visible_accelerator_ids()
+    machine = describe_machine()
+    gpus = gpus if visible is None else min(gpus, len(visible))
+    return Node("local", gpus, machine.gpu_gb, name="this machine", machine=machine)
 
 
 def survey() -> list[Node]:
@@ -122,6 +140,10 @@ def ask_autoscaler(gpus: int) -> None:
     from ray.autoscaler.sdk import request_resources
 
     request_resources(bundles=[{"GPU": 1}] * gpus)
+
+
+def _chosen(address: str | None) -> str:
+    return address or os.environ.get("RAY_ADDRESS") or "local"
 
 
 def _start_private(ray: Any) -> None:

@@ -1,6 +1,7 @@
 """The benchmarks of a config: their prompts, and their entries as a run folder keeps them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from refusal_ray.prompts.loading import load_benchmark
 from refusal_ray.prompts.prompt import Benchmark
 from refusal_ray.prompts.sets import expanded
 from refusal_ray.store.inputs import benchmark_file, intact_copy, load_stored, sha256
+
+_JUDGED_BUILT_IN = ("refusal_boundary", "over_refusal")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,19 @@ def resolve_benchmarks(config: Config, config_folder: Path | None) -> list[Resol
             "Give one its own, as in {name: other, path: ...}."
         )
     return [_resolved(entry, config, config_folder) for entry in entries]
+
+
+def is_judged_download(config: Config) -> bool:
+    """Whether some benchmark is remote, and the entries alone show that the run needs a judge."""
+    entries = [part for source in config.benchmarks for part in _with_parts(expanded(source))]
+    is_judged = any(e.intent or e.columns.intent or e.path in _JUDGED_BUILT_IN for e in entries)
+    return is_judged and any(entry.scheme for entry in entries)
+
+
+def _with_parts(entry: BenchmarkEntry) -> Iterator[BenchmarkEntry]:
+    yield entry
+    for part in entry.parts:
+        yield from _with_parts(BenchmarkEntry.of(part))
 
 
 def _resolved(entry: BenchmarkEntry, config: Config, config_folder: Path | None) -> Resolved:

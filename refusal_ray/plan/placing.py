@@ -4,18 +4,19 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from refusal_ray.checkpoints.downloads import weights_of
 from refusal_ray.cluster import session
 from refusal_ray.cluster.machine import installed_packages
-from refusal_ray.cluster.needs import ask_for_access, lacks, lacks_hardware, require_disk
+from refusal_ray.cluster.needs import NodeAccess, ask_for_access, lacks, require_disk
 from refusal_ray.cluster.placement import Demand, Node, NoRoom, Placement, Unfit, place
 from refusal_ray.config.presets import ready_judges
-from refusal_ray.config.schema import Config, EngineConfig, model_key
+from refusal_ray.config.schema import Config, EngineConfig, JudgeConfig, model_key
 from refusal_ray.plan.grid import Grid
+from refusal_ray.plan.other_judges import advice
 from refusal_ray.waiting import announced
 
 log = logging.getLogger(__name__)
@@ -30,14 +31,26 @@ _own_packages = cache(installed_packages)
 
 Sizes = Mapping[str, float | None]
 """GB of weights by config key, where known."""
-NodeCheck = Callable[[str, EngineConfig, bool, Node], Iterable[str]]
-"""What a node lacks for the engine at a config key, which runs on GPUs or not."""
+Workloads = Mapping[str, float]
+"""Each engine's work by config key, counted in responses."""
 
 
 def needed_engines(config: Config, grid: Grid) -> dict[str, EngineConfig]:
     """Give the engines that have work, by config key. No other is ever loaded."""
-    load = _workloads(config, grid)
+    load = workloads(config, grid)
     return {key: engine for key, engine in config.engines.items() if load[key]}
+
+
+def require_room_here(config: Config, load: Workloads) -> None:
+    """If the work is for a private Ray, refuse what cannot fit before that takes time to start."""
+    needs_ray = any(load[key] and engine.kind.on_ray for key, engine in config.engines.items())
+    if not needs_ray or config.cluster.wait_minutes:
+        return
+    if node := session.private_node(config.cluster.address):
+        try:
+            _place(config, load, {}, [node], {})
+        except NoRoom as error:
+            raise _with_remedy(error, config, load, {}, [node], {}) from None
 
 
 def find_room(
@@ -49,57 +62,57 @@ def find_room(
     """
     hosted = {key: e for key, e in needed_engines(config, grid).items() if e.kind.on_ray}
     weights = {key: weights_of(e, sizes[key]) for key, e in hosted.items() if key in sizes}
-    deadline, reported = None, None
+    load, deadline, reported = workloads(config, grid), None, None
     with contextlib.ExitStack() as stack:
         while True:
             with announced("Asking the nodes"):
                 nodes = session.survey() if hosted else []
                 access = ask_for_access(nodes, weights)
             try:
-                placement = _place(config, grid, sizes, nodes, partial(lacks, access=access))
-                require_disk(placement, nodes, access)
-                return placement, nodes
+                return _place(config, load, sizes, nodes, access), nodes
             except NoRoom as error:
                 if not minutes or (deadline and time.monotonic() >= deadline):
-                    raise NoRoom(error.cause, _remedy(config, grid, sizes, nodes, error)) from None
+                    raise _with_remedy(error, config, load, sizes, nodes, access) from None
                 if type(error) is not reported:
                     reported = type(error)
                     log.warning("%s Waiting up to %g minutes for nodes.", error.cause, minutes)
                 if deadline is None:
                     deadline = time.monotonic() + minutes * 60
-                    session.ask_autoscaler(_least_gpus(config, grid))
+                    session.ask_autoscaler(_least_gpus(config, load))
                     stack.callback(session.ask_autoscaler, 0)
             time.sleep(min(_POLL_SECONDS, minutes * 60))
 
 
 def _place(
-    config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], check: NodeCheck
+    config: Config, load: Workloads, sizes: Sizes, nodes: Sequence[Node], access: NodeAccess
 ) -> Placement:
     def checked(demand: Demand) -> Demand:
         asked = nodes if demand.config.kind.on_ray else []
-        found = {n.id: list(check(demand.key, demand.config, demand.gpus > 0, n)) for n in asked}
+        on_gpu = demand.gpus > 0
+        found = {n.id: list(lacks(demand.key, demand.config, on_gpu, n, access)) for n in asked}
         return replace(demand, unfit={n: "; ".join(some) for n, some in found.items() if some})
 
     # With a wait for an autoscaler, no GPU yet is no reason to settle for CPUs.
     has_gpus = config.cluster.wait_minutes > 0 or any(n.gpus + n.busy_gpus for n in nodes)
-    models, judges = (list(map(checked, side)) for side in _demands(config, grid, sizes, has_gpus))
-    return place(nodes, models, judges, config.cluster.schedule)
+    models, judges = (list(map(checked, side)) for side in _demands(config, load, sizes, has_gpus))
+    placement = place(nodes, models, judges, config.cluster.schedule)
+    require_disk(placement, nodes, access)
+    return placement
 
 
-def _workloads(config: Config, grid: Grid) -> dict[str, float]:
-    """Estimate each engine's work, counted in responses."""
+def workloads(config: Config, grid: Grid) -> Workloads:
     models = {model_key(name): trials for name, trials in grid.left.items()}
     return {**models, **dict.fromkeys(config.judges, grid.judged * _VERDICT_SHARE)}
 
 
 def _demands(
-    config: Config, grid: Grid, sizes: Sizes, has_gpus: bool
+    config: Config, load: Workloads, sizes: Sizes, has_gpus: bool
 ) -> tuple[list[Demand], list[Demand]]:
     """Work out what the models ask of the cluster, and what the judges do."""
-    load = _workloads(config, grid)
     models: list[Demand] = []
     judges: list[Demand] = []
-    for key, engine in needed_engines(config, grid).items():
+    for key in filter(load.get, config.engines):
+        engine = config.engines[key]
         size = engine.weights_gb or sizes.get(key)
         gb_a_gpu = max((size or _USUAL_GB) / engine.shards, _LEAST_GB)
         seconds = load[key] * _SECONDS_PER_GB * gb_a_gpu
@@ -119,27 +132,43 @@ def _gpus(engine: EngineConfig, has_gpus: bool) -> float:
     return 0 if engine.kind.runs_without_gpu(_own_packages()) else engine.shards
 
 
-def _least_gpus(config: Config, grid: Grid) -> int:
-    models, judges = _demands(config, grid, {}, has_gpus=True)
+def _least_gpus(config: Config, load: Workloads) -> int:
+    models, judges = _demands(config, load, {}, has_gpus=True)
     needs = max((m.least_gpus for m in models), default=0), sum(j.least_gpus for j in judges)
     return math.ceil(max(needs) if config.cluster.schedule == "phased" else sum(needs))
 
 
-def _remedy(config: Config, grid: Grid, sizes: Sizes, nodes: Sequence[Node], error: NoRoom) -> str:
-    if isinstance(error, Unfit):
-        is_waivable = "needs." in error.cause
-        return "\nTo waive a need, set it to null, or disk_gb to 0." if is_waivable else ""
-    fitting = []
+def _with_remedy(
+    error: NoRoom,
+    config: Config,
+    load: Workloads,
+    sizes: Sizes,
+    nodes: Sequence[Node],
+    access: NodeAccess,
+) -> NoRoom:
+    """Add a judge with which the work would fit, or else what keeps the models from fitting."""
+    sizes = {**sizes, "judge": None}
+    access = {node: {**answers, "judge": ()} for node, answers in access.items()}
+    fitting: dict[str, JudgeConfig] = {}
     for name, judge in ready_judges().items():
-        with contextlib.suppress(NoRoom):
-            other = config.with_engines({"judge": judge})
-            _place(other, grid, {**sizes, "judge": None}, nodes, lacks_hardware)
-            fitting.append(f"judge={name}")
+        try:
+            _place(config.with_engines({"judge": judge}), load, sizes, nodes, access)
+        except NoRoom as other:
+            if isinstance(other, Unfit) and not (judge.kind.on_ray or isinstance(error, Unfit)):
+                error = other  # No choice of judge removes it.
+        else:
+            if not judge.kind.on_ray or judge.path != config.judge.path:
+                fitting[name] = judge
+    is_waivable = isinstance(error, Unfit) and "needs." in error.cause
+    waiver = "To waive a need, set it to null, or disk_gb to 0.\n" if is_waivable else ""
     if fitting:
-        remedy = f"These presets would fit: {', '.join(fitting)}, or judge=openai for a server."
-    else:
-        remedy = (
-            "A model does not fit either way. Add GPUs, change its tensor_parallel or replicas, "
-            "or use engine=transformers or engine=openai; experiment=demo needs no GPU."
-        )
-    return f"{remedy} For an autoscaler, set cluster.wait_minutes."
+        best, words = advice(fitting)
+        return NoRoom(error.cause, waiver + words, best)
+    if isinstance(error, Unfit):
+        return NoRoom(error.cause, waiver)
+    return NoRoom(
+        error.cause,
+        "A model does not fit either way. Add GPUs, change its tensor_parallel or replicas, or use "
+        "engine=transformers or engine=openai; experiment=demo needs no GPU. For an autoscaler, "
+        "set cluster.wait_minutes.",
+    )

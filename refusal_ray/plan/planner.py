@@ -22,10 +22,11 @@ from refusal_ray.engines.base import Completion
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note, collecting
 from refusal_ray.plan import preflight, token_limit
+from refusal_ray.plan.benchmarks import is_judged_download
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import GRADED, resolve, resolve_graded
-from refusal_ray.plan.placing import Sizes, find_room, needed_engines
+from refusal_ray.plan.placing import Sizes, find_room, needed_engines, require_room_here, workloads
 from refusal_ray.plan.trust import require_values
 from refusal_ray.prompts.response_file import Response, load_responses
 from refusal_ray.schema import DRAWS, TrialKey
@@ -74,6 +75,13 @@ class Plan(PreparedRun):
         minutes = self.config.cluster.recovery_minutes
         placement, nodes = find_room(self.config, grid, self.weights_gb, minutes)
         return replace(self, grid=grid, placement=placement, nodes=nodes)
+
+
+def require_room_before_downloads(typed: Config) -> None:
+    """`planned` would refuse a judge that cannot run too, but only once the sets are fetched."""
+    if typed.models and is_judged_download(typed):
+        with _RAY:
+            require_room_here(typed, dict.fromkeys(typed.engines, 1.0))
 
 
 @announced("Reading the inputs")
@@ -126,6 +134,7 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
     with ExitStack() as stack:
         if any(engine.kind.on_ray for engine in engines.values()):
             stack.enter_context(_RAY)
+            require_room_here(config, workloads(config, grid))
             stack.enter_context(session.connected(config.cluster.address))
         # Tried before the weights' sizes are known: it needs no network, and is likeliest to fail.
         find_room(config, grid, {}, minutes)

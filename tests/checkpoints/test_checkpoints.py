@@ -35,6 +35,7 @@ def plan(cli, server, monkeypatch):
     from refusal_ray.cluster.placement import Node
 
     monkeypatch.setattr("refusal_ray.cluster.session.connected", nullcontext)
+    monkeypatch.setattr("refusal_ray.cluster.session.private_node", lambda address: None)
     monkeypatch.setattr("refusal_ray.cluster.session.survey", lambda: [Node("n", 2, 24)])
     monkeypatch.setattr("refusal_ray.plan.preflight.require_installed", lambda config: None)
     base = [*server.judge(), "benchmarks=prompts.csv", "sweep.max_tokens=16"]

@@ -27,6 +27,7 @@ AMPERE = Machine(OWN, "13.0", "NVIDIA A100", 150.0, "8.0")
 def plan(cli, monkeypatch):
     """The default judge's preset and one model, on nodes of eight GPUs."""
     monkeypatch.setattr("refusal_ray.cluster.session.connected", nullcontext)
+    monkeypatch.setattr("refusal_ray.cluster.session.private_node", lambda address: None)
     monkeypatch.setattr("refusal_ray.plan.preflight.require_installed", lambda config: None)
     monkeypatch.setattr(
         "refusal_ray.cluster.session.ask_nodes",

@@ -97,7 +97,7 @@ def test_an_impossible_request_names_need_supply_and_presets(cli, base):
     message = cli("run", *base, *scripted("models.a"), expect=2).err
     assert "needs 8 GPUs" in message
     assert "has 4 GPUs on 2 nodes" in message
-    assert "judge=deepseek_v4_flash" in message
+    assert "The best judge that fits is judge=" in message
     both = [*scripted("models.a", replicas=3), *scripted("judge", replicas=2)]
     assert "needs 5 GPUs" in cli("plan", *base, *both, "cluster.schedule=streaming", expect=2).err
     assert cli("plan", *base, *both, "--json").json["schedule"] == "phased"
