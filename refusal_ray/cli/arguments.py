@@ -56,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("refusal-ray"))
     parser.add_argument("--json", action="store_true", help=_JSON)
+    parser.set_defaults(full=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add_group in (_add_running, _add_reading, _add_judging):
         add_group(partial(_command, commands))
@@ -64,6 +65,12 @@ def build_parser() -> argparse.ArgumentParser:
             "--trust",
             action="store_true",
             help="let a saved config run code, use your keys and send responses away",
+        )
+    for name in ("run", "resume", "reproduce", "report", "compare", "grade", "rejudge"):
+        commands.choices[name].add_argument(
+            "--full",
+            action="store_true",
+            help="print every table, and draw the figures of every condition",
         )
     return parser
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import refusal_ray
+from refusal_ray.cli.arguments import parse
 from refusal_ray.cli.commands import COMMANDS
 from refusal_ray.cli.main import main
 
@@ -19,6 +20,11 @@ def test_each_command_has_an_example(command, capsys):
         main([command, "--help"])
     text = capsys.readouterr().out
     assert f"example:\n  refusal-ray {command}" in text
+
+
+def test_every_command_knows_whether_to_be_full():
+    assert [parse(words).full for words in (["presets"], ["report", "out"])] == [False, False]
+    assert parse(["run", "./a", "--full", "./b"]).full
 
 
 def test_exports():
