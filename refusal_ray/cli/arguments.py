@@ -1,6 +1,7 @@
 """The commands, their flags and their exit codes, as `--help` and docs/reference.md give them."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -28,9 +29,21 @@ _MODELS = (
 _JSON = "print the results as one JSON document"
 
 
+class _PrintCompletion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from refusal_ray.cli.completion import shell_code
+
+        print(shell_code())
+        parser.exit()
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Flags may stand anywhere among the overrides or runs, though argparse stops at the first."""
     parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:
+        from refusal_ray.cli.completion import complete
+
+        complete(parser)
     arguments, rest = parser.parse_known_args(argv)
     for word in rest:
         if "overrides" in arguments and not word.startswith("-"):
@@ -56,6 +69,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("refusal-ray"))
     parser.add_argument("--json", action="store_true", help=_JSON)
+    parser.add_argument(
+        "--completion",
+        action=_PrintCompletion,
+        nargs=0,
+        help='for Tab completion in bash or zsh: eval "$(refusal-ray --completion)"',
+    )
     parser.set_defaults(full=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add_group in (_add_running, _add_reading, _add_judging):
