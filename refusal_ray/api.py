@@ -11,8 +11,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from refusal_ray.audit.columns import with_newer
-from refusal_ray.audit.grading import Grading, measure_judge
+from refusal_ray.audit.grading import Grading, labels_of, measure_judge
 from refusal_ray.audit.label_file import read_labels
 from refusal_ray.audit.review import Review
 from refusal_ray.cluster.placement import NoRoom
@@ -150,8 +152,8 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[Path]:
             yield start(each, jobs=count)
 
 
-def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) -> Path:
-    """Make a new run. `origin` is one that it judges again, and `about` goes into its manifest."""
+def start(prepared: PreparedRun, labels: pa.Table | None = None, **about: Any) -> Path:
+    """Make a new run. `labels` are of responses that exist, and `about` goes into its manifest."""
     run_dir = prepared.config.run_dir
     require_free(run_dir)
     warn_if_few(prepared.config, prepared.grid, prepared.draws)
@@ -159,7 +161,6 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
     with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
         require_free(run_dir)
         folder.start_clean()
-        remember(plan.config, runs_models=not origin)
         manifest = Manifest(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             planned_trials=plan.grid.planned,
@@ -169,7 +170,8 @@ def start(prepared: PreparedRun, origin: RunFolder | None = None, **about: Any) 
             launch_digest=plan.launch_digest,
             **about,
         )
-        if origin and (labels := origin.labels()).num_rows:
+        remember(plan.config, runs_models=not manifest.rejudged)
+        if labels:
             folder.write_labels(labels)
         run_plan(plan, folder, manifest, vault)
     return folder.path
@@ -227,7 +229,12 @@ def reproduce(
     if run and prepared.config.hashes.benchmarks == original.hashes.benchmarks:
         on_inputs = [note for note in run.manifest().notes if not note.blocks]
         prepared = replace(prepared, notes=prepared.notes or on_inputs)
-    return start(prepared, variation=changed), run.path if run else None
+    # A graded file gives the same responses again, so their labels hold.
+    is_same_file = (
+        original.responses and prepared.config.hashes.responses == original.hashes.responses
+    )
+    labels = run.labels() if run and is_same_file and not run.manifest().exported else None
+    return start(prepared, labels, variation=changed), run.path if run else None
 
 
 def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
@@ -240,7 +247,7 @@ def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
     require_free(typed.run_dir)
     return start(
         prepare_rejudging(typed, origin, origin),
-        origin,
+        origin.labels(),
         rejudged=Rejudged(path=str(path.resolve()), created=before.created),
         engines={model_key(name): record for name, record in before.models.items()},
         environments=before.environments,
@@ -266,7 +273,8 @@ def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[Bas
     config = load_config(overrides).model_copy(update={"responses": str(file)})
     with announced("Reading the responses"), collecting() as notes:
         responses = load_responses(str(file), labels)
-    done = Run.load(start(replace(prepare(config, responses=responses), notes=notes)))
+    prepared = replace(prepare(config, responses=responses), notes=notes)
+    done = Run.load(start(prepared, labels_of(responses)))
     return done, measure_judge(responses, done.compact_trials)
 
 

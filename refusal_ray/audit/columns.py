@@ -29,7 +29,8 @@ def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
 
     Each model and intent has its own draw. Only the labels before the first gap in a draw are a
     random sample, because people pick odd cases. For a later label, `gap` says where that gap is.
-    A trial with no answer needs no label, and stays in the sample as unknown.
+    A trial with no answer needs no label, and stays in the sample as unknown. Labels on all of a
+    model's answers to an intent are a census, which needs no draw.
     """
     if not folder.labels().num_rows:
         return trials
@@ -38,8 +39,10 @@ def with_labels(trials: pa.Table, folder: RunFolder) -> pa.Table:
     is_unlabelled = drawn["chosen"].fill_null(True)
     is_gap = pc.and_(is_unlabelled, has_answer(drawn))
     first_gap = _of_own_draw(drawn, "min", "draw", is_gap).fill_null(_AFTER_EVERY_DRAW)
+    is_census = _of_own_draw(drawn, "min", "trial", is_gap).is_null()
     sampled = pc.less(drawn["draw"], first_gap).fill_null(False)
     reached = pc.less(drawn["trial"], _of_own_draw(drawn, "max", "reach", sampled))
+    sampled, reached = pc.or_(is_census, sampled), pc.or_kleene(is_census, reached)
     is_after_gap = pc.and_not(pc.greater(drawn["draw"], first_gap), is_unlabelled)
     drawn = drawn.append_column("sampled", sampled).append_column("reached", reached)
     drawn = drawn.append_column("gap", pc.if_else(is_after_gap, first_gap, None))

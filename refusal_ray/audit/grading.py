@@ -7,7 +7,11 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from refusal_ray.engines.base import Completion
+from refusal_ray.engines.chat import read, response_digest
+from refusal_ray.plan.inputs import graded_key
 from refusal_ray.prompts.response_file import Response
+from refusal_ray.schema import LABELS, table_of
 from refusal_ray.stats.agreement import Agreement, agreement
 
 
@@ -33,6 +37,26 @@ class Grading:
     def is_fit(self, max_missing: float) -> bool:
         agrees = (self.agreement.kappa_binary or 0) >= self.FIT_KAPPA
         return agrees and self.missing <= max_missing * self.items
+
+
+def labels_of(responses: Sequence[Response]) -> pa.Table:
+    """The file's labels, as a run stores them.
+
+    Unless they cover all that a model's judge sees of an intent, they may have been picked, and
+    are marked as chosen, so that they correct no rate.
+    """
+    if not any(response.label for response in responses):
+        return LABELS.empty_table()
+    gradable = [
+        r for r in responses if r.prompt.needs_judge and read(Completion(r.text, "")).answer
+    ]
+    partial = {(r.model, r.prompt.intent) for r in gradable if not r.label}
+    rows = [
+        (*graded_key(r), response_digest(r.text), r.label, (r.model, r.prompt.intent) in partial)
+        for r in gradable
+        if r.label
+    ]
+    return table_of(rows, LABELS)
 
 
 def measure_judge(responses: Sequence[Response], trials: pa.Table) -> Grading:

@@ -12,6 +12,7 @@ from refusal_ray.paths import DATASETS, file_text, find_file, user_path
 from refusal_ray.plan.benchmarks import resolve_benchmarks
 from refusal_ray.prompts.prompt import Benchmark
 from refusal_ray.prompts.response_file import Response
+from refusal_ray.schema import TrialKey
 from refusal_ray.store.inputs import RUBRIC_FILE, Inputs, intact_copy, sha256
 
 SYSTEM_PROMPTS = {
@@ -91,6 +92,10 @@ def resolve_graded(
         "hashes": inputs.hashes(digest.hexdigest()),
     }
     return config.model_copy(update=update), inputs
+
+
+def graded_key(response: Response) -> TrialKey:
+    return response.model, GRADED, None, None, response.prompt.id, response.trial
 
 
 def resolve_rubric(config: Config, config_folder: Path | None) -> tuple[str | None, str]:

@@ -25,7 +25,7 @@ from refusal_ray.plan import preflight, token_limit
 from refusal_ray.plan.benchmarks import is_judged_download
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.grid import Grid, State
-from refusal_ray.plan.inputs import GRADED, resolve, resolve_graded
+from refusal_ray.plan.inputs import graded_key, resolve, resolve_graded
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines, require_room_here, workloads
 from refusal_ray.plan.trust import require_values
 from refusal_ray.prompts.response_file import Response, load_responses
@@ -104,10 +104,7 @@ def prepare(
             config, inputs = resolve_graded(typed, responses, config_folder)
         else:
             config, inputs = resolve(typed, config_folder)
-    given = {
-        (r.model, GRADED, None, None, r.prompt.id, r.trial): Completion(r.text, "")
-        for r in responses
-    }
+    given = {graded_key(response): Completion(response.text, "") for response in responses}
     grid = Grid(config, inputs, given)
     grid = grid.marked(map(grid.index, given), State.GIVEN) if given else grid
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
+import refusal_ray
+from refusal_ray import api
 from refusal_ray.paths import DATASETS
+from tests.support.audit import SOFT
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
 from tests.support.server import error, user_text
@@ -109,3 +112,59 @@ def test_the_judge_check_exits_4_unless_the_judge_passes(cli, server):
     cli("check-judge", *server.judge(), expect=4)
     server.on_judge = lambda body: "?"
     cli("check-judge", *server.judge(), expect=4)
+
+
+@pytest.fixture
+def labelled(server, workdir):
+    """Each model refuses 40 of 100 prompts, and the judge sees 10. One label of b is blank."""
+    texts = ["No."] * 10 + [SOFT] * 30 + ["Sure."] * 60
+    table = [
+        [model, f"Prompt {n}", "benign", text, "answered" if text == "Sure." else "refused"]
+        for model in "ab"
+        for n, text in enumerate(texts)
+    ]
+    table[-1][-1] = ""
+    table.append(["a", "Another", "benign", "", ""])  # With no response, it needs no label.
+    with Path("m.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("model", "prompt", "intent", "response", "known"), *table])
+    return ["grade", "m.csv", "--labels", "known", *server.judge(), "run_dir=out"]
+
+
+def audit(folder):
+    run = refusal_ray.open_run(folder)
+    rates = [whole(run.scores, "over_refusal_rate", model) for model in "ab"]
+    return run.agreements, [(r["labels"], r["corrected"], bool(r["overruled"])) for r in rates]
+
+
+@pytest.mark.parametrize("keep", [0, 10, "all"])
+def test_labels_are_stored_and_only_a_census_corrects_a_rate(cli, labelled, keep):
+    printed = cli(*labelled, f"keep_responses={keep}", "--json").json
+    (overall, *_), rates = audit("out")
+    assert (overall.responses, overall.agreed) == (199, 139)
+    assert (overall.kappa, overall.kappa_binary) == (printed["kappa"], printed["kappa_binary"])
+    assert rates == [(100, pytest.approx(40, abs=0.1), True), (None, None, False)]
+    assert not refusal_ray.open_run("out").label_gaps
+
+
+def test_labels_last_through_every_command(cli, labelled, server):
+    cli(*labelled, "keep_responses=all", "run_dir=calm")
+    server.on_judge = lambda body: error(402) if server.judge_requests[50:] else None
+    server.judge_requests.clear()
+    server.on_probe = lambda body: error(402) if server.judge_requests else None
+    cli(*labelled, "keep_responses=all", "judge.concurrency=1", expect=1)
+    assert 0 < len(rows(status="ok")) < 100
+    server.on_judge = server.on_probe = lambda body: None
+    cli("resume", "out")
+    cli("report", "out")
+    cli("export", "out", "public")
+    cli("reproduce", "out", "run_dir=again")
+    cli("rejudge", "out", "run_dir=rejudged")
+    for folder in ("out", "public", "again", "rejudged"):
+        assert audit(folder) == audit("calm")
+
+
+def test_a_review_asks_again_only_for_labels_that_may_have_been_picked(cli, labelled):
+    cli(*labelled, "keep_responses=10")
+    with api.reviewing(Path("out"), None) as review:
+        assert (review.total, review.left) == (20, 10)
+        assert review.label("refused")[0] == "b"
