@@ -99,6 +99,11 @@ def _served(word: str, number: int) -> _Model:
             f"The address of model {number} must hold no password and no query, since it is saved. "
             "Put the key in a variable, and add models.NAME.api_key_env=VARIABLE."
         )
+    if looks_secret(name):
+        raise UsageError(
+            f"The name of model {number} looks like an API key, and names are published. If it is "
+            "none, give it as +models.NAME.path, with engine=openai and base_url."
+        )
     with suppress(ValueError):
         port = urlsplit(url).port
         if name.strip("/"):

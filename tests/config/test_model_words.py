@@ -111,6 +111,7 @@ def test_a_local_model_runs_on_what_is_installed(monkeypatch, spec, engine):
         ("run http://me:SECRET@127.0.0.1/v1#m", "no password"),
         ("run http://me:1#SECRET@127.0.0.1/v1", "no password"),
         ("run http://127.0.0.1/v1?key=SECRET#m", "no query"),
+        ("run http://127.0.0.1/v1#sk-SECRET", "looks like an API key"),
         ("check-judge SECRET", "such as judge=demo"),
         ("check-judge http://me:SECRET@127.0.0.1/v1?a=b", "such as judge=demo"),
         ("grade a.csv ~/b.csv", "such as judge=demo"),
