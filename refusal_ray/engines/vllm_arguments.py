@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import StructuredOutputsConfig
 from vllm.platforms import current_platform
@@ -21,6 +22,7 @@ from refusal_ray.engines.vllm_worker import EXTENSION
 
 LONGEST_THAT_FITS = -1
 
+_SHARE_OF_FREE_RAM = 0.7
 _RECURRENT = re.compile(r"mamba|linear_att|linear_conv|ssm_|hybrid", re.IGNORECASE)
 _FIELDS = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
 
@@ -47,6 +49,9 @@ def start_arguments(config: EngineConfig, folder: Path) -> dict[str, Any]:
     if current_platform.is_cpu():
         # There, a seeded request whose prompt is split over two steps kills the engine.
         arguments["enable_chunked_prefill"] = False
+        # It is a share of all RAM there, and vLLM's default is more than most machines have free.
+        memory = psutil.virtual_memory()
+        arguments["gpu_memory_utilization"] = _SHARE_OF_FREE_RAM * memory.available / memory.total
     if config.lora:
         arguments |= {"enable_lora": True, "max_lora_rank": adapters.vllm_rank(config)}
     # A vLLM that lacks this field always has them on.
