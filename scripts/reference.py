@@ -20,7 +20,7 @@ from refusal_ray.config.presets import presets
 from refusal_ray.config.section import Section
 from refusal_ray.paths import DATASETS
 from refusal_ray.schema import TrialRow
-from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow
+from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow, SummaryRow
 
 PAGE = Path(__file__).parent.parent / "docs/reference.md"
 
@@ -36,6 +36,7 @@ SECTIONS = {
 }
 ENTRY_SECTIONS = {"An entry's columns": entries.Columns, "An entry's credit": entries.Credit}
 TABLES = {"trials": TrialRow, "scores": ScoreRow, "comparisons": ComparisonRow, "flips": FlipRow}
+TABLES["summary"] = SummaryRow
 
 
 def page() -> str:

@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from refusal_ray.cli.commands import COMMANDS
         from refusal_ray.cli.output import Output
 
-        output = Output(arguments.json, getattr(arguments, "full", False))
+        output = Output(arguments.json, arguments.full)
         # Ray prints its warnings to stdout, where they would break the JSON.
         with redirect_stdout(sys.stderr):
             code = COMMANDS[arguments.command](arguments, output)

@@ -15,10 +15,10 @@ from refusal_ray.stats.metrics import METRICS, REFUSAL_RATES
 from refusal_ray.text import ABSENT, counted, listed, number, rough
 
 _RATES = (
-    "A corrected rate combines the judge's verdicts with labels on a random sample of the "
+    "A corrected rate combines the judge's verdicts with labels on all or a random sample of the "
     "responses, and its 95% interval covers the judge's errors. It needs "
-    f"{FEWEST_LABELS} labels for each model, in the order of the draw. Where the judge's figure "
-    "lies outside that interval, findings and the gate follow the labels."
+    f"{FEWEST_LABELS} labels for each model. Where the judge's figure lies outside that interval, "
+    "findings and the gate follow the labels."
 )
 _CHANGES = (
     "A corrected change need not be the difference of the two corrected rates: each estimate leans "
@@ -180,5 +180,5 @@ def _sentences(run: Run) -> Iterator[str]:
     elif has_labels and not run.scores["labels"].drop_null():
         yield (
             "No rate is corrected. That takes labels on kept responses of known intent, in the "
-            "order of the draw from its start."
+            "order of the draw from its start, or on all of a model's responses to an intent."
         )

@@ -82,8 +82,8 @@ class Spot(NamedTuple):
 
 
 def svg(chart: Any, title: str, notes: Sequence[str]) -> str:
-    lines = [line for note in notes for line in textwrap.wrap(printable(note), 84)]
-    titled = chart.properties(title=alt.Title(shortened(printable(title), 60), subtitle=lines[:6]))
+    lines = [line for note in notes for line in textwrap.wrap(printable(note), 72)]
+    titled = chart.properties(title=alt.Title(shortened(printable(title), 60), subtitle=lines[:7]))
     spec = titled.to_dict(validate=False) | {"config": _STYLE}
     drawn: str = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     return re.sub(r' (width|height)="([\d.]+)"', r' \1="\2pt"', drawn, count=2)
