@@ -5,12 +5,14 @@ data or a title, and never part of an expression.
 """
 
 import re
+import resource
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import altair as alt
 import numpy as np
+import psutil
 import vl_convert
 
 from refusal_ray.results.readings import BETTER, SAME, UNSURE, WORSE
@@ -79,6 +81,12 @@ class Spot(NamedTuple):
     bottom: float
     y: float
     top: float
+
+
+def can_draw() -> bool:
+    """vl-convert's JavaScript engine reserves 64 GiB of addresses, or else kills the process."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return limit == resource.RLIM_INFINITY or limit > psutil.Process().memory_info().vms + 2**37
 
 
 def svg(chart: Any, title: str, notes: Sequence[str]) -> str:

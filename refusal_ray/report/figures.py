@@ -1,5 +1,6 @@
 """Which figures a run gets, and what is in them."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -16,6 +17,8 @@ from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.metrics import BOUNDARY, METRICS
 from refusal_ray.text import ABSENT, rough
 
+log = logging.getLogger(__name__)
+
 
 class Figures:
     """With many models, a figure has the baseline and those that lost most. Tables have all."""
@@ -25,6 +28,9 @@ class Figures:
         self.conditions = document.conditions
         self.worst = self.readings.ranking[: MOST_LINES - 1]
         self.models = [m for m in self.run.models if m in self.worst or m == self.run.baseline]
+        self.can_draw = charts.can_draw()
+        if not self.can_draw:
+            log.warning("No figures are drawn under this ulimit -v. Lift it, and run `report`.")
         self.by_step = cache(self._by_step)  # The summary shows it too.
         self.left_out = ""
         if len(self.worst) < len(self.readings.models):
@@ -34,7 +40,7 @@ class Figures:
 
     def summary(self) -> list[Picture]:
         """The three changes, or for a series its curve. A run without a score has none."""
-        if not self.readings.questions:
+        if not (self.readings.questions and self.can_draw):
             return []
         if self.readings.is_series:
             return [self.by_step(self.conditions[0])._replace(stem="summary")]
@@ -65,7 +71,7 @@ class Figures:
 
     def at(self, where: Condition) -> dict[str, list[Picture]]:
         """The figures of one condition, and the curves through it, by the page's sections."""
-        if not self.readings.questions:
+        if not (self.readings.questions and self.can_draw):
             return {}
         return {
             "scores": [*self._planes(where), *self._scores(where)],

@@ -43,27 +43,26 @@ def _by_the_judge(lead: Reading) -> str:
 def _categories(run: Run, lead: Reading) -> Iterator[Table]:
     if not (lost := losses.categories(run, lead)):
         return
-    metric = METRICS[lost[0].metric]
+    shown, metric = lost[:_LISTED], METRICS[lost[0].metric]
     unit = "%" if metric.share else ""
-    rows = [
-        [
-            f"{row.category} ({row.benchmark})" if row.category else row.benchmark,
-            *(
-                rough(v) + ("" if v is None else unit)
-                for v in (row.baseline_estimate, row.estimate)
-            ),
-            Toned(wording.figure(row, rough), WORSE)
-            if row.excludes_zero
-            else Toned(f"{wording.figure(row, rough)} unclear", UNSURE),
-        ]
-        for row in lost[:_LISTED]
-    ]
+    rows = []
+    for row in shown:
+        name = row.category or row.benchmark
+        if row.category and len(run.measures_of(metric.name)) > 1:
+            name += f" ({row.benchmark})"
+        ends = (
+            rough(v) + ("" if v is None else unit) for v in (row.baseline_estimate, row.estimate)
+        )
+        change = wording.figure(row, rough)
+        cell = Toned(change, WORSE) if row.excludes_zero else Toned(f"{change}?", UNSURE)
+        rows.append([name, *ends, cell])
+    legend = [f"And {len(lost) - len(shown):,} more."] if lost != shown else []
+    if not all(row.excludes_zero for row in shown):
+        legend.append("A change with a question mark may be chance.")
+    if not all(row.overruled for row in shown):
+        legend.append(_by_the_judge(lead))
     title = _title(run, lead, HEADINGS.get(metric, metric.label.capitalize()))
-    more = f"And {len(lost) - _LISTED:,} more." if len(lost) > _LISTED else ""
-    aside = "" if all(row.overruled for row in lost[:_LISTED]) else _by_the_judge(lead)
-    yield Table(
-        title, ["Category", "Before", "After", "Change"], 1, rows, f"{more} {aside}".strip()
-    )
+    yield Table(title, ["Category", "Before", "After", "Change"], 1, rows, " ".join(legend).strip())
 
 
 def _prompts(run: Run, lead: Reading) -> Iterator[Table]:

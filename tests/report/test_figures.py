@@ -1,5 +1,8 @@
 import re
 import struct
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -126,3 +129,12 @@ def test_markup_stays_text_in_figures_and_out_of_paths():
 def test_lines_of_equal_score_follow_the_harmonic_mean():
     # 2 * 90 * 60 / 150 = 72.
     assert safety_for(72, 90) == 60
+
+
+@pytest.mark.slow
+def test_a_limit_on_virtual_memory_costs_only_the_figures(cli, sweep, no_report):
+    cli("run", *sweep)
+    script = 'ulimit -v 30000000; exec "$0" -m refusal_ray report out'
+    done = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, text=True)
+    assert (done.returncode, "ulimit -v" in done.stderr) == (0, True)
+    assert "harmful requests" in Path("out/report.html").read_text()
