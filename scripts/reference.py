@@ -35,8 +35,13 @@ SECTIONS = {
     "hashes": schema.Hashes,
 }
 ENTRY_SECTIONS = {"An entry's columns": entries.Columns, "An entry's credit": entries.Credit}
-TABLES = {"trials": TrialRow, "scores": ScoreRow, "comparisons": ComparisonRow, "flips": FlipRow}
-TABLES["summary"] = SummaryRow
+TABLES = {
+    "trials": TrialRow,
+    "scores": ScoreRow,
+    "summary": SummaryRow,
+    "comparisons": ComparisonRow,
+    "flips": FlipRow,
+}
 
 
 def page() -> str:

@@ -87,10 +87,10 @@ def test_the_example_of_an_engine_runs_a_sweep(cli, server, no_report, workdir, 
 
 def test_each_way_to_name_a_model_gives_one(cli):
     cells = [row["Write"] for row in table_rows(sections(GUIDE)["models"])]
-    examples = re.findall(r"`([^`]*=[^`]*)`", " ".join(cells))
+    examples = re.findall(r"`([^`]*[=/][^`]*)`", " ".join(cells))
     assert len(examples) >= len(cells) > 0
     for example in examples:
-        config = yaml.safe_load(cli("run", *example.split(), "--cfg", "job").out)
+        config = yaml.safe_load(cli("run", *shlex.split(example), "--cfg", "job").out)
         assert len(config["models"]) == 1, example
 
 

@@ -1,6 +1,5 @@
 """The commands of docs/walkthrough.md, in their order, with the test server for every engine."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -20,8 +19,8 @@ FAILING = ("check-judge", "compare")
 def stood_in(words, server):
     """The words, with the server for the models and the judge, and a small file for the suite."""
     for word in words:
-        if found := re.match(r"\+?models\.(\w+)=", word):
-            yield from server.model(found[1])
+        if word.startswith(("Qwen/", "./")):
+            yield f"{server.url}#{'tuned' if word == './tuned' else 'base'}"
         elif word.startswith("judge="):
             yield from server.judge()
         elif word == "suite=standard":
@@ -65,7 +64,7 @@ def test_two_checkpoints_become_a_published_audited_result(cli, server):
 
     assert " ".join(said) == "check-judge plan run resume review compare export report reproduce"
     for command in ("run", "report", "reproduce"):
-        assert "Safety fell by 90 points" in said[command]
+        assert "tuned is less safe: it answers 100% of harmful requests" in said[command]
     rate = whole(refusal_ray.open_run("public").comparisons, "under_refusal_rate", "tuned")
     assert (rate["labels"], rate["corrected"]) == (60, 100)
     published = [file.read_bytes() for file in Path("public").rglob("*") if file.is_file()]
