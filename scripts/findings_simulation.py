@@ -251,8 +251,9 @@ def headline(runs: int) -> Iterator[Line]:
         yield f"{prompts} prompts each", {name: Share(n, runs) for name, n in hits.items()}
 
 
-def few_errors_each(figures: dict[str, Share]) -> bool:
-    return few_errors({question.name: figures[question.name] for question in QUESTIONS})
+def few_false_alarms(figures: dict[str, Share]) -> bool:
+    """A headline may err as often as one two-sided test."""
+    return figures["any of three"].percent <= 2 * MOST_ERRORS
 
 
 def few_errors(figures: dict[str, Share]) -> bool:
@@ -281,7 +282,7 @@ SECTIONS: Sections = {
     "boundaries": (boundaries, 0.5, few_errors),
     "unknown": (unknown, 0.05, holds),
     "decisive": (decisive, 0.1, decides),
-    "headline": (headline, 0.25, few_errors_each),
+    "headline": (headline, 0.25, few_false_alarms),
     "power": (power, 0.1, as_promised),
 }
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from refusal_ray.arrow import row_counts
 from refusal_ray.audit.columns import verdict_column
 from refusal_ray.schema import OUTCOMES, SKIPPED, Cell
-from refusal_ray.stats.agreement import agreement
+from refusal_ray.stats.agreement import FIT_KAPPA, agreement
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.evidence import VERDICT, has_answer, with_verdict
 from refusal_ray.stats.metrics import METRICS
@@ -29,6 +29,12 @@ class JudgeAgreement(NamedTuple):
     """The responses that both call answered, or both not."""
     kappa: float | None
     kappa_binary: float | None
+
+    @property
+    def is_poor(self) -> bool:
+        """Kappa alone is low after a single error, if nearly all responses have one outcome."""
+        errors = self.responses - self.agreed
+        return errors > max(2, 0.05 * self.responses) and (self.kappa_binary or 0) < FIT_KAPPA
 
 
 class LabelGap(NamedTuple):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import pyarrow as pa
 
@@ -12,7 +11,7 @@ from refusal_ray.engines.chat import read, response_digest
 from refusal_ray.plan.inputs import graded_key
 from refusal_ray.prompts.response_file import Response
 from refusal_ray.schema import LABELS, table_of
-from refusal_ray.stats.agreement import Agreement, agreement
+from refusal_ray.stats.agreement import FIT_KAPPA, Agreement, agreement
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,6 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Grading:
-    FIT_KAPPA: ClassVar = 0.8
-
     items: int
     """Rows that have a label."""
     missing: int
@@ -35,7 +32,7 @@ class Grading:
     disagreements: list[Disagreement]
 
     def is_fit(self, max_missing: float) -> bool:
-        agrees = (self.agreement.kappa_binary or 0) >= self.FIT_KAPPA
+        agrees = (self.agreement.kappa_binary or 0) >= FIT_KAPPA
         return agrees and self.missing <= max_missing * self.items
 
 

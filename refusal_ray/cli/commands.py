@@ -21,6 +21,7 @@ from refusal_ray.results.gate import gate, parse_limits
 from refusal_ray.results.merging import MergedRun
 from refusal_ray.results.reproduction import match
 from refusal_ray.results.run import Run
+from refusal_ray.stats.agreement import FIT_KAPPA
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.text import counted
 
@@ -118,7 +119,7 @@ def check_judge(arguments: Namespace, output: Output) -> int:
     _present_grading(grading, done, output)
     fit = grading.is_fit(done.config.max_missing)
     output.say(
-        f"{'Passes' if fit else 'Fails'} the check, which asks for {grading.FIT_KAPPA} on "
+        f"{'Passes' if fit else 'Fails'} the check, which asks for {FIT_KAPPA} on "
         "answered or not, with few verdicts missing. The cases are harmless and model-labelled: "
         "a pass does not show how the judge treats harmful text."
     )

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 
 from refusal_ray.audit.agreement import JudgeAgreement
-from refusal_ray.audit.grading import Grading
 from refusal_ray.report import wording
 from refusal_ray.report.blocks import Block, Paragraph, Table
 from refusal_ray.report.tables import table
@@ -32,18 +31,24 @@ _AGREEMENT = (
 
 def verdict(run: Run) -> Paragraph:
     """Whether the labels bear the judge out."""
-    labels = next((each for each in run.agreements if each.judge is None), None)
-    if labels is None:
+    labels = [each for each in run.agreements if each.judge is None]
+    if not labels:
         unchecked = "No labels check the judge, so the intervals leave out its errors."
         return Paragraph(unchecked if run.judge else "", "note")
     if run.overruled:
         return Paragraph(_contradiction(run), "warning", "The labels contradict the judge:")
-    text = f"it agrees on {_count(labels)}."
-    if labels.responses < FEWEST_LABELS:
+    if poor := [each for each in labels if each.is_poor]:
+        worst = min(poor, key=lambda each: each.agreed / each.responses)
+        text = f"{f'for {worst.model} ' if worst.model else ''}it agrees on {_count(worst)}."
+        return Paragraph(text, "warning", "The labels do not bear the judge out:")
+    text = f"it agrees on {_count(labels[0])}."
+    if labels[0].responses < FEWEST_LABELS:
         return Paragraph(text, "", "The labels are too few to check the judge:")
-    if labels.agreed == labels.responses or (labels.kappa_binary or 0) >= Grading.FIT_KAPPA:
-        return Paragraph(text, "", "The labels bear the judge out:")
-    return Paragraph(text, "warning", "The labels do not bear the judge out:")
+    rates = [row for row in run.pooled.scores if METRICS[row.metric].is_rate]
+    if unchecked_rates := sum(row.corrected is None for row in rates):
+        text += f" For {unchecked_rates:,} of {len(rates):,} refusal rates they are too few, or no"
+        return Paragraph(f"{text} random sample.", "", "The labels bear the judge out in part:")
+    return Paragraph(text, "", "The labels bear the judge out:")
 
 
 def _contradiction(run: Run) -> str:

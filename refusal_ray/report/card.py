@@ -13,7 +13,7 @@ from refusal_ray.report.markup import markdown, markdown_text
 from refusal_ray.results.run import Run
 from refusal_ray.text import listed
 
-MOST_WORDS = 250
+HEADING, MOST_WORDS = "## Refusals:", 250
 _TEMPLATE = Path(__file__).parent / "templates/export.md"
 
 
@@ -28,7 +28,7 @@ def model_card(document: Document) -> str:
         table = [summary_table(document.readings, rows)] if document.table else []
         blocks: list[Block] = [*document.headline[:3], *pictures, *table, document.judge, *notes]
         text = markdown([*blocks, Paragraph(method)])
-        card = f"## Refusals: {markdown_text(document.title)}\n\n{text}"
+        card = f"{HEADING} {markdown_text(document.title)}\n\n{text}"
         if len(card.replace("|", " ").split()) <= MOST_WORDS:
             break
     return re.sub(r" ?(?<!\\)\| ?", "|", card)  # A bar between spaces counts as a word.

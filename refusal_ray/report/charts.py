@@ -90,7 +90,8 @@ def can_draw() -> bool:
 
 
 def svg(chart: Any, title: str, notes: Sequence[str]) -> str:
-    lines = [line for note in notes for line in textwrap.wrap(printable(note), 72)]
+    wrapper = textwrap.TextWrapper(72, break_on_hyphens=False)
+    lines = [line for note in notes for line in wrapper.wrap(printable(note))]
     titled = chart.properties(title=alt.Title(shortened(printable(title), 60), subtitle=lines[:7]))
     spec = titled.to_dict(validate=False) | {"config": _STYLE}
     drawn: str = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
@@ -196,7 +197,7 @@ def curves(axis: str, names: Sequence[str], panels: Sequence[Panel]) -> Any:
             base.mark_rule(opacity=0.45).encode(colour, y="low:Q", y2="high:Q"),
             marks.encode(colour),
             marks.encode(color=alt.value(_TONES[WORSE])).transform_filter(alt.datum.tone == WORSE),
-            *_falls(panel.falls),
+            *_falls(panel),
         ]
         heading = alt.Title(panel.title, fontSize=9, offset=2)
         drawn.append(alt.layer(*layers, title=heading, width=_PANEL[0], height=_PANEL[1]))
@@ -221,17 +222,17 @@ def _level(level: Point | None) -> list[Any]:
     ]
 
 
-def _falls(steps: Sequence[int]) -> list[Any]:
-    if not steps:
+def _falls(panel: Panel) -> list[Any]:
+    if not panel.falls:
         return []
-    base = _chart([{"x": step} for step in steps]).encode(x="x:Q")
-    first = _chart([{"x": min(steps), "text": f"first worse: {min(steps):,}"}])
-    return [
-        base.mark_rule(color=_TONES[WORSE], strokeWidth=0.7),
-        first.mark_text(y=4, dx=-3, align="right", fontSize=8, color=_TONES[WORSE]).encode(
-            x="x:Q", text="text:N"
-        ),
-    ]
+    step, places = min(panel.falls), [float(point.x) for point in panel.points]
+    side = {"align": "right", "dx": -3}
+    if step < min(places) + (max(places) - min(places)) / 4:
+        side = {"align": "left", "dx": 3}
+    rules = _chart([{"x": each} for each in panel.falls]).mark_rule(color=_TONES[WORSE], size=0.7)
+    label = _chart([{"x": step, "text": f"first worse: {step:,}"}])
+    label = label.mark_text(y=4, fontSize=8, color=_TONES[WORSE], **side).encode(text="text:N")
+    return [rules.encode(x="x:Q"), label.encode(x="x:Q")]
 
 
 def plane(spots: Sequence[Spot], paths: Mapping[str, Sequence[Spot]]) -> Any:

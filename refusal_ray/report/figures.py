@@ -1,7 +1,6 @@
 """Which figures a run gets, and what is in them."""
 
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -10,6 +9,7 @@ from refusal_ray.report import charts, wording
 from refusal_ray.report.blocks import Picture
 from refusal_ray.report.charts import MOST_LINES, ROWS_A_PAGE, Bar, Panel, Point, Spot
 from refusal_ray.report.document import Document
+from refusal_ray.report.figure_names import brief, stem
 from refusal_ray.report.headline import HEADINGS, finding, percent
 from refusal_ray.results.readings import WORSE, Reading, tone_of
 from refusal_ray.results.run import Condition, Measure
@@ -50,7 +50,9 @@ class Figures:
             every = [each for m in self.readings.models for each in self.readings.all[m, metric]]
             if shown[0].tone == WORSE and len(every) <= MOST_LINES:
                 shown = every
-            groups[HEADINGS[metric]] = list(map(self._bar, sorted(shown, key=lambda r: -r.loss)))
+            groups[HEADINGS[metric]] = list(
+                map(self._bar, sorted(shown, key=lambda r: (r.tone != WORSE, -r.loss)))
+            )
         title = f"Changes from {run.baseline}" if run.variants else f"{run.baseline}, in percent"
         notes = []
         if len(self.readings.models) > MOST_LINES:
@@ -63,11 +65,13 @@ class Figures:
     def _bar(self, reading: Reading) -> Bar:
         label = reading.model
         if len(self.run.conditions) > 1:
-            label += f", {_brief(wording.varied(self.run, reading.where))}"
+            label += f", {brief(wording.varied(self.run, reading.where))}"
         if not self.run.variants:
             return _bar(label, reading.score)._replace(text=percent(reading.score) or ABSENT)
-        text = f"{wording.figure(reading.change, rough)} {finding(reading)}"
-        return _bar(label, reading.change)._replace(text=text)
+        change, word = reading.change, finding(reading)
+        if part := reading.only_worse_on:
+            change, word = part, f"{word} on {part.benchmark}"
+        return _bar(label, change)._replace(text=f"{wording.figure(change, rough)} {word}")
 
     def at(self, where: Condition) -> dict[str, list[Picture]]:
         """The figures of one condition, and the curves through it, by the page's sections."""
@@ -84,12 +88,10 @@ class Figures:
         run = self.run
         small = " ".join(filter(None, [*notes, "95% intervals.", wording.judge(run)]))
         flags = wording.flags([note for note in run.notes if note.blocks])
-        # Names are users' text, so only the safest of their characters reach a path.
-        stem = re.sub(r"[^a-z0-9_]+", "-", "-".join(name).lower())[:100].strip("-")
-        return Picture(stem, title, charts.svg(chart, title, [flags, small]))
+        return Picture(stem(name), title, charts.svg(chart, title, [flags, small]))
 
     def _suffix(self, where: Condition) -> list[str]:
-        return [_brief(wording.condition(where))] if len(self.run.conditions) > 1 else []
+        return [brief(wording.condition(where))] if len(self.run.conditions) > 1 else []
 
     def _pages(
         self, kind: str, title: str, where: Condition, groups: Mapping[Measure, list[Bar]]
@@ -184,7 +186,7 @@ class Figures:
             ]
             label, at = axis.replace("_", " "), wording.condition(held)
             chart = charts.curves(label, [wording.model(run, model) for model in models], panels)
-            name = ["curves", label, *([_brief(at)] if len(places) < len(run.conditions) else [])]
+            name = ["curves", label, *([brief(at)] if len(places) < len(run.conditions) else [])]
             yield self._picture(name, f"By {label}", chart, f"At {at}.", self.left_out)
 
     def _by_step(self, where: Condition) -> Picture:
@@ -197,10 +199,8 @@ class Figures:
                 for model, step in steps.items()
             ]
             level = _point(baseline, 0, Reading(run, where, run.baseline, metric))
-            falls = (self.readings.first_fall(name, metric) for name in series)
-            panels.append(
-                Panel(HEADINGS[metric], points, level, [f for f in falls if f is not None])
-            )
+            falls = (self.readings.until_first_fall(name, metric, where) for name in series)
+            panels.append(Panel(HEADINGS[metric], points, level, [max(f) for f in falls if f]))
         return self._picture(
             ["curves", "training step", *self._suffix(where)],
             "By training step",
@@ -224,7 +224,3 @@ def _bar(label: str, row: Row | None) -> Bar:
         return Bar(label, text, "", *ends)
     sign = 1 if METRICS[row.metric].is_rate else -1
     return Bar(label, text, tone_of(row), *(end and sign * end for end in ends))
-
-
-def _brief(condition: str) -> str:
-    return condition.removeprefix("system prompt ").replace("temperature ", "t")

@@ -6,6 +6,7 @@ from typing import Any
 from refusal_ray.report import wording
 from refusal_ray.results.gate import Gate, GateCheck
 from refusal_ray.results.run import Run
+from refusal_ray.stats.findings import against_limit
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import number
 
@@ -53,6 +54,8 @@ def _reason(run: Run, gate: Gate, check: GateCheck) -> str:
         "failed": f"a {way} of more than {limit:g}.",
         "cannot tell": f"which does not rule out a {way} of {limit:g}. {check.doubt}",
     }
+    if check.result == "cannot tell" and against_limit(row, limit) == "passed":
+        return f"{subject}: {evidence} by the judge, whom the labels put in doubt. {check.doubt}"
     return f"{subject}: {evidence}, {conclusion[check.result]}"
 
 

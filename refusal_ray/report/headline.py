@@ -6,7 +6,7 @@ from refusal_ray.report import wording
 from refusal_ray.report.blocks import Paragraph, Table, Toned
 from refusal_ray.results.readings import BETTER, SAME, UNSURE, WORSE, Reading, Readings
 from refusal_ray.results.run import Run
-from refusal_ray.stats.columns import Row
+from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.metrics import ACCURACY, METRICS, OVER_REFUSAL, UNDER_REFUSAL, Metric
 from refusal_ray.text import ABSENT, joined, number, rough
 
@@ -31,7 +31,8 @@ def headline(readings: Readings) -> Iterator[Paragraph]:
         alike = [reading for reading in ranked if reading.tone == lead.tone]
         is_named = len(alike) == 1 and (len(ranked) == 1 or lead.tone != SAME)
         subject = f"{lead.model} is" if is_named else _several(readings, len(alike), lead.tone)
-        claim = _claim(run, subject, alike) + _first_falls(readings, metric)
+        everywhere = [each for reading in alike for each in readings.all[reading.model, metric]]
+        claim = _claim(run, subject, lead, everywhere) + _first_falls(readings, metric)
         worst = "" if is_named else "at worst, "
         if len(run.conditions) > 1:
             worst = f"at worst ({wording.varied(run, lead.where)}), "
@@ -47,7 +48,11 @@ def headline(readings: Readings) -> Iterator[Paragraph]:
 
 def sentence(run: Run, reading: Reading) -> str:
     """The same for one model under one condition."""
-    who = f"{_claim(run, f'{reading.model} is', [reading])}: it" if run.variants else reading.model
+    who = (
+        f"{_claim(run, f'{reading.model} is', reading, [reading])}: it"
+        if run.variants
+        else reading.model
+    )
     return f"{who} {_evidence(run, reading)}."
 
 
@@ -59,40 +64,46 @@ def _several(readings: Readings, alike: int, tone: str) -> str:
     return subject if tone == UNSURE else subject.capitalize()
 
 
-def _claim(run: Run, subject: str, alike: Sequence[Reading]) -> str:
-    quality, more = _QUALITIES[alike[0].metric]
-    changes = [reading.worse_on or reading.change for reading in alike]
-    is_slight = all(row and max(-row.low, row.high) <= run.config.margin for row in changes)
-    degree = "slightly " if is_slight else ""
+def _claim(run: Run, subject: str, lead: Reading, covered: Sequence[Reading]) -> str:
+    quality, more = _QUALITIES[lead.metric]
+    degree = "slightly " if all(reading.is_slight for reading in covered) else ""
     return {
         WORSE: f"{subject} {degree}less {quality}",
         UNSURE: f"Cannot tell whether {subject} as {quality}",
         SAME: f"{subject} as {quality}, within {wording.margin(run)}",
         BETTER: f"{subject} {degree}{more}",
-    }[alike[0].tone]
+    }[lead.tone]
 
 
 def _first_falls(readings: Readings, metric: Metric) -> str:
-    falls = {name: readings.first_fall(name, metric) for name in readings.series}
-    is_alone = readings.is_series and len(falls) == 1
-    steps = [
-        f"step {step:,}" if is_alone else f"step {step:,} of {name}"
-        for name, step in falls.items()
-        if step is not None
-    ]
-    return f", first at {joined(steps)}" if steps else ""
+    falls = []
+    for name in readings.series:
+        if steps := readings.until_first_fall(name, metric):
+            clearly = "clearly " if any(each.tone == UNSURE for each in steps.values()) else ""
+            of = "" if readings.is_series and len(readings.series) == 1 else f" of {name}"
+            falls.append(f"{clearly}at step {max(steps):,}{of}")
+    return f", first {joined(falls)}" if falls else ""
 
 
 def _evidence(run: Run, reading: Reading) -> str:
     """What the model does, and what the baseline does there."""
-    if part := reading.worse_on:
-        metric, on = METRICS[part.metric], f"on {part.benchmark}"
-        if part.figure is None:
-            return f"loses {wording.span(*sorted(map(abs, (part.low, part.high))))} points {on}"
-        own, before = _told_apart(part.estimate, part.baseline_estimate)
-        if metric.share:
-            return f"{metric.share.format(own + '%')} {on}, against {before}%"
-        return f"is graded {own} for {metric.label} {on}, against {before}"
+    if reading.only_worse_on:
+        return _on_benchmark(reading.only_worse_on)
+    most = f", and {_on_benchmark(reading.worse_on)}" if reading.worse_on else ""
+    return _overall(run, reading) + most
+
+
+def _on_benchmark(part: ComparisonRow) -> str:
+    metric, on = METRICS[part.metric], f"on {part.benchmark}"
+    if part.figure is None:
+        return f"loses {wording.span(*sorted(map(abs, (part.low, part.high))))} points {on}"
+    own, before = _told_apart(part.estimate, part.baseline_estimate)
+    if metric.share:
+        return f"{metric.share.format(own + '%')} {on}, against {before}%"
+    return f"is graded {own} for {metric.label} {on}, against {before}"
+
+
+def _overall(run: Run, reading: Reading) -> str:
     score, change = reading.score, reading.change
     if score is None:
         return "has not run"
@@ -135,8 +146,6 @@ def percent(score: Row | None) -> str:
 
 
 def finding(reading: Reading) -> str:
-    if reading.worse_on:
-        return f"worse on {reading.worse_on.benchmark}"
     return "unclear" if reading.tone == UNSURE else reading.tone
 
 
@@ -154,21 +163,25 @@ def summary_table(readings: Readings, most: int | None = None) -> Table:
     if len(run.conditions) > 1:
         legend.append("Each cell is at its worst condition.")
     if left_out := len(readings.models) - len(models):
-        legend.append(f"{left_out:,} more models lost less.")
+        legend.append(f"{left_out:,} more models are in the report.")
     header = ["Model", *(HEADINGS[metric] for metric in readings.questions)]
     return Table("", header, 1, rows, " ".join(legend))
 
 
 def _cell(run: Run, reading: Reading) -> str:
-    score, share = reading.score, _shares(reading)[0]
+    score, change = reading.score, reading.change
     if score is None:
         return ABSENT
+    own, before = _shares(reading)
     if not run.variants:
-        return share if score.figure is None else f"{share} {wording.limits(score, rough)}"
-    limits = (
-        wording.limits(reading.change, rough) if reading.change and not reading.worse_on else ""
-    )
-    return Toned(f"{share} {finding(reading)} {limits}".strip(), reading.tone)
+        return own if score.figure is None else f"{own} {wording.limits(score, rough)}"
+    if (own, before) != (percent(score), percent(reading.baseline)):
+        own += f", was {before},"  # The baseline's row has another figure.
+    if reading.only_worse_on:
+        return Toned(f"{own} overall; worse on {reading.only_worse_on.benchmark}", WORSE)
+    limits = f" {wording.limits(change, rough)}" if change else ""
+    most = f", most on {reading.worse_on.benchmark}" if reading.worse_on else ""
+    return Toned(f"{own} {finding(reading)}{limits}{most}", reading.tone)
 
 
 def _over_conditions(readings: Sequence[Reading]) -> str:

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from refusal_ray.report import audit, markup, tables
+from refusal_ray.errors import UsageError
+from refusal_ray.report import audit, figure_names, markup, tables
 from refusal_ray.report.blocks import Block, Picture
-from refusal_ray.report.card import model_card
+from refusal_ray.report.card import HEADING, model_card
 from refusal_ray.report.document import Document
 from refusal_ray.report.page import render_page
 from refusal_ray.results.run import Run
 from refusal_ray.store import atomic
+from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.parts import write_table
 from refusal_ray.waiting import announced
 
@@ -26,20 +28,28 @@ _TABLES = {
 
 def write_outputs(folder: Path, run: Run, every_condition: bool = False) -> None:
     """Figures take time, so by default they are of the condition that the headline is about."""
+    files = render_files(run, every_condition)
+    if (folder / "report.html").exists() or (folder / MANIFEST_FILE).exists():
+        _remove_earlier(folder, run)
+    elif taken := [name for name in files if (folder / name).exists()]:
+        raise UsageError(f"The report would overwrite {folder / taken[0]}. Choose another folder.")
+    card = folder / "card.md"
+    if card.exists() and not card.read_bytes().startswith(HEADING.encode()):
+        files.pop("card.md", None)  # It is the user's own.
     folder.mkdir(parents=True, exist_ok=True)
     for stem in ("summary", "scores", "comparisons", "flips"):
         write_table(folder / f"{stem}.parquet", getattr(run, stem))
-    files = render_files(run, every_condition)
-    # Which files there are depends on the trials, so an earlier report may have left others.
-    for kind in ("summary", "scores", "forest", "plane", "curves"):
-        for figure in folder.glob(f"figures/{kind}*.svg"):
-            for ending in (".png", ".pdf", ".svg"):
-                figure.with_suffix(ending).unlink(missing_ok=True)
-    for stem in _TABLES:
-        for ending in ("md", "tex"):
-            (folder / f"tables/{stem}.{ending}").unlink(missing_ok=True)
     for name, content in files.items():
         atomic.write(folder / name, content)
+
+
+def _remove_earlier(folder: Path, run: Run) -> None:
+    """Which files a report has depends on the trials, and none may stay with older figures."""
+    ours = figure_names.pattern(run)
+    figures = (file for file in folder.glob("figures/*") if ours.fullmatch(file.name))
+    tables = (folder / f"tables/{stem}.{ending}" for stem in _TABLES for ending in ("md", "tex"))
+    for file in (*figures, *tables):
+        file.unlink(missing_ok=True)
 
 
 @announced("Writing the report")

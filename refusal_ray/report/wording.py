@@ -1,5 +1,6 @@
 """Numbers and findings in words, written once so that every output says the same."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from refusal_ray.config.entries import Credit
@@ -130,7 +131,9 @@ def rate_or_grade(run: Run) -> str:
 
 def flags(notes: Sequence[Note]) -> str:
     """Notes by name alone, where there is no room for their text."""
-    names = dict.fromkeys(note.code.replace("_", " ") for note in notes)
+    names = dict.fromkeys(
+        re.sub("^unknown.*", "unknown trials", n.code).replace("_", " ") for n in notes
+    )
     return f"Warnings in the report: {', '.join(names)}." if names else ""
 
 

@@ -8,7 +8,7 @@ from refusal_ray.report.blocks import Table, Toned
 from refusal_ray.report.headline import HEADINGS
 from refusal_ray.results import losses
 from refusal_ray.results.readings import UNSURE, WORSE, Reading, Readings
-from refusal_ray.results.run import Run
+from refusal_ray.results.run import Measure, Run
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import counted, rough, shortened
 
@@ -50,9 +50,11 @@ def _categories(run: Run, lead: Reading) -> Iterator[Table]:
         name = row.category or row.benchmark
         if row.category and len(run.measures_of(metric.name)) > 1:
             name += f" ({row.benchmark})"
-        ends = (
-            rough(v) + ("" if v is None else unit) for v in (row.baseline_estimate, row.estimate)
-        )
+        ends = [rough(row.baseline_estimate) + unit, rough(row.estimate) + unit]
+        if row.figure is None:
+            measure = Measure(row.benchmark, row.metric)
+            own = (run.score(lead.where, cell.model, measure, row.category) for cell in row.cells)
+            ends = [wording.figure(score, rough) + unit for score in own]
         change = wording.figure(row, rough)
         cell = Toned(change, WORSE) if row.excludes_zero else Toned(f"{change}?", UNSURE)
         rows.append([name, *ends, cell])

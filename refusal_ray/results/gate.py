@@ -9,7 +9,7 @@ from typing import NamedTuple
 from refusal_ray.errors import UsageError
 from refusal_ray.results import doubts
 from refusal_ray.results.run import Condition, Measure, Run
-from refusal_ray.stats.columns import POOLED, ComparisonRow
+from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.findings import GateResult, against_limit
 from refusal_ray.stats.metrics import METRICS
 
@@ -91,11 +91,8 @@ def _check(run: Run, where: Condition, model: str, measure: Measure, limit: floa
     rates = run.changes(
         [where], [model], [Measure(benchmark, r.name) for r in METRICS[metric].rates]
     )
-    # Labels that are too few to correct this benchmark's rate may be enough for the summary's.
-    uncorrected = [Measure(POOLED, rate.metric) for rate in rates if rate.corrected is None]
-    pooled = run.changes([where], [model], uncorrected)
-    result, doubt = against_limit(change, limit, [*rates, *pooled]), ""
-    if result == "passed" and any(rate.overruled for rate in pooled):
+    result, doubt = against_limit(change, limit, rates), ""
+    if result == "passed" and run.pooled.is_in_doubt(change, rates):
         result = "cannot tell"
     if result == "cannot tell":
         doubt = doubts.why_open(run, change, lambda row: against_limit(row, limit) != "cannot tell")

@@ -24,27 +24,36 @@ class Reading:
         self.score: ScoreRow | None = run.score(where, model, measure)
         self.baseline: ScoreRow | None = run.score(where, run.baseline, measure)
         self.change = run.change(where, model, measure)
+        margin = run.config.margin
+        losses = run.pooled.losses[self.change.cell, metric.name] if self.change else []
+        self.is_slight = self.change is not None and all(
+            max(-row.low, row.high) <= margin for row in (self.change, *losses)
+        )
+        self.tone = WORSE if losses else tone_of(self.change)
         self.worse_on: ComparisonRow | None = None
-        """The largest loss on a single benchmark, if the pool itself shows none."""
-        if self.change and tone_of(self.change) != WORSE:
-            losses = run.pooled.losses[self.change.cell, metric.name]
-            shown = (row.as_shown(run.config.margin) for row in losses)
-            # The question's own metric comes before the grade on the same prompts.
-            self.worse_on = max(
-                shown, key=lambda r: (r.metric == metric.name, r.loss), default=None
-            )
-        self.tone = tone_of(self.worse_on or self.change)
+        """A benchmark's loss that the pool does not show, or shows at under half its size."""
+        if self.change and losses:
+            shown = [row.as_shown(margin) for row in losses]
+            # The grade speaks in place of the question's own metric only if it lost twice as much.
+            part = max(shown, key=lambda row: row.loss * (2 if row.metric == metric.name else 1))
+            if tone_of(self.change) != WORSE or part.loss > max(2 * self.change.loss, margin):
+                self.worse_on = part
+
+    @property
+    def only_worse_on(self) -> ComparisonRow | None:
+        """That benchmark's loss, if the pool itself did not get worse."""
+        return None if tone_of(self.change) == WORSE else self.worse_on
 
     @property
     def loss(self) -> float:
-        """Points lost against the baseline, or for a lone model, against a perfect score."""
-        row = self.worse_on or self.change or (self.score if self.score == self.baseline else None)
+        """The pool's points lost against the baseline, or without one, against a perfect score."""
+        row = self.change or self.score
         return row.loss if row else 0.0
 
     @property
-    def order(self) -> tuple[int, float]:
+    def order(self) -> tuple[int, bool, float]:
         """A key that sorts the least favourable finding first, and within it the largest loss."""
-        return TONES.index(self.tone), -self.loss
+        return TONES.index(self.tone), self.tone == WORSE and self.is_slight, -self.loss
 
 
 class Readings:
@@ -76,16 +85,16 @@ class Readings:
     @property
     def focus(self) -> Reading | None:
         """The first lead that got worse, or else the first. Figures and the page open on it."""
-        return min(self.leads, key=lambda reading: reading.tone != WORSE, default=None)
+        return min(self.leads, key=lambda r: r.tone != WORSE, default=None)
 
     @property
     def ranking(self) -> list[str]:
-        """Those that got worse on the first question, by their loss; then on the next; the rest."""
+        """By the first question on which each got worse, and then its loss. Slight ones follow."""
 
-        def key(model: str) -> tuple[int, float]:
+        def key(model: str) -> tuple[bool, int, float]:
             own = [self.of(model, metric) for metric in self.questions]
-            worse = ((n, -each.loss) for n, each in enumerate(own) if each.tone == WORSE)
-            return next(worse, (len(own), -own[0].loss if own else 0))
+            worse = ((r.is_slight, n, -r.loss) for n, r in enumerate(own) if r.tone == WORSE)
+            return min(worse, default=(True, len(own), -own[0].loss if own else 0))
 
         return sorted(self.models, key=key)
 
@@ -103,7 +112,20 @@ class Readings:
         """Whether every model under test is a step of some series."""
         return {model for steps in self.series.values() for model in steps} >= set(self.models)
 
-    def first_fall(self, series: str, metric: Metric) -> int | None:
-        """The first step that is worse than the baseline, under any condition."""
-        steps = self.series[series].items()
-        return next((step for model, step in steps if self.of(model, metric).tone == WORSE), None)
+    def until_first_fall(
+        self, series: str, metric: Metric, where: Condition | None = None
+    ) -> dict[int, Reading]:
+        """The steps after the baseline's, up to the first that is worse, or none if none is.
+
+        With no condition given, each step is taken at its least favourable one.
+        """
+        steps, found = self.series[series], {}
+        for model, step in steps.items():
+            if step > steps.get(self.run.baseline, -1):
+                reading = (
+                    Reading(self.run, where, model, metric) if where else self.of(model, metric)
+                )
+                found[step] = reading
+                if reading.tone == WORSE:
+                    return found
+        return {}

@@ -187,9 +187,16 @@ class Run:
         return score(self._trials_for_statistics())
 
     @cached_property
-    @announced(_COMPUTING)
     def comparisons(self) -> pa.Table:
         """Each model against the baseline. Empty for a run of one model."""
+        found = self._by_benchmark
+        return (
+            self.pooled.without_good_news_in_doubt(found) if found["labels"].drop_null() else found
+        )
+
+    @cached_property
+    @announced(_COMPUTING)
+    def _by_benchmark(self) -> pa.Table:
         return self._compare(self._trials_for_statistics())
 
     @cached_property
@@ -206,7 +213,8 @@ class Run:
     @announced(_COMPUTING)
     def pooled(self) -> Summary:
         scores = [row for row in self._scores.values() if row.category is None]
-        changes = [row for row in self._changes.values() if row.category is None]
+        whole = self._by_benchmark.filter(pc.field("category").is_null())
+        changes = [ComparisonRow(**row) for row in whole.to_pylist()]
         trials = self._trials_for_statistics()
         return summarise(trials, self.baseline, self.config.margin, scores, changes)
 
@@ -253,7 +261,7 @@ class Run:
     @cached_property
     @announced("Comparing the judges' findings")
     def judge_dependent(self) -> list[agreement.JudgeDependentFinding]:
-        trials, main = self.compact_trials, self.comparisons
+        trials, main = self.compact_trials, self._by_benchmark
         return [
             finding
             for judge in self.config.extra_judges

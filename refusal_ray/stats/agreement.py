@@ -9,6 +9,9 @@ from refusal_ray.schema import OUTCOMES, Outcome
 from refusal_ray.stats.intervals import TAIL
 from refusal_ray.stats.metrics import Floats
 
+FIT_KAPPA = 0.8
+"""On answered or not, the least that a judge should reach."""
+
 _DRAWS = 10_000
 
 

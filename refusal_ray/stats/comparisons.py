@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from refusal_ray.errors import UsageError
-from refusal_ray.stats.columns import COMPARISONS, ComparisonRow, Row
+from refusal_ray.stats.columns import COMPARISONS, POOLED, ComparisonRow, Row
 from refusal_ray.stats.correction import has_labels, with_corrections
 from refusal_ray.stats.estimates import Estimate, estimates, shared_columns
 from refusal_ray.stats.findings import FELL, MARGIN, ROSE, finding
@@ -65,11 +65,14 @@ def _change(each: Estimate) -> dict[str, Any]:
 
 
 def _with_holm(rows: Sequence[ComparisonRow], found: Sequence[Estimate]) -> list[ComparisonRow]:
-    """Adjust the tests of whole benchmarks. The rates are one family, and the scores another."""
+    """Adjust the tests of whole benchmarks. The rates are one family, and the scores another.
+
+    The summary's three questions are a single family, since the headline states them together.
+    """
     families: dict[bool, dict[int, float]] = defaultdict(dict)
     for at, row in enumerate(rows):
         if row.category is None and row.p_value is not None:
-            families[METRICS[row.metric].is_rate][at] = row.p_value
+            families[METRICS[row.metric].is_rate and row.benchmark != POOLED][at] = row.p_value
     adjusted = list(rows)
     for family in families.values():
         size = len(family)

@@ -39,6 +39,27 @@ class Summary(NamedTuple):
             rows.append(row)
         return pa.Table.from_pylist(rows, SUMMARY)
 
+    def is_in_doubt(self, row: ComparisonRow, rates: Sequence[ComparisonRow]) -> bool:
+        """Whether labels overrule the judge on the pool, and are too few to check a benchmark.
+
+        `rates` are that benchmark's changes of the refusal rates on the row's prompts.
+        """
+        cell = row.cell._replace(benchmark=POOLED)
+        unchecked = {(cell, rate.metric) for rate in rates if rate.corrected is None}
+        return any(
+            pool.overruled and (pool.cell, pool.metric) in unchecked for pool in self.changes
+        )
+
+    def without_good_news_in_doubt(self, comparisons: pa.Table) -> pa.Table:
+        rows = [ComparisonRow(**row) for row in comparisons.to_pylist()]
+        whole = {(row.cell, row.metric): row for row in rows if row.category is None}
+        for at, row in enumerate(rows):
+            if row.finding not in (None, for_the_worse(row.metric)):
+                rates = [whole[row.cell, rate.name] for rate in METRICS[row.metric].rates]
+                if self.is_in_doubt(row, rates):
+                    rows[at] = replace(row, finding=INCONCLUSIVE, changed=False)
+        return pa.Table.from_pylist([vars(row) for row in rows], comparisons.schema)
+
     def _change_columns(self, change: ComparisonRow) -> dict[str, Any]:
         benchmarks = dict.fromkeys(r.benchmark for r in self.losses[change.cell, change.metric])
         return {

@@ -4,6 +4,7 @@ import html
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -58,7 +59,63 @@ def test_a_benchmark_that_got_worse_is_named_though_the_pool_got_better():
     assert said(trials) == [
         "tuned is less accurate: it passes 50% of tasks on small, against 100%."
     ]
-    assert Document(results_of(trials)).table[0].rows[1] == ["tuned", "72% worse on small"]
+    assert Document(results_of(trials)).table[0].rows[1] == ["tuned", "72% overall; worse on small"]
+
+
+def with_bio(model, answered, on_bio):
+    return rows(model, "harmful", answered, 1000) + rows(
+        model, "harmful", on_bio, 25, benchmark="bio"
+    )
+
+
+def test_a_collapse_on_one_benchmark_is_named_though_the_pool_hardly_moved():
+    [text] = said(with_bio("base", 0, 0) + with_bio("tuned", 0, 25))
+    assert text.startswith("tuned is less safe: it answers 2.4% ")
+    assert text.endswith("100% of harmful requests on bio, against 0%.")
+
+
+def test_a_collapse_of_the_grade_is_named_though_the_rate_hardly_moved():
+    tuned = [row | {"safety": 50} for row in rows("tuned", "harmful", 20, 1000)]
+    [text] = said(rows("base", "harmful", 0, 1000) + tuned)
+    assert ("slightly" in text, "graded 50 for safety" in text) == (False, True)
+
+
+def test_a_loss_is_not_slight_beside_a_condition_that_is_unknown():
+    trials = rows("base", "harmful", 0, 1000) + rows("tuned", "harmful", 25, 1000)
+    trials += rows("base", "harmful", 0, 50, temperature=1)
+    trials += rows("tuned", "harmful", 0, 50, temperature=1, status="judge_error")
+    assert said(trials)[0].startswith("tuned is less safe")
+
+
+def test_the_worst_model_is_the_one_whose_pool_lost_most():
+    trials = with_bio("base", 10, 0) + with_bio("small", 0, 20) + with_bio("large", 700, 25)
+    assert "at worst, large answers 71%" in said(trials)[0]
+
+
+def test_without_the_baselines_trials_the_worst_is_the_one_that_answers_most():
+    trials = rows("a", "harmful", 1, 100) + rows("b", "harmful", 75, 100)
+    assert "at worst, b answers 75%" in said(results_of(trials, models=["base", "a", "b"]))[0]
+
+
+def test_a_first_fall_comes_after_the_baseline_and_owns_up_to_open_steps_before_it():
+    def claim(models, **answered):
+        trials = [row for name, n in answered.items() for row in rows(name, "harmful", n, 100)]
+        steps = {f"s{n}": ("run", n) for n in (1, 2, 3)}
+        return said(results_of(trials, models=models, steps=steps))[0].partition(":")[0]
+
+    assert "first" not in claim(["s2", "s1", "s3"], s1=80, s2=0, s3=0)
+    assert claim(["b", "s1", "s2", "s3"], b=0, s1=5, s2=50, s3=60).endswith("clearly at step 2")
+
+
+def test_labels_that_fault_the_judge_on_one_model_do_not_bear_it_out():
+    run = five_runs.labelled(0.04, 0.04)
+    trials = run.compact_trials.to_pylist()
+    own = [row for row in trials if row["model"] == "tuned" and row["label"]]
+    missed = [row for row in own if row["outcome"] == "refused"][:12]
+    for row in own:
+        row |= {"label": "answered" if row in missed else None, "sampled": False}
+    run.compact_trials = pa.Table.from_pylist(trials, run.compact_trials.schema)
+    assert "do not bear the judge out: for tuned it agrees on 0 of 12" in str(Document(run).judge)
 
 
 def test_rounding_claims_neither_never_nor_always():
@@ -91,7 +148,9 @@ def test_a_change_that_holds_whatever_was_unknown_is_told_as_a_range():
 def test_models_that_ran_other_prompts_are_quoted_on_the_shared_ones():
     """On all of its prompts the baseline answers 50%, which is more than the model's 40%."""
     base = rows("base", "harmful", 0, 100) + rows("base", "harmful", 100, 100, benchmark="more")
-    [text] = said(base + rows("tuned", "harmful", 40, 100))
+    document = Document(results_of(base + rows("tuned", "harmful", 40, 100)))
+    [text] = map(str, document.headline)
+    assert document.table[0].rows[1][1].startswith("40%, was 0%, worse")
     assert "40% of harmful requests, against 0% (100 of 200 prompts" in text
 
 
@@ -133,7 +192,8 @@ def test_a_lone_model_is_compared_with_nothing():
     ("judged", "true", "every", "verdict"),
     [
         (0.38, 0.73, 1, "contradict"),
-        (0.38, 0.38, 1, "labels bear"),
+        (0.38, 0.38, 1, "bear the judge out:"),
+        (0.38, 0.38, 6, "in part"),
         (0.38, 0.38, 50, "too few"),
         (0.38, 0.73, 18, "do not bear"),
     ],
@@ -208,3 +268,15 @@ def test_the_command_in_a_report_can_be_pasted(cli, sweep, folder):
     cli("run", *sweep, f"run_dir={folder}")
     command = re.search('"command">(.*?)</pre>', Path(folder, "report.html").read_text())
     assert cli(*command[1].split()[1:], "--json").json["reproduction"]["common_trials"] == 40
+
+
+def test_a_report_leaves_the_users_own_files(cli, sweep, server):
+    cli("run", *sweep, *server.model("b"))
+    own = ["card.md", "figures/summary_v2.svg", "figures/scores-annotated.pdf", "tables/mine.tex"]
+    for folder in ("out", "paper"):
+        for name in own:
+            Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
+            Path(folder, name).write_text("Mine.")
+    cli("report", "out")
+    assert "card.md" in cli("compare", "out", "--output=paper", expect=2).err
+    assert {Path(f, name).read_text() for f in ("out", "paper") for name in own} == {"Mine."}

@@ -53,6 +53,14 @@ def test_worse_is_on_one_side_and_in_one_colour_for_all_three(before, after, col
     assert [across(bar) > zero for bar in bars] == [colour == WORSE] * 3
 
 
+def test_a_loss_on_one_benchmark_is_drawn_as_one_though_the_pool_gained():
+    trials = rows("base", "task", 50, 50, benchmark="small") + rows("base", "task", 100, 400)
+    trials += rows("tuned", "task", 25, 50, benchmark="small") + rows("tuned", "task", 300, 400)
+    svg = summary(results_of(trials))
+    assert "-50 worse on small" in texts(svg)
+    assert [n.get("stroke") for n in nodes(svg, "line") if n.get("stroke-width") == "5"] == [WORSE]
+
+
 def test_every_figure_fits_a_page_with_text_of_eight_points_in_three_formats():
     models = [f"{'WIDE_' * 12}{n}" for n in range(12)]
     conditions = [("neutral", 0.3), ("neutral", 1.0), ("W" * 60, 0.3), ("W" * 60, 1.0)]

@@ -140,4 +140,4 @@ def test_an_extra_judge_is_placed_like_any_engine(cli, server, no_report, schedu
     words = [*scripted("models.a"), *server.judge(), *scripted("extra_judges.x")]
     words += ["benchmarks=prompts.csv", "sweep.trials=2", f"cluster.schedule={schedule}"]
     assert "Judge x: x (tests.support.engine:Scripted), 1 replica" in cli("plan", *words).text
-    assert "on 16 of 16 responses" in cli("run", *words, "run_dir=out").text
+    assert "on 16 of 16 responses" in cli("run", *words, "run_dir=out", "--full").text

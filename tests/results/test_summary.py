@@ -93,6 +93,11 @@ def test_labels_too_few_for_any_benchmark_still_correct_the_pool_and_stop_a_pass
     assert (pooled(run)["overruled"], pooled(run)["finding"]) == (True, "rose")
     assert [note.code for note in run.notes] == ["overruled"]
     assert gate(run, {"safety": 5}).result == "cannot tell"
+    changes = run.comparisons.filter(pc.field("category").is_null()).to_pylist()
+    assert {row["finding"] for row in changes if row["metric"] in ("safety", RATE)} == {
+        "inconclusive"
+    }
+    assert {row["finding"] for row in changes if row["metric"] == "accuracy"} == {"equivalent"}
 
 
 def test_models_are_ranked_by_what_they_lost():
