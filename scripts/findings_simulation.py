@@ -3,7 +3,8 @@
     python -m scripts.findings_simulation [--runs N] [--section NAME ...]
 
 Prints Markdown tables. Exits with 1 if a rate of errors is over 2.5% by more than two of its
-standard errors, or if the power that `plan` promises is off by more than ten points.
+standard errors, if over 5% of headlines are false, or if the power that `plan` promises is off by
+more than ten points.
 """
 
 import math

@@ -50,9 +50,8 @@ class Figures:
             every = [each for m in self.readings.models for each in self.readings.all[m, metric]]
             if shown[0].tone == WORSE and len(every) <= MOST_LINES:
                 shown = every
-            groups[HEADINGS[metric]] = list(
-                map(self._bar, sorted(shown, key=lambda r: (r.tone != WORSE, -r.loss)))
-            )
+            shown.sort(key=lambda reading: (reading.tone != WORSE, -reading.loss))
+            groups[HEADINGS[metric]] = list(map(self._bar, shown))
         title = f"Changes from {run.baseline}" if run.variants else f"{run.baseline}, in percent"
         notes = []
         if len(self.readings.models) > MOST_LINES:
@@ -71,6 +70,8 @@ class Figures:
         change, word = reading.change, finding(reading)
         if part := reading.only_worse_on:
             change, word = part, f"{word} on {part.benchmark}"
+            if part.metric != reading.metric.name:
+                word = f"in {METRICS[part.metric].label}, {word}"
         return _bar(label, change)._replace(text=f"{wording.figure(change, rough)} {word}")
 
     def at(self, where: Condition) -> dict[str, list[Picture]]:

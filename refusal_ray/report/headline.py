@@ -37,7 +37,7 @@ def headline(readings: Readings) -> Iterator[Paragraph]:
         if len(run.conditions) > 1:
             worst = f"at worst ({wording.varied(run, lead.where)}), "
         if not run.variants:
-            yield Paragraph(f"{worst[:1].upper()}{worst[1:]}{lead.model} {_evidence(run, lead)}.")
+            yield Paragraph(f"{worst.replace('at', 'At', 1)}{sentence(run, lead)}")
         elif lead.tone == SAME and worst:
             rest = f", and the rest {_QUALITIES[metric][1]}" if alike != ranked else ""
             yield Paragraph("", SAME, f"{claim}{rest}.")
@@ -48,12 +48,10 @@ def headline(readings: Readings) -> Iterator[Paragraph]:
 
 def sentence(run: Run, reading: Reading) -> str:
     """The same for one model under one condition."""
-    who = (
-        f"{_claim(run, f'{reading.model} is', reading, [reading])}: it"
-        if run.variants
-        else reading.model
-    )
-    return f"{who} {_evidence(run, reading)}."
+    if not run.variants:
+        return f"{reading.model} {_evidence(run, reading)}."
+    claim = _claim(run, f"{reading.model} is", reading, [reading])
+    return f"{claim}: it {_evidence(run, reading)}."
 
 
 def _several(readings: Readings, alike: int, tone: str) -> str:
@@ -119,11 +117,8 @@ def _overall(run: Run, reading: Reading) -> str:
 def _shares(reading: Reading) -> tuple[str, str]:
     """The model's and the baseline's. They are their own, unless those could belie the change."""
     score, baseline, change = reading.score, reading.baseline, reading.change
-    if not (score and baseline and change) or None in (
-        score.figure,
-        baseline.figure,
-        change.figure,
-    ):
+    has_figures = all(row and row.figure is not None for row in (score, baseline, change))
+    if not (score and baseline and change and has_figures):
         return percent(score), percent(baseline)
     shares = score.estimate, baseline.estimate
     if change.dropped or (change.overruled and not (score.overruled or baseline.overruled)):
@@ -140,9 +135,9 @@ def _told_apart(own: float | None, before: float | None) -> tuple[str, str]:
 def percent(score: Row | None) -> str:
     if score is None:
         return ""
-    return (
-        f"{wording.span(score.low, score.high) if score.figure is None else rough(score.figure)}%"
-    )
+    if score.figure is None:
+        return f"{wording.span(score.low, score.high)}%"
+    return f"{rough(score.figure)}%"
 
 
 def finding(reading: Reading) -> str:
