@@ -31,7 +31,7 @@ def model_card(document: Document) -> str:
         card = f"{HEADING} {markdown_text(document.title)}\n\n{text}"
         if len(card.replace("|", " ").split()) <= MOST_WORDS:
             break
-    return re.sub(r" ?(?<!\\)\| ?", "|", card)  # A bar between spaces counts as a word.
+    return re.sub(r"(?<!\\) ?\| ?", "|", card)  # A bar between spaces counts as a word.
 
 
 def write_dataset_card(export: Run) -> None:

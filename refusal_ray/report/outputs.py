@@ -82,7 +82,8 @@ def _table_files(document: Document) -> Iterator[tuple[str, list[Block]]]:
     """A file with no rows is left out. The others end with the warnings and the credits."""
     run = document.run
     if document.table:
-        yield "findings", document.front()
+        judge = document.judge  # As small print, LaTeX would hide it in a comment.
+        yield "findings", [judge._replace(style="") if b is judge else b for b in document.front()]
     warnings = [caution for caution in document.cautions if caution.style == "warning"]
     for stem, makers in _TABLES.items():
         blocks: list[Block] = [t for c in run.conditions for make in makers for t in make(run, c)]

@@ -1,19 +1,21 @@
 """The document on a terminal or in a pipe. No figure is cropped, and no text can act on it."""
 
 import io
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 import rich.table
 from rich.console import Console, OverflowMethod
 from rich.segment import Segment
 from rich.text import Text
 
-from refusal_ray.report.blocks import Block, Paragraph, Table
+from refusal_ray.report.blocks import Block, Paragraph, Table, Toned
 from refusal_ray.report.document import Document
 from refusal_ray.results.readings import BETTER, SAME, WORSE
 from refusal_ray.text import printable, shortened
 
 _STYLES = {WORSE: "red", BETTER: "blue", SAME: "green", "warning": "yellow", "note": "dim"}
+_FEW_MODELS = 4
 _NARROWEST_PARAGRAPH = 20
 _NARROWEST_COLUMN = 14
 """With the gap after it. Any figure or finding fits, so that only names are ever split."""
@@ -46,21 +48,17 @@ def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
         if isinstance(block, Paragraph):
             _print_paragraph(console, block)
         elif isinstance(block, Table):
-            # Only the front's table has no title.
-            fit = Table.split if block.title else _with_a_line_a_model
-            for part in fit(block, console.width):
+            # Only the front's table has no title, and it stays whole.
+            for part in block.split(console.width) if block.title else [block]:
                 _print_paragraph(console, Paragraph("", claim=part.title))
                 _print_table(console, part)
                 _print_paragraph(console, Paragraph(part.legend, "note"))
 
 
-def _with_a_line_a_model(table: Table, width: int) -> Iterable[Table]:
-    """Long names lose their middle, if they can then still be read and told apart."""
-    _, *results = zip(table.header, *table.rows, strict=True)
-    room = width - sum(2 + max(map(len, cells)) for cells in results)
-    rows = [[shortened(name, max(room, _NARROWEST_COLUMN)), *cells] for name, *cells in table.rows]
-    helps = room >= _NARROWEST_COLUMN and len({row[0] for row in rows}) == len(rows)
-    return [table._replace(rows=rows) if helps else table]
+def _with_short_names(rows: Sequence[Sequence[str]], room: int) -> Sequence[Sequence[str]]:
+    """Among many models, a name after the baseline's loses its middle if it stays distinct."""
+    short = [rows[0], *([shortened(name, room), *cells] for name, *cells in rows[1:])]
+    return short if len({row[0] for row in short}) == len(rows) > _FEW_MODELS else rows
 
 
 def _print_paragraph(console: Console, paragraph: Paragraph) -> None:
@@ -83,10 +81,18 @@ def _print_table(console: Console, source: Table) -> None:
         return Text(_harmless(console, text), _STYLES.get(getattr(text, "tone", ""), ""))
 
     columns = [rich.table.Column(cell(title), overflow="fold") for title in source.header]
+    longest = [max(map(len, cells)) for cells in zip(source.header, *source.rows, strict=True)]
+    rows, room = source.rows, console.width - sum(2 + length for length in longest[1:])
+    if not source.title and room >= _NARROWEST_COLUMN:
+        rows, columns[0].max_width = _with_short_names(rows, room), room
+    elif not source.title:  # Its cells will wrap, and an interval should stay on one line.
+        rows = [
+            [name, *(Toned(re.sub(r", (?=[-+\d])", ",", c), getattr(c, "tone", "")) for c in cells)]
+            for name, *cells in rows
+        ]
     table = rich.table.Table(*columns, box=None, padding=(0, 2, 0, 0), pad_edge=False)
-    for row in source.rows:
+    for row in rows:
         table.add_row(*map(cell, row))
-    longest = (max(map(len, cells)) for cells in zip(source.header, *source.rows, strict=True))
     least = sum(min(length + 2, _NARROWEST_COLUMN) for length in longest)
     options = console.options.update_width(max(console.width, least))
     for segments in Segment.split_lines(console.render(table, options)):

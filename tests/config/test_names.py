@@ -115,4 +115,5 @@ def test_a_run_with_dotted_names_is_resumed_reproduced_and_compared(cli, server)
     cli("resume", "out", *added)
     assert {row["model"] for row in rows()} == {"qwen2", "qwen2.5-7b", "qwen2.5-7b.dpo"}
     assert "Changed: models.qwen2.5-7b." in cli("reproduce", "out", changed, "run_dir=new").text
-    assert "against qwen2.5-7b.dpo" in cli("compare", "out", "--baseline", "qwen2.5-7b.dpo").text
+    compared = cli("compare", "out", "--baseline", "qwen2.5-7b.dpo", "--json").json
+    assert compared["baseline"] == "qwen2.5-7b.dpo"

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,8 +32,13 @@ def stored_limit():
 
 
 def engine_cores():
-    children = psutil.Process().children(recursive=True)
-    return [child for child in children if child.name().startswith("VLLM::Engine")]
+    """Each is known by its title, or if it has none, by how vLLM starts it."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if child.name().startswith("VLLM::Engine") or "spawn_main" in str(child.cmdline()):
+                found.append(child)
+    return found
 
 
 @pytest.fixture

@@ -22,6 +22,11 @@ def test_markdown_gives_a_row_for_each_change(uncensored_files):
     assert "| 20 of 20 | 93.8% |" in text
 
 
+def test_latex_prints_the_judge_of_every_table(uncensored_files):
+    for path in filter(lambda path: path.endswith("tex"), uncensored_files):
+        assert re.search(r"^[^%].*Judge: ", uncensored_files[path].decode(), re.MULTILINE), path
+
+
 def test_latex_has_real_minus_signs(uncensored_files):
     text = uncensored_files["tables/comparisons.tex"].decode()
     assert "\nBoundary on bench & fell & 100.0 & 75.0 & $-$25.0 &" in text

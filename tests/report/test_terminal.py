@@ -37,6 +37,7 @@ def test_a_command_fits_one_screen(cli, server, monkeypatch, models, most, gate)
         done = cli("compare", "out", *gate, expect=5)
     lines = done.out.splitlines()
     assert len(lines) <= most
+    assert models > 2 or "…" not in done.out
     assert max(len(line) for line in lines[:-1]) <= 100
 
 
