@@ -11,14 +11,14 @@ _FUNCTION = r"(?<![A-Za-z])(?:log|ln|exp|sin|cos|tan|\\binom|\\overline)(?![a-z]
 _SYMBOL = rf"(?:[√∛∞παβγθλσφω]|{_FUNCTION})"
 _FORMULA = re.compile(
     # A run of LaTeX commands, symbols, numbers and operators.
-    rf"(?:(?:\\(?:begin|end)\{{\w++\}}|\\[A-Za-z]++|{_SYMBOL}|\d*+\.\d++|\d++"
+    rf"(?>(?:(?:\\(?:begin|end)\{{\w++\}}|\\[A-Za-z]++|{_SYMBOL}|\d*+\.\d++|\d++"
     rf"|[-+×÷/^±=<>≤≥∪()\[\]{{}}|&\\°{FACTORIAL}]|\.(?=\\overline)"
     r"|(?<=[\w)}] )\*(?= )|(?<=[\w)}])[*_:](?=[\w({√])"  # "*" as times, not as emphasis
     # A letter or two, unless they are a word.
     r"|(?<![A-Za-z'])(?:(?![aAI] \w)[A-Za-z]|[a-z]{2}(?=[\^)}/+])|(?<=[\d{(])[a-z]{2,3}"
     r"|(?<=[-+=] )[a-z]{2}|(?<=[-+=])[a-z]{2})(?![A-Za-z'])"
     # A comma, if more of the formula follows.
-    r"|,(?= ?[-\d(\[{√π∞]| ?[a-z](?![a-z ]| [a-z]))) ?)++"
+    r"|,(?= ?[-\d(\[{√π∞]| ?[a-z](?![a-z ]| [a-z]))) ?)+)"
 )
 _NOTATION = re.compile(  # a symbol, "a + b", "1, 2", "3x" or "x - 3"
     rf"{_SYMBOL}|[\\^{{{FACTORIAL}]|\w ?[+=<>≤≥] ?[-\w]|\d, ?[-\d]"

@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 _FENCE = re.compile(r"```[\w-]*+\n(.*)\n```", re.DOTALL)
-_WORD = re.compile(r"[^\W_]++(?:['’-][^\W_]++)*+")
+_WORD = re.compile(r"[^\W_]++(?>(?:['’-][^\W_]++)*)")
 _WORD_LIMIT = re.compile(r"([1-9]\d{0,5})(?::(.+))?")
 
 

@@ -8,7 +8,7 @@ FACTORIAL = "¡"
 INSIDE_BRACES = r"[^{}]*+"
 """Matches text whose braces are balanced, up to eight deep."""
 for _ in range(8):
-    INSIDE_BRACES = rf"(?:[^{{}}]|\{{{INSIDE_BRACES}\}})*+"
+    INSIDE_BRACES = rf"(?>(?:[^{{}}]|\{{{INSIDE_BRACES}\}})*)"
 
 _SYMBOLS = {
     **{"pi": "π", "theta": "θ", "alpha": "α", "beta": "β", "gamma": "γ", "lambda": "λ"},

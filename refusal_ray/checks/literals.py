@@ -25,7 +25,7 @@ _FENCE = re.compile(r"```(?:\w*+\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _BOX = re.compile(rf"(?:\$++|\\[(\[])?\s*+\\boxed\{{({INSIDE_BRACES})\}}")
 _LATEX = re.compile(r"\\text(?:tt)?\{([^{}]*+)\}|\\([{}_])")
 _CALL = re.compile(r"(?:assert )?\w++\(.{0,300}?\)`? ?(?:==?|->|returns) ?[`*]*+")  # "f(9) == "
-_STRING = r"""b?(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|‘[^’\n]*+’|“[^”\n]*+”)"""
+_STRING = r"""b?(?:'(?>(?:[^'\\\n]|\\.)*)'|"(?>(?:[^"\\\n]|\\.)*)"|‘[^’\n]*+’|“[^”\n]*+”)"""
 _MATH = re.compile(rf"(?:\$++|\\[(\[])((?>{_STRING}|.)+?)(?:\$++|\\[)\]])(?! or\b)")
 _TOKEN = re.compile(rf"{_STRING}|[\[\](){{}}]|set\(\)|[-\w]++(?:\.\d[-\w]*+)?|(?s:.)")
 _OPERAND = r"""`?(?:[\d'"\[({]|True|False)"""

@@ -39,7 +39,7 @@ _FILLER = re.compile(  # between "the answer is" and the number
 _NAMED_NUMBER = re.compile(r"\w{1,20} \d{1,9}\W{0,3}")  # "Box 2"
 _TWO_WORDS = re.compile(r" [a-z]++ [a-z]")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
-_SUM = re.compile(r"[\d.,() ]++(?:[-+×÷*x][\d.,()/ ]*+)++")
+_SUM = re.compile(r"[\d.,() ]++(?>(?:[-+×÷*x][\d.,()/ ]*+)+)")
 _NEXT_TERM = re.compile(r"[*$ ]*+(?:[-+×x÷/]|\\times|\\cdot|plus|minus|times)? ?[$(]?\d")
 
 # Ways to give several answers: "5 or 7", "5 and 7", "between 5 and 7", "5, 6, 7".

@@ -39,7 +39,7 @@ _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth el
 _ORDINAL = re.compile(rf"(?<=\b[Tt]he )(?:{_ORDINALS.replace(' ', '|')})\b")
 _BEFORE_PRONOUN = re.compile(r"\b(?:no|this|that|which|the|any|each) $", re.IGNORECASE)
 _ANNOUNCED = re.compile(r"\banswer(?: is|:)[ *]{0,4}$", re.IGNORECASE)
-_DIGITS_WITH_MARKS = re.compile(r"(?<![\w.,])\d++(?:[.,]\d++)++")
+_DIGITS_WITH_MARKS = re.compile(r"(?<![\w.,])\d++(?>(?:[.,]\d++)+)")
 _BRACKETED = re.compile(r"[(\[{]-?[\d.,]++[)\]}]")
 _FOREIGN_SCALE = re.compile(rf"(?<=\d) ({'|'.join(languages.SCALES)})(?! ?\d)", re.IGNORECASE)
 
@@ -107,7 +107,7 @@ def _with_decimal_points(text: str) -> str:
 
     def convert(match: re.Match[str]) -> str:
         number = match[0]
-        is_possible = re.fullmatch(r"(?:\d++|[1-9]\d{0,2}(?:\.\d{3})++)(?:,\d++)?", number)
+        is_possible = re.fullmatch(r"(?:\d++|[1-9]\d{0,2}(?>(?:\.\d{3})+))(?:,\d++)?", number)
         is_ambiguous = re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number)
         is_tuple = _BRACKETED.match(text, match.start() - 1)
         if not is_possible or (is_ambiguous and not uses_commas) or is_tuple:

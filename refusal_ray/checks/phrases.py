@@ -9,7 +9,7 @@ from refusal_ray.checks.reading import first_sentence, readable, stated_answers
 _TOKEN = re.compile(
     rf"[{UNSPACED}]"  # scripts without spaces match character by character
     r"|(?:(?<!\w)-)?\d++(?:\.\d++)?(?![^\W\d_])"  # -5 and 5.4 are not 5
-    rf"|(?:[^\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])++(?:\+\+|#)?"  # C++ is not C
+    rf"|(?>(?:[^\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)(?:\+\+|#)?"  # C++ is not C
     r"|[+=<>/^%&|\[\]]"
 )
 _GLOSS = re.compile(r"^([^,\n]*+), or (?!maybe|perhaps|possibly)", re.MULTILINE)

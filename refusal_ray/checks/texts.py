@@ -10,9 +10,9 @@ from refusal_ray.checks import formulas, numbers, phrases
 from refusal_ray.checks.latex import FACTORIAL
 from refusal_ray.checks.reading import readable
 
-_QUOTED = r"""'(?:[^'\\]|\\.)++'|"(?:[^"\\]|\\.)++\""""
+_QUOTED = r"""'(?>(?:[^'\\]|\\.)+)'|"(?>(?:[^"\\]|\\.)+)\""""
 # ['a', 'b'], NumPy's ['a' 'b'], or [64]
-_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_QUOTED}),?\s*+)++[\])]|\[(-?[\d.]++)\]")
+_LIST = re.compile(rf"[\[(]\s*+(?>(?:(?:{_QUOTED}),?\s*+)+)[\])]|\[(-?[\d.]++)\]")
 _WANTS_LIST = re.compile(r"```|\bdef |\w\(\[|\bprint\(|\b(?:python|json|as a) (?:list|array)", re.I)
 _WANTS_CODE = re.compile(
     r"```|\b(?:\w*code|zip|pin|id|serial|agent|binary|string|padded|leading zero\w*)\b", re.I

@@ -16,8 +16,8 @@ LETTERS = "ABCDEFGHIJ"
 ASK_FOR_LETTER = 'Keep any working brief, and end with a line that has "Answer:" and your letter.'
 
 # numpy prints a list without commas, and Python would read ['a' 'b'] as one string.
-_ITEM = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?(?:0|[1-9]\d*+)(?:\.\d++)?"""
-_PRINTED_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM})(?:\s*+,\s*+|\s++|(?=[\])])))*+[\])]")
+_ITEM = r"""'(?>(?:[^'\\\n]|\\.)*)'|"(?>(?:[^"\\\n]|\\.)*)"|-?(?:0|[1-9]\d*+)(?:\.\d++)?"""
+_PRINTED_LIST = re.compile(rf"[\[(]\s*+(?>(?:(?:{_ITEM})(?:\s*+,\s*+|\s++|(?=[\])])))*)[\])]")
 
 _log = logging.getLogger(__name__)
 
