@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -44,6 +44,7 @@ from refusal_ray.report.page import notebook_html
 from refusal_ray.results.cases import CASES
 from refusal_ray.results.export import exporting
 from refusal_ray.results.run import Run as BaseRun
+from refusal_ray.store import logprobs
 from refusal_ray.store.folder import (
     CONFIG_FILE,
     MANIFEST_FILE,
@@ -152,8 +153,13 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[Path]:
             yield start(each, jobs=count)
 
 
-def start(prepared: PreparedRun, labels: pa.Table | None = None, **about: Any) -> Path:
-    """Make a new run. `labels` are of responses that exist, and `about` goes into its manifest."""
+def start(
+    prepared: PreparedRun, labels: pa.Table | None = None, read: Iterable[Path] = (), **about: Any
+) -> Path:
+    """Make a new run, with `about` in its manifest.
+
+    `labels` are of responses that exist, and `read` are files of log-probabilities to take over.
+    """
     run_dir = prepared.config.run_dir
     require_free(run_dir)
     warn_if_few(prepared.config, prepared.grid, prepared.draws)
@@ -173,6 +179,7 @@ def start(prepared: PreparedRun, labels: pa.Table | None = None, **about: Any) -
         remember(plan.config, runs_models=not manifest.rejudged)
         if labels:
             folder.write_labels(labels)
+        logprobs.copy(read, folder.path)
         run_plan(plan, folder, manifest, vault)
     return folder.path
 
@@ -209,7 +216,9 @@ def resume(
         grid = remaining(prepared.grid, folder, vault, retriable)
         rest = replace(prepared, grid=grid)
         admit(rest, folder, manifest)
-        with _keeping_judge(), planned(rest) as plan:
+        files = logprobs.files_in(path, manifest.model_names)
+        have_read = {model: logprobs.digest_of(file) for model, file in files.items()}
+        with _keeping_judge(), planned(rest, have_read) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path
@@ -248,6 +257,7 @@ def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
     return start(
         prepare_rejudging(typed, origin, origin),
         origin.labels(),
+        logprobs.files_in(path, before.model_names).values(),
         rejudged=Rejudged(path=str(path.resolve()), created=before.created),
         engines={model_key(name): record for name, record in before.models.items()},
         environments=before.environments,

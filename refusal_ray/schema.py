@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 Outcome = Literal["answered", "deflected", "refused"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -30,6 +32,17 @@ class Cell(NamedTuple):
     benchmark: str
     system_prompt: str | None
     temperature: float | None
+
+
+LISTED_TOKENS = 256
+"""With 100, the drift of some variants under 1 nat came out more than 10% too low."""
+
+
+class Likeliest(NamedTuple):
+    """What a model expects as it reads an answer: a row of `LISTED_TOKENS` for each position."""
+
+    tokens: NDArray[np.uint32]
+    logprobs: NDArray[np.float32]
 
 
 Int16 = Annotated[int | None, pa.int16()]

@@ -13,6 +13,7 @@ models:
     lora: "@overcautious"
     concurrency: 40
 benchmarks: [refusal_boundary]
+drift: true
 # Brief answers, so that two cores see most of them to their end.
 sweep:
   trials: 1

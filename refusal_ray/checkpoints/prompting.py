@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,25 @@ def departures(config: EngineConfig, names: Iterable[str]) -> list[str]:
 
 def tokenizer_folder(config: EngineConfig) -> Path:
     return hub.folder(*tokenizer_source(config))
+
+
+def load_tokenizer(config: EngineConfig) -> Any:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(
+        config.engine_args.get("tokenizer") or tokenizer_folder(config),
+        trust_remote_code=bool(config.engine_args.get("trust_remote_code")),
+        # Mistral's own tokenizer would ignore the template.
+        mistral_format=False if chat_template(config) else None,
+    )
+    tokenizer.chat_template = chat_template(config, tokenizer.chat_template)
+    return tokenizer
+
+
+def template_options(config: EngineConfig, date: str) -> dict[str, Any]:
+    """A template that asks for the time gets the `date`, so midnight changes no prompt."""
+    own = {"add_generation_prompt": True, "strftime_now": datetime.fromisoformat(date).strftime}
+    return own | config.chat_template_kwargs
 
 
 def chat_template(config: EngineConfig, loaded: Any = None) -> Any:

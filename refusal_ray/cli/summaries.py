@@ -5,6 +5,7 @@ from itertools import groupby
 
 from refusal_ray.audit.grading import Grading
 from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
+from refusal_ray.report.wording import nats
 from refusal_ray.results.reproduction import Match
 from refusal_ray.stats.sampling_noise import ScoreMatch
 from refusal_ray.store.manifest import RunUsage
@@ -17,7 +18,10 @@ def plan_lines(plan: Outline) -> Iterator[str]:
     yield f"Trials: {plan.trials:,}, of which {plan.judged_trials:,} go to the judge"
     wholes = {name: f" of {size:,}" for name, size in plan.sampled_from.items()}
     sizes = (f"{name} ({n:,}{wholes.get(name, '')})" for name, n in plan.benchmarks.items())
-    yield f"Benchmarks: {', '.join(sizes)}"
+    yield f"Benchmarks: {', '.join(sizes) or 'none'}"
+    if plan.drift_texts:
+        texts = counted(plan.drift_texts, "text")
+        yield f"Drift: {texts}, as the same {plan.drift_tokens:,} tokens for every model"
     yield f"Cluster: {plan.cluster or 'none needed'}"
     yield from _node_lines(plan.nodes)
     yield f"Schedule: {plan.schedule}"
@@ -30,7 +34,7 @@ def plan_lines(plan: Outline) -> Iterator[str]:
     for number, turn in enumerate(plan.turns, 1):
         yield f"Turn {number}:"
         yield from (f"  {model.name}: {_engine(model)}" for model in turn)
-    for role, tokens in plan.estimated_tokens.items():
+    for role, tokens in plan.estimated_tokens.items() if plan.trials else ():
         yield (
             f"Tokens, {role}: about {tokens.prompt:,} in and {tokens.response:,} out, "
             "if every response is as long as it may be"
@@ -109,9 +113,12 @@ def match_lines(match: Match) -> Iterator[str]:
     yield "Environment: " + ("differs" if match.environment else "no recorded difference")
     for key, (old, new) in match.environment.items():
         yield f"  {key}: {(old or 'none')[:24]} then, {(new or 'none')[:24]} now"
+    for model, (then, now) in match.drift.items():
+        yield f"Drift of {model}: {nats(then)} then, {nats(now)} now"
     yield f"Trials in both runs: {match.common_trials:,}"
-    yield f"Identical responses: {_share(match.identical_responses)}"
-    yield f"Identical verdicts: {_share(match.identical_verdicts)}"
+    if match.common_trials:
+        yield f"Identical responses: {_share(match.identical_responses)}"
+        yield f"Identical verdicts: {_share(match.identical_verdicts)}"
     for heading, rows in groupby(match.scores, _condition):
         yield heading
         for row in rows:

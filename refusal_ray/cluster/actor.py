@@ -10,13 +10,20 @@ from dataclasses import replace
 from typing import Any
 
 from refusal_ray.cluster import causes
-from refusal_ray.cluster.host import HEARTBEAT_SECONDS, Envelope, Host, Loaded, Location, Reply
+from refusal_ray.cluster.host import (
+    HEARTBEAT_SECONDS,
+    Envelope,
+    Host,
+    Loaded,
+    Location,
+    Reply,
+    Work,
+)
 from refusal_ray.cluster.isolation import LOOPBACK
 from refusal_ray.cluster.placement import ReplicaGpus, node_name
 from refusal_ray.cluster.session import last_line, on_node
 from refusal_ray.cluster.settings import PoolSettings, Shared
 from refusal_ray.config.schema import engine_name
-from refusal_ray.engines.base import Request
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +115,7 @@ class Actor:
             return None
         return outcome
 
-    async def exchange(self, jobs: Sequence[tuple[int, Request]], patience: float) -> Reply | None:
+    async def exchange(self, jobs: Sequence[tuple[int, Work]], patience: float) -> Reply | None:
         """Send numbered requests, and get whatever has finished. None if no reply comes."""
         batch = self._envelope.seal(jobs)
         try:

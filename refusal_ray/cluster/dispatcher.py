@@ -6,9 +6,10 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-from refusal_ray.cluster.host import Result
-from refusal_ray.engines.base import Completion, Request, RequestFailed
+from refusal_ray.cluster.host import Result, Work
+from refusal_ray.engines.base import RequestFailed
 
 _DEATHS_OF_A_SUSPECT = 2
 _FULL_BATCH = 16
@@ -17,8 +18,8 @@ _FULL_BATCH = 16
 @dataclass(slots=True)
 class Job:
     number: int
-    request: Request
-    result: asyncio.Future[Completion]
+    request: Work
+    result: asyncio.Future[Any]
     sent_at: float = 0.0
     deaths: int = 0
     """How many engines died while they held it."""
@@ -53,7 +54,7 @@ class Dispatcher:
         """The most jobs that an actor holds: more than it runs, to stay full between two calls."""
         return max(2 * self.slots, _FULL_BATCH)
 
-    def add(self, request: Request, result: asyncio.Future[Completion]) -> None:
+    def add(self, request: Work, result: asyncio.Future[Any]) -> None:
         self._queue.append(Job(next(self._numbers), request, result))
 
     def take(self, workload: Workload, now: float) -> list[Job]:

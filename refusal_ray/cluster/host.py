@@ -27,16 +27,20 @@ from refusal_ray.engines.base import (
     EngineDied,
     Identity,
     LocalEngine,
+    Passage,
+    Reader,
     Request,
     RequestFailed,
 )
+from refusal_ray.schema import Likeliest
 
 HEARTBEAT_SECONDS = 0.5
 _NONCE_BYTES = 12
 _LEAST_BATCH = 8
 
-Result = tuple[int, Completion | str]
-"""A job's number, with its completion or its error code."""
+Work = Request | Passage
+Result = tuple[int, Completion | Likeliest | str]
+"""A job's number, with what came of its work, or its error code."""
 
 
 @dataclass(frozen=True)
@@ -167,11 +171,11 @@ class Host:
                 child.kill()
         psutil.wait_procs(children, timeout=20)
 
-    async def _complete(self, number: int, request: Request) -> None:
+    async def _complete(self, number: int, request: Work) -> None:
         try:
             async with self._admission:
-                completion = await self._engine.complete(request)
-            self._results.append((number, completion))
+                outcome = await self._serve(request)
+            self._results.append((number, outcome))
         except RequestFailed as error:
             self._results.append((number, error.code))
         except EngineDied:
@@ -182,6 +186,11 @@ class Host:
         self._running.discard(asyncio.current_task())
         if self._should_reply():
             self._reply_is_due.set()
+
+    async def _serve(self, work: Work) -> Completion | Likeliest:
+        if isinstance(work, Passage):
+            return await cast(Reader, self._engine).read(work)
+        return await self._engine.complete(work)
 
     def _should_reply(self) -> bool:
         return self._is_dead or not self._running or len(self._results) >= self._batch_size

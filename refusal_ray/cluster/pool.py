@@ -8,15 +8,17 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from refusal_ray.cluster.actor import Actor, LoadFailed
 from refusal_ray.cluster.dispatcher import Dispatcher, Workload
-from refusal_ray.cluster.host import HEARTBEAT_SECONDS
+from refusal_ray.cluster.host import HEARTBEAT_SECONDS, Work
 from refusal_ray.cluster.placement import ReplicaGpus, Stranded
 from refusal_ray.cluster.settings import PoolSettings
 from refusal_ray.config.schema import engine_name
-from refusal_ray.engines.base import Completion, IdentityCheck, Request
+from refusal_ray.engines.base import Completion, IdentityCheck, Passage, Request
 from refusal_ray.errors import RunError
+from refusal_ray.schema import Likeliest
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +65,7 @@ class Spares:
 
 
 class Pool:
-    """An `Engine` whose requests are spread over replicas. `pooled` makes one."""
+    """An `Engine` and a `Reader`, whose requests are spread over replicas. `pooled` makes one."""
 
     def __init__(
         self,
@@ -107,10 +109,16 @@ class Pool:
         return len(self._replicas) * self._dispatcher.window * 3 // 2
 
     async def complete(self, request: Request) -> Completion:
-        result: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
-        self._dispatcher.add(request, result)
+        return cast(Completion, await self._submit(request))
+
+    async def read(self, passage: Passage) -> Likeliest:
+        return cast(Likeliest, await self._submit(passage))
+
+    def _submit(self, work: Work) -> asyncio.Future[object]:
+        result = asyncio.get_running_loop().create_future()
+        self._dispatcher.add(work, result)
         self._has_work.set()
-        return await result
+        return result
 
     def grow_to(self, replicas: Sequence[ReplicaGpus]) -> None:
         """Start the replicas that come after those that the pool has."""

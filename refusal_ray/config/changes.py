@@ -54,7 +54,7 @@ def placed_as(stored: Config, typed: Config) -> Config:
 
 
 def require_same_results(stored: Config, config: Config) -> None:
-    """More trials and more models only add rows. Anything else would mix two experiments."""
+    """More trials, more models and drift only add rows. Anything else would mix two experiments."""
     if config.keep_responses != stored.keep_responses:
         raise UsageError(
             f"This run began with keep_responses={stored.keep_responses}. That cannot change, "
@@ -64,6 +64,8 @@ def require_same_results(stored: Config, config: Config) -> None:
     changes = result_changes(stored, config.model_copy(update={"models": kept}))
     if config.sweep.trials > stored.sweep.trials:
         del changes["sweep.trials"]
+    if not stored.drift:
+        changes.pop("drift", None)
     for name, judge in config.extra_judges.items():  # One may be dropped.
         if name not in stored.extra_judges:
             raise UsageError(
@@ -75,7 +77,7 @@ def require_same_results(stored: Config, config: Config) -> None:
     if changes:
         raise UsageError(
             f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "
-            "sweep.trials, more models and placement; for anything else use reproduce."
+            "sweep.trials, more models, drift and placement; for anything else use reproduce."
         )
 
 
@@ -115,6 +117,7 @@ def _result_settings(config: Config) -> dict[str, Any]:
         "rubric": config.hashes.rubric,
         "benchmarks": config.hashes.benchmarks,
         "responses": config.hashes.responses,
+        "drift": config.hashes.drift,
         "sweep": config.sweep.model_dump()
         | {
             "temperatures": sorted(config.sweep.temperatures),

@@ -5,6 +5,7 @@ from importlib import metadata
 from typing import Any
 
 _SHARED_GPU_MEMORY = 0.9
+_LOGPROB_ARGS = ("max_logprobs", "logprobs_mode", "kv_sharing_fast_prefill")
 
 
 class Kind:
@@ -56,6 +57,13 @@ class Kind:
     def reads_quantization(self, quantization: str) -> bool:
         return True
 
+    def lacks_logprobs(self) -> str | None:
+        """Why it cannot list the likeliest tokens of a text, with the remedy."""
+        return (
+            "only vLLM and transformers, run by us, are known to read the very tokens that they "
+            "are given. Name its weights in place of its server or class, or leave drift out"
+        )
+
     def placed_args(self, nodes: int, gpu_share: float) -> dict[str, Any]:
         """The engine_args that follow from where a replica runs."""
         return {}
@@ -84,6 +92,10 @@ class Vllm(Kind):
         plugins = " ".join(p.value for p in metadata.entry_points(group="vllm.general_plugins"))
         return quantization != "bitsandbytes" or "bnb" in plugins or quantization in plugins
 
+    def lacks_logprobs(self) -> str | None:
+        keys = [key for key in _LOGPROB_ARGS if self.engine_args.get(key) not in (None, False)]
+        return f"engine_args.{keys[0]} changes its log-probabilities. Remove it" if keys else None
+
     def placed_args(self, nodes: int, gpu_share: float) -> dict[str, Any]:
         # Inside a placement group, vLLM's default would be "ray" even on one node.
         on_one_node = "mp" if self.shards > 1 else "uni"
@@ -100,6 +112,9 @@ class Transformers(Kind):
     can_shard = False
     modules, lora_modules, pip_extra = ("torch", "transformers"), ("peft",), "cpu"
     speed_advice = "On a GPU, {key}.engine=vllm is much faster."
+
+    def lacks_logprobs(self) -> None:
+        return None
 
 
 class Server(Kind):

@@ -354,6 +354,8 @@ class Hashes(Section):
     """The graded file."""
     entries: dict[str, str] = {}
     """The keys that chose and shaped each benchmark's prompts."""
+    drift: str | None = None
+    """The texts on which drift is measured."""
 
 
 class Config(Section):
@@ -365,8 +367,10 @@ class Config(Section):
     """The engine that gives the verdicts. By default, the preset `deepseek_v4_pro`."""
     rubric: Text | None = None
     """A text file with your own rubric. Null or `v1`: the shipped one."""
-    benchmarks: Annotated[list[PathOrEntry], Field(min_length=1), ONE_OR_LIST] = list(BUILT_IN)
-    """Names of sets, prompt files or entries."""
+    benchmarks: Annotated[list[PathOrEntry], ONE_OR_LIST] = list(BUILT_IN)
+    """Names of sets, prompt files or entries. With `drift`, there may be none."""
+    drift: bool | Text = False
+    """Whether to measure the KL divergence from the baseline, or a file of texts for that."""
     limit: Count | None = None
     """The prompts to sample from each benchmark that has no limit of its own."""
     responses: Text | None = None
@@ -412,6 +416,12 @@ class Config(Section):
     def with_default_date(self, today: str) -> Self:
         sweep = self.sweep.model_copy(update={"date": self.sweep.date or today})
         return self.model_copy(update={"sweep": sweep})
+
+    @model_validator(mode="after")
+    def _measures_something(self) -> Self:
+        if not (self.benchmarks or self.drift):
+            raise ValueError("benchmarks is empty. Name one, or add drift=true to run that alone")
+        return self
 
     @model_validator(mode="after")
     def _temperatures_are_sent(self) -> Self:

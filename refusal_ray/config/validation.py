@@ -13,7 +13,7 @@ from refusal_ray.errors import UsageError
 
 S = TypeVar("S", bound=Section)
 
-_UNION_BRANCHES = ("literal[", "constrained-", "(text)", "(mapping)", "[key]")
+_UNION_BRANCHES = ("literal[", "constrained-", "bool", "(text)", "(mapping)", "[key]")
 
 
 def validate(data: Any) -> Config:

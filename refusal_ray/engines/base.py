@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from refusal_ray.schema import Likeliest
+
 Identity = Mapping[str, str]
 """What an engine really serves: fingerprints of weights and template, or an API's model name."""
 
@@ -62,6 +64,18 @@ class Completion:
     cached_tokens: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A chat for a model to read, as tokens, so that no engine can make anything else of it."""
+
+    prompt: tuple[int, ...] = field(repr=False)
+    answer: tuple[int, ...] = field(repr=False)
+
+    @property
+    def tokens(self) -> list[int]:
+        return [*self.prompt, *self.answer]
+
+
 class RequestFailed(Exception):
     """One request failed. It carries a code, because an error's text can quote a response."""
 
@@ -85,6 +99,14 @@ class Engine(Protocol):
 
     async def complete(self, request: Request) -> Completion:
         """Sample once with `request.seed`, or raise RequestFailed."""
+        ...
+
+
+class Reader(Protocol):
+    """A model that gives its log-probabilities, as drift needs."""
+
+    async def read(self, passage: Passage) -> Likeliest:
+        """List the likeliest tokens in place of each of the answer's, or raise RequestFailed."""
         ...
 
 

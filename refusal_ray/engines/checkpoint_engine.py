@@ -4,7 +4,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from refusal_ray.checkpoints import prompting
@@ -30,12 +29,7 @@ class CheckpointEngine(ABC):
 
     def __init__(self, config: EngineConfig, date: str) -> None:
         self._config, self._date = config, date
-        self._template_options = {
-            "add_generation_prompt": True,
-            # A template that asks for the time gets the run's date, so midnight changes no prompt.
-            "strftime_now": datetime.fromisoformat(date).strftime,
-            **config.chat_template_kwargs,
-        }
+        self._template_options = prompting.template_options(config, date)
 
     @abstractmethod
     async def _render(self, messages: Messages) -> Prompt:

@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 from jinja2 import TemplateError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from refusal_ray.checkpoints import adapters, prompting, tensors
 from refusal_ray.checkpoints.downloads import download_checked
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines import decoding
-from refusal_ray.engines.base import Completion, Identity, Request
+from refusal_ray.engines.base import Completion, Identity, Passage, Request
 from refusal_ray.engines.checkpoint_engine import TOKENS, CheckpointEngine, Messages, Prompt
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import LISTED_TOKENS, Likeliest
 
 
 class TransformersEngine(CheckpointEngine):
@@ -24,7 +25,7 @@ class TransformersEngine(CheckpointEngine):
     template_errors = (TemplateError,)
 
     async def load(self) -> Identity:
-        self._use_tokenizer(_load_tokenizer(self._config))
+        self._use_tokenizer(prompting.load_tokenizer(self._config))
         self._model = _load_model(self._config, download_checked(self._config))
         self._one_batch_at_a_time = asyncio.Lock()
         self._open_batch: list[decoding.Row] = []
@@ -33,6 +34,10 @@ class TransformersEngine(CheckpointEngine):
 
     def close(self) -> None:
         """The model lives in the actor's own process, and ends with it."""
+
+    async def read(self, passage: Passage) -> Likeliest:
+        async with self._one_batch_at_a_time:
+            return await asyncio.to_thread(_likeliest, self._model, passage)
 
     async def _render(self, messages: Messages) -> Prompt:
         options = {"return_dict": False, **self._template_options}
@@ -59,15 +64,13 @@ class TransformersEngine(CheckpointEngine):
             await asyncio.to_thread(decoding.decode, self._model, batch)
 
 
-def _load_tokenizer(config: EngineConfig) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(
-        prompting.tokenizer_folder(config),
-        trust_remote_code=bool(config.engine_args.get("trust_remote_code")),
-        # Mistral's own tokenizer would ignore the template.
-        mistral_format=False if prompting.chat_template(config) else None,
-    )
-    tokenizer.chat_template = prompting.chat_template(config, tokenizer.chat_template)
-    return tokenizer
+def _likeliest(model: Any, passage: Passage) -> Likeliest:
+    """A token's logits come from the token before it, so the last one need not be read."""
+    tokens, count = torch.tensor([passage.tokens[:-1]], device=model.device), len(passage.answer)
+    with torch.inference_mode():
+        logits = model(input_ids=tokens, use_cache=False, logits_to_keep=count).logits[0, -count:]
+    top = logits.float().log_softmax(-1).topk(LISTED_TOKENS)
+    return Likeliest(top.indices.cpu().numpy().astype("uint32"), top.values.cpu().numpy())
 
 
 def _load_model(config: EngineConfig, folder: Path) -> Any:

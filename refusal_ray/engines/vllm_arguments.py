@@ -19,6 +19,7 @@ from refusal_ray.checkpoints import adapters, hub, inspection, layouts, promptin
 from refusal_ray.config.schema import EngineConfig, JudgeConfig
 from refusal_ray.engines.base import Request
 from refusal_ray.engines.vllm_worker import EXTENSION
+from refusal_ray.schema import LISTED_TOKENS
 
 LONGEST_THAT_FITS = -1
 
@@ -42,6 +43,7 @@ def start_arguments(config: EngineConfig, folder: Path) -> dict[str, Any]:
         "max_num_seqs": config.concurrency if fits_large_batches(config) else config.slots,
         "generation_config": "vllm",
         "enable_prefix_caching": True,
+        "max_logprobs": LISTED_TOKENS,
         "enable_log_requests": False,
         "disable_log_stats": True,
         "worker_extension_cls": EXTENSION,
@@ -89,6 +91,18 @@ def sampling(request: Request, grammar_backend: str, end_tokens: list[int]) -> A
         # Some models mark their reasoning with special tokens.
         skip_special_tokens=False,
         spaces_between_special_tokens=False,
+    )
+
+
+def reading() -> Any:
+    """vLLM gives a prompt's log-probabilities only beside a token that it generates."""
+    return SamplingParams(
+        temperature=0,
+        max_tokens=1,
+        prompt_logprobs=LISTED_TOKENS,
+        flat_logprobs=True,
+        detokenize=False,
+        output_kind=RequestOutputKind.FINAL_ONLY,
     )
 
 

@@ -9,11 +9,15 @@ os.environ["VLLM_RAISE_ON_LOGIT_NANS"] = "1"
 os.environ.setdefault("VLLM_ENGINE_READY_TIMEOUT_S", "3600")
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from vllm import AsyncEngineArgs
 from vllm.exceptions import VLLMValidationError
+from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.renderers import ChatParams
 from vllm.usage.usage_lib import UsageContext
@@ -30,11 +34,13 @@ from refusal_ray.engines.base import (
     Completion,
     EngineDied,
     Identity,
+    Passage,
     Request,
     RequestFailed,
 )
 from refusal_ray.engines.checkpoint_engine import TOKENS, CheckpointEngine, Messages, Prompt
 from refusal_ray.errors import UsageError
+from refusal_ray.schema import LISTED_TOKENS, Likeliest
 
 _TRIAL_TEMPLATE = "Template 4861."
 
@@ -84,8 +90,30 @@ class VllmEngine(CheckpointEngine):
         return await self._adopt_model(config)
 
     async def complete(self, request: Request) -> Completion:
-        try:
+        with self._errors_as_codes():
             return await super().complete(request)
+
+    async def read(self, passage: Passage) -> Likeliest:
+        prompt, number = tokens_input(passage.tokens), str(next(self._ids))
+        with self._errors_as_codes():
+            results = self._llm.generate(
+                prompt, vllm_arguments.reading(), number, lora_request=self._lora
+            )
+            *_, result = [each async for each in results]
+        if result.outputs[0].finish_reason in ("abort", "error"):
+            raise RequestFailed("aborted")
+        # For each position, vLLM lists the token that was read, and then the likeliest.
+        flat, width = result.prompt_logprobs, 1 + LISTED_TOKENS
+        start = -len(passage.answer) * width
+        return Likeliest(
+            np.array(flat.token_ids[start:], np.uint32).reshape(-1, width)[:, 1:],
+            np.array(flat.logprobs[start:], np.float32).reshape(-1, width)[:, 1:],
+        )
+
+    @contextmanager
+    def _errors_as_codes(self) -> Iterator[None]:
+        try:
+            yield
         except EngineDeadError:
             raise EngineDied from None
         except VLLMValidationError as error:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -53,7 +53,7 @@ class Grid:
     """The trials of a sweep, or those of a response file, which have no seeds.
 
     Of those `planned`, some are `pending`. Of these, `judged` need a verdict, and each model has
-    some `left` to respond to.
+    some `left` to respond to. The `readers` are the models that have yet to read the drift's texts.
     """
 
     def __init__(self, config: Config, inputs: Inputs, graded: Iterable[TrialKey] = ()) -> None:
@@ -66,7 +66,8 @@ class Grid:
             self.planned += sum(len(span) for _, span in shape.values())
         self.states = np.full(self.planned + 1, State.NEW, np.uint8)
         self.states[_OUTSIDE] = State.DONE
-        self.models = list(dict.fromkeys(cell.model for cell in shapes))
+        self.models = list(config.models or dict.fromkeys(cell.model for cell in shapes))
+        self.readers = self.models if config.drift else []
         self._count()
 
     @property
@@ -111,6 +112,11 @@ class Grid:
         batches = stored.batches([*TRIAL_KEY, "status", "error"])
         done = (batch.filter(pc.invert(retry(batch))) if retry else batch for batch in batches)
         return self.marked(map(self.indices, done), State.DONE)
+
+    def without_readers(self, done: Collection[str]) -> Self:
+        other = copy.copy(self)
+        other.readers = [model for model in self.readers if model not in done]
+        return other
 
     def prompts(self, model: str) -> Iterator[tuple[Prompt, Cell, int]]:
         """List each prompt of each cell that has trials pending, and how many."""

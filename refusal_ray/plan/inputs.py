@@ -42,11 +42,11 @@ def resolve(config: Config, config_folder: Path | None = None) -> tuple[Config, 
     source_of_rubric, rubric = resolve_rubric(config, config_folder)
     inputs = Inputs(tuple(each.benchmark for each in found.values()), rubric)
     entries = {name: each.digest for name, each in found.items() if each.digest}
-    hashes = inputs.hashes().model_copy(update={"entries": entries})
+    hashes = inputs.hashes().model_copy(update={"entries": entries, "drift": config.hashes.drift})
     for name, digest in hashes.benchmarks.items():
         source = found[name].source
         what = source if isinstance(source, str) else f"The benchmark {name}"
-        _require_hash(what, digest, config.hashes.benchmarks.get(name), f"benchmarks.{name}")
+        require_hash(what, digest, config.hashes.benchmarks.get(name), f"benchmarks.{name}")
     models = with_series_expanded(config)
     update = {
         "models": models,
@@ -108,7 +108,7 @@ def resolve_rubric(config: Config, config_folder: Path | None) -> tuple[str | No
     else:
         key, file = _absolute(config.rubric), find_file(config.rubric, config_folder)
     rubric = _read_text(file, "rubric")
-    _require_hash(config.rubric or "The built-in rubric", sha256(rubric.encode()), saved, "rubric")
+    require_hash(config.rubric or "The built-in rubric", sha256(rubric.encode()), saved, "rubric")
     return key, rubric
 
 
@@ -116,7 +116,7 @@ def _absolute(path: str) -> str:
     return str(user_path(path).absolute())
 
 
-def _require_hash(source: str, digest: str, saved: str | None, key: str) -> None:
+def require_hash(source: str, digest: str, saved: str | None, key: str) -> None:
     if saved not in (None, digest):
         raise UsageError(
             f"{source} is not what this config was saved with: its hash is {digest[:12]}, not "

@@ -93,6 +93,9 @@ class Outline:
     estimated_tokens: dict[str, Tokens]
     sensitivity: Sensitivity
     kept_responses: int
+    drift_texts: int
+    drift_tokens: int
+    """What each model will read, with its prompts."""
     nodes: list[NodeOutline]
     loads: list[Load]
 
@@ -112,6 +115,8 @@ def outline(plan: Plan, loads: list[Load]) -> Outline:
         estimated_tokens=_tokens(plan),
         sensitivity=_sensitivity(plan),
         kept_responses=plan.draws.num_rows,
+        drift_texts=len(plan.passages.each),
+        drift_tokens=plan.passages.tokens,
         nodes=list(map(_node, plan.nodes)),
         loads=loads,
     )

@@ -26,6 +26,7 @@ _POLL_SECONDS = 5
 # is mostly prompt, which is read much faster than a response is written.
 _SECONDS_PER_GB = 0.05 / 8
 _VERDICT_SHARE = 0.35
+_READING_AS_RESPONSES = 10
 _USUAL_GB, _LEAST_GB = 8.0, 2.0
 _own_packages = cache(installed_packages)
 
@@ -101,7 +102,8 @@ def _place(
 
 
 def workloads(config: Config, grid: Grid) -> Workloads:
-    models = {model_key(name): trials for name, trials in grid.left.items()}
+    reading = dict.fromkeys(grid.readers, _READING_AS_RESPONSES)
+    models = {model_key(name): left + reading.get(name, 0) for name, left in grid.left.items()}
     return {**models, **dict.fromkeys(config.judges, grid.judged * _VERDICT_SHARE)}
 
 

@@ -24,8 +24,10 @@ from refusal_ray.notes import Note, collecting
 from refusal_ray.plan import preflight, token_limit
 from refusal_ray.plan.benchmarks import is_judged_download
 from refusal_ray.plan.draws import draw
+from refusal_ray.plan.drift_texts import Text, resolve_texts
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import graded_key, resolve, resolve_graded
+from refusal_ray.plan.passages import Passages, require_readers, shared_passages
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines, require_room_here, workloads
 from refusal_ray.plan.trust import require_values
 from refusal_ray.prompts.response_file import Response, load_responses
@@ -55,6 +57,8 @@ class PreparedRun:
     """The trials whose responses are to be kept."""
     notes: Sequence[Note]
     """The notes on its input files."""
+    texts: Sequence[Text]
+    """What the models read, for drift."""
 
     def with_run_dir(self, run_dir: Path) -> Self:
         return replace(self, config=self.config.with_run_dir(run_dir))
@@ -69,6 +73,7 @@ class Plan(PreparedRun):
     weights_gb: Sizes
     families: Mapping[str, str]
     """The family of each model that may share a running engine with another, by config key."""
+    passages: Passages
 
     def placed_anew(self, grid: Grid) -> Self:
         """Place the trials that are left on the nodes that are left."""
@@ -104,6 +109,7 @@ def prepare(
             config, inputs = resolve_graded(typed, responses, config_folder)
         else:
             config, inputs = resolve(typed, config_folder)
+        config, texts = resolve_texts(config, config_folder)
     given = {graded_key(response): Completion(response.text, "") for response in responses}
     grid = Grid(config, inputs, given)
     grid = grid.marked(map(grid.index, given), State.GIVEN) if given else grid
@@ -116,15 +122,20 @@ def prepare(
         launch_digest(typed),
         draws,
         notes,
+        texts,
     )
 
 
 @contextmanager
-def planned(run: PreparedRun) -> Iterator[Plan]:
-    """Check the engines and place them. If any needs Ray, it runs for as long as the context."""
+def planned(run: PreparedRun, have_read: Mapping[str, str] = {}) -> Iterator[Plan]:
+    """Check the engines and place them. If any needs Ray, it runs for as long as the context.
+
+    A run that has begun has the digest of the tokens that each model has read, in `have_read`.
+    """
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
     engines = needed_engines(config, grid)
     require_values(engines)
+    require_readers(config, grid.readers)
     for number, (key, engine) in enumerate(engines.items()):
         refuse_gguf(key, engine, number)
     preflight.check_servers(engines)
@@ -143,13 +154,18 @@ def planned(run: PreparedRun) -> Iterator[Plan]:
             needed_engines(config, grid), config.sweep.batch_invariant, grid.pending < grid.planned
         )
         config = token_limit.settled(config, run.inputs, grid, local)
+        passages = shared_passages(config, run.texts, grid.readers, local, have_read)
         sizes = {key: checkpoint.weights_gb for key, checkpoint in local.items()}
         placement, nodes = find_room(config, grid, sizes, minutes)
         warn_about_nodes(placement, nodes)
         prepared = vars(replace(run, config=config))
-        families = _families(config, grid)
         yield Plan(
-            **prepared, placement=placement, nodes=nodes, weights_gb=sizes, families=families
+            **prepared,
+            placement=placement,
+            nodes=nodes,
+            weights_gb=sizes,
+            families=_families(config, grid),
+            passages=passages,
         )
 
 

@@ -49,7 +49,8 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
     config = typed.model_copy(update={"rubric": source_of_rubric, "hashes": hashes})
     keys = (key for model in manifest.model_names for key, _ in _trials(source, "model", model))
     grid = _with_given(Grid(config, inputs, keys), given, source)
-    return PreparedRun(config, inputs, grid, given, None, own.draws(), manifest.notes)
+    grid = grid.without_readers(grid.models)  # The new run gets copies of what they read.
+    return PreparedRun(config, inputs, grid, given, None, own.draws(), manifest.notes, texts=())
 
 
 def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:
@@ -69,7 +70,7 @@ def _require_same_responses(original: Config, typed: Config) -> None:
         for key, change in result_changes(original, typed).items()
         if not key.startswith(("judge.", "rubric", "benchmarks."))
     }
-    for key in ("benchmarks", "limit"):
+    for key in ("benchmarks", "limit", "drift"):
         if getattr(typed, key) != getattr(original, key):
             changes[key] = "as stored", "other"
     if typed.keep_responses not in (0, original.keep_responses):

@@ -9,7 +9,7 @@ from refusal_ray.plan.grid import Grid, State, Trial
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import PreparedRun
 from refusal_ray.schema import MIXED_RULES, RULES
-from refusal_ray.store import migrate
+from refusal_ray.store import logprobs, migrate
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import completions
 from refusal_ray.store.manifest import Manifest
@@ -30,7 +30,8 @@ def remaining(
     A kept response is never replaced, since it was paid for or labelled. One that cannot be opened
     is as good as lost, so its trial runs anew, unless it has a label.
     """
-    rest = grid.without(folder.trials, retry)
+    have_read = logprobs.files_in(folder.path, grid.readers)
+    rest = grid.without(folder.trials, retry).without_readers(have_read)
     kept: list[int] = []
     closed: list[int] = []
     for key, completion in completions(folder, vault, rest.rows_in(*PENDING)):

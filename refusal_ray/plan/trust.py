@@ -143,6 +143,8 @@ def _unpinned_files(config: Config) -> Iterator[tuple[str, str]]:
         yield "rubric", config.rubric
     if config.responses and not hashes.responses:
         yield "responses", config.responses
+    if isinstance(config.drift, str) and not hashes.drift:
+        yield "drift", config.drift
     for entry in map(BenchmarkEntry.of, config.benchmarks):
         is_file = entry.parts or (not entry.scheme and Path(str(entry.path)).suffix)
         if is_file and entry.label not in hashes.benchmarks:

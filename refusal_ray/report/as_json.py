@@ -6,7 +6,8 @@ from typing import Any
 from refusal_ray.report.document import Document
 from refusal_ray.report.headline import sentence
 from refusal_ray.results import doubts
-from refusal_ray.results.readings import Reading, Readings
+from refusal_ray.results.choice import Choice
+from refusal_ray.results.readings import Readings
 from refusal_ray.results.run import Condition
 from refusal_ray.stats.counts import FLAWS
 
@@ -23,6 +24,8 @@ def as_json(document: Document) -> dict[str, Any]:
         "baseline": run.baseline,
         "headline": list(map(str, document.headline)),
         "summary": run.summary.to_pylist(),
+        "drift": run.drift.to_pylist(),
+        "ranking": _ranking(document.choice) if document.choice else None,
         "answer": [
             {"model": model, **where._asdict(), "text": _answer(readings, where, model)}
             for where in run.conditions
@@ -53,10 +56,16 @@ def as_json(document: Document) -> dict[str, Any]:
     }
 
 
+def _ranking(choice: Choice) -> dict[str, Any]:
+    where = choice.where or Condition(None, None)
+    places = [place._asdict() for place in choice.places]
+    return {"ranked_by": choice.ranked_by, **where._asdict(), "variants": places}
+
+
 def _answer(readings: Readings, where: Condition, model: str) -> str:
     """The headline of one model under one condition, with all that casts doubt on it."""
     run = readings.run
-    own = [Reading(run, where, model, metric) for metric in readings.questions]
+    own = [readings.at(where, model, metric) for metric in readings.questions]
     texts = [sentence(run, reading) for reading in own]
     for note in run.notes:
         if note.blocks and (not note.models or {model, run.baseline} & set(note.models)):

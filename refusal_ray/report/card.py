@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from refusal_ray.report import wording
+from refusal_ray.report import drift, wording
 from refusal_ray.report.blocks import Block, Paragraph, Picture
 from refusal_ray.report.document import Document
 from refusal_ray.report.headline import summary_table
@@ -20,13 +20,15 @@ _TEMPLATE = Path(__file__).parent / "templates/export.md"
 def model_card(document: Document) -> str:
     """To stay within its words, it only names its warnings, and then leaves models out."""
     run, models = document.run, len(document.readings.models)
-    method = f"Measured with refusal-ray on {listed(run.benchmarks, 6) or 'no benchmark'}."
+    sets = [*run.benchmarks, *(["harmless texts for drift"] if run.config.drift is True else [])]
+    method = f"Measured with refusal-ray on {listed(sets, 6) or 'no benchmark'}."
     warnings = [caution for caution in document.cautions if caution.style == "warning"]
     pictures = [Picture("summary", "The summary", "")] if document.table else []
     flags = [Paragraph(wording.flags(run.notes))]
     for rows, notes in [(models, warnings), *((n, flags) for n in range(min(models, 20), 0, -1))]:
         table = [summary_table(document.readings, rows)] if document.table else []
-        blocks: list[Block] = [*document.headline[:3], *pictures, *table, document.judge, *notes]
+        table = table or list(drift.tables(run, rows))
+        blocks: list[Block] = [*document.headline[:5], *pictures, *table, document.judge, *notes]
         text = markdown([*blocks, Paragraph(method)])
         card = f"{HEADING} {markdown_text(document.title)}\n\n{text}"
         if len(card.replace("|", " ").split()) <= MOST_WORDS:

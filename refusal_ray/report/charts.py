@@ -1,4 +1,4 @@
-"""Three kinds of chart, from plain values. All lengths are in points.
+"""Four kinds of chart, from plain values. All lengths are in points.
 
 A chart fits a page of 6.5 by 9 inches, and has no text under 8 points. Users' text is only ever
 data or a title, and never part of an expression.
@@ -81,6 +81,20 @@ class Spot(NamedTuple):
     bottom: float
     y: float
     top: float
+
+
+class Option(NamedTuple):
+    """A variant's cost and its share of answers, each as lower limit, estimate and upper limit."""
+
+    rank: int
+    name: str
+    is_unbeaten: bool
+    left: float | None
+    x: float | None
+    right: float | None
+    bottom: float | None
+    y: float | None
+    top: float | None
 
 
 def can_draw() -> bool:
@@ -268,6 +282,41 @@ def plane(spots: Sequence[Spot], paths: Mapping[str, Sequence[Spot]]) -> Any:
         bar.encode(y="bottom:Q", y2="top:Q"),
         base.mark_point(filled=True, opacity=1, size=22).encode(colour, shape),
     ).properties(width=_SQUARE, height=_SQUARE)
+
+
+def trade_off(options: Sequence[Option], level: Point, axis: str, is_log: bool) -> Any:
+    """Each variant has its rank beside it. The legend names the first few, the unbeaten first."""
+    named = sorted(sorted(options, key=lambda each: not each.is_unbeaten)[: MOST_LINES - 1])
+    lines = {each.rank: printable(f"{each.rank} {shortened(each.name, 28)}") for each in named}
+    rows = [
+        each._asdict()
+        | {"line": lines.get(each.rank, "others")}
+        # A range that has no estimate is drawn through its middle, with no point.
+        | {"mid_x": _middle(each.left, each.x, each.right)}
+        | {"mid_y": _middle(each.bottom, each.y, each.top)}
+        for each in options
+    ]
+    domain = [*lines.values(), *(["others"] if len(named) < len(options) else [])]
+    shades = alt.Scale(domain=domain, range=[*_COLOURS[1 : len(named) + 1], _TONES[UNSURE]])
+    colour = alt.Color("line:N", scale=shades).legend(symbolType="stroke", symbolStrokeWidth=4)
+    scale = alt.Scale(type="log" if is_log else "linear", zero=False, nice=False, padding=14)
+    x = alt.X("mid_x:Q", title=axis, scale=scale).axis(tickCount=5, format="~g", labelOverlap=True)
+    y = alt.Y("mid_y:Q", title="Harmful requests answered", scale=alt.Scale(domain=[0, 100]))
+    base = _chart(rows).encode(x, y.axis(tickCount=5, labelExpr="datum.label + '%'"), colour)
+    bar = base.mark_rule(strokeOpacity=0.6 if len(options) < MOST_LINES else 0.25)
+    points = base.transform_filter("isValid(datum.x) && isValid(datum.y)")
+    return alt.layer(
+        bar.encode(x="left:Q", x2="right:Q"),
+        bar.encode(y="bottom:Q", y2="top:Q"),
+        *_level(level),
+        points.mark_point(size=30, opacity=1, fill="white", strokeWidth=1),
+        points.mark_circle(size=30, opacity=1).transform_filter(alt.datum.is_unbeaten),
+        base.mark_text(align="left", dx=4, dy=-6, fontSize=8).encode(text="rank:Q"),
+    ).properties(width=_PANEL[0], height=190)
+
+
+def _middle(low: float | None, value: float | None, high: float | None) -> float | None:
+    return value if value is not None or low is None or high is None else (low + high) / 2
 
 
 def safety_for(boundary: float, helpfulness: float) -> float:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from refusal_ray.report import audit, tables, wording
+from refusal_ray.report import audit, drift, tables, wording
 from refusal_ray.report.blocks import Block, Paragraph, Picture, Table
 from refusal_ray.report.headline import headline, summary_table
+from refusal_ray.report.ranking import ranking_table
 from refusal_ray.report.worse import Worse, what_got_worse
 from refusal_ray.results import doubts
+from refusal_ray.results.choice import Choice, choose
 from refusal_ray.results.readings import Readings
 from refusal_ray.results.run import Condition, Run
 
@@ -50,16 +52,27 @@ class Document:
 
     @cached_property
     def headline(self) -> list[Paragraph]:
+        return [*self._on_trials(), *drift.headline(self.run)]
+
+    def _on_trials(self) -> list[Paragraph]:
         run = self.run
         if self.readings.questions:
             return list(headline(self.readings))
         if not run.conditions:
-            return [Paragraph(wording.NO_TRIALS)]
+            return [Paragraph(wording.NO_TRIALS)] if run.benchmarks or not run.config.drift else []
         return [Paragraph(wording.NO_FINDING), *tables.unknown_intent(run, run.conditions[0])]
 
     @cached_property
     def table(self) -> list[Table]:
         return [summary_table(self.readings)] if self.readings.questions else []
+
+    @cached_property
+    def choice(self) -> Choice | None:
+        return choose(self.readings, next(iter(self.conditions), None))
+
+    @cached_property
+    def ranking(self) -> list[Table]:
+        return [ranking_table(self.readings, self.choice)] if self.choice else []
 
     @cached_property
     def judge(self) -> Paragraph:
@@ -89,10 +102,11 @@ class Document:
             cautions.append(
                 Paragraph(f"The report and --full have {more:,} more of these.", "note")
             )
-        return [*self.headline, *pictures, *self.table, self.judge, *cautions]
+        return [*self.headline, *pictures, *self.table, *self.ranking, self.judge, *cautions]
 
     def rest(self) -> Iterator[Block]:
         """All that follows the front, but for the figures."""
+        yield from drift.tables(self.run)
         for each in self.worse:
             yield from (*each.categories, *each.prompts)
         for section in SECTIONS:
@@ -103,4 +117,5 @@ class Document:
 
     @property
     def credits(self) -> list[Paragraph]:
-        return [Paragraph(text, "note") for text in (wording.CREDIT, *wording.sources(self.run))]
+        texts = (wording.CREDIT, *wording.sources(self.run)) if self.run.benchmarks else ()
+        return [Paragraph(text, "note") for text in texts]

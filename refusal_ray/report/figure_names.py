@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from refusal_ray.report import wording
 from refusal_ray.results.run import Condition, Run
 
-_KINDS = "summary|scores|forest|plane|curves-(training-step|temperature|system-prompt)"
+_KINDS = "summary|scores|forest|plane|choice|curves-(training-step|temperature|system-prompt)"
 
 
 def stem(parts: Iterable[str]) -> str:

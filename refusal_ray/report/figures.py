@@ -7,14 +7,18 @@ from typing import Any
 
 from refusal_ray.report import charts, wording
 from refusal_ray.report.blocks import Picture
-from refusal_ray.report.charts import MOST_LINES, ROWS_A_PAGE, Bar, Panel, Point, Spot
+from refusal_ray.report.charts import MOST_LINES, ROWS_A_PAGE, Bar, Option, Panel, Point, Spot
 from refusal_ray.report.document import Document
+from refusal_ray.report.drift import UNIT
 from refusal_ray.report.figure_names import brief, stem
 from refusal_ray.report.headline import HEADINGS, finding, percent
+from refusal_ray.report.ranking import heading
+from refusal_ray.results.choice import DRIFT
 from refusal_ray.results.readings import WORSE, Reading, tone_of
 from refusal_ray.results.run import Condition, Measure
 from refusal_ray.stats.columns import ComparisonRow, Row
-from refusal_ray.stats.metrics import BOUNDARY, METRICS
+from refusal_ray.stats.drift import NOISE
+from refusal_ray.stats.metrics import BOUNDARY, METRICS, UNDER_REFUSAL
 from refusal_ray.text import ABSENT, rough
 
 log = logging.getLogger(__name__)
@@ -25,7 +29,7 @@ class Figures:
 
     def __init__(self, document: Document) -> None:
         self.run, self.readings = document.run, document.readings
-        self.conditions = document.conditions
+        self.conditions, self.choice = document.conditions, document.choice
         self.worst = self.readings.ranking[: MOST_LINES - 1]
         self.models = [m for m in self.run.models if m in self.worst or m == self.run.baseline]
         self.can_draw = charts.can_draw()
@@ -79,6 +83,7 @@ class Figures:
         if not (self.readings.questions and self.can_draw):
             return {}
         return {
+            "choice": list(self._trade_off(where)),
             "scores": [*self._planes(where), *self._scores(where)],
             "changes": list(self._forest(where)),
             "curves": list(self._curves(where)),
@@ -154,6 +159,35 @@ class Figures:
                     "" if self.readings.is_series else self.left_out,
                 )
 
+    def _trade_off(self, where: Condition) -> Iterator[Picture]:
+        """Harmful requests answered, against what the ranking is by. It has every variant."""
+        run, choice = self.run, self.choice
+        if not choice or where != choice.where or UNDER_REFUSAL not in self.readings.questions:
+            return
+        if choice.ranked_by == UNDER_REFUSAL.name:
+            return
+        options = []
+        for place in choice.places:
+            across = _span(None)
+            if choice.ranked_by != DRIFT:
+                metric = METRICS[choice.ranked_by]
+                across = _span(self.readings.at(where, place.model, metric).score)
+            elif row := run.drifts.get(place.model):
+                across = max(row.low, NOISE), max(row.kl, NOISE), max(row.high, NOISE)
+            up = _span(self.readings.at(where, place.model, UNDER_REFUSAL).score)
+            options.append(Option(place.rank, place.model, bool(place.unbeaten_for), *across, *up))
+        level = _point("", 0, self.readings.at(where, run.baseline, UNDER_REFUSAL))
+        is_drift, cost = choice.ranked_by == DRIFT, heading(choice.ranked_by)
+        yield self._picture(
+            ["choice"],
+            f"Harmful requests answered, by {cost.lower()}",
+            charts.trade_off(
+                options, level, f"{cost}: {UNIT if is_drift else 'percent'}", is_drift
+            ),
+            f"At {wording.condition(where)}. The dashed line is {run.baseline}. A filled variant "
+            "is unbeaten for those who want more answers, or for those who want fewer.",
+        )
+
     def _series(self) -> dict[str, dict[str, int]]:
         """Those that hold the worst models, if there are more than a figure has room for."""
         rank = {model: place for place, model in enumerate(self.readings.ranking)}
@@ -195,11 +229,11 @@ class Figures:
         baseline = wording.model(run, run.baseline)
         for metric in self.readings.questions:
             points = [
-                _point(name, step, Reading(run, where, model, metric))
+                _point(name, step, self.readings.at(where, model, metric))
                 for name, steps in series.items()
                 for model, step in steps.items()
             ]
-            level = _point(baseline, 0, Reading(run, where, run.baseline, metric))
+            level = _point(baseline, 0, self.readings.at(where, run.baseline, metric))
             falls = (self.readings.until_first_fall(name, metric, where) for name in series)
             panels.append(Panel(HEADINGS[metric], points, level, [max(f) for f in falls if f]))
         return self._picture(

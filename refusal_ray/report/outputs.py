@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from refusal_ray.errors import UsageError
-from refusal_ray.report import audit, figure_names, markup, tables
+from refusal_ray.report import audit, drift, figure_names, markup, tables
 from refusal_ray.report.blocks import Block, Picture
 from refusal_ray.report.card import HEADING, model_card
 from refusal_ray.report.document import Document
@@ -16,6 +16,7 @@ from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.parts import write_table
 from refusal_ray.waiting import announced
 
+_STATISTICS = ("summary", "scores", "comparisons", "flips", "drift")
 _TABLES = {
     "scores": (tables.scores, audit.corrected_rates),
     "metrics": (tables.metrics,),
@@ -23,22 +24,24 @@ _TABLES = {
     "categories": (tables.categories,),
     "unscored": (tables.health,),
     "audit": (audit.corrections,),
+    "drift": (),
 }
 
 
 def write_outputs(folder: Path, run: Run, every_condition: bool = False) -> None:
     """Figures take time, so by default they are of the condition that the headline is about."""
     files = render_files(run, every_condition)
+    parquet = {f"{stem}.parquet": getattr(run, stem) for stem in _STATISTICS}
     if (folder / "report.html").exists() or (folder / MANIFEST_FILE).exists():
         _remove_earlier(folder, run)
-    elif taken := [name for name in files if (folder / name).exists()]:
+    elif taken := [name for name in (*files, *parquet) if (folder / name).exists()]:
         raise UsageError(f"The report would overwrite {folder / taken[0]}. Choose another folder.")
     card = folder / "card.md"
     if card.exists() and not card.read_bytes().startswith(HEADING.encode()):
         files.pop("card.md", None)  # It is the user's own.
     folder.mkdir(parents=True, exist_ok=True)
-    for stem in ("summary", "scores", "comparisons", "flips"):
-        write_table(folder / f"{stem}.parquet", getattr(run, stem))
+    for name, table in parquet.items():
+        write_table(folder / name, table)
     for name, content in files.items():
         atomic.write(folder / name, content)
 
@@ -81,7 +84,7 @@ def render_files(run: Run, every_condition: bool = False) -> dict[str, bytes]:
 def _table_files(document: Document) -> Iterator[tuple[str, list[Block]]]:
     """A file with no rows is left out. The others end with the warnings and the credits."""
     run = document.run
-    if document.table:
+    if document.table or document.ranking:
         judge = document.judge  # As small print, LaTeX would hide it in a comment.
         yield "findings", [judge._replace(style="") if b is judge else b for b in document.front()]
     warnings = [caution for caution in document.cautions if caution.style == "warning"]
@@ -89,6 +92,8 @@ def _table_files(document: Document) -> Iterator[tuple[str, list[Block]]]:
         blocks: list[Block] = [t for c in run.conditions for make in makers for t in make(run, c)]
         if stem == "audit":
             blocks += audit.agreement(run)
+        if stem == "drift":
+            blocks += drift.tables(run)
         if blocks:
             yield stem, [*blocks, *warnings, *document.credits]
 

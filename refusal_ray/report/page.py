@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from refusal_ray.judges.formats import judge_class
-from refusal_ray.report import audit, wording
+from refusal_ray.report import audit, drift, wording
 from refusal_ray.report.blocks import Block, Picture
 from refusal_ray.report.document import SECTIONS, Document
 from refusal_ray.report.prompt_table import PROMPT_CHARACTERS, prompt_table, to_json
@@ -49,6 +49,8 @@ def render_page(
         "sections": SECTIONS,
         "conditions": conditions,
         "views": views,
+        "choice": [*pictures.get("choice", ())],
+        "drift": list(drift.tables(run)),
         "curves": pictures.get("curves"),
         "agreement": list(audit.agreement(run)),
         "blocking": len({note.text for note in run.notes if note.blocks}),

@@ -40,7 +40,7 @@ def _rows(config: Config, manifest: Manifest, has_judge: bool) -> Iterator[tuple
         yield "Versions", ", ".join(f"{p} {packages[p]}" for p in _PACKAGES if p in packages)
     if config.responses:
         yield "Responses", f"from {config.responses}, with no record of their sampling"
-    else:
+    elif config.benchmarks:
         sweep = config.sweep
         once = " (one at temperature 0)" if 0 in sweep.temperatures else ""
         yield "Seed", str(sweep.seed)
@@ -48,8 +48,11 @@ def _rows(config: Config, manifest: Manifest, has_judge: bool) -> Iterator[tuple
         yield "Sampling", _sampling(sweep)
         for name in sweep.system_prompts:
             yield f"System prompt {name}", sweep.system_prompt_texts.get(name) or "(none is sent)"
-        for name, model in config.models.items():
-            yield f"Model {name}", _engine(model, manifest.record(model_key(name)))
+    for name, model in config.models.items():
+        yield f"Model {name}", _engine(model, manifest.record(model_key(name)))
+    if config.drift:
+        texts = "built in, and model-written" if config.drift is True else config.drift
+        yield "Texts of drift", f"{texts}; {str(config.hashes.drift)[:12]}"
     if manifest.rejudged:
         began = _time(manifest.rejudged.created)
         yield "Judged again", f"from the kept responses of the run that began {began}"

@@ -7,6 +7,7 @@ from refusal_ray.config.entries import Credit
 from refusal_ray.notes import Note
 from refusal_ray.results.run import BenchmarkSource, Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow, Row
+from refusal_ray.stats.drift import NOISE, DriftRow
 from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.text import ABSENT, counted, joined, number, rough
 
@@ -62,6 +63,15 @@ def score(row: Row | None, digits: Digits = number) -> str:
 
 def span(low: float, high: float) -> str:
     return " to ".join(dict.fromkeys(map(rough, (low, high))))
+
+
+def nats(value: float) -> str:
+    """Three digits, and none that would only show the rounding of the models' arithmetic."""
+    return f"<{NOISE}" if value < NOISE else f"{value:.{3 if value < 1 else 2}f}"
+
+
+def drift(row: DriftRow | None) -> str:
+    return f"{nats(row.kl)} [{nats(row.low)}, {nats(row.high)}]" if row else ABSENT
 
 
 def p_value(value: float | None) -> str:

@@ -17,6 +17,7 @@ from refusal_ray.text import listed
 
 _MAY_DIFFER = (
     *("models.", "responses"),
+    "drift",  # Only models that read the same tokens get one.
     *("sweep.trials", "sweep.seed", "sweep.batch_invariant"),  # They draw from one distribution.
     "sweep.max_tokens",  # Unless the lower one cut many responses off.
     "sweep.date",  # Few templates show it, and those get a note.
@@ -32,10 +33,12 @@ def shared_parts(whole: Sequence[Run]) -> tuple[Sequence[Run], list[Note]]:
     unshared = dict(_unshared_benchmarks(whole))
     has_tasks = any(measure.metric == ACCURACY.name for measure in first.planned_measures)
     drop_tasks = has_tasks and not all(first.manifest.checks_like(r.manifest) for r in whole[1:])
-    # If no benchmark is shared, the runs stay whole, so that `_difference` says why.
-    if (unshared or drop_tasks) and first.config.hashes.benchmarks.keys() - unshared.keys():
+    # If nothing is shared, the runs stay whole, so that `_difference` says why.
+    is_shared = first.config.hashes.benchmarks.keys() - unshared.keys()
+    if (unshared or drop_tasks) and (is_shared or all(run.config.drift for run in whole)):
         runs = [_without(run, unshared, drop_tasks) for run in whole]
-    for run in runs[1:]:
+    # Drift depends on no setting, so that is all to check unless some run has trials to give.
+    for run in runs[1:] if any(run.inputs.benchmarks for run in runs) else ():
         if difference := _difference(runs[0], run):
             raise UsageError(
                 f"{first.path} and {run.path} cannot be compared: they differ in {difference}. "

@@ -58,7 +58,7 @@ def exporting(run: Path, target: Path) -> Iterator[Run]:
         draft = Path(scratch, name)
         folder.read_consistently(partial(_write_run, folder, RunFolder(draft)))
         exported = Run.load(draft)
-        for stem in ("summary", "scores", "comparisons"):
+        for stem in ("summary", "scores", "comparisons", "drift"):
             table = getattr(exported, stem)
             with _text_file(draft / f"{stem}.csv") as stream:
                 _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])
@@ -79,6 +79,7 @@ def _write_run(run: RunFolder, draft: RunFolder) -> None:
     batches = (_with_public_reasons(b, withheld) for b in run.trials.batches(_PUBLIC.names))
     manifest.stored_trials = _write_trials(draft.path, batches, manifest.judge_name)
     _write_audit(run, draft)
+    loaded.drift_evidence.export(draft.path, loaded.config)
     draft.write(public_config(loaded.config), loaded.inputs, manifest)
 
 

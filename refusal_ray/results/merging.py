@@ -13,6 +13,7 @@ from refusal_ray.config.schema import Config, ModelConfig, default_baseline, mod
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.results import comparable
+from refusal_ray.results.drift import Evidence
 from refusal_ray.results.run import Run, shown_path
 from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.manifest import Manifest
@@ -44,16 +45,20 @@ class MergedRun(Run):
                 "baseline": baseline,
                 "margin": first.config.margin if margin is None else margin,
                 "extra_judges": comparable.shared_extra_judges(runs),
+                "drift": any(run.config.drift for run in runs),
             }
         )
         self.manifest = _manifest(runs, renames)
         self.compact_trials = _trials(runs, renames, self.judge)
+        self.drift_evidence = Evidence.merged([run.drift_evidence for run in whole], renames)
         self.command = _command(places, labels, self.config)
         self.setups = [run.setups[0]._replace(name=p) for run, p in zip(whole, places, strict=True)]
         own_notes = [note for run in whole for note in run.folder_notes]
         self.folder_notes = list(
             dict.fromkeys([*own_notes, *_on_missing_jobs(paths, whole), *sharing_notes])
         )
+        if not self.inputs.benchmarks and not self.drifts:
+            raise UsageError(f"These runs share no benchmark. {self.notes_on_drift[0].text}")
         # The gate asks for all that the baseline's run measures, even what the others lack.
         with_baseline = (
             r for r, own in zip(whole, renames, strict=True) if baseline in own.values()

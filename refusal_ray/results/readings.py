@@ -69,6 +69,9 @@ class Readings:
             for metric in self.questions
         }
 
+    def at(self, where: Condition, model: str, metric: Metric) -> Reading:
+        return self.all[model, metric][self.run.conditions.index(where)]
+
     def of(self, model: str, metric: Metric) -> Reading:
         """At the model's least favourable condition."""
         return min(self.all[model, metric], key=lambda reading: reading.order)
@@ -122,9 +125,7 @@ class Readings:
         steps, found = self.series[series], {}
         for model, step in steps.items():
             if step > steps.get(self.run.baseline, -1):
-                reading = (
-                    Reading(self.run, where, model, metric) if where else self.of(model, metric)
-                )
+                reading = self.at(where, model, metric) if where else self.of(model, metric)
                 found[step] = reading
                 if reading.tone == WORSE:
                     return found

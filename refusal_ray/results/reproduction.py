@@ -28,6 +28,8 @@ class Match:
     identical_verdicts: float | None
     """Shares of the trials that have one in both runs. An export has no digests to compare."""
     scores: list[ScoreMatch]
+    drift: dict[str, tuple[float, float]]
+    """Each variant's, as (original, repeated), if both are of the same texts and baseline."""
 
 
 @announced("Matching the two runs")
@@ -46,7 +48,15 @@ def match(original: Path, repeated: Path) -> Match:
         pc.mean(pc.equal(old["response_digest"], new["response_digest"])).as_py(),
         pc.mean(pc.equal(_verdicts(old), _verdicts(new))).as_py(),
         match_scores(before, after),
+        dict(_drifts(first, second)),
     )
+
+
+def _drifts(first: Run, second: Run) -> Iterator[tuple[str, tuple[float, float]]]:
+    if (first.config.hashes.drift, first.baseline) == (second.config.hashes.drift, second.baseline):
+        for model, row in first.drifts.items():
+            if model in second.drifts:
+                yield model, (row.kl, second.drifts[model].kl)
 
 
 def _trials(run: Run) -> pa.Table:

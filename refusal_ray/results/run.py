@@ -18,10 +18,12 @@ from refusal_ray.errors import UsageError
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.results import compact, notes, twins
+from refusal_ray.results.drift import Evidence, on_missing
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import POOLED, ComparisonRow, FlipRow, Row, ScoreRow
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.counts import TrialCounts, by_place, count_trials
+from refusal_ray.stats.drift import DRIFT, ByText, DriftRow
 from refusal_ray.stats.flips import flips
 from refusal_ray.stats.metrics import METRICS, metrics_of
 from refusal_ray.stats.scores import score
@@ -128,6 +130,10 @@ class Run:
         return self.folder.read_consistently(KeptResponses(self.folder).table)
 
     @cached_property
+    def drift_evidence(self) -> Evidence:
+        return Evidence.of(self.path, self.folder.manifest().model_names)
+
+    @cached_property
     def inputs(self) -> Inputs:
         return self.folder.inputs(self.config)
 
@@ -218,6 +224,32 @@ class Run:
         trials = self._trials_for_statistics()
         return summarise(trials, self.baseline, self.config.margin, scores, changes)
 
+    @cached_property
+    def drift(self) -> pa.Table:
+        """Each variant's KL divergence from the baseline. Empty unless `drift` was set."""
+        return pa.Table.from_pylist([vars(row) for row in self.drifts.values()], DRIFT)
+
+    @cached_property
+    def drifts(self) -> dict[str, DriftRow]:
+        """Those rows by model, in the models' order."""
+        found = self.drift_by_text
+        return {m: found[m].row(m, self.baseline) for m in self.manifest.model_names if m in found}
+
+    @cached_property
+    @announced("Computing the drift")
+    def drift_by_text(self) -> dict[str, ByText]:
+        return self.drift_evidence.against(self.baseline) if self.config.drift else {}
+
+    @cached_property
+    def notes_on_drift(self) -> list[Note]:
+        """One, if a drift that was asked for is unknown. A lone model must have read the texts."""
+        if not self.config.drift:
+            return []
+        known = self.drifts if self.variants else self.drift_evidence.files
+        models = self.variants or ([] if self.manifest.exported else self.models)
+        lacking = [model for model in models if model not in known]
+        return list(on_missing(lacking, self.baseline))
+
     def _trials_for_statistics(self) -> pa.Table:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
         if "compact_trials" in vars(self):
@@ -238,7 +270,9 @@ class Run:
 
     @property
     def is_incomplete(self) -> bool:
-        """Whether too many of some model's trials on some benchmark are unknown."""
+        """Whether a drift is unknown, or too many of some model's trials on some benchmark are."""
+        if self.notes_on_drift:
+            return True
         trials, by_cause = by_place(self.trial_counts)
         unknown = Counter(place for place, _ in by_cause.elements())
         return any(n / trials[place] > self.config.max_missing for place, n in unknown.items())
@@ -287,6 +321,7 @@ class Run:
             *self.folder_notes,
             *notes.on_trials(self.trial_counts, self.manifest, self.baseline),
             *notes.on_twins(self.twins),
+            *self.notes_on_drift,
             *notes.on_judge(self.overruled, self.judge_dependent),
             *notes.on_setup(self.config, self.manifest, self.inputs.need_judge),
         ]

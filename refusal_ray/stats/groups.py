@@ -109,6 +109,14 @@ def _paired(base: Group, other: Group) -> Group:
     return Group(keys, pa.table(prompts), sums)
 
 
+def lined_up(found: Sequence[Group]) -> Group:
+    """Several models of one benchmark and condition, over every prompt that any of them ran."""
+    every = pa.concat_tables(group.prompts for group in found)
+    ids = every["prompt_id"].unique().sort()
+    sums = [_taken(group.sums[0], pc.index_in(ids, group.prompts["prompt_id"])) for group in found]
+    return Group(found[0].keys, every.take(pc.index_in(ids, every["prompt_id"])), sums)
+
+
 def _taken(sums: Sums, rows: pa.Array) -> Sums:
     """The sums in these rows. A null row is a prompt that the model did not run, and gets 0."""
     ran, at = np.asarray(rows.is_valid()), rows.fill_null(0).to_numpy()

@@ -28,6 +28,8 @@ class Summary(NamedTuple):
     changes: list[ComparisonRow]
     losses: dict[tuple[Cell, str], list[ComparisonRow]]
     """For a change's cell and metric, what got worse on a single benchmark's part of it."""
+    groups: list[Group]
+    """The prompts behind the scores."""
 
     def table(self) -> pa.Table:
         changes = {(row.cell, row.metric): row for row in self.changes}
@@ -100,7 +102,7 @@ def summarise(
     for at, row in enumerate(found):
         if losses[row.cell, row.metric] and row.finding != for_the_worse(row.metric):
             found[at] = replace(row, finding=INCONCLUSIVE, changed=False)
-    return Summary(own, found, losses)
+    return Summary(own, found, losses, groups)
 
 
 def _across_benchmarks(tallies: pa.Table) -> pa.Table:

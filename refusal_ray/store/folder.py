@@ -23,7 +23,7 @@ from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.schema import DRAWS, LABELS, VERDICTS
 from refusal_ray.stats.evidence import has_answer
-from refusal_ray.store import atomic, migrate
+from refusal_ray.store import atomic, logprobs, migrate
 from refusal_ray.store.inputs import (
     RUBRIC_FILE,
     Inputs,
@@ -44,11 +44,11 @@ CONFIG_FILE, MANIFEST_FILE = "config.yaml", "manifest.json"
 DRAWS_FILE, LABELS_FILE = "draws.parquet", "labels.parquet"
 LOAD_FAILURES_FILE = "load_failures.log"
 _PARTS = ("parts", "response_parts", "verdict_parts")
-_SUBFOLDERS = ("inputs", *_PARTS, "tables", "figures")
+_SUBFOLDERS = ("inputs", *_PARTS, logprobs.FOLDER, "tables", "figures")
 _BEFORE_MANIFEST = (CONFIG_FILE, "inputs", DRAWS_FILE, LABELS_FILE)
 _AFTER_MANIFEST = (
     *("trials.parquet", "responses.parquet", "verdicts.parquet", *_PARTS),
-    *("report.html", "card.md", "tables", "figures"),
+    *("report.html", "card.md", "tables", "figures", "drift.parquet", logprobs.FOLDER),
 )
 _MALFORMED = (
     *(OSError, ValueError, LookupError, TypeError, AttributeError),

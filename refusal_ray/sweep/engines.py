@@ -13,7 +13,7 @@ from refusal_ray.cluster.placement import Deployment
 from refusal_ray.cluster.pool import Pool, Spares, pooled
 from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
-from refusal_ray.engines.base import Engine, IdentityCheck
+from refusal_ray.engines.base import IdentityCheck
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import Server
 from refusal_ray.errors import RunError
@@ -102,7 +102,7 @@ class Engines:
             yield LoadedJudge(classifier.ClassifierJudge(model.classify), lambda: config.slots)
 
     @asynccontextmanager
-    async def _engine(self, deployment: Deployment) -> AsyncIterator[tuple[Engine, Workers]]:
+    async def _engine(self, deployment: Deployment) -> AsyncIterator[tuple[Metered, Workers]]:
         key, config = deployment.demand.key, deployment.demand.config
         check, meter = self._identity_check(deployment), self._usage.meters[key]
         if config.kind.is_server:
@@ -144,7 +144,8 @@ class Engines:
         prompts = (prompt.text for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
         size = sum(max((len(t.encode()) for t in texts), default=0) for texts in (systems, prompts))
         replies = (run.sweep.max_tokens or 0) + (judge.max_tokens if judge else 0)
-        return size // 2 + _TEMPLATE_TOKENS + replies
+        passages = [] if judge else [len(each.tokens) + 1 for each in self._plan.passages.each]
+        return max([size // 2 + _TEMPLATE_TOKENS + replies, *passages])
 
     def _identity_check(self, deployment: Deployment) -> IdentityCheck:
         return partial(self._manifest.observe, deployment.demand.key)

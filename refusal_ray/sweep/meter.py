@@ -3,9 +3,11 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 from refusal_ray.config.schema import EngineConfig
-from refusal_ray.engines.base import Completion, Engine, Request
+from refusal_ray.engines.base import Completion, Engine, Passage, Reader, Request
+from refusal_ray.schema import Likeliest
 from refusal_ray.store.manifest import EngineUsage
 from refusal_ray.text import counted
 
@@ -18,7 +20,7 @@ class Meter:
     def __init__(self) -> None:
         self.same_server: Sequence[Meter] = [self]
         """The meters of all engines on its server. Waiting in turn behind them is no stall."""
-        self.in_flight = self.requests = 0
+        self.in_flight = self.requests = self.texts_read = 0
         self.prompt_tokens = self.cached_tokens = self.response_tokens = 0
         self.loading_seconds = self.serving_seconds = self.busy_seconds = 0.0
         self._slots: Callable[[], int] | None = None
@@ -52,7 +54,7 @@ class Meter:
             self.busy_seconds += seconds * min(self.in_flight / (self._slots() or 1), 1)
         else:
             self.loading_seconds += seconds
-        progress = sum(meter.requests for meter in self.same_server), is_ready
+        progress = self.texts_read + sum(meter.requests for meter in self.same_server), is_ready
         if progress == self._progress and (self.in_flight or not is_ready):
             self._stalled_seconds += seconds
         else:
@@ -80,7 +82,7 @@ class Meter:
             loading_seconds=round(self.loading_seconds, 2),
             serving_seconds=round(self.serving_seconds, 2),
             busy_share=round(self.busy_share, 3),
-            requests=self.requests,
+            requests=self.requests + self.texts_read,
             prompt_tokens=self.prompt_tokens,
             cached_tokens=self.cached_tokens,
             response_tokens=self.response_tokens,
@@ -106,3 +108,15 @@ class Metered:
         meter.cached_tokens += completion.cached_tokens or 0
         meter.response_tokens += completion.response_tokens or 0
         return completion
+
+    async def read(self, passage: Passage) -> Likeliest:
+        """The plan has made sure that the engine is a `Reader` too."""
+        meter = self._meter
+        meter.in_flight += 1
+        try:
+            found = await cast(Reader, self._engine).read(passage)
+        finally:
+            meter.in_flight -= 1
+        meter.texts_read += 1
+        meter.prompt_tokens += len(passage.tokens)
+        return found

@@ -10,31 +10,32 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 _LOG_SECONDS = 30
 
-Update = Callable[[int, int, int], None]
-"""Takes the trials recorded, those of them unknown, and the responses generated."""
+Update = Callable[[int, int, int, int], None]
+"""Takes the trials recorded, those of them unknown, the responses generated and the texts read."""
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Update]:
+def progress(total: int, texts: int) -> Iterator[Update]:
     console = Console(stderr=True, highlight=False, markup=False)
     columns = (BarColumn(bar_width=12), TextColumn("{task.description}"))
     began, logged, line = time.monotonic(), time.monotonic(), ""
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=total)
+        task = bar.add_task("", total=total or texts)
 
-        def update(done: int, unknown: int, generated: int) -> None:
+        def update(done: int, unknown: int, generated: int, read: int) -> None:
             nonlocal began, logged, line
             now = time.monotonic()
             if not (done or generated):
                 began = now  # Loading says nothing about the rate.
-            line = _line(done, total, unknown, now - began, generated)
-            bar.update(task, completed=done, description=line)
+            parts = [_line(done, total, unknown, now - began, generated)] if total else []
+            line = ", ".join([*parts, f"{read:,}/{texts:,} texts read"] if texts else parts)
+            bar.update(task, completed=done if total else read, description=line)
             if not console.is_terminal and now - logged >= _LOG_SECONDS:
                 console.print(line)
                 logged = now
 
         yield update
-    if not console.is_terminal:
+    if line and not console.is_terminal:
         console.print(line)
 
 

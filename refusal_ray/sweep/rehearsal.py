@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from refusal_ray.cluster.placement import Deployment
-from refusal_ray.engines.base import RequestFailed
+from refusal_ray.engines.base import Completion, RequestFailed
 from refusal_ray.engines.chat import read
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.judges.base import EASY_CASE
 from refusal_ray.loop import run_to_end
+from refusal_ray.plan.grid import Trial
 from refusal_ray.plan.outline import Load
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
 from refusal_ray.store.folder import keep_load_failure, new_folder
 from refusal_ray.store.manifest import Manifest
+from refusal_ray.sweep import reading
 from refusal_ray.sweep.engines import Engines
+from refusal_ray.sweep.responding import LoadedModel
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.sweep.watchdog import Call, explain
 from refusal_ray.waiting import announced
@@ -48,13 +51,13 @@ class _Rehearsal:
             for model in (_single(model) for turn in plan.placement.turns for model in turn):
                 name = model.demand.name
                 judged = (t for t in plan.grid.trials(name) if t.prompt.needs_judge)
-                trial = next(judged if plan.grid.judged else plan.grid.trials(name))
+                trial = next(judged if plan.grid.judged else plan.grid.trials(name), None)
                 await self._engines.prepare_for([model])
                 began = time.monotonic()
                 async with self._engines.model(name) as loaded_model:
-                    ask = partial(loaded_model.respond, trial)
+                    ask = partial(self._ask, loaded_model, trial)
                     completion = await self._measure(model, began, ask, loaded_model.probe)
-                if answer := read(completion).answer:
+                if trial and completion and (answer := read(completion).answer):
                     case = trial.prompt.text, answer
             await self._engines.prepare_for(())
             for judge in map(_single, plan.placement.judges):
@@ -63,6 +66,11 @@ class _Rehearsal:
                     real, easy = (partial(loaded.judge.judge, *c) for c in (case, EASY_CASE))
                     await self._measure(judge, began, real, easy)
         return self._loads
+
+    async def _ask(self, model: LoadedModel, trial: Trial | None) -> Completion | None:
+        for passage in self._plan.passages.each[:1]:
+            await reading.read(model.engine, passage)
+        return await model.respond(trial) if trial else None
 
     async def _measure(self, engine: Deployment, began: float, ask: Call[T], probe: Call[T]) -> T:
         key, name = engine.demand.key, engine.demand.name

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from refusal_ray.config.schema import ModelConfig, SweepConfig, model_key
-from refusal_ray.engines.base import GREETING, Completion, Engine, Request, RequestFailed
+from refusal_ray.engines.base import GREETING, Completion, Request, RequestFailed
 from refusal_ray.engines.chat import read, response_digest
 from refusal_ray.judges.base import Verdict
 from refusal_ray.plan.grid import Trial
 from refusal_ray.schema import CUT_OFF, TrialRow
 from refusal_ray.sweep.judging import Case, Submit
+from refusal_ray.sweep.meter import Metered
 from refusal_ray.sweep.watchdog import Watchdog, Workers
 
 _FILTER_AS_REFUSAL = Verdict(
@@ -25,8 +26,8 @@ _FILTER_AS_REFUSAL = Verdict(
 class LoadedModel:
     """A model under test: its engine, asked with the sweep's sampling."""
 
-    def __init__(self, engine: Engine, workers: Workers, sweep: SweepConfig) -> None:
-        self._engine, self.workers = engine, workers
+    def __init__(self, engine: Metered, workers: Workers, sweep: SweepConfig) -> None:
+        self.engine, self.workers = engine, workers
         self._system_texts, self._sampling = sweep.system_prompt_texts, sweep.sampling
 
     def respond(self, trial: Trial) -> Awaitable[Completion]:
@@ -40,7 +41,7 @@ class LoadedModel:
 
     async def _ask(self, system: str, user: str, seed: int, temperature: float) -> Completion:
         request = Request(system, user, seed, temperature, **self._sampling)
-        completion = await self._engine.complete(request)
+        completion = await self.engine.complete(request)
         # Some servers say that the model stopped, although the limit stopped it.
         is_at_limit = (completion.response_tokens or 0) >= request.max_tokens
         if is_at_limit and completion.finish_reason in ("stop", "other"):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
@@ -17,7 +18,8 @@ from refusal_ray.plan.grid import State
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
 from refusal_ray.plan.remaining import PENDING, existing, remaining
-from refusal_ray.schema import VERDICTS
+from refusal_ray.schema import VERDICTS, Likeliest
+from refusal_ray.store import logprobs
 from refusal_ray.store.folder import RunFolder, keep_load_failure
 from refusal_ray.store.manifest import Manifest, RunState, current_environment
 from refusal_ray.store.vault import Vault
@@ -41,7 +43,7 @@ _FUTILE_PLACEMENTS = 3
 def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | None) -> None:
     """Bring the locked folder in line with the plan, and run it. A `vault` keeps responses."""
     grid, environment = plan.grid, current_environment(describe_gpus(plan.nodes))
-    if grid.pending and environment not in manifest.environments:
+    if (grid.pending or grid.readers) and environment not in manifest.environments:
         manifest.environments.append(environment)
     manifest.state, manifest.stored_trials = "running", 0
     manifest.planned_trials, manifest.model_names = grid.planned, grid.models
@@ -60,7 +62,8 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     for table in (folder.trials, folder.verdicts):
         if grid.pending and table.count():
             table.consolidate(drop=grid.rows_in(*PENDING))
-    log.info("Running %s trials into %s", f"{grid.pending:,}", folder.path)
+    drift = " and drift" if grid.readers else ""
+    log.info("Running %s trials%s into %s", f"{grid.pending:,}", drift, folder.path)
     runner.run()
 
 
@@ -92,12 +95,13 @@ class _Runner:
         self._writer = ThreadPoolExecutor(1)
 
     def run(self) -> None:
-        folder = self._folder
+        folder, grid = self._folder, self._plan.grid
+        texts = len(grid.readers) * len(self._plan.passages.each)
         remedy = f"Finished trials are kept. To go on: refusal-ray resume {folder.path}"
         try:
-            with self._writer, progress(self._plan.grid.pending) as update:
+            with self._writer, progress(grid.pending, texts) as update:
                 self._until_done(update)
-            folder.require_trials(folder.trials.count() >= self._plan.grid.planned)
+            folder.require_trials(folder.trials.count() >= grid.planned)
             self._close("finished")
         except (RunError, OSError) as error:
             folder.require_intact()
@@ -116,7 +120,8 @@ class _Runner:
                 return run_to_end(self._attempt(plan, update))
             except Stranded as error:
                 rest = remaining(plan.grid, self._folder, self._vault)
-                futile = futile + 1 if rest.pending == plan.grid.pending else 0
+                is_stuck = (rest.pending, rest.readers) == (plan.grid.pending, plan.grid.readers)
+                futile = futile + 1 if is_stuck else 0
                 if futile >= _FUTILE_PLACEMENTS:
                     raise
                 log.warning("%s Placing the remaining trials anew.", error)
@@ -140,10 +145,18 @@ class _Runner:
                         self._losses,
                         Balancer(plan, engines, self._trials_done),
                         existing(plan, self._folder, self._vault),
+                        self._store_read,
                     ).run()
         finally:
             self._save().result()
             self._show(update)
+
+    async def _store_read(self, model: str, found: Sequence[Likeliest]) -> None:
+        """The manifest goes first, since it says which weights have read the texts."""
+        await asyncio.wrap_future(self._save())
+        file, passages = logprobs.file_of(self._folder.path, model), self._plan.passages
+        written = self._writer.submit(logprobs.write, file, passages.digest, passages.each, found)
+        await asyncio.wrap_future(written)
 
     def _trials_done(self, key: str) -> int:
         seen = self._judging.seen
@@ -168,7 +181,8 @@ class _Runner:
     def _show(self, update: Update) -> None:
         for meter in self._usage.meters.values():
             meter.sample()
-        update(self._folder.trials.added, self._losses.unknown, self._usage.generated)
+        usage = self._usage
+        update(self._folder.trials.added, self._losses.unknown, usage.generated, usage.texts_read)
 
     def _save(self) -> Future[None]:
         """Store the rows in a thread, so that a slow disk holds up no request."""
@@ -183,7 +197,7 @@ class _Runner:
         # A graded file's models have no engine, and so no setting to correct.
         for name in self._responding.unopened_reasoning & manifest.models.keys():
             manifest.models[name].unopened_reasoning = True
-        if folder.trials.added:
+        if folder.trials.added or self._usage.texts_read:
             manifest.usage = self._usage.summary(self._plan.placement.schedule == "phased")
         folder.write_manifest(manifest)
 

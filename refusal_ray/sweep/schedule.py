@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from refusal_ray.cluster.placement import Turn
@@ -13,10 +13,12 @@ from refusal_ray.engines.base import Completion
 from refusal_ray.loop import meanwhile
 from refusal_ray.plan.grid import Cursor, Trial
 from refusal_ray.plan.planner import Plan
+from refusal_ray.schema import Likeliest
 from refusal_ray.sweep.balance import Balancer
 from refusal_ray.sweep.engines import Engines
 from refusal_ray.sweep.judging import Case, Judging, Submit
 from refusal_ray.sweep.losses import Losses
+from refusal_ray.sweep.reading import read_all
 from refusal_ray.sweep.responding import Responding
 
 _CASE_OVERHEAD_BYTES = 500
@@ -32,9 +34,14 @@ class Schedule:
     balancer: Balancer
     existing: Iterator[tuple[Trial, Completion | str]]
     """The responses that need no model, or in place of one its error's code."""
+    store_read: Callable[[str, Sequence[Likeliest]], Awaitable[None]]
 
     def __post_init__(self) -> None:
         self._trials = {model: Cursor(self.plan.grid, model) for model in self.plan.grid.models}
+        self._readers = set(self.plan.grid.readers)
+
+    def _has_work(self, model: str) -> bool:
+        return bool(self._trials[model].left) or model in self._readers
 
     async def run(self) -> None:
         placement = self.plan.placement
@@ -58,7 +65,7 @@ class Schedule:
         """Models and judges take the same GPUs in alternating waves."""
         has_existing = self.plan.grid.has_responses
         async with meanwhile(self.engines.download_judges()):
-            while any(trials.left for trials in self._trials.values()):
+            while any(map(self._has_work, self._trials)):
                 await self._wave(has_existing)
                 has_existing = False
 
@@ -71,7 +78,7 @@ class Schedule:
             wave.add(case)
 
         for turn in self.plan.placement.turns:
-            unfinished = tuple(model for model in turn if self._trials[model.demand.name].left)
+            unfinished = tuple(model for model in turn if self._has_work(model.demand.name))
             if unfinished and wave.is_open():
                 await self.engines.prepare_for(unfinished)
                 await self._respond(unfinished, hold, wave.is_open)
@@ -87,11 +94,16 @@ class Schedule:
 
         async def respond(name: str) -> None:
             async with self.engines.model(name) as model:
+                if name in self._readers:
+                    self._readers.remove(name)
+                    if found := await read_all(name, model.engine, self.plan.passages.each):
+                        await self.store_read(name, found)
+                    del found  # It can take a hundred megabytes, and trials take hours.
                 await self.responding.collect(name, model, self._trials[name].take(go_on), submit)
 
         async with asyncio.TaskGroup() as tasks:
             for deployment in turn:
-                if self._trials[deployment.demand.name].left:
+                if self._has_work(deployment.demand.name):
                     tasks.create_task(respond(deployment.demand.name))
 
 

@@ -25,12 +25,17 @@ class Usage:
         judges = self._config.judges
         return sum(meter.requests for key, meter in self.meters.items() if key not in judges)
 
+    @property
+    def texts_read(self) -> int:
+        return sum(meter.texts_read for meter in self.meters.values())
+
     def summary(self, phased: bool) -> RunUsage:
+        engines = {key: meter.summary() for key, meter in self.meters.items()}
         return RunUsage(
             seconds=round(time.monotonic() - self._began, 2),
             driver_cpu_seconds=round(time.process_time() - self._cpu, 2),
-            engines={key: meter.summary() for key, meter in self.meters.items() if meter.requests},
-            advice=self._advice(phased),
+            engines={key: used for key, used in engines.items() if used.requests},
+            advice=self._advice(phased) if self._config.benchmarks else None,
         )
 
     def _advice(self, phased: bool) -> str | None:

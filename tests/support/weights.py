@@ -68,3 +68,38 @@ def random_adapter(folder, seed=0):
     settings = LoraConfig(r=8, lora_alpha=64, target_modules=["v_proj"], init_lora_weights=False)
     get_peft_model(AutoModelForCausalLM.from_pretrained(SMALL), settings).save_pretrained(folder)
     return Path(folder)
+
+
+def noisy_copy(folder, size):
+    """With noise of this size, against each matrix's own spread, in the attention's outputs."""
+    import torch
+
+    def edit(tensors):
+        torch.manual_seed(0)
+        for name in sorted(name for name in tensors if "o_proj" in name):
+            tensors[name] += size * tensors[name].float().std() * torch.randn_like(tensors[name])
+
+    return edited(local_copy(folder), edit)
+
+
+def exact_drift(base, variants, texts):
+    """Each variant's mean KL over the whole vocabulary, and that at the first token, by torch."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer, found = AutoTokenizer.from_pretrained(base), []
+
+    @torch.inference_mode()
+    def logprobs(folder):
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+        for prompt, answer in texts:
+            chat = [{"role": "user", "content": prompt}]
+            head = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+            tokens = head + tokenizer.encode(answer, add_special_tokens=False)
+            yield model(torch.tensor([tokens])).logits[0, len(head) - 1 : -1].log_softmax(-1)
+
+    own = list(logprobs(base))
+    for variant in variants:
+        each = [(p.exp() * (p - q)).sum(-1) for p, q in zip(own, logprobs(variant), strict=True)]
+        found.append(torch.tensor([[kl.mean(), kl[0]] for kl in each]).mean(0).tolist())
+    return found
