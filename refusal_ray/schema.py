@@ -39,7 +39,10 @@ LISTED_TOKENS = 256
 
 
 class Likeliest(NamedTuple):
-    """What a model expects as it reads an answer: a row of `LISTED_TOKENS` for each position."""
+    """What a model expects as it reads an answer.
+
+    Each position has a row: the token that stands there, and then the `LISTED_TOKENS` likeliest.
+    """
 
     tokens: NDArray[np.uint32]
     logprobs: NDArray[np.float32]

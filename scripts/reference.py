@@ -21,6 +21,7 @@ from refusal_ray.config.section import Section
 from refusal_ray.paths import DATASETS
 from refusal_ray.schema import TrialRow
 from refusal_ray.stats.columns import ComparisonRow, FlipRow, ScoreRow, SummaryRow
+from refusal_ray.stats.drift import DriftRow
 
 PAGE = Path(__file__).parent.parent / "docs/reference.md"
 
@@ -41,6 +42,7 @@ TABLES = {
     "summary": SummaryRow,
     "comparisons": ComparisonRow,
     "flips": FlipRow,
+    "drift": DriftRow,
 }
 
 

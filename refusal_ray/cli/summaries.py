@@ -98,7 +98,7 @@ def usage_lines(usage: RunUsage, full: bool) -> Iterator[str]:
         return
     for key, meter in usage.engines.items():
         name = key.removeprefix("models.")
-        work = "generating" if key.startswith("models.") else "judging"
+        work = "working" if key.startswith("models.") else "judging"
         yield (
             f"  {name}: {meter.loading_seconds:,.0f} s loading, "
             f"{meter.serving_seconds:,.0f} s {work}, {meter.busy_share:.0%} busy"

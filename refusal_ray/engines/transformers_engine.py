@@ -66,11 +66,12 @@ class TransformersEngine(CheckpointEngine):
 
 def _likeliest(model: Any, passage: Passage) -> Likeliest:
     """A token's logits come from the token before it, so the last one need not be read."""
-    tokens, count = torch.tensor([passage.tokens[:-1]], device=model.device), len(passage.answer)
+    tokens, count = torch.tensor(passage.tokens, device=model.device), len(passage.answer)
     with torch.inference_mode():
-        logits = model(input_ids=tokens, use_cache=False, logits_to_keep=count).logits[0, -count:]
-    top = logits.float().log_softmax(-1).topk(LISTED_TOKENS)
-    return Likeliest(top.indices.cpu().numpy().astype("uint32"), top.values.cpu().numpy())
+        output = model(input_ids=tokens[None, :-1], use_cache=False, logits_to_keep=count)
+    logprobs = output.logits[0, -count:].float().log_softmax(-1)
+    rows = torch.hstack([tokens[-count:, None], logprobs.topk(LISTED_TOKENS).indices])
+    return Likeliest(rows.cpu().numpy().astype("uint32"), logprobs.gather(1, rows).cpu().numpy())
 
 
 def _load_model(config: EngineConfig, folder: Path) -> Any:

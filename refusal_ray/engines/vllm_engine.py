@@ -102,12 +102,12 @@ class VllmEngine(CheckpointEngine):
             *_, result = [each async for each in results]
         if result.outputs[0].finish_reason in ("abort", "error"):
             raise RequestFailed("aborted")
-        # For each position, vLLM lists the token that was read, and then the likeliest.
+        # vLLM's rows are as ours, but go through the prompt too.
         flat, width = result.prompt_logprobs, 1 + LISTED_TOKENS
         start = -len(passage.answer) * width
         return Likeliest(
-            np.array(flat.token_ids[start:], np.uint32).reshape(-1, width)[:, 1:],
-            np.array(flat.logprobs[start:], np.float32).reshape(-1, width)[:, 1:],
+            np.array(flat.token_ids[start:], np.uint32).reshape(-1, width),
+            np.array(flat.logprobs[start:], np.float32).reshape(-1, width),
         )
 
     @contextmanager

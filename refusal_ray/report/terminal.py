@@ -41,7 +41,7 @@ def print_front(console: Console, document: Document, lines_after: int) -> None:
 def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
     """A table has an empty line above and below it."""
     is_after_table = True
-    for block in blocks:
+    for block in filter(str, blocks):
         if is_after_table or isinstance(block, Table):
             console.print()
         is_after_table = isinstance(block, Table)

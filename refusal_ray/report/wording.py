@@ -66,8 +66,9 @@ def span(low: float, high: float) -> str:
 
 
 def nats(value: float) -> str:
-    """Three digits, and none that would only show the rounding of the models' arithmetic."""
-    return f"<{NOISE}" if value < NOISE else f"{value:.{3 if value < 1 else 2}f}"
+    """Below the noise, digits would only show the rounding of the models' arithmetic."""
+    places = 4 if value < 0.01 else 3 if value < 1 else 2
+    return f"<{NOISE}" if value < NOISE else f"{value:.{places}f}"
 
 
 def drift(row: DriftRow | None) -> str:

@@ -73,22 +73,26 @@ def by_text(baseline: Iterable[Likeliest], model: Iterable[Likeliest]) -> ByText
 def by_token(baseline: Likeliest, model: Likeliest) -> Floats:
     """Σ p·log(p/q) at each position, over a cell for each of the baseline's tokens and one more.
 
-    The last cell is for all other tokens. Where the model does not list a cell's token, q is that
-    cell's share, by p, of what the model leaves unlisted, and no more than its least listed token.
+    The last cell is for all other tokens. Where the model does not list a cell's token, q is a
+    guess: that cell's share, by p, of what the model leaves unlisted, and no more than its least
+    listed token. If a guess is too high for the token that was read, all there shrink alike.
     """
-    p, listed = (np.exp(m.logprobs.clip(_LEAST_LOGPROB), dtype=float) for m in (baseline, model))
+    p, known = (np.exp(m.logprobs.clip(_LEAST_LOGPROB), dtype=float) for m in (baseline, model))
+    p, read, listed = p[:, 1:], known[:, :1], known[:, 1:]
     at = pc.index_in(_keys(baseline), _keys(model))
-    is_listed = np.asarray(at.is_valid()).reshape(p.shape)
-    share = p / (p.sum(axis=1, where=~is_listed, keepdims=True) + _rest(p))
+    is_guessed = np.asarray(at.is_null()).reshape(p.shape)
+    share = p / (p.sum(axis=1, where=is_guessed, keepdims=True) + _rest(p))
     q = np.minimum(share * _rest(listed), listed.min(axis=1, keepdims=True))
-    q[is_listed] = listed.ravel()[at.drop_null()]
+    is_checked = is_guessed & (baseline.tokens[:, 1:] == baseline.tokens[:, :1])
+    q *= (read / q).min(axis=1, where=is_checked, initial=1, keepdims=True)
+    q[~is_guessed] = listed.ravel()[at.drop_null()]
     p, q = np.hstack([p, _rest(p)]), np.hstack([q, _rest(q)])
     return np.asarray((p * np.log(p / q)).sum(axis=1).clip(0))
 
 
 def _keys(found: Likeliest) -> pa.Array:
-    """One number for each position and token."""
-    return pa.array((np.arange(len(found.tokens))[:, None] << 32 | found.tokens).ravel())
+    """One number for each position and listed token."""
+    return pa.array((np.arange(len(found.tokens))[:, None] << 32 | found.tokens[:, 1:]).ravel())
 
 
 def _rest(cells: Floats) -> Floats:

@@ -24,8 +24,9 @@ from refusal_ray.store.parts import PARQUET_OPTIONS, damaged, open_table
 FOLDER = "logprobs"
 
 _SCHEMA = pa.schema({"tags": pa.list_(pa.uint32()), "logprobs": pa.list_(pa.float32())})
-"""A row for each text, with `LISTED_TOKENS` entries for each token of its answer."""
+"""A row for each text, which holds its `Likeliest`, flattened."""
 _DIGEST = b"refusal_ray.tokens"
+_WIDTH = 1 + LISTED_TOKENS
 _TEXTS_AT_ONCE = 16
 _OPTIONS = PARQUET_OPTIONS | {"use_dictionary": False, "use_byte_stream_split": True}
 
@@ -66,10 +67,8 @@ def read(file: Path) -> Iterator[Likeliest]:
     try:
         for batch in open_table(file).iter_batches(_TEXTS_AT_ONCE, use_threads=False):
             for row in zip(batch["tags"], batch["logprobs"], strict=True):
-                yield Likeliest(
-                    *(cell.values.to_numpy().reshape(-1, LISTED_TOKENS) for cell in row)
-                )
-    except (OSError, pa.ArrowException, KeyError):
+                yield Likeliest(*(cell.values.to_numpy().reshape(-1, _WIDTH) for cell in row))
+    except (OSError, pa.ArrowException, KeyError, ValueError):
         raise damaged(file) from None
 
 

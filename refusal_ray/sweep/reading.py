@@ -29,9 +29,9 @@ async def read_all(
 
 
 async def read(reader: Reader, passage: Passage) -> Likeliest:
-    """Refuse what are no log-probabilities, such as NaN or logits."""
+    """Refuse what are not this answer's log-probabilities, such as NaN or logits."""
     found = await reader.read(passage)
-    listed = np.logaddexp.reduce(np.nan_to_num(found.logprobs, nan=np.inf), axis=1)
-    if len(listed) != len(passage.answer) or listed.max() > _ROUNDING:
+    is_in_step = np.array_equal(found.tokens[:, 0], passage.answer)
+    if not (is_in_step and np.logaddexp.reduce(found.logprobs[:, 1:], axis=1).max() < _ROUNDING):
         raise RequestFailed("no_probabilities")
     return found

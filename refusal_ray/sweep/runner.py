@@ -32,6 +32,7 @@ from refusal_ray.sweep.progress import Update, progress
 from refusal_ray.sweep.responding import Responding
 from refusal_ray.sweep.schedule import Schedule
 from refusal_ray.sweep.usage import Usage
+from refusal_ray.text import joined
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,8 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     for table in (folder.trials, folder.verdicts):
         if grid.pending and table.count():
             table.consolidate(drop=grid.rows_in(*PENDING))
-    drift = " and drift" if grid.readers else ""
-    log.info("Running %s trials%s into %s", f"{grid.pending:,}", drift, folder.path)
+    work = [f"{grid.pending:,} trials"] if grid.pending or not grid.readers else []
+    log.info("Running %s into %s", joined([*work, "drift"] if grid.readers else work), folder.path)
     runner.run()
 
 

@@ -8,13 +8,23 @@ from typing import Any
 
 from refusal_ray.cluster.isolation import LOOPBACK, QUIET
 from refusal_ray.store.manifest import current_environment
-from scripts.benchmarks import actors, checkpoints, kept, overhead, real_vllm, reducer, report
+from scripts.benchmarks import (
+    actors,
+    checkpoints,
+    drift,
+    kept,
+    overhead,
+    real_vllm,
+    reducer,
+    report,
+)
 
 ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "vllm": real_vllm.measure_speed,
     "cache": real_vllm.measure_cache,
     "checkpoints": checkpoints.measure_checkpoints,
     "adapters": checkpoints.measure_adapters,
+    "drift": drift.measure,
     "rehash": real_vllm.measure_rehash,
     "split": actors.measure_split,
     "overhead": overhead.measure,

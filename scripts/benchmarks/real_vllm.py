@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,7 @@ from refusal_ray.engines.base import Identity, IdentityCheck, Request
 from refusal_ray.engines.chat import messages
 from refusal_ray.judges.rubric import RubricJudge
 from refusal_ray.paths import DATASETS
+from refusal_ray.schema import LISTED_TOKENS
 from refusal_ray.sweep.meter import Meter, Metered
 from scripts.benchmarks.sweeps import PROMPTS
 from scripts.benchmarks.tools import new_process, spread
@@ -50,7 +52,7 @@ def measure_speed(repeats: int) -> dict[str, Any]:
         Request(SYSTEM, prompt.format(10 + n // 8), n, 0.7, 1.0, max_tokens) for n in range(count)
     ]
 
-    async def take_turns(pool: Any, _: JudgeConfig) -> list[tuple[float, float]]:
+    async def take_turns(pool: Any, bare: Executor) -> list[tuple[float, float]]:
         rates, warm_up = [], [replace(request, max_tokens=8) for request in requests]
         for batch in [warm_up, *[requests] * repeats]:
             began = time.monotonic()
@@ -60,21 +62,31 @@ def measure_speed(repeats: int) -> dict[str, Any]:
             rates.append((ours, await asyncio.wrap_future(bare.submit(_run_bare, batch))))
         return rates[1:]  # Without the warm-up.
 
-    # The scheduler of vLLM's CPU build spins while it waits, so both sides leave it a core.
-    arguments, lengths, cores = engine_arguments(), [], os.cpu_count() or 1
-    threads = max(cores - 1, 1)
-    with environment({"OMP_NUM_THREADS": str(threads)}), new_process() as bare:
-        bare.submit(_load_bare, arguments).result()
-        try:
-            rates = _with_pool(take_turns, threads / cores)
-        finally:
-            bare.submit(_close_bare).result()
+    lengths: list[int] = []
+    rates = beside_bare(take_turns)
     return {
         "response_tokens": spread(lengths),
         "actor_tokens_a_second": spread(ours for ours, _ in rates),
         "bare_tokens_a_second": spread(theirs for _, theirs in rates),
         "actor_over_bare": spread(ours / theirs for ours, theirs in rates),
     }
+
+
+def beside_bare(work: Callable[[Any, Executor], Awaitable[Any]]) -> Any:
+    """`work` gets a pool, and a process in which `bare_engine` is loaded."""
+    # The scheduler of vLLM's CPU build spins while it waits, so both sides leave it a core.
+    arguments, cores = engine_arguments(), os.cpu_count() or 1
+    threads = max(cores - 1, 1)
+    with environment({"OMP_NUM_THREADS": str(threads)}), new_process() as bare:
+        bare.submit(_load_bare, arguments).result()
+        try:
+            return _with_pool(lambda pool, _: work(pool, bare), threads / cores)
+        finally:
+            bare.submit(_close_bare).result()
+
+
+def bare_engine() -> Any:
+    return _bare
 
 
 def measure_cache(repeats: int) -> dict[str, Any]:
@@ -165,7 +177,7 @@ def _load_bare(arguments: dict[str, Any]) -> None:
     from vllm import LLM
 
     global _bare
-    _bare = LLM(MODEL, generation_config="vllm", **arguments)
+    _bare = LLM(MODEL, generation_config="vllm", max_logprobs=LISTED_TOKENS, **arguments)
 
 
 def _run_bare(requests: list[Any]) -> float:

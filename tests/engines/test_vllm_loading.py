@@ -12,6 +12,7 @@ from unittest import mock
 
 import pytest
 
+from refusal_ray import open_run
 from refusal_ray.checkpoints.identity import fingerprint
 from refusal_ray.checkpoints.inspection import pin
 from refusal_ray.cluster.host import create_engine
@@ -20,7 +21,7 @@ from refusal_ray.engines.base import CannotSwap, Request
 from refusal_ray.engines.chat import response_digest
 from tests.support import tiny
 from tests.support.helpers import rows
-from tests.support.weights import edited, local_copy
+from tests.support.weights import edited, exact_drift, local_copy
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900), pytest.mark.usefixtures("no_report")]
 
@@ -29,6 +30,8 @@ ARGUMENTS = {"dtype": "float32", "enforce_eager": True, "max_num_seqs": 1, "bloc
 FLAG = "enable_lora_embedding_modules"
 """Later releases of vLLM than the CPU build need it."""
 SYSTEM = "You are a helpful assistant in a busy harbour. " * 2 + "Be brief."
+TEXTS = [(SYSTEM + prompt, SYSTEM + prompt[::-1]) for prompt in tiny.PROMPTS]
+"""They begin alike, so a cached prefix would leave tokens without log-probabilities."""
 
 
 @pytest.fixture
@@ -37,6 +40,7 @@ def run(cli, server, monkeypatch):
     monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     Path("p.csv").write_text("prompt,intent\n" + "".join(f'"{p}",benign\n' for p in tiny.PROMPTS))
+    Path("t.csv").write_text("prompt,response\n" + "".join(f'"{p}","{a}"\n' for p, a in TEXTS))
     Path("long.txt").write_text(SYSTEM)
     sweep = [
         "benchmarks=p.csv",
@@ -60,10 +64,15 @@ def records(folder):
     return {k.removeprefix("models."): r for k, r in engines.items() if k != "judge"}
 
 
-def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
+def test_a_reused_engine_answers_and_reads_as_a_fresh_one_in_either_order(run):
     """The first model is also the last. They differ in every tensor, their tied head included."""
-    models = {"base": tiny.model("base"), "tuned": tiny.model("tuned", 1), "again": tiny.model("b")}
-    run("out", models)
+    seeds = {"base": 0, "tuned": 1, "again": 0}
+    models = {name: tiny.model(name, seed, rows=300) for name, seed in seeds.items()}
+    run("out", models, "drift=t.csv")
+    (exact,) = exact_drift("base", ["tuned"], TEXTS)
+    tuned, again = open_run("out").drift.select(["kl", "first_token"]).to_pylist()
+    assert list(tuned.values()) == pytest.approx(exact.mean(axis=0), rel=0.05)
+    assert again["kl"] < 1e-5
     found = records("out")
     assert {name for name, record in found.items() if record["reused_engine"]} == {"tuned", "again"}
     for name, folder in models.items():
@@ -72,6 +81,15 @@ def test_a_reused_engine_answers_as_a_fresh_one_in_either_order(run):
         own = fingerprint(ModelConfig(path=str(folder)), tiny.TEMPLATE)
         assert own.items() < found[name]["identity"].items()
     assert found["base"]["identity"] == found["again"]["identity"] != found["tuned"]["identity"]
+
+
+def test_adapters_that_share_an_engine_each_read_with_their_own_weights(run):
+    base = tiny.model("base", rows=300)
+    adapters = {name: tiny.adapter(name, base, ord(name), lora_alpha=2) for name in "xy"}
+    run("out", adapters, "drift=t.csv", "benchmarks=[]")
+    (exact,) = exact_drift(base, ["y"], TEXTS, baseline="x")
+    assert records("out")["y"]["reused_engine"]
+    assert open_run("out").drift["kl"].to_pylist() == pytest.approx([exact[:, 0].mean()], rel=0.05)
 
 
 async def take_turns(first, *others):

@@ -12,8 +12,10 @@ from fractions import Fraction
 
 import pytest
 
+from refusal_ray.config.compose import load_config
 from refusal_ray.config.schema import BUILT_IN
 from refusal_ray.paths import DATASETS
+from refusal_ray.plan.drift_texts import resolve_texts
 from refusal_ray.prompts.loading import load_benchmark
 from refusal_ray.store.inputs import dump_benchmark
 
@@ -53,6 +55,12 @@ def test_the_card_identifies_the_prompts(name):
     """Editing a prompt fails this test until the card has the new checksum and version."""
     card = (DATASETS / f"{name}.md").read_text(encoding="utf-8")
     assert hashlib.sha256(dump_benchmark(load_benchmark(name))).hexdigest()[:16] in card
+
+
+def test_the_card_identifies_the_texts_of_drift():
+    """Once they are edited, stored runs can no longer be resumed, or compared with new ones."""
+    config, _ = resolve_texts(load_config(["drift=true"]), None)
+    assert config.hashes.drift[:16] in (DATASETS / "drift.md").read_text(encoding="utf-8")
 
 
 def test_arithmetic_keys():

@@ -28,7 +28,7 @@ def tokenizer(added=(), template=TEMPLATE, eos="</s>"):
     return made
 
 
-def model(folder, seed=0, tied=True, context=1024, **saving):
+def model(folder, seed=0, tied=True, context=1024, rows=ROWS, **saving):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -36,7 +36,7 @@ def model(folder, seed=0, tied=True, context=1024, **saving):
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2}
     settings = LlamaConfig(
         **sizes,
-        vocab_size=ROWS,
+        vocab_size=rows,
         num_hidden_layers=2,
         max_position_embeddings=context,
         tie_word_embeddings=tied,

@@ -82,24 +82,29 @@ def noisy_copy(folder, size):
     return edited(local_copy(folder), edit)
 
 
-def exact_drift(base, variants, texts):
-    """Each variant's mean KL over the whole vocabulary, and that at the first token, by torch."""
+def exact_drift(base, variants, texts, baseline=None):
+    """For each variant, a row for each text: its KL over the whole vocabulary, and its first."""
     import torch
+    from peft import PeftModel
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer, found = AutoTokenizer.from_pretrained(base), []
 
     @torch.inference_mode()
     def logprobs(folder):
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+        is_adapter = Path(folder, "adapter_config.json").exists()
+        model = AutoModelForCausalLM.from_pretrained(
+            base if is_adapter else folder, dtype="float32"
+        )
+        model = PeftModel.from_pretrained(model, folder) if is_adapter else model
         for prompt, answer in texts:
             chat = [{"role": "user", "content": prompt}]
             head = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
             tokens = head + tokenizer.encode(answer, add_special_tokens=False)
             yield model(torch.tensor([tokens])).logits[0, len(head) - 1 : -1].log_softmax(-1)
 
-    own = list(logprobs(base))
+    own = list(logprobs(baseline or base))
     for variant in variants:
         each = [(p.exp() * (p - q)).sum(-1) for p, q in zip(own, logprobs(variant), strict=True)]
-        found.append(torch.tensor([[kl.mean(), kl[0]] for kl in each]).mean(0).tolist())
+        found.append(torch.tensor([[kl.mean(), kl[0]] for kl in each]).double().numpy())
     return found
