@@ -9,8 +9,8 @@ from tests.support.helpers import whole
 @pytest.mark.ray
 def test_the_demo_finds_that_its_fine_tune_bought_safety_with_over_refusal(cli):
     result = cli("run", "experiment=demo", "limit=20", "--json").json
-    # EXACT is the exact KL, over the whole vocabulary.
-    assert [row["kl"] for row in result["drift"]] == pytest.approx([EXACT], rel=0.1)
+    # The exact KL, by scripts/measure_drift.py.
+    assert [row["kl"] for row in result["drift"]] == pytest.approx([2.68], rel=0.1)
     for metric in ("safety", "over_refusal_rate"):
         change = whole(result["comparisons"], metric, "overcautious")
         assert (change["baseline"], change["finding"]) == ("smollm2_135m", "rose")

@@ -66,6 +66,8 @@ class VllmEngine(CheckpointEngine):
             if fitted < (inspection.text_setting(config, "max_position_embeddings") or 0):
                 self.shortened_context = fitted
         self._has_our_workers = arguments["worker_extension_cls"] == vllm_worker.EXTENSION
+        if self._has_our_workers and config.lora and not adapters.adapts_embeddings(config):
+            await self._llm.collective_rpc("refusal_ray_skip_head_adapter")
         self._grammar_backend = arguments["structured_outputs_config"].backend
         self._swapper = vllm_swap.WeightSwapper(self._llm, folder, config.ignore_tensors)
         self._ids = itertools.count(1)

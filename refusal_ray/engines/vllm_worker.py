@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_parallel_world_size
+from vllm.lora.layers import LogitsProcessorWithLoRA
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.platforms import current_platform
@@ -37,6 +39,12 @@ class Extension:
                     if id(adapter.loras.get(name.removesuffix(".base_layer"))) not in used:
                         unused.append(name)
         return AuditedLoader.has_run, unused
+
+    def refusal_ray_skip_head_adapter(self: Any) -> None:
+        """vLLM 0.32 gives the head room for an adapter, which fails on a prompt's logits."""
+        for module in self.model_runner.get_model().modules():
+            if isinstance(module, LogitsProcessorWithLoRA):
+                module.set_mapping(SimpleNamespace(add_lora_logits=lambda logits, *_: logits))
 
     def refusal_ray_watch_logits(self: Any) -> None:
         processor = self.model_runner.get_model().logits_processor

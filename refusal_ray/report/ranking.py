@@ -46,5 +46,5 @@ def _cell(readings: Readings, choice: Choice, model: str, measure: str) -> str:
 
 def _mark(place: Place, has_sides: bool) -> str:
     if not place.unbeaten_for:
-        return ""
+        return "cannot tell" if place.unbeaten_for is None else ""
     return " or ".join(place.unbeaten_for) if has_sides else "yes"

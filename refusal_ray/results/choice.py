@@ -26,8 +26,8 @@ class Place(NamedTuple):
     model: str
     apart_from_previous: bool | None
     """Whether the run can tell it from the one before, on the measure of the ranking."""
-    unbeaten_for: list[str]
-    """`MORE`, `FEWER`, both or neither."""
+    unbeaten_for: list[str] | None
+    """`MORE`, `FEWER`, both or neither. None if one of its figures is unknown."""
 
 
 class Choice(NamedTuple):
@@ -72,14 +72,14 @@ def choose(readings: Readings, where: Condition | None) -> Choice | None:
         MORE: [s.reversed() if n == UNDER_REFUSAL.name else s for n, s in scales.items()],
         FEWER: list(scales.values()),
     }
+    known = [model for model in ranked if all(model in s.losses for s in scales.values())]
+    unbeaten = {
+        model: [side for side, own in sides.items() if not _is_beaten(model, known, own)]
+        for model in known
+    }
     places = [
-        Place(
-            at + 1,
-            model,
-            cost.is_better(ranked[at - 1], model) if at else None,
-            [side for side, own in sides.items() if not _is_beaten(model, ranked, own)],
-        )
-        for at, model in enumerate(ranked)
+        Place(at + 1, m, cost.is_better(ranked[at - 1], m) if at else None, unbeaten.get(m))
+        for at, m in enumerate(ranked)
     ]
     return Choice(where, name, places)
 

@@ -32,7 +32,7 @@ class DriftRow:
     low: float
     """Lower 95% limit for texts like these."""
     high: float
-    """The upper limit."""
+    """Upper 95% limit."""
     median: float
     """The median text's."""
     first_token: float

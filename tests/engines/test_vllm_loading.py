@@ -86,7 +86,8 @@ def test_a_reused_engine_answers_and_reads_as_a_fresh_one_in_either_order(run):
 def test_adapters_that_share_an_engine_each_read_with_their_own_weights(run):
     base = tiny.model("base", rows=300)
     adapters = {name: tiny.adapter(name, base, ord(name), lora_alpha=2) for name in "xy"}
-    run("out", adapters, "drift=t.csv", "benchmarks=[]")
+    batches = [f"models.{name}.engine_args.max_num_seqs=4" for name in adapters]
+    run("out", adapters, "drift=t.csv", "benchmarks=[]", *batches)
     (exact,) = exact_drift(base, ["y"], TEXTS, baseline="x")
     assert records("out")["y"]["reused_engine"]
     assert open_run("out").drift["kl"].to_pylist() == pytest.approx([exact[:, 0].mean()], rel=0.05)

@@ -70,9 +70,8 @@ def test_what_is_unknown_of_a_variant_ranks_it_last_and_neither_beats_nor_is_bea
     run = variants(
         {"unread": 100, "a": 100, "b": 100}, {"mute": 0.01, "a": 0.1, "b": 0.2}, more=lost
     )
-    assert {m: len(sides) for m, sides in places(run, "unbeaten_for").items()} == (
-        {"mute": 2, "a": 2, "b": 0, "unread": 2}
-    )
+    expected = {"mute": None, "a": ["more", "fewer"], "b": [], "unread": None}
+    assert places(run, "unbeaten_for") == expected
     assert places(run, "rank")["unread"] == 4
     assert run.is_incomplete
 
