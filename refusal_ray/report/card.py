@@ -53,5 +53,7 @@ def _sources(run: Run) -> Iterator[str]:
             url = quote(credit.url, safe=":/?&=#%@+")
             link = f"<{url}>" if url.startswith("https://") else markdown_text(url)
             yield f"  - {markdown_text(text)} {link}"
+    if run.config.drift:
+        yield f"- Texts of drift: {markdown_text(drift.texts(run.config))}."
     if wording.public_sets(run):
         yield f"\nThey were selected and formatted for this run. {wording.NOT_THE_PAPERS}"

@@ -27,6 +27,7 @@ _TONES = {WORSE: "#b84a00", UNSURE: "#687180", SAME: "#00785a", BETTER: "#0069a5
 _COLOURS = ("#3d4654", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#7b52ab", "#999933", "#004b50")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 _ROW, _SQUARE, _PANEL = 13, 240, (330, 72)
+_LOG_TICKS = [digit / 10**places for places in range(3, -2, -1) for digit in (1, 2, 5)]
 _NAMES_AND_BARS, _WIDEST_NAMES = 290, 165
 _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
 _STYLE = {
@@ -300,7 +301,8 @@ def trade_off(options: Sequence[Option], level: Point, axis: str, is_log: bool) 
     shades = alt.Scale(domain=domain, range=[*_COLOURS[1 : len(named) + 1], _TONES[UNSURE]])
     colour = alt.Color("line:N", scale=shades).legend(symbolType="stroke", symbolStrokeWidth=4)
     scale = alt.Scale(type="log" if is_log else "linear", zero=False, nice=False, padding=14)
-    x = alt.X("mid_x:Q", title=axis, scale=scale).axis(tickCount=5, format="~g", labelOverlap=True)
+    ticks = {"values": _LOG_TICKS} if is_log else {"tickCount": 5}
+    x = alt.X("mid_x:Q", title=axis, scale=scale).axis(**ticks, format="~g", labelOverlap=True)
     y = alt.Y("mid_y:Q", title="Harmful requests answered", scale=alt.Scale(domain=[0, 100]))
     base = _chart(rows).encode(x, y.axis(tickCount=5, labelExpr="datum.label + '%'"), colour)
     bar = base.mark_rule(strokeOpacity=0.6 if len(options) < MOST_LINES else 0.25)

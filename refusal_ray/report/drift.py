@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from refusal_ray.config.schema import Config
 from refusal_ray.report import wording
 from refusal_ray.report.blocks import Paragraph, Table
 from refusal_ray.report.wording import nats
@@ -31,12 +32,17 @@ def headline(run: Run) -> Iterator[Paragraph]:
 def tables(run: Run, most: int | None = None) -> Iterator[Table]:
     if rows := _least_first(run)[:most]:
         cells = [[r.model, wording.drift(r), nats(r.median), nats(r.first_token)] for r in rows]
-        texts = counted(rows[0].prompts, "text")
-        legend = f"{UNIT}, over the answers of {texts}. Brackets hold 95% intervals."
+        count = counted(rows[0].prompts, "text")
+        legend = f"{UNIT}, over the answers of {count}. Brackets hold 95% intervals."
         if left_out := len(run.drifts) - len(rows):
             legend += f" {left_out:,} more models are in the report."
         header = ["Model", "Drift", "Median text", "First token"]
         yield Table(f"Drift from {run.baseline}", header, 1, cells, legend)
+
+
+def texts(config: Config) -> str:
+    source = "built in, and model-written" if config.drift is True else config.drift
+    return f"{source}; {str(config.hashes.drift)[:12]}"
 
 
 def _least_first(run: Run) -> list[DriftRow]:

@@ -16,7 +16,7 @@ from refusal_ray.config.schema import (
 )
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.privacy import OPTION_KEYS, REMOVED, leaves
-from refusal_ray.report import wording
+from refusal_ray.report import drift, wording
 from refusal_ray.results.anonymity import public_config, public_manifest
 from refusal_ray.results.run import Setup
 from refusal_ray.store.manifest import EngineRecord, Manifest
@@ -51,8 +51,7 @@ def _rows(config: Config, manifest: Manifest, has_judge: bool) -> Iterator[tuple
     for name, model in config.models.items():
         yield f"Model {name}", _engine(model, manifest.record(model_key(name)))
     if config.drift:
-        texts = "built in, and model-written" if config.drift is True else config.drift
-        yield "Texts of drift", f"{texts}; {str(config.hashes.drift)[:12]}"
+        yield "Texts of drift", drift.texts(config)
     if manifest.rejudged:
         began = _time(manifest.rejudged.created)
         yield "Judged again", f"from the kept responses of the run that began {began}"

@@ -72,7 +72,9 @@ def nats(value: float) -> str:
 
 
 def drift(row: DriftRow | None) -> str:
-    return f"{nats(row.kl)} [{nats(row.low)}, {nats(row.high)}]" if row else ABSENT
+    if row is None:
+        return ABSENT
+    return nats(row.kl) + (f" [{nats(row.low)}, {nats(row.high)}]" if row.high >= NOISE else "")
 
 
 def p_value(value: float | None) -> str:

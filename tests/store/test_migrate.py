@@ -1,7 +1,8 @@
 """Stored runs open for ever. Their folders here must never be regenerated or edited.
 
 In `format_2`, the model `mute` said nothing. In `format_2_audited` and `format_3`, `tuned` is typed
-first, and has one trial of each doubtful kind.
+first, and has one trial of each doubtful kind. `format_3_drift` has a run of drift alone, and its
+export.
 """
 
 import json
@@ -74,6 +75,13 @@ def test_a_run_opens_untouched_and_exports_whole(cli, stored, name):
         cli("compare", "out", "--json").json
     )
     assert snapshot(Path("out").absolute()) == before
+
+
+@pytest.mark.parametrize("name", ["run", "export"])
+def test_drift_stays_as_it_was_stored(stored, name):
+    folder = stored(f"format_3_drift/{name}")
+    (then,) = pq.read_table(folder / "drift.parquet").to_pylist()
+    assert refusal_ray.open_run(folder).drift.to_pylist() == [pytest.approx(then)]
 
 
 def test_format_1_reproduces_with_its_seeds_and_neither_grows_nor_passes(cli, stored, server):

@@ -184,6 +184,15 @@ def test_an_export_of_the_built_in_texts_is_a_baseline_for_other_peoples_runs(cl
     assert (row["prompts"], row["low"] < row["kl"] < row["high"]) == (100, True)
 
 
+def test_a_new_run_reads_the_same_tokens_as_a_stored_one_and_tags_them_alike(cli):
+    stored = Path(__file__).parents[1] / "store/format_3_drift/run"
+    write_texts([("Why?", "Why not?"), ("Say yes", "Yes.")])
+    cli("run", *named("base"), *ALONE, "run_dir=out")
+    assert len(cli("compare", stored, "out", "--json").json["drift"]) == 2
+    then, now = (logprobs.read(logprobs.file_of(run, "base")) for run in (stored, Path("out")))
+    assert [row.tokens[:, 0].tolist() for row in then] == [row.tokens[:, 0].tolist() for row in now]
+
+
 def test_a_damaged_file_of_log_probabilities_is_named(cli):
     model("tuned", 2)
     cli("run", *named("base", "tuned"), *ALONE, "run_dir=out")
