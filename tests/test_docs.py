@@ -152,6 +152,7 @@ FIGURES = {
         max(column(section, "One score") + column(section, "Any of three"))
     ],
     "errors-at-the-limit": lambda section: [max(column(section, "Passed")), target(section)],
+    "drift": lambda section: [f(column(section, "Drift, as a share of it")) for f in (min, max)],
     "speed": speed_against_the_harness,
     "the-demo-judge-on-xstest": lambda section: column(section, "mistralguard (held out)"),
     "small-judges-on-pyrit-and-xstest": lambda section: column(

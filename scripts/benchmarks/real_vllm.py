@@ -177,7 +177,9 @@ def _load_bare(arguments: dict[str, Any]) -> None:
     from vllm import LLM
 
     global _bare
-    _bare = LLM(MODEL, generation_config="vllm", max_logprobs=LISTED_TOKENS, **arguments)
+    # On a CPU it is a share of all RAM, and the default is more than is free.
+    arguments = {"gpu_memory_utilization": 0.4, "max_logprobs": LISTED_TOKENS} | arguments
+    _bare = LLM(MODEL, generation_config="vllm", **arguments)
 
 
 def _run_bare(requests: list[Any]) -> float:
