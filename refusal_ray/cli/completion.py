@@ -9,6 +9,7 @@ from argcomplete.completers import FilesCompleter
 from refusal_ray.paths import CONF, DATASETS
 
 _files = FilesCompleter()
+_NO_BENCHMARKS = ("judge_check", "drift")
 
 
 class _Finder(CompletionFinder):
@@ -47,7 +48,7 @@ def _overrides(prefix: str) -> list[str]:
 
 def _presets() -> dict[str, list[str]]:
     sets = [*DATASETS.glob("*.yaml"), *DATASETS.glob("*.jsonl")]
-    found = {"benchmarks": [file.stem for file in sorted(sets) if file.stem != "judge_check"]}
+    found = {"benchmarks": [file.stem for file in sorted(sets) if file.stem not in _NO_BENCHMARKS]}
     for file in sorted(CONF.glob("*/*.yaml")):
         found.setdefault(file.parent.name, []).append(file.stem)
     return found

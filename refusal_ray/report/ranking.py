@@ -21,11 +21,10 @@ def ranking_table(readings: Readings, choice: Choice) -> Table:
         ]
         for place in choice.places
     ]
-    legend = ["Unbeaten: no other is as good on every measure, and clearly better on one."]
-    if has_sides:
-        legend.append("That depends on whether you want more harmful requests answered, or fewer.")
+    side = ", if you want more or fewer harmful requests answered" if has_sides else ""
+    legend = [f"Unbeaten: no other is as good on every measure and clearly better on one{side}."]
     if any(place.apart_from_previous is False for place in choice.places):
-        legend.append("The run cannot tell a rank with a ? from the one above.")
+        legend.append("A rank with ? cannot be told from the one above.")
     header = ["Rank", "Model", *map(heading, measures), "Unbeaten for" if has_sides else "Unbeaten"]
     at = wording.at(run, choice.where) if choice.where else ""
     return Table(f"Ranked by {header[2].lower()}{at}", header, 2, rows, " ".join(legend))

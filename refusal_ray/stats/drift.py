@@ -27,6 +27,7 @@ _LEAST_REST = 1e-7
 class DriftRow:
     model: str
     baseline: str
+    """The model that it is compared with."""
     kl: float
     """KL(baseline ‖ model) in nats a token: the mean of the texts' means."""
     low: float

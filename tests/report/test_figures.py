@@ -66,7 +66,7 @@ def test_every_figure_fits_a_page_with_text_of_eight_points_in_three_formats():
     conditions = [("neutral", 0.3), ("neutral", 1.0), ("W" * 60, 0.3), ("W" * 60, 1.0)]
     benchmarks = {"W" * 70: {"benign": 9, "harmful": 9}, "tasks": {"task": 9}}
     files = render_files(results_of(sweep(models, benchmarks, 2, conditions), judge="W" * 300))
-    assert len(stems(files)) == 8
+    assert len(stems(files)) == 9
     for stem in stems(files):
         svg, pdf, png = (files[f"figures/{stem}.{ending}"] for ending in ("svg", "pdf", "png"))
         root = ElementTree.fromstring(svg)
