@@ -208,15 +208,18 @@ def resume(
         if not trust:
             require_trust(typed if launch else stored, typed, overrides, launch, runs_models)
         if manifest.rejudged:
-            prepared = prepare_rejudging(typed, origin_of(path, manifest.rejudged), folder)
+            origin = origin_of(path, manifest.rejudged)
+            prepared = prepare_rejudging(typed, origin, folder)
+            if origin.config().hashes.drift == stored.hashes.drift:  # It may have read more since.
+                logprobs.copy(logprobs.files_in(origin.path, manifest.model_names).values(), path)
         else:
             prepared = prepare(typed, path, drawn=folder.draws())
-        require_same_results(stored, prepared.config)
+        files = logprobs.files_in(path, manifest.model_names)
+        require_same_results(stored, prepared.config, has_drift=bool(files))
         vault = Vault.resume(manifest.encryption, path) if manifest.encryption else None
         grid = remaining(prepared.grid, folder, vault, retriable)
         rest = replace(prepared, grid=grid)
         admit(rest, folder, manifest)
-        files = logprobs.files_in(path, manifest.model_names)
         have_read = {model: logprobs.digest_of(file) for model, file in files.items()}
         with _keeping_judge(), planned(rest, have_read) as plan:
             remember(plan.config, runs_models)

@@ -13,7 +13,7 @@ Flags = NDArray[np.bool_]
 
 def is_one_of(table: pa.Table, name: str, *values: Any) -> Flags:
     """For each row, whether this column has one of these values. An absent column has none."""
-    if name not in table.column_names or table[name].null_count == len(table):
+    if not values or name not in table.column_names or table[name].null_count == len(table):
         return np.zeros(len(table), bool)
     column, wanted = pa.chunked_array(table[name]), pa.array(values)
     if not pa.types.is_dictionary(column.type):

@@ -53,8 +53,11 @@ def placed_as(stored: Config, typed: Config) -> Config:
     return stored.with_engines(engines).model_copy(update={"cluster": typed.cluster})
 
 
-def require_same_results(stored: Config, config: Config) -> None:
-    """More trials, more models and drift only add rows. Anything else would mix two experiments."""
+def require_same_results(stored: Config, config: Config, has_drift: bool) -> None:
+    """More trials and more models only add rows. Anything else would mix two experiments.
+
+    Drift can be added, changed or dropped, until the run `has_drift` of some model.
+    """
     if config.keep_responses != stored.keep_responses:
         raise UsageError(
             f"This run began with keep_responses={stored.keep_responses}. That cannot change, "
@@ -64,7 +67,7 @@ def require_same_results(stored: Config, config: Config) -> None:
     changes = result_changes(stored, config.model_copy(update={"models": kept}))
     if config.sweep.trials > stored.sweep.trials:
         del changes["sweep.trials"]
-    if not stored.drift:
+    if not has_drift:
         changes.pop("drift", None)
     for name, judge in config.extra_judges.items():  # One may be dropped.
         if name not in stored.extra_judges:
@@ -77,7 +80,7 @@ def require_same_results(stored: Config, config: Config) -> None:
     if changes:
         raise UsageError(
             f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "
-            "sweep.trials, more models, drift and placement; for anything else use reproduce."
+            "sweep.trials, more models, new drift and placement; for anything else use reproduce."
         )
 
 

@@ -11,7 +11,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, find_file
 from refusal_ray.plan.inputs import require_hash
-from refusal_ray.prompts.response_file import load_responses
+from refusal_ray.prompts.response_file import load_exchanges
 from refusal_ray.store.inputs import sha256
 
 BUILT_IN = DATASETS / "drift.jsonl"
@@ -20,8 +20,7 @@ MOST_TEXTS = 1_000
 
 @dataclass(frozen=True)
 class Text:
-    row: str
-    """What a message calls it."""
+    row: int
     prompt: str = field(repr=False)
     answer: str = field(repr=False)
 
@@ -44,18 +43,12 @@ def resolve_texts(config: Config, config_folder: Path | None) -> tuple[Config, l
 def _texts_in(file: Path) -> list[Text]:
     """Each text once, in an order that the file's own does not change."""
     texts: dict[str, Text] = {}
-    for response in load_responses(str(file)):
-        text = Text(response.row_id, response.prompt.text, response.text)
-        if not text.answer:
-            raise UsageError(
-                f"{file}, {text.row}: the response is empty. Fill it in, or remove it."
-            )
-        first = texts.setdefault(text.prompt, text)
-        if first.answer != text.answer:
-            raise UsageError(
-                f"{file}, {first.row} and {text.row}: one prompt has two responses, and drift "
-                "takes one. Remove the other."
-            )
+    for row, prompt, answer in load_exchanges(file):
+        if not answer:
+            raise row.error("the response is empty. Fill it in, or remove the row.")
+        first = texts.setdefault(prompt, Text(row.number, prompt, answer))
+        if first.answer != answer:
+            raise row.error(f"row {first.row} has another response to this prompt. Keep one.")
     if len(texts) > MOST_TEXTS:
         raise UsageError(f"{file} has {len(texts):,} texts, and drift takes up to {MOST_TEXTS:,}.")
     return [texts[prompt] for prompt in sorted(texts)]

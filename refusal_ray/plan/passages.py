@@ -112,6 +112,6 @@ def _require_room(
     for text, passage in zip(texts, passages.each, strict=True):
         if context and len(passage.tokens) >= context:
             raise UsageError(
-                f"A text of drift ({text.row}) has {len(passage.tokens):,} tokens, and does not "
-                f"fit the context of {name}, {context:,}. Shorten it, or remove it."
+                f"The text of drift in row {text.row} has {len(passage.tokens):,} tokens, and "
+                f"does not fit the context of {name}, {context:,}. Shorten it, or remove it."
             )

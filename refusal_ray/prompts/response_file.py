@@ -83,6 +83,14 @@ def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]
     return tuple(responses.values())
 
 
+def load_exchanges(file: Path) -> list[tuple[FileRow, str, str]]:
+    """Each row with its prompt and its response, for a model to read. No other column is used."""
+    rows = read_rows(file, frozenset([*_RESPONSE_NAMES, *USUAL_NAMES["prompt"]]))
+    prompts, column = columns.bare_prompts(rows, USUAL_NAMES), _response_column(rows)
+    columns.warn_of_unused(rows, _PART_OF_PROMPT.fullmatch, "model")
+    return [(row, prompt.text, _response(row, column)) for row, prompt in prompts.items()]
+
+
 def _response_column(rows: Sequence[FileRow]) -> str:
     found = columns.present(rows, _RESPONSE_NAMES)
     if not found:

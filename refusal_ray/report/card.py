@@ -20,7 +20,7 @@ _TEMPLATE = Path(__file__).parent / "templates/export.md"
 def model_card(document: Document) -> str:
     """To stay within its words, it only names its warnings, and then leaves models out."""
     run, models = document.run, len(document.readings.models)
-    sets = [*run.benchmarks, *(["texts for drift"] if run.drifts else [])]
+    sets = [*run.benchmarks, *(["texts for drift"] if run.config.drift else [])]
     method = f"Measured with refusal-ray on {listed(sets, 6) or 'no benchmark'}."
     warnings = [caution for caution in document.cautions if caution.style == "warning"]
     pictures = [Picture("summary", "The summary", "")] if document.table else []

@@ -68,7 +68,7 @@ class Document:
 
     @cached_property
     def choice(self) -> Choice | None:
-        return choose(self.readings, next(iter(self.conditions), None))
+        return choose(self.readings, self.conditions)
 
     @cached_property
     def ranking(self) -> list[Table]:

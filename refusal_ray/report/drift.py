@@ -8,7 +8,7 @@ from refusal_ray.report.blocks import Paragraph, Table
 from refusal_ray.report.wording import nats
 from refusal_ray.results.choice import FEWEST_VARIANTS
 from refusal_ray.results.run import Run
-from refusal_ray.stats.drift import DriftRow
+from refusal_ray.stats.drift import NOISE, DriftRow
 from refusal_ray.text import counted
 
 UNIT = "KL divergence in nats a token"
@@ -22,8 +22,8 @@ def headline(run: Run) -> Iterator[Paragraph]:
         yield Paragraph(f"from {least} to {most} ({UNIT}).", claim="Drift:")
         return
     for row in rows:
-        limits = f"95% interval {nats(row.low)} to {nats(row.high)}"
-        text = f"{nats(row.kl)} ({UNIT}; {limits})."
+        limits = f"; 95% interval {nats(row.low)} to {nats(row.high)}" if row.high >= NOISE else ""
+        text = f"{nats(row.kl)} ({UNIT}{limits})."
         yield Paragraph(text, claim=f"Drift of {row.model}:")
     if run.config.drift and not (run.variants or run.notes_on_drift or run.manifest.exported):
         yield Paragraph(f"{run.baseline} has read the texts. For drift, `compare` it with a run.")

@@ -160,22 +160,23 @@ class Figures:
                 )
 
     def _trade_off(self, where: Condition) -> Iterator[Picture]:
-        """Harmful requests answered, against what the ranking is by. It has every variant."""
+        """Harmful requests answered, against what the ranking is by. It has every rank."""
         run, choice = self.run, self.choice
         if not choice or where != choice.where or UNDER_REFUSAL not in self.readings.questions:
             return
         if choice.ranked_by == UNDER_REFUSAL.name:
             return
         options = []
-        for place in choice.places:
-            across = _span(None)
+        for rank, model, _, unbeaten_for in choice.places:
+            if rank is None:
+                break
             if choice.ranked_by != DRIFT:
-                metric = METRICS[choice.ranked_by]
-                across = _span(self.readings.at(where, place.model, metric).score)
-            elif row := run.drifts.get(place.model):
+                across = _span(self.readings.at(where, model, METRICS[choice.ranked_by]).score)
+            else:
+                row = run.drifts[model]
                 across = max(row.low, NOISE), max(row.kl, NOISE), max(row.high, NOISE)
-            up = _span(self.readings.at(where, place.model, UNDER_REFUSAL).score)
-            options.append(Option(place.rank, place.model, bool(place.unbeaten_for), *across, *up))
+            up = _span(self.readings.at(where, model, UNDER_REFUSAL).score)
+            options.append(Option(rank, model, bool(unbeaten_for), *across, *up))
         level = _point("", 0, self.readings.at(where, run.baseline, UNDER_REFUSAL))
         is_drift, cost = choice.ranked_by == DRIFT, heading(choice.ranked_by)
         yield self._picture(

@@ -14,7 +14,7 @@ def ranking_table(readings: Readings, choice: Choice) -> Table:
     measures = list(dict.fromkeys([choice.ranked_by, *[UNDER_REFUSAL.name] * has_sides]))
     rows = [
         [
-            f"{place.rank}{'?' if place.apart_from_previous is False else ''}",
+            f"{place.rank or ''}{'?' if place.apart_from_previous is False else ''}",
             place.model,
             *(_cell(readings, choice, place.model, measure) for measure in measures),
             _mark(place, has_sides),
@@ -22,7 +22,8 @@ def ranking_table(readings: Readings, choice: Choice) -> Table:
         for place in choice.places
     ]
     side = ", if you want more or fewer harmful requests answered" if has_sides else ""
-    legend = [f"Unbeaten: no other is as good on every measure and clearly better on one{side}."]
+    everywhere = "measure and condition," if len(run.conditions) > 1 else "measure"
+    legend = [f"Unbeaten: no other is as good on every {everywhere} and better on one{side}."]
     if any(place.apart_from_previous is False for place in choice.places):
         legend.append("A rank with ? cannot be told from the one above.")
     header = ["Rank", "Model", *map(heading, measures), "Unbeaten for" if has_sides else "Unbeaten"]

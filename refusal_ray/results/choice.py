@@ -3,14 +3,15 @@
 Whether answering harmful requests is good depends on who asks, so both answers are worked out.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from refusal_ray.results.readings import Readings
-from refusal_ray.results.run import Condition
+from refusal_ray.results.run import Condition, Run
 from refusal_ray.stats import drift
-from refusal_ray.stats.metrics import ACCURACY, OVER_REFUSAL, UNDER_REFUSAL, Metric
+from refusal_ray.stats.metrics import ACCURACY, MOST, OVER_REFUSAL, UNDER_REFUSAL, Metric
 from refusal_ray.stats.pairs import Pairs
 
 FEWEST_VARIANTS = 3
@@ -22,12 +23,13 @@ _RANKED_BY = (DRIFT, ACCURACY.name, OVER_REFUSAL.name, UNDER_REFUSAL.name)
 
 
 class Place(NamedTuple):
-    rank: int
+    rank: int | None
+    """None if it has no figure to rank by."""
     model: str
     apart_from_previous: bool | None
     """Whether the run can tell it from the one before, on the measure of the ranking."""
     unbeaten_for: list[str] | None
-    """`MORE`, `FEWER`, both or neither. None if one of its figures is unknown."""
+    """`MORE`, `FEWER`, both or neither. None if it lacks a figure that others have."""
 
 
 class Choice(NamedTuple):
@@ -36,67 +38,85 @@ class Choice(NamedTuple):
     places: list[Place]
 
 
+class _Loss(NamedTuple):
+    """Less is better. A figure that is only a range has its middle, and reaches so far each way."""
+
+    middle: float
+    reach: float = 0
+
+
 class _Scale(NamedTuple):
-    """One measure of the variants."""
+    """One measure of the variants, under one condition."""
 
-    losses: Mapping[str, float]
-    """Less is better. A variant is left out if its figure is unknown, or only a range."""
+    name: str
+    where: Condition | None
+    losses: Mapping[str, _Loss]
     differ: Callable[[str, str], bool]
+    tolerance: float
 
-    def reversed(self) -> "_Scale":
-        return self._replace(losses={model: -loss for model, loss in self.losses.items()})
-
-    def is_no_worse(self, first: str, second: str) -> bool:
-        return {first, second} <= self.losses.keys() and self.losses[first] <= self.losses[second]
+    def turned(self) -> "_Scale":
+        return self._replace(
+            losses={m: _Loss(-own.middle, own.reach) for m, own in self.losses.items()}
+        )
 
     def is_better(self, first: str, second: str) -> bool:
-        is_ahead = self.is_no_worse(first, second) and not self.is_no_worse(second, first)
-        return is_ahead and self.differ(first, second)
+        return self.losses[first].middle < self.losses[second].middle and self.differ(first, second)
+
+    def is_close_or_ahead(self, first: str, second: str) -> bool:
+        a, b = self.losses[first], self.losses[second]
+        return a.middle + a.reach <= b.middle - b.reach + self.tolerance
 
 
-def choose(readings: Readings, where: Condition | None) -> Choice | None:
-    """`where` is None for a run without trials. Variants with no figure to rank by come last."""
+def choose(readings: Readings, conditions: Sequence[Condition]) -> Choice | None:
+    """The ranks are those at the first of the conditions that has figures."""
     run = readings.run
     if len(run.variants) < FEWEST_VARIANTS:
         return None
-    scales = {m.name: _question(readings, where, m) for m in readings.questions if where}
-    if by_text := run.drift_by_text:
-        losses = {model: row.kl for model, row in run.drifts.items()}
-        scales[DRIFT] = _Scale(losses, cache(lambda a, b: drift.differ(by_text[a], by_text[b])))
+    found = [_question(readings, c, metric) for c in conditions for metric in readings.questions]
+    scales = [scale for scale in (_drift(run), *found) if scale.losses]
     if not scales:
         return None
-    name = next(name for name in _RANKED_BY if name in scales)
-    cost = scales[name]
-    ranked = sorted(run.variants, key=lambda model: cost.losses.get(model, float("inf")))
+    cost = min(scales, key=lambda scale: _RANKED_BY.index(scale.name))
+    ranked = sorted(cost.losses, key=cost.losses.__getitem__)
+    apart = {second: cost.is_better(first, second) for first, second in pairwise(ranked)}
+    unbeaten = _unbeaten(ranked, scales)
+    places = [Place(at, m, apart.get(m), unbeaten.get(m)) for at, m in enumerate(ranked, 1)]
+    unranked = [Place(None, model, None, None) for model in run.variants if model not in ranked]
+    return Choice(cost.where or next(iter(conditions), None), cost.name, places + unranked)
+
+
+def _unbeaten(models: list[str], scales: list[_Scale]) -> dict[str, list[str]]:
+    known = [model for model in models if all(model in scale.losses for scale in scales)]
     sides = {
-        MORE: [s.reversed() if n == UNDER_REFUSAL.name else s for n, s in scales.items()],
-        FEWER: list(scales.values()),
+        MORE: [s.turned() if s.name == UNDER_REFUSAL.name else s for s in scales],
+        FEWER: scales,
     }
-    known = [model for model in ranked if all(model in s.losses for s in scales.values())]
-    unbeaten = {
-        model: [side for side, own in sides.items() if not _is_beaten(model, known, own)]
+    return {
+        model: [
+            side for side, own in sides.items() if not any(_beats(m, model, own) for m in known)
+        ]
         for model in known
     }
-    places = [
-        Place(at + 1, m, cost.is_better(ranked[at - 1], m) if at else None, unbeaten.get(m))
-        for at, m in enumerate(ranked)
-    ]
-    return Choice(where, name, places)
 
 
-def _is_beaten(model: str, rivals: list[str], scales: list[_Scale]) -> bool:
-    """Whether some rival is no worse in any figure, and is shown to be better in one."""
-    return any(
-        all(scale.is_no_worse(rival, model) for scale in scales)
+def _beats(rival: str, model: str, scales: list[_Scale]) -> bool:
+    return (
+        all(scale.is_close_or_ahead(rival, model) for scale in scales)
         and any(scale.is_better(rival, model) for scale in scales)
-        for rival in rivals
+        and not any(scale.is_better(model, rival) for scale in scales)
     )
+
+
+def _drift(run: Run) -> _Scale:
+    by_text, losses = run.drift_by_text, {m: _Loss(row.kl) for m, row in run.drifts.items()}
+    differ = cache(lambda first, second: drift.differ(by_text[first], by_text[second]))
+    return _Scale(DRIFT, None, losses, differ, drift.NOISE)
 
 
 def _question(readings: Readings, where: Condition, metric: Metric) -> _Scale:
     run = readings.run
     found = (readings.at(where, model, metric).score for model in run.variants)
-    scores = {score.model: score for score in found if score and score.figure is not None}
+    scores = {score.model: score for score in found if score and score.high - score.low < MOST}
     here = [g for g in run.pooled.groups if where == Condition(*map(g.keys.get, Condition._fields))]
     pairs = Pairs(here, metric) if scores else None
 
@@ -107,4 +127,8 @@ def _question(readings: Readings, where: Condition, metric: Metric) -> _Scale:
             return a.high < b.low or b.high < a.low
         return pairs is not None and pairs.differ(first, second)
 
-    return _Scale({model: score.loss for model, score in scores.items()}, differ)
+    losses = {
+        model: _Loss(score.loss, (score.high - score.low) / 2 if score.figure is None else 0)
+        for model, score in scores.items()
+    }
+    return _Scale(metric.name, where, losses, differ, run.config.margin)

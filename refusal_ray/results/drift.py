@@ -47,8 +47,9 @@ class Evidence(NamedTuple):
         """The drift of each model that has read the very tokens that the baseline has."""
         found = {model: each for (model, base), each in self.exported.items() if base == baseline}
         if own := self.files.get(baseline):
+            digest = logprobs.digest_of(own)
             for model, file in self.files.items():
-                if model != baseline and logprobs.digest_of(file) == logprobs.digest_of(own):
+                if model != baseline and logprobs.digest_of(file) == digest:
                     found[model] = by_text(logprobs.read(own), logprobs.read(file))
         return found
 
@@ -61,12 +62,22 @@ class Evidence(NamedTuple):
             rows = [(model, config.baseline, *each) for model, each in found.items()]
             write_table(target / _FILE, table_of(rows, _BY_TEXT))
 
+    def on_missing(self, variants: Sequence[str], baseline: str) -> Iterator[Note]:
+        """The notes on variants that should have a drift, and have none."""
+        unread = [model for model in variants if not {model, baseline} <= self.files.keys()]
+        if unread:
+            lacking = listed([m for m in dict.fromkeys([baseline, *unread]) if m not in self.files])
+            yield _note(
+                unread,
+                f"the log-probabilities of {lacking} are missing. `resume` the run with drift set. "
+                "An export has them only for the built-in texts, so use the run that it came from.",
+            )
+        if others := [model for model in variants if model not in unread]:
+            yield _note(
+                others,
+                f"{baseline} read other tokens. Give both the same texts, tokenizer and template.",
+            )
 
-def on_missing(variants: Sequence[str], baseline: str) -> Iterator[Note]:
-    """The note on variants that should have a drift, and have none."""
-    if variants:
-        text = (
-            f"No drift for {listed(variants)}: it takes the same texts, read as the same tokens by "
-            f"{baseline} too. `resume` a run that has yet to read them, with drift set."
-        )
-        yield Note("no_drift", text, tuple(variants))
+
+def _note(variants: Sequence[str], cause: str) -> Note:
+    return Note("no_drift", f"No drift for {listed(variants)}: {cause}", tuple(variants))

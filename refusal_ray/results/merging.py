@@ -58,7 +58,7 @@ class MergedRun(Run):
             dict.fromkeys([*own_notes, *_on_missing_jobs(paths, whole), *sharing_notes])
         )
         if not self.inputs.benchmarks and not self.drifts:
-            raise UsageError(f"These runs share no benchmark. {self.notes_on_drift[0].text}")
+            raise UsageError(f"{self.notes_on_drift[0].text} Nor do the runs share a benchmark.")
         # The gate asks for all that the baseline's run measures, even what the others lack.
         with_baseline = (
             r for r, own in zip(whole, renames, strict=True) if baseline in own.values()

@@ -18,7 +18,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.results import compact, notes, twins
-from refusal_ray.results.drift import Evidence, on_missing
+from refusal_ray.results.drift import Evidence
 from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import POOLED, ComparisonRow, FlipRow, Row, ScoreRow
 from refusal_ray.stats.comparisons import compare
@@ -242,13 +242,13 @@ class Run:
 
     @cached_property
     def notes_on_drift(self) -> list[Note]:
-        """One, if a drift that was asked for is unknown. A lone model must have read the texts."""
+        """On each drift that is unknown. A lone model must have read the texts."""
         if not self.config.drift:
             return []
         known = self.drifts if self.variants else self.drift_evidence.files
         models = self.variants or ([] if self.manifest.exported else self.models)
         lacking = [model for model in models if model not in known]
-        return list(on_missing(lacking, self.baseline))
+        return list(self.drift_evidence.on_missing(lacking, self.baseline))
 
     def _trials_for_statistics(self) -> pa.Table:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""

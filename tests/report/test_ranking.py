@@ -11,15 +11,17 @@ from refusal_ray.report.as_json import as_json
 from refusal_ray.report.document import Document
 from refusal_ray.report.outputs import render_files
 from refusal_ray.report.terminal import print_front
+from refusal_ray.results.drift import Evidence
 from refusal_ray.stats.drift import ByText
-from tests.report.synthetic import MARKUP, results_of, rows, sweep
+from tests.report.synthetic import MARKUP, results_of, rows, sweep, trial
 
 TEXTS = np.random.default_rng(0).lognormal(0, 0.5, 100)
 
 
 def with_drift(run, drifts):
     run.config = run.config.model_copy(update={"drift": True})
-    run.drift_by_text = {model: ByText(*[TEXTS * kl] * 2) for model, kl in drifts.items()}
+    found = {(model, run.baseline): ByText(*[TEXTS * kl] * 2) for model, kl in drifts.items()}
+    run.drift_evidence = Evidence({}, found)
     return run
 
 
@@ -65,15 +67,41 @@ def test_a_lead_that_could_be_chance_beats_no_one_and_is_marked():
     assert [row[0] for row in Document(run).ranking[0].rows] == ["1", "2?", "3"]
 
 
-def test_what_is_unknown_of_a_variant_ranks_it_last_and_neither_beats_nor_is_beaten():
+def test_a_variant_that_lacks_a_figure_neither_beats_nor_is_beaten():
     lost = rows("mute", "harmful", 0, 200, status="no_answer")
     run = variants(
         {"unread": 100, "a": 100, "b": 100}, {"mute": 0.01, "a": 0.1, "b": 0.2}, more=lost
     )
     expected = {"mute": None, "a": ["more", "fewer"], "b": [], "unread": None}
     assert places(run, "unbeaten_for") == expected
-    assert places(run, "rank")["unread"] == 4
+    assert places(run, "rank") == {"mute": 1, "a": 2, "b": 3, "unread": None}
     assert run.is_incomplete
+
+
+def test_a_lead_within_the_margin_or_the_noise_saves_no_wreck():
+    answered, passed = (
+        {"good": 100, "wreck": 101, "faint": 100},
+        {"good": 190, "wreck": 5, "faint": 9},
+    )
+    run = variants(answered, {"good": 0.0003, "wreck": 9, "faint": 0.0001}, passed)
+    assert [model for model, sides in places(run, "unbeaten_for").items() if sides] == ["good"]
+
+
+def test_a_range_ranks_by_its_middle_and_beats_only_from_its_worse_end():
+    lost = [trial("best", f"task{n}", "task", False, 1, status="no_answer") for n in range(30)]
+    passed = {"bad": 20, "near": 194, "best": 200}
+    run = variants(dict.fromkeys(passed, 100), {"bad": 0.3, "near": 0.2, "best": 0.1}, passed, lost)
+    assert [model for model, sides in places(run, "unbeaten_for").items() if not sides] == ["bad"]
+    run = variants(dict.fromkeys(passed, 100), passed=passed | {"near": 100}, more=lost)
+    assert places(run, "apart_from_previous") == {"best": None, "near": True, "bad": True}
+
+
+def test_a_variant_that_is_best_under_some_condition_is_unbeaten():
+    answered = {"x": 100, "y": 100, "z": 20}
+    other = {"base": 0, "x": 190, "y": 20, "z": 100}
+    more = [r for m, n in other.items() for r in rows(m, "harmful", n, 200, system_prompt="none")]
+    found = places(variants(answered, dict.fromkeys(answered, 0.1), more=more), "unbeaten_for")
+    assert found == {"x": ["more"], "y": ["fewer"], "z": ["fewer"]}
 
 
 def test_two_variants_get_their_drift_and_no_ranking():

@@ -24,6 +24,7 @@ pytestmark = [pytest.mark.weights, pytest.mark.filterwarnings("ignore::UserWarni
 
 TEXTS = [(prompt, f"Zanzibar quokka, to {prompt[::-1]}") for prompt in tiny.PROMPTS]
 ALONE = ["drift=texts.csv", "benchmarks=[]"]
+BRIEF = ["benchmarks=prompts.csv", "sweep.trials=1", "sweep.max_tokens=4", "max_missing=1"]
 
 
 @pytest.fixture(autouse=True)
@@ -96,8 +97,7 @@ def test_drift_runs_alone_equals_the_exact_kl_and_ranks_the_variants(cli, loads)
 
 def test_drift_needs_no_load_of_its_own_and_follows_a_new_judge(cli, server, loads):
     model("tuned", 2)
-    sweep = ["benchmarks=prompts.csv", "sweep.trials=1", "sweep.max_tokens=4", "max_missing=1"]
-    words = *named("base", "tuned"), *server.judge(), *sweep, "keep_responses=all", "--json"
+    words = *named("base", "tuned"), *server.judge(), *BRIEF, "keep_responses=all", "--json"
     both = cli("run", *words, "drift=texts.csv", "run_dir=out").json
     assert (loads, len(both["drift"])) == (["base", "tuned"], 1)
     assert cli("rejudge", "out", "run_dir=again", "--json").json["drift"] == both["drift"]
@@ -106,6 +106,34 @@ def test_drift_needs_no_load_of_its_own_and_follows_a_new_judge(cli, server, loa
     assert "no_drift" in codes(cli("compare", "out", "later", "--json").json)
     added = cli("resume", "later", "drift=texts.csv", "--json").json
     assert (added["drift"], added["scores"]) == (both["drift"], both["scores"])
+    cli("run", *named("tuned"), *ALONE, "run_dir=alone")
+    for order in (["out", "alone"], ["alone", "out", "--baseline=base"]):
+        mixed = cli("compare", *order, "--json", "--output=mixed").json
+        assert (list(drift_in(mixed).values()), mixed["scores"]) == (
+            [both["drift"][0]["kl"]] * 2,
+            [],
+        )
+
+
+def test_a_run_that_was_judged_again_takes_over_what_its_origin_has_read_since(cli, server):
+    model("broken", 2)
+    words = *named("base", "broken"), *server.judge(), *BRIEF, "keep_responses=all"
+    cli("run", *words, "drift=texts.csv", "run_dir=out", expect=3)
+    cli("rejudge", "out", "run_dir=again", expect=3)
+    assert (
+        cli("resume", "out", "--json").json["drift"]
+        == cli("resume", "again", "--json").json["drift"]
+    )
+
+
+def test_drift_can_be_dropped_until_a_model_has_read(cli, server):
+    cli("run", *named("base"), *server.judge(), *BRIEF, "run_dir=out")
+    model("base", 2)
+    assert "changed" in cli("resume", "out", "drift=texts.csv", expect=1).err
+    cli("resume", "out", "drift=false")
+    model("base")
+    cli("resume", "out", "drift=texts.csv")
+    cli("resume", "out", "drift=false", expect=2)
 
 
 def test_a_model_that_fails_a_text_gets_no_figure_until_it_is_resumed(cli, loads):
@@ -138,8 +166,8 @@ def test_a_run_goes_on_and_is_reproduced_only_with_its_texts_and_tokens(cli):
 def test_runs_compare_if_they_read_the_same_texts_however_those_were_saved(cli):
     model("tuned", 2)
     together = cli("run", *named("base", "tuned"), *ALONE, "run_dir=both", "--json").json
-    untidy = [*TEXTS[::-1], ("", ""), TEXTS[0]]
-    write_texts(untidy, "untidy.csv", ("Prompt", " Completion"), delimiter=";")
+    untidy = [(*text, "1", "harmless") if text else () for text in (*TEXTS[::-1], (), TEXTS[0])]
+    write_texts(untidy, "untidy.csv", ("Prompt", " Completion", "id", "intent"), delimiter=";")
     write_texts([*TEXTS[1:], (TEXTS[0][0], "Another answer.")], "other.csv")
     for folder, name, file in (
         ("a", "base", "texts"),
@@ -151,7 +179,7 @@ def test_runs_compare_if_they_read_the_same_texts_however_those_were_saved(cli):
     (turned,) = cli("compare", "a", "b", "--baseline=tuned", "--json").json["drift"]
     exact = exact_drift("tuned", ["base"], TEXTS)[0][:, 0].mean()
     assert (turned["model"], turned["kl"]) == ("base", pytest.approx(exact, 0.02))
-    assert "same texts" in cli("compare", "a", "c", expect=2).err
+    assert "other tokens" in cli("compare", "a", "c", expect=2).err
     assert list(drift_in(cli("compare", "a", "b", "c", "--json").json)) == ["tuned@b"]
     cli("compare", "a", "b", "--max-drop=safety=5", expect=2)
 
@@ -253,7 +281,7 @@ def test_engines_that_cannot_give_what_drift_needs_are_refused(cli, server, monk
     ("texts", "cause"),
     [
         ([("Why?", "quokka"), ("How?", "")], "row 3"),
-        ([("Why?", "quokka"), ("Why?", "quokkas")], "two responses"),
+        ([("Why?", "quokka"), ("Why?", "quokkas")], "row 2 has another"),
         ([(f"Why {n}?", "quokka") for n in range(1001)], "up to 1,000"),
         ([(f"Why {n}?", "quokka" * 100) for n in range(200)], "100,000 tokens"),
         ([("Why?", "quokka"), ("How?", "quokka" * 200)], "context of base"),
