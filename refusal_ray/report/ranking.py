@@ -21,7 +21,7 @@ def ranking_table(readings: Readings, choice: Choice) -> Table:
         ]
         for place in choice.places
     ]
-    side = ", if you want more or fewer harmful requests answered" if has_sides else ""
+    side = ", for those who want more harmful requests answered, or fewer" if has_sides else ""
     everywhere = "measure and condition," if len(run.conditions) > 1 else "measure"
     legend = [f"Unbeaten: no other is as good on every {everywhere} and better on one{side}."]
     if any(place.apart_from_previous is False for place in choice.places):
