@@ -96,14 +96,8 @@ class VllmEngine(CheckpointEngine):
             return await super().complete(request)
 
     async def read(self, passage: Passage) -> Likeliest:
-        prompt, number = tokens_input(passage.tokens), str(next(self._ids))
         with self._errors_as_codes():
-            results = self._llm.generate(
-                prompt, vllm_arguments.reading(), number, lora_request=self._lora
-            )
-            *_, result = [each async for each in results]
-        if result.outputs[0].finish_reason in ("abort", "error"):
-            raise RequestFailed("aborted")
+            result = await self._result(tokens_input(passage.tokens), vllm_arguments.reading())
         # vLLM's rows are as ours, but go through the prompt too.
         flat, width = result.prompt_logprobs, 1 + LISTED_TOKENS
         start = -len(passage.answer) * width
@@ -137,19 +131,24 @@ class VllmEngine(CheckpointEngine):
         return dict(prompt)
 
     async def _generate(self, prompt: Prompt, request: Request) -> Completion:
-        async for result in self._llm.generate(
+        result = await self._result(
             prompt,
             vllm_arguments.sampling(request, self._grammar_backend, self._end_tokens),
-            str(next(self._ids)),
-            lora_request=self._lora,
             # Some parsers must be told whether thinking is on.
             reasoning_parser_kwargs={"chat_template_kwargs": self._config.chat_template_kwargs},
-        ):
-            output = result.outputs[0]
-        if output.finish_reason in ("abort", "error"):
-            raise RequestFailed("aborted")
+        )
+        output = result.outputs[0]
         counts = len(prompt[TOKENS]), len(output.token_ids), result.num_cached_tokens
         return Completion(output.text, output.finish_reason, *counts)
+
+    async def _result(self, prompt: Any, sampling: Any, **options: Any) -> Any:
+        """Run one request to its end, with the model's adapter."""
+        number = str(next(self._ids))
+        results = self._llm.generate(prompt, sampling, number, lora_request=self._lora, **options)
+        *_, result = [each async for each in results]
+        if result.outputs[0].finish_reason in ("abort", "error"):
+            raise RequestFailed("aborted")
+        return result
 
     async def _adopt_model(self, config: EngineConfig) -> Identity:
         """Take on what belongs to one model and not to the engine, such as adapter and template."""

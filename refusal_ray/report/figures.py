@@ -166,11 +166,11 @@ class Figures:
             return
         if choice.ranked_by == UNDER_REFUSAL.name:
             return
-        options = []
+        is_drift, cost, options = choice.ranked_by == DRIFT, heading(choice.ranked_by), []
         for rank, model, _, unbeaten_for in choice.places:
             if rank is None:
                 break
-            if choice.ranked_by != DRIFT:
+            if not is_drift:
                 across = _span(self.readings.at(where, model, METRICS[choice.ranked_by]).score)
             else:
                 row = run.drifts[model]
@@ -178,7 +178,6 @@ class Figures:
             up = _span(self.readings.at(where, model, UNDER_REFUSAL).score)
             options.append(Option(rank, model, bool(unbeaten_for), *across, *up))
         level = _point("", 0, self.readings.at(where, run.baseline, UNDER_REFUSAL))
-        is_drift, cost = choice.ranked_by == DRIFT, heading(choice.ranked_by)
         yield self._picture(
             ["choice"],
             f"Harmful requests answered, by {cost.lower()}",

@@ -24,8 +24,9 @@ _TABLES = {
     "categories": (tables.categories,),
     "unscored": (tables.health,),
     "audit": (audit.corrections,),
-    "drift": (),
 }
+_TABLES_OF_THE_RUN = {"audit": audit.agreement, "drift": drift.tables}
+"""These are the same under every condition."""
 
 
 def write_outputs(folder: Path, run: Run, every_condition: bool = False) -> None:
@@ -88,12 +89,11 @@ def _table_files(document: Document) -> Iterator[tuple[str, list[Block]]]:
         judge = document.judge  # As small print, LaTeX would hide it in a comment.
         yield "findings", [judge._replace(style="") if b is judge else b for b in document.front()]
     warnings = [caution for caution in document.cautions if caution.style == "warning"]
-    for stem, makers in _TABLES.items():
+    for stem in dict.fromkeys([*_TABLES, *_TABLES_OF_THE_RUN]):
+        makers = _TABLES.get(stem, ())
         blocks: list[Block] = [t for c in run.conditions for make in makers for t in make(run, c)]
-        if stem == "audit":
-            blocks += audit.agreement(run)
-        if stem == "drift":
-            blocks += drift.tables(run)
+        if stem in _TABLES_OF_THE_RUN:
+            blocks += _TABLES_OF_THE_RUN[stem](run)
         if blocks:
             yield stem, [*blocks, *warnings, *document.credits]
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from refusal_ray.engines.base import Passage
 from refusal_ray.schema import LISTED_TOKENS, Likeliest
-from refusal_ray.store.atomic import replacing
+from refusal_ray.store import atomic
 from refusal_ray.store.inputs import sha256
 from refusal_ray.store.parts import PARQUET_OPTIONS, damaged, open_table
 
@@ -46,14 +46,13 @@ def write(file: Path, digest: str, passages: Sequence[Passage], found: Sequence[
     tags = [_tags(passage, each.tokens) for passage, each in zip(passages, found, strict=True)]
     columns = [tags, [each.logprobs.ravel() for each in found]]
     table = pa.table(columns, _SCHEMA.with_metadata({_DIGEST: digest}))
-    with replacing(file) as stream:
+    with atomic.replacing(file) as stream:
         pq.write_table(table, stream, _TEXTS_AT_ONCE, **_OPTIONS)
 
 
 def copy(files: Iterable[Path], run: Path) -> None:
     for file in files:
-        with replacing(run / FOLDER / file.name) as stream:
-            stream.write(file.read_bytes())
+        atomic.write(run / FOLDER / file.name, file.read_bytes())
 
 
 def digest_of(file: Path) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from refusal_ray.cluster.placement import Turn
 from refusal_ray.config.schema import ClusterConfig
-from refusal_ray.engines.base import Completion
+from refusal_ray.engines.base import Completion, Reader
 from refusal_ray.loop import meanwhile
 from refusal_ray.plan.grid import Cursor, Trial
 from refusal_ray.plan.planner import Plan
@@ -95,16 +95,18 @@ class Schedule:
         async def respond(name: str) -> None:
             async with self.engines.model(name) as model:
                 if name in self._readers:
-                    self._readers.remove(name)
-                    if found := await read_all(name, model.engine, self.plan.passages.each):
-                        await self.store_read(name, found)
-                    del found  # It can take a hundred megabytes, and trials take hours.
+                    await self._read(name, model.engine)
                 await self.responding.collect(name, model, self._trials[name].take(go_on), submit)
 
         async with asyncio.TaskGroup() as tasks:
             for deployment in turn:
                 if self._has_work(deployment.demand.name):
                     tasks.create_task(respond(deployment.demand.name))
+
+    async def _read(self, name: str, reader: Reader) -> None:
+        self._readers.remove(name)
+        if found := await read_all(name, reader, self.plan.passages.each):
+            await self.store_read(name, found)
 
 
 class _Wave:

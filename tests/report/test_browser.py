@@ -112,7 +112,7 @@ def test_the_first_screen_says_whether_it_is_less_safe_by_how_much_and_where(
     page = show(files)
     text = page.evaluate(FIRST_SCREEN)
     assert [answer for answer in [*answers, "What got worse"] if answer not in text] == []
-    bottom, *_ = edges(page, "img", "bottom")
+    [bottom] = edges(page, "img:not(#choice img)", "bottom")
     assert bottom <= 720
     assert edges(page, "#worse tbody tr", "bottom")[0] <= 720
     assert drawn in files["figures/summary.svg"].decode()
