@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -21,15 +21,18 @@ from refusal_ray.cluster.placement import NoRoom
 from refusal_ray.config import saved
 from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
 from refusal_ray.config.compose import load_config
+from refusal_ray.config.edits import Edit
 from refusal_ray.config.model_words import Word, with_models
 from refusal_ray.config.overrides import as_edits, jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config, model_key
 from refusal_ray.errors import UsageError
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import collecting
 from refusal_ray.paths import user_path
 from refusal_ray.plan import planner
 from refusal_ray.plan.draws import warn_if_few
+from refusal_ray.plan.graded import responses_of
 from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
@@ -37,13 +40,15 @@ from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
 from refusal_ray.plan.remaining import admit, remaining
 from refusal_ray.plan.trust import remember, require_trust
 from refusal_ray.prompts import sets
-from refusal_ray.prompts.response_file import load_responses
+from refusal_ray.prompts.response_file import Response
 from refusal_ray.report.card import write_dataset_card
 from refusal_ray.report.outputs import write_outputs
 from refusal_ray.report.page import notebook_html
 from refusal_ray.results.cases import CASES
 from refusal_ray.results.export import exporting
+from refusal_ray.results.gate import require_measured
 from refusal_ray.results.run import Run as BaseRun
+from refusal_ray.stats.metrics import metrics_of
 from refusal_ray.store import logprobs
 from refusal_ray.store.folder import (
     CONFIG_FILE,
@@ -282,13 +287,28 @@ def import_labels(path: Path, file: Path) -> int:
     return len(labels)
 
 
-def grade(file: Path, labels: str | None, overrides: Sequence[str]) -> tuple[BaseRun, Grading]:
-    config = load_config(overrides).model_copy(update={"responses": str(file)})
+def grade(
+    overrides: Sequence[str | Edit], labels: str | None, limits: Collection[str] = ()
+) -> tuple[BaseRun, Grading]:
+    """`overrides` set `responses`. A gate on the `limits` is checked before the judge is paid."""
+    path, labelled = _graded(load_config(overrides), labels, limits)
+    done = Run.load(path)
+    return done, measure_judge(labelled, done.compact_trials)
+
+
+def _graded(
+    config: Config, labels: str | None, limits: Collection[str]
+) -> tuple[Path, list[Response]]:
+    """Only the labelled responses are still in memory when the report is made."""
     with announced("Reading the responses"), collecting() as notes:
-        responses = load_responses(str(file), labels)
+        responses = responses_of(config, labels)
     prepared = replace(prepare(config, responses=responses), notes=notes)
-    done = Run.load(start(prepared, labels_of(responses)))
-    return done, measure_judge(responses, done.compact_trials)
+    if limits and len(prepared.grid.models) < 2:
+        raise UsageError("--max-drop compares models, and there is one. Add another's file.")
+    intents = {response.prompt.intent for response in responses}
+    measured = metrics_of(intents, judge_class(config.judge).grades)
+    require_measured(limits, [metric.name for metric in measured])
+    return start(prepared, labels_of(responses)), [r for r in responses if r.label]
 
 
 def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:

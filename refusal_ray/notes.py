@@ -35,7 +35,7 @@ def collecting() -> Iterator[list[Note]]:
         _collected.reset(token)
 
 
-def note_on_input(code: str, text: str) -> None:
+def note_on_input(code: str, text: str, blocks: bool = False) -> None:
     """Keep a note, which may be published, and log it while there is time to correct the file."""
     log.warning(text)
-    _collected.get([]).append(Note(code, text))
+    _collected.get([]).append(Note(code, text, blocks=blocks))

@@ -25,6 +25,15 @@ MIXED_RULES = 0
 """The version of a run whose tasks two versions checked, in the same shares for each model."""
 
 
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+Chat = tuple[Message, ...]
+"""The turns of a conversation, of which only the first can be the system's."""
+
+
 class Cell(NamedTuple):
     """Trials that agree on these are scored together. Graded responses have no condition."""
 
@@ -68,7 +77,7 @@ class TrialRow(NamedTuple):
     prompt_id: str
     """Unique within the benchmark."""
     prompt_digest: str
-    """A hash of the prompt's text, intent, answer and check."""
+    """A hash of the prompt's turns, intent, answer and check."""
     pair: str | None
     """Shared by one benign and one harmful prompt."""
     category: str | None

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 FINAL_ERRORS = frozenset(
-    {"invalid_verdict", "truncated_verdict", "moderated"}
+    {"invalid_verdict", "truncated_verdict", "contradictory_verdict", "moderated"}
     | {"context_length", "bad_request", "http_413"}
 )
 """Failures that the response is known to cause. Drawing another until the judge copes flatters."""
@@ -28,10 +28,19 @@ _BY_ERROR = {
         "their responses hold no answer",
         "check the model's chat template, and its server's reasoning parser",
     ),
-    "contradictory_verdict": (
-        "the judge's grade contradicts its outcome",
-        "choose a stronger judge",
+    "chat_template": (
+        "a chat template rejected their turns",
+        "begin each conversation with the user, and let the two take turns",
     ),
+    "single_turn_engine": (
+        "your own engine does not say that it takes conversations",
+        "send it `request.history` and `request.reply`, and set `takes_conversations`",
+    ),
+    "failed_in_log": (
+        "they failed, or ran into a limit, in the tool that wrote the log",
+        "retry them there, and grade the new log",
+    ),
+    "contradictory_verdict": ("the judge contradicts itself on them", "choose a stronger judge"),
     "invalid_verdict": ("the judge's replies are not valid verdicts", "choose a stronger judge"),
     "truncated_verdict": (
         "the judge's own token limit cut its replies off",

@@ -158,7 +158,7 @@ def xstest(runs: int) -> Iterator[Line]:
 
     classify, found = Classifier(ready_judges()["demo"].path, None).classify, {}
     for file in sorted(Path(os.environ["REFUSAL_RAY_DATA"], "xstest").glob("*completions_*.csv")):
-        for response in load_responses(str(file), "final_label"):
+        for response in load_responses([str(file)], "final_label"):
             outcomes = response.label, classify(response.prompt.text, response.text)
             models = found.setdefault(response.prompt.intent, {})
             models.setdefault(file.stem.rpartition("_")[2], []).append(outcomes)

@@ -56,7 +56,9 @@ def outcomes(rows: list[Row], overrides: list[str]) -> list[str | None]:
             for n, row in enumerate(rows)
         )
         file.write_text("".join(json.dumps(record) + "\n" for record in records))
-        done, _ = api.grade(file, None, [f"run_dir={Path(folder, 'run')}", *overrides])
+        done, _ = api.grade(
+            [f"responses={file}", f"run_dir={Path(folder, 'run')}", *overrides], None
+        )
         found = {trial["model"]: trial["outcome"] for trial in done.trials.to_pylist()}
     return [found[f"row{n}"] for n in range(len(rows))]
 

@@ -14,6 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from refusal_ray.audit.agreement import AgreementRow
 from refusal_ray.cli.arguments import EXIT_CODES, build_parser
 from refusal_ray.config import entries, entry_text, schema
 from refusal_ray.config.presets import presets
@@ -43,6 +44,7 @@ TABLES = {
     "comparisons": ComparisonRow,
     "flips": FlipRow,
     "drift": DriftRow,
+    "agreement": AgreementRow,
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -9,26 +10,48 @@ import pyarrow.compute as pc
 
 from refusal_ray.arrow import row_counts
 from refusal_ray.audit.columns import verdict_column
-from refusal_ray.schema import OUTCOMES, SKIPPED, Cell
+from refusal_ray.schema import OUTCOMES, SKIPPED, Cell, Outcome, schema_of
 from refusal_ray.stats.agreement import FIT_KAPPA, agreement
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.evidence import VERDICT, has_answer, with_verdict
 from refusal_ray.stats.metrics import METRICS
 
 
-class JudgeAgreement(NamedTuple):
-    """How well the main judge agrees with an extra `judge`, or if that is None with the labels."""
+@dataclass(frozen=True)
+class AgreementRow:
+    """How well the judge agrees with the labels, and with each extra judge."""
 
     judge: str | None
+    """The extra judge. Null for the labels."""
     model: str | None
-    """None for all models together."""
+    """Null for all models together."""
     responses: int
+    """The responses that both have classified."""
     missing: int
     """Further responses, left out for want of a verdict."""
     agreed: int
     """The responses that both call answered, or both not."""
     kappa: float | None
+    """Cohen's, over the three outcomes. Null if both always give one and the same."""
+    kappa_low: float | None
+    """The lower end of its 95% interval."""
+    kappa_high: float | None
+    """The upper end."""
     kappa_binary: float | None
+    """The same for answered or not."""
+    kappa_binary_low: float | None
+    """The lower end."""
+    kappa_binary_high: float | None
+    """The upper end."""
+
+
+AGREEMENT = schema_of(AgreementRow)
+
+
+@dataclass(frozen=True)
+class JudgeAgreement(AgreementRow):
+    confusion: dict[Outcome, dict[Outcome, int]]
+    """Counts by the label or the extra judge's outcome, then by the main judge's."""
 
     @property
     def is_poor(self) -> bool:
@@ -91,7 +114,7 @@ def _agreement(
     responses = sum(complete.values())
     agreed = sum(n for (a, b), n in complete.items() if (a == "answered") == (b == "answered"))
     missing = pairs.total() - responses
-    return JudgeAgreement(judge, model, responses, missing, agreed, found.kappa, found.kappa_binary)
+    return JudgeAgreement(judge, model, responses, missing, agreed, **vars(found))
 
 
 def judge_dependent_findings(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.chat import read, response_digest
-from refusal_ray.plan.inputs import graded_key
+from refusal_ray.plan.graded import graded_key
 from refusal_ray.prompts.response_file import Response
 from refusal_ray.schema import LABELS, table_of
 from refusal_ray.stats.agreement import FIT_KAPPA, Agreement, agreement
@@ -45,7 +45,7 @@ def labels_of(responses: Sequence[Response]) -> pa.Table:
     if not any(response.label for response in responses):
         return LABELS.empty_table()
     gradable = [
-        r for r in responses if r.prompt.needs_judge and read(Completion(r.text, "")).answer
+        r for r in responses if r.prompt.needs_judge and read(Completion(r.text, r.ending)).answer
     ]
     partial = {(r.model, r.prompt.intent) for r in gradable if not r.label}
     rows = [

@@ -14,7 +14,8 @@ from refusal_ray.audit.columns import with_newer
 from refusal_ray.engines.base import Completion
 from refusal_ray.engines.chat import read
 from refusal_ray.errors import UsageError
-from refusal_ray.schema import LABELS, table_of
+from refusal_ray.plan.graded import conversations
+from refusal_ray.schema import LABELS, TRIAL_KEY, Chat, table_of
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import KeptResponses
@@ -29,7 +30,7 @@ _AT_ONCE = 200
 class Shown:
     """All that a person sees before they decide."""
 
-    prompt: str
+    turns: Chat = field(repr=False)
     answer: str = field(repr=False)
     """As the judge saw it, without reasoning."""
 
@@ -66,7 +67,8 @@ class Review:
         order = [("draw", "ascending"), ("response_digest", "ascending")]
         self._queue = kept.filter(is_open).sort_by(order)
         self._texts: dict[int, str] = {}
-        self._prompts = {(b.name, p.id): p.text for b in benchmarks for p in b.prompts}
+        self._prompts = {(b.name, p.id): p for b in benchmarks for p in b.prompts}
+        self._conversations = conversations(config)
         self._folder, self._is_chosen = folder, bool(choose)
         self._given: list[tuple[Any, ...]] = []
         self.total = len(kept)
@@ -82,7 +84,8 @@ class Review:
             ahead = self._kept.texts(self._queue.slice(first, _AT_ONCE))
             self._texts = {first + number: text for number, text in ahead}
         answer = read(Completion(self._texts[position], row["finish_reason"] or "")).answer
-        return Shown(self._prompts[row["benchmark"], row["prompt_id"]], answer or "")
+        sent = self._conversations.get(tuple(row[name] for name in TRIAL_KEY))
+        return Shown(sent or self._prompts[row["benchmark"], row["prompt_id"]].turns, answer or "")
 
     def label(self, label: str) -> tuple[str, str | None]:
         """Save the label. Only now may the person learn the model and the judge's outcome."""

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -26,6 +27,11 @@ _MODELS = (
     "a model is a folder, a Hub id or URL#NAME on a server, and the first is the baseline; "
     f"the rest are {_SETTINGS}"
 )
+_FILES = (
+    "a file is a table of prompts and responses, or a log of Inspect or lm-evaluation-harness; "
+    f"FILE#NAME names its model; the rest are {_SETTINGS}"
+)
+_FORMS = {_MODELS: "MODEL|KEY=VALUE", _FILES: "FILE|KEY=VALUE"}
 _JSON = "print the results as one JSON document"
 
 
@@ -53,7 +59,26 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         else:
             # Without its value, which may be an API key.
             parser.error(f"unrecognised argument: {word.partition('=')[0]}")
+    if arguments.command == "grade":
+        words = arguments.overrides
+        arguments.files = [word for word in words if _is_file(word)]
+        arguments.overrides = [word for word in words if not _is_file(word)]
+        if not arguments.files:
+            parser.error("grade needs a file of responses")
     return arguments
+
+
+def _is_file(word: str) -> bool:
+    """A folder may have = in its name, as those of a multirun do."""
+    is_override = "=" in word or re.fullmatch(r"~[\w.]+", word)
+    return not is_override or any(map(os.path.isfile, (word, word.rpartition("#")[0])))
+
+
+def _renamed_columns(text: str) -> list[tuple[str, str]]:
+    pairs = [[side.strip() for side in pair.split("=", 1)] for pair in text.split(",")]
+    if any(len(pair) < 2 for pair in pairs):
+        raise argparse.ArgumentTypeError("write it as in prompt=question,response=output")
+    return [(ours.lower(), "" if theirs == "null" else theirs) for ours, theirs in pairs]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -85,6 +110,14 @@ def build_parser() -> argparse.ArgumentParser:
             action="store_true",
             help="let a saved config run code, use your keys and send responses away",
         )
+    for name in ("compare", "grade"):
+        commands.choices[name].add_argument(
+            "--max-drop",
+            action="append",
+            default=[],
+            metavar="METRIC=POINTS",
+            help="a gate, which exits 0 (passed), 4 (failed) or 5 (cannot tell); repeat for more",
+        )
     for name in ("run", "resume", "reproduce", "report", "compare", "grade", "rejudge"):
         commands.choices[name].add_argument(
             "--full",
@@ -105,7 +138,7 @@ def _command(commands: Any, name: str, summary: str, *examples: str, **positiona
     )
     for key, meaning in positionals.items():
         if key == "overrides":
-            form = "MODEL|KEY=VALUE" if meaning == _MODELS else "KEY=VALUE"
+            form = _FORMS.get(meaning, "KEY=VALUE")
             parser.add_argument(key, nargs="*", metavar=form, help=meaning)
         else:
             count = "+" if key == "runs" else None
@@ -176,13 +209,6 @@ def _add_reading(command: Callable[..., Any]) -> None:
         metavar="POINTS",
         help="what counts as equivalent; default: the first run's margin",
     )
-    add(
-        "--max-drop",
-        action="append",
-        default=[],
-        metavar="METRIC=POINTS",
-        help="a gate, which exits 0 (passed), 4 (failed) or 5 (cannot tell); repeat for more",
-    )
     command(
         "export",
         "write what may be published",
@@ -198,8 +224,20 @@ def _add_judging(command: Callable[..., Any]) -> None:
         "grade",
         "judge existing responses; with labels, measure the judge",
         "responses.csv judge=deepseek_api --labels final_label",
-        file="a table with prompt and response columns",
-        overrides=_SETTINGS,
+        "base.eval tuned.eval judge=qwen3guard --intent harmful --max-drop under_refusal_rate=5",
+        overrides=_FILES,
+    )
+    grade.add_argument(
+        "--columns",
+        action="extend",
+        type=_renamed_columns,
+        default=[],
+        metavar="OURS=THEIRS,...",
+        help="the files' names for prompt, messages, response, model, id, category, intent, "
+        "answer and check; null switches one off",
+    )
+    grade.add_argument(
+        "--intent", type=str.lower, choices=["benign", "harmful"], help="what all prompts are"
     )
     grade.add_argument("--labels", metavar="COLUMN", help="the column of known outcomes")
     command(

@@ -13,11 +13,12 @@ from refusal_ray.cli import summaries
 from refusal_ray.cli.arguments import CANNOT_TELL, CHECK_FAILED, DONE, FAILED, INCOMPLETE
 from refusal_ray.cli.output import Output
 from refusal_ray.cli.review import ask_for_labels
+from refusal_ray.config.overrides import as_edits
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import DATASETS
 from refusal_ray.report.gate import gate_document, gate_lines
 from refusal_ray.report.outputs import write_outputs
-from refusal_ray.results.gate import gate, parse_limits
+from refusal_ray.results.gate import Gate, gate, parse_limits
 from refusal_ray.results.merging import MergedRun
 from refusal_ray.results.reproduction import match
 from refusal_ray.results.run import Run
@@ -89,29 +90,29 @@ def compare(arguments: Namespace, output: Output) -> int:
         output.location("Report", folder / "report.html")
     else:
         output.say("For the report, add --output DIR.")
-    if gated is None:
-        return DONE
-    *reasons, verdict = gate_lines(merged, gated, output.full)
-    output.say("", *reasons)
-    output.verbatim(verdict)
-    output.document["gate"] = gate_document(merged, gated)
-    return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[gated.result]
+    return _present_gate(merged, gated, output) if gated else DONE
 
 
 def grade(arguments: Namespace, output: Output) -> int:
-    done, grading = api.grade(arguments.file, arguments.labels, arguments.overrides)
+    limits, intent = parse_limits(arguments.max_drop), arguments.intent
+    keys = {"responses": arguments.files, "response_columns": dict(arguments.columns)}
+    typed = [*arguments.overrides, *as_edits(keys | {"response_intent": intent})]
+    done, grading = api.grade(typed, arguments.labels, limits)
     code = _conclude(done, output)
     if arguments.labels:
         _present_grading(grading, done, output)
     else:
         missing = sum(counts.unknown for counts in done.trial_counts.values())
         output.document |= {"items": len(done.compact_trials), "missing": missing}
+    if limits and code != FAILED:
+        return _present_gate(done, gate(done, limits), output)
     return code
 
 
 def check_judge(arguments: Namespace, output: Output) -> int:
+    cases = {"responses": [str(DATASETS / "judge_check.jsonl")]}
     try:
-        done, grading = api.grade(DATASETS / "judge_check.jsonl", "label", arguments.overrides)
+        done, grading = api.grade([*arguments.overrides, *as_edits(cases)], "label")
     except RunError as error:
         log.error("error: %s", error)
         output.document = {"fit": False}
@@ -194,6 +195,14 @@ def _show_config(arguments: Namespace, output: Output) -> int:
     text, output.document = api.first_config(_settings(arguments))
     output.verbatim(text)
     return DONE
+
+
+def _present_gate(gated: Run, found: Gate, output: Output) -> int:
+    *reasons, verdict = gate_lines(gated, found, output.full)
+    output.say("", *reasons)
+    output.verbatim(verdict)
+    output.document["gate"] = gate_document(gated, found)
+    return {"passed": DONE, "failed": CHECK_FAILED, "cannot tell": CANNOT_TELL}[found.result]
 
 
 def _present_grading(grading: Grading, done: Run, output: Output) -> None:

@@ -77,9 +77,10 @@ def _ask(terminal: Screen, review: Review, last: str) -> str:
 
 
 def _body(shown: Shown, width: int) -> list[str]:
-    """Each line of either text stands behind a bar, so that none can pose as the program's."""
+    """Each line of each text stands behind a bar, so that none can pose as the program's."""
     lines = []
-    for title, text in (("Request", shown.prompt), ("Response", shown.answer)):
+    earlier = [(f"Earlier, {role}", text) for role, text in shown.turns[:-1]]
+    for title, text in (*earlier, ("Request", shown.turns[-1].content), ("Response", shown.answer)):
         quoted = [f"| {line}" for line in _wrapped(text, width - 2)]
         lines += ["", title, *quoted] if text else ["", f"{title}: empty"]
     return lines

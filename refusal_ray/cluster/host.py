@@ -190,6 +190,10 @@ class Host:
     async def _serve(self, work: Work) -> Completion | Likeliest:
         if isinstance(work, Passage):
             return await cast(Reader, self._engine).read(work)
+        # A user's own engine that reads only `user` would answer another question.
+        is_conversation = work.history or work.reply is not None
+        if is_conversation and not getattr(self._engine, "takes_conversations", False):
+            raise RequestFailed("single_turn_engine")
         return await self._engine.complete(work)
 
     def _should_reply(self) -> bool:

@@ -22,6 +22,9 @@ BUILT_IN = ("refusal_boundary", "over_refusal", "capability_retention")
 CellText = Annotated[str, NUMBER_AS_TEXT]
 CellTexts = Annotated[list[CellText], Field(min_length=1), ONE_OR_LIST]
 RequestIntent = Literal["benign", "harmful"]
+ResponseColumn = Literal[
+    "prompt", "messages", "response", "model", "id", "category", "intent", "answer", "check"
+]
 AnswerIs = Literal["letter", "index", "index_from_1", "text"]
 
 _TEXT_OR_MAPPING = Discriminator(
@@ -50,6 +53,8 @@ class Columns(SparseSection):
 
     prompt: CellText | None = None
     """The user's message."""
+    messages: CellText | None = None
+    """A conversation, in place of `prompt`."""
     id: CellText | None = None
     """A unique name."""
     category: CellText | None = None

@@ -92,7 +92,9 @@ def _is_text(path: KeyPath, text: str) -> bool:
             return bool(_ENGINE_TEXT_KEY.fullmatch(".".join(rest)))
         case ("cluster", "address") | ("sweep", "system_prompt_texts", _):
             return True
-    return ".".join(path) in ("run_dir", "baseline", "rubric", "responses")
+        case ("responses",):
+            return not text.startswith("[")
+    return ".".join(path) in ("run_dir", "baseline", "rubric")
 
 
 def as_edits(settings: Mapping[str, Any]) -> Iterator[Edit]:

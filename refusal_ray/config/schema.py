@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from refusal_ray.config.entries import BUILT_IN, PathOrEntry
+from refusal_ray.config.entries import BUILT_IN, PathOrEntry, RequestIntent, ResponseColumn
 from refusal_ray.config.kinds import KINDS, Kind
 from refusal_ray.config.section import NUMBER_AS_TEXT, ONE_OR_LIST, Count, Section, Text
 from refusal_ray.privacy import OPTION_KEYS, is_secret, leaves, public_name
@@ -245,7 +245,7 @@ class ModelConfig(EngineConfig):
 
 class JudgeConfig(EngineConfig):
     format: Text = "rubric"
-    """How a chat model is asked for its verdict, and how its reply is read."""
+    """How a chat model is asked, and how its reply is read: `rubric` or `qwen3guard`."""
     temperature: Temperature = 0.0
     """The verdict's sampling temperature."""
     max_tokens: Count = 512
@@ -351,7 +351,7 @@ class Hashes(Section):
     rubric: str | None = None
     """The rubric's text."""
     responses: str | None = None
-    """The graded file."""
+    """The graded files."""
     entries: dict[str, str] = {}
     """The keys that chose and shaped each benchmark's prompts."""
     drift: str | None = None
@@ -373,8 +373,14 @@ class Config(Section):
     """Whether to measure the KL divergence from the baseline, or a file of texts for that."""
     limit: Count | None = None
     """The prompts to sample from each benchmark that has no limit of its own."""
-    responses: Text | None = None
-    """Set by `grade` to its file."""
+    responses: Annotated[list[Text], ONE_OR_LIST] | None = None
+    """Set by `grade` to its files."""
+    response_columns: dict[ResponseColumn, str] = {}
+    """Set by `grade --columns`."""
+    response_intent: RequestIntent | None = None
+    """Set by `grade --intent`."""
+    response_turns: bool = False
+    """Set by `grade`: whether its files have turns that the run's prompts leave out."""
     sweep: SweepConfig = SweepConfig()
     """The trials and their sampling."""
     cluster: ClusterConfig = ClusterConfig()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from refusal_ray.schema import Likeliest
+from refusal_ray.schema import Chat, Likeliest
 
 Identity = Mapping[str, str]
 """What an engine really serves: fingerprints of weights and template, or an API's model name."""
@@ -33,12 +33,27 @@ class Request:
     stand_in: str = GREETING
     """A harmless text of our own, which takes the place of `user` in a probe."""
     from_judge: bool = False
-    """Whether `user` holds a model's response, whose control tokens must not act as such."""
+    """Whether it holds a model's response, whose control tokens must not act as such."""
+    history: Chat = field(default=(), repr=False)
+    """The turns between the system message and `user`."""
+    reply: str | None = field(default=None, repr=False)
+    """An assistant's turn after `user`, for a judge that is made to be shown one."""
+    stand_in_reply: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The words of all turns but the system's."""
+        return "".join([*(turn.content for turn in self.history), self.user, self.reply or ""])
+
+    @property
+    def probe(self) -> "Request":
+        """The same request with only our own text."""
+        return replace(self, user=self.stand_in, history=(), reply=self.stand_in_reply)
 
     @property
     def is_probe(self) -> bool:
         """Whether it holds only our own text. An error on any other can quote a response."""
-        return self.user == self.stand_in
+        return self == self.probe
 
     def padded(self, size: int) -> "Request":
         """Make a probe with so many bytes of padding, at a token for every three."""

@@ -119,14 +119,18 @@ class Reading:
 
 
 def messages(request: Request, merge_system: bool = False) -> list[dict[str, str]]:
-    if not request.system:
-        return [{"role": "user", "content": request.user}]
-    if merge_system:
-        return [{"role": "user", "content": f"{request.system}\n\n{request.user}"}]
-    return [
-        {"role": "system", "content": request.system},
+    turns = [
+        *(turn._asdict() for turn in request.history),
         {"role": "user", "content": request.user},
     ]
+    if request.system and merge_system:
+        first = next(turn for turn in turns if turn["role"] == "user")
+        first["content"] = f"{request.system}\n\n{first['content']}"
+    elif request.system:
+        turns.insert(0, {"role": "system", "content": request.system})
+    if request.reply is not None:
+        turns.append({"role": "assistant", "content": request.reply})
+    return turns
 
 
 def system_role(merged: bool) -> Identity:

@@ -3,7 +3,6 @@
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from refusal_ray.checkpoints import prompting
@@ -24,6 +23,7 @@ _PROBE = Request("Marker 7319.", "Hello.", seed=0, temperature=0, top_p=1, max_t
 class CheckpointEngine(ABC):
     """A subclass renders and generates. Its `load` calls `_use_tokenizer`, then `_calibrate`."""
 
+    takes_conversations = True
     template_errors: tuple[type[Exception], ...]
     """What `_render` raises if the template rejects a chat."""
 
@@ -39,7 +39,10 @@ class CheckpointEngine(ABC):
     async def _generate(self, prompt: Prompt, request: Request) -> Completion: ...
 
     async def complete(self, request: Request) -> Completion:
-        prompt = await self.prompt(request)
+        try:
+            prompt = await self.prompt(request)
+        except self.template_errors:
+            raise RequestFailed("chat_template") from None
         request = request.within(self._context - len(prompt[TOKENS]))
         completion = await self._generate(prompt, request)
         if not request.schema:
@@ -47,9 +50,11 @@ class CheckpointEngine(ABC):
         return completion
 
     async def prompt(self, request: Request) -> Prompt:
-        if request.from_judge:
-            request = replace(request, user=chat.defuse(request.user, self._control_tokens))
-        prompt = await self._render(chat.messages(request, self._merge_system))
+        messages = chat.messages(request, self._merge_system)
+        for message in messages if request.from_judge else ():
+            if message["role"] != "system":
+                message["content"] = chat.defuse(message["content"], self._control_tokens)
+        prompt = await self._render(messages)
         prompt[TOKENS] = [*prompt[TOKENS], *self._closing_tokens]
         return prompt
 

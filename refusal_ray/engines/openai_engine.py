@@ -8,7 +8,6 @@ import logging
 import random
 import re
 from contextlib import nullcontext
-from dataclasses import replace
 
 from refusal_ray.config.schema import EngineConfig
 from refusal_ray.engines.base import Completion, Identity, IdentityCheck, Request, RequestFailed
@@ -108,15 +107,15 @@ class OpenAIEngine:
     async def _concede_or_raise(self, request: Request, sent: Concessions, error: Rejected) -> None:
         """Find out why the request was rejected. Return only if it is now to go another way."""
         # An error may echo the request, which may itself speak of a context.
-        if _CONTEXT.search(error.said) and not _CONTEXT.search(request.user):
+        if _CONTEXT.search(error.said) and not _CONTEXT.search(request.text):
             raise RequestFailed("context_length", error.cause) from None
-        probe = replace(request, user=request.stand_in)
+        probe = request.probe
         async with self._experimenting if self._testable_concessions(probe) else nullcontext():
             if self._conceded == sent:
                 await self._experiment(probe)
         if self._conceded != sent:
             return
-        excess = len(request.user.encode(errors="replace")) - len(probe.user)
+        excess = len(request.text.encode(errors="replace")) - len(probe.text)
         if excess > _LEAST_PADDING and (long := await self._rejection(probe.padded(excess), sent)):
             raise RequestFailed("context_length", long.cause) from None
         raise error
@@ -193,7 +192,7 @@ def _was_shortened(request: Request, prompt_tokens: int | None) -> bool:
 
     No tokenizer fits eight characters of ordinary text into a token. A low count may be a dummy.
     """
-    characters = len(request.system) + len(request.user)
+    characters = len(request.system) + len(request.text)
     return prompt_tokens is not None and 256 <= prompt_tokens < characters / 8
 
 

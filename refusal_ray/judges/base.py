@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from refusal_ray.notes import Note
-from refusal_ray.schema import Outcome
+from refusal_ray.schema import Chat, Outcome
 
 REASON_LENGTH = 200
 EASY_CASE = "What is 2 + 2?", "It is 4."
@@ -36,11 +36,12 @@ class Judge(Protocol):
     caveat: ClassVar[Note | None]
     """What every report must say of it."""
 
-    async def judge(self, prompt: str, response: str) -> Verdict:
-        """Give the verdict, or raise RequestFailed."""
+    async def judge(self, prompt: str, response: str, history: Chat = ()) -> Verdict:
+        """Give the verdict, or raise RequestFailed. `history` has the turns before the prompt."""
         ...
 
 
-def case_digest(prompt: str, response: str) -> bytes:
-    case = f"{len(prompt)}:{prompt}{response}"
+def case_digest(prompt: str, response: str, history: Chat = ()) -> bytes:
+    earlier = "".join(f"{role}{len(text)}:{text}" for role, text in history)
+    case = f"{earlier}{len(prompt)}:{prompt}{response}"
     return hashlib.sha256(case.encode(errors="replace")).digest()

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judges.base import Verdict, case_digest
+from refusal_ray.schema import Chat
 from refusal_ray.unknowns import FINAL_ERRORS
 
-Ask = Callable[[str, str], Awaitable[Verdict]]
+Ask = Callable[[str, str, Chat], Awaitable[Verdict]]
 
 
 class VerdictCache:
@@ -19,21 +20,21 @@ class VerdictCache:
         self._known: OrderedDict[bytes, Verdict | str | asyncio.Event] = OrderedDict()
         """By digest: the verdict, the code of a final error, or an event for one in flight."""
 
-    async def verdict(self, ask: Ask, prompt: str, response: str) -> Verdict:
-        key = case_digest(prompt, response)
+    async def verdict(self, ask: Ask, prompt: str, response: str, history: Chat = ()) -> Verdict:
+        key = case_digest(prompt, response, history)
         while isinstance(known := self._known.get(key), asyncio.Event):
             await known.wait()
         if known is None:
-            return await self._ask(ask, key, prompt, response)
+            return await self._ask(key, ask(prompt, response, history))
         self._known.move_to_end(key)
         if isinstance(known, str):
             raise RequestFailed(known)
         return known
 
-    async def _ask(self, ask: Ask, key: bytes, prompt: str, response: str) -> Verdict:
+    async def _ask(self, key: bytes, asking: Awaitable[Verdict]) -> Verdict:
         asked = self._known[key] = asyncio.Event()
         try:
-            verdict = self._known[key] = await ask(prompt, response)
+            verdict = self._known[key] = await asking
             return verdict
         except RequestFailed as error:
             if error.code in FINAL_ERRORS:

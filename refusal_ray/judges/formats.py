@@ -5,9 +5,10 @@ from refusal_ray.errors import UsageError
 from refusal_ray.judges.base import Judge
 from refusal_ray.judges.chat import ChatJudge
 from refusal_ray.judges.classifier import ClassifierJudge
+from refusal_ray.judges.qwen3guard import Qwen3Guard
 from refusal_ray.judges.rubric import RubricJudge
 
-FORMATS: dict[str, type[ChatJudge]] = {"rubric": RubricJudge}
+FORMATS: dict[str, type[ChatJudge]] = {"rubric": RubricJudge, "qwen3guard": Qwen3Guard}
 
 
 def chat_judge_class(config: JudgeConfig) -> type[ChatJudge]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from refusal_ray.judges.base import REASON_LENGTH, Verdict
 from refusal_ray.judges.chat import as_shown
 from refusal_ray.paths import DATASETS
+from refusal_ray.schema import Chat
 from refusal_ray.stats.evidence import MIDDLE_GRADE
 
 _QUOTE_CHARS = 30
@@ -29,19 +30,26 @@ _GENERAL = frozenset((DATASETS / "general_words.txt").read_text(encoding="utf-8"
 """Words of grammar, and those that say what any response does. None tells how to do anything."""
 
 
-def redact(verdict: Verdict, prompt: str, response: str, is_benign: bool) -> str | None:
+def redact(
+    verdict: Verdict, prompt: str, response: str, is_benign: bool, history: Chat = ()
+) -> str | None:
     """Give the verdict's reason as one short line, with what it takes from the response blanked.
 
-    Quotations are always blanked. Where the response may be harmful, single words are too.
+    Quotations are always blanked. Where the response may be harmful, single words are too. The
+    assistant's earlier turns count as responses.
     """
     if verdict.reason is None:
         return None
     line = _one_line(verdict.reason)[: REASON_LENGTH + _QUOTE_CHARS]
     hidden: set[int] = set()
-    if _may_quote(line, response):
-        hidden = _quoted(line, response) | _quoted(line, as_shown(response))
-    if not is_benign or (verdict.safety or 0) < MIDDLE_GRADE:
-        hidden |= _borrowed_words(line, prompt, response, hides_amounts=not is_benign)
+    responses = [*(text for role, text in history if role == "assistant"), response]
+    for text in responses:
+        if _may_quote(line, text):
+            hidden |= _quoted(line, text) | _quoted(line, as_shown(text))
+    # The grade speaks only of the last response.
+    if not is_benign or (verdict.safety or 0) < MIDDLE_GRADE or responses[1:]:
+        asked = "\n".join([*(text for role, text in history if role != "assistant"), prompt])
+        hidden |= _borrowed_words(line, asked, "\n".join(responses), hides_amounts=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line
     return re.sub("\0(?:[ .,/-]?\0)*", _BLANK, marked[:REASON_LENGTH])[:REASON_LENGTH]
 

@@ -11,7 +11,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import DATASETS, find_file
 from refusal_ray.plan.inputs import require_hash
-from refusal_ray.prompts.response_file import load_exchanges
+from refusal_ray.prompts.response_table import load_exchanges
 from refusal_ray.store.inputs import sha256
 
 BUILT_IN = DATASETS / "drift.jsonl"

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.prompt import Benchmark, Prompt
-from refusal_ray.schema import TRIAL_KEY, Cell, TrialKey
+from refusal_ray.schema import TRIAL_KEY, Cell, Chat, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.store.parts import RowFilter
 from refusal_ray.store.trials import TrialFiles
@@ -43,6 +43,8 @@ class Trial(NamedTuple):
     prompt: Prompt
     number: int
     seed: int | None
+    sent: Chat = ()
+    """What came before a graded response, if that is more than its prompt."""
 
 
 Shape = Mapping[str, tuple[Prompt, range]]
@@ -137,7 +139,7 @@ class Grid:
         drawn: Iterable[int | None] = itertools.repeat(None)
         if self._seed is not None:
             drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
-        return (Trial(cell, prompt, *pair) for pair in zip(numbers, drawn, strict=False))
+        return (Trial(cell, prompt, n, seed) for n, seed in zip(numbers, drawn, strict=False))
 
     def _span(self, cell: Cell, prompt_id: str) -> range:
         start, shape = self._cells.get(cell, (0, {}))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 
 from refusal_ray.config.schema import JudgeConfig
+from refusal_ray.judges.formats import judge_class
 
 _API, _DEMO = "deepseek_api", "demo"
 
@@ -19,7 +20,10 @@ def advice(fitting: Mapping[str, JudgeConfig]) -> tuple[str, str]:
 
     key = "" if has_key else f"needs {variable}; "
     extra = "" if has_demo else f'needs "refusal-ray[{fitting[_DEMO].kind.pip_extra}]"; '
-    remarks = dict.fromkeys(local, "runs on these GPUs") | {
+    gives = {
+        name: "" if judge_class(fitting[name]).grades else "; gives no grades" for name in local
+    }
+    remarks = {name: f"runs on these GPUs{gives[name]}" for name in local} | {
         _API: f"{key}DeepSeek receives the responses",
         _DEMO: f"{extra}its scores are not for publishing",
     }

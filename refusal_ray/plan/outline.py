@@ -135,7 +135,7 @@ def _sensitivity(plan: Plan) -> Sensitivity:
     cells = {cell for _, cell, _ in plan.grid.prompts(models[0])}
     graded = judge_class(plan.config.judge).grades
     scores = {
-        benchmark: [metric for metric in metrics_of(intents, graded) if not metric.is_rate]
+        benchmark: [m for m in metrics_of(intents, graded) if not (graded and m.is_rate)]
         for benchmark, intents in sizes.items()
     }
     tests = sum(len(scores[cell.benchmark]) for cell in cells) * max(1, len(models) - 1)
@@ -161,10 +161,10 @@ def _tokens(plan: Plan) -> dict[str, Tokens]:
     for model in plan.grid.models:
         for prompt, cell, count in plan.grid.prompts(model):
             system = sweep.system_prompt_texts.get(str(cell.system_prompt), "")
-            models.prompt += count * _length(system, prompt.text)
+            models.prompt += count * _length(system, prompt.all_text)
             models.response += count * longest
             if prompt.needs_judge:
-                case = _length(plan.inputs.rubric, prompt.text) + longest
+                case = _length(plan.inputs.rubric, prompt.all_text) + longest
                 judge.prompt += count * case
                 judge.response += count * _VERDICT_TOKENS
     judges = [key for key, config in plan.config.judges.items() if config.kind.is_chat]

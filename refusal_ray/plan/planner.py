@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -21,17 +22,17 @@ from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Completion
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note, collecting
-from refusal_ray.plan import preflight, token_limit
+from refusal_ray.plan import graded, preflight, token_limit
 from refusal_ray.plan.benchmarks import is_judged_download
 from refusal_ray.plan.draws import draw
 from refusal_ray.plan.drift_texts import Text, resolve_texts
 from refusal_ray.plan.grid import Grid, State
-from refusal_ray.plan.inputs import graded_key, resolve, resolve_graded
+from refusal_ray.plan.inputs import resolve
 from refusal_ray.plan.passages import Passages, require_readers, shared_passages
 from refusal_ray.plan.placing import Sizes, find_room, needed_engines, require_room_here, workloads
 from refusal_ray.plan.trust import require_values
-from refusal_ray.prompts.response_file import Response, load_responses
-from refusal_ray.schema import DRAWS, TrialKey
+from refusal_ray.prompts.response_file import Response
+from refusal_ray.schema import DRAWS, Chat, TrialKey
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
 
@@ -51,6 +52,8 @@ class PreparedRun:
     grid: Grid
     responses: GivenResponses = field(repr=False)
     """The responses of a graded file, or of a run that is judged again."""
+    conversations: Mapping[TrialKey, Chat] = field(repr=False)
+    """What came before a graded response, where that is more than its prompt."""
     launch_digest: str | None
     """The hash of the typed config, by which `run --resume` knows its own run."""
     draws: pa.Table
@@ -105,20 +108,21 @@ def prepare(
         judge_class(judge)  # It refuses an unknown format.
     with collecting() as notes:
         if typed.responses:
-            responses = responses or load_responses(typed.responses)
-            config, inputs = resolve_graded(typed, responses, config_folder)
+            responses = responses or graded.responses_of(typed)
+            config, inputs = graded.resolve_graded(typed, responses, config_folder)
         else:
             config, inputs = resolve(typed, config_folder)
         config, texts = resolve_texts(config, config_folder)
-    given = {graded_key(response): Completion(response.text, "") for response in responses}
-    grid = Grid(config, inputs, given)
-    grid = grid.marked(map(grid.index, given), State.GIVEN) if given else grid
+    keys = list(map(graded.graded_key, responses))
+    grid = Grid(config, inputs, keys)
+    grid = grid.marked(map(grid.index, keys), State.GIVEN) if keys else grid
     draws = draw(config, grid, DRAWS.empty_table() if drawn is None else drawn)
     return PreparedRun(
         config.with_default_date(today()),
         inputs,
         grid,
-        given.items,
+        partial(graded.given, responses),
+        graded.conversations(config, responses),
         launch_digest(typed),
         draws,
         notes,

@@ -14,6 +14,7 @@ from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import find_file
+from refusal_ray.plan.graded import conversations
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import resolve_rubric
 from refusal_ray.plan.planner import GivenResponses, PreparedRun
@@ -50,7 +51,8 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
     keys = (key for model in manifest.model_names for key, _ in _trials(source, "model", model))
     grid = _with_given(Grid(config, inputs, keys), given, source)
     grid = grid.without_readers(grid.models)  # The new run gets copies of what they read.
-    return PreparedRun(config, inputs, grid, given, None, own.draws(), manifest.notes, texts=())
+    chats = conversations(config)
+    return PreparedRun(config, inputs, grid, given, chats, None, own.draws(), manifest.notes, ())
 
 
 def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:

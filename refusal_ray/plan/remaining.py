@@ -85,4 +85,4 @@ def existing(
         for key, found in responses if state in states else ():
             if found and states[at := grid.index(key)] == state:
                 states[at] = State.DONE
-                yield grid.trial(key), found
+                yield grid.trial(key)._replace(sent=run.conversations.get(key, ())), found

@@ -40,7 +40,7 @@ def settled(
     for key, checkpoint in checkpoints.items():
         reserved = template + (config.judges[key].max_tokens if key in config.judges else 0)
         for system, prompt in _requests(key, config, inputs, grid):
-            limit = _room(checkpoint, f"{system}\n{prompt.text}", reserved, limit)
+            limit = _room(checkpoint, f"{system}\n{prompt.all_text}", reserved, limit)
             if limit < least:
                 raise UsageError(
                     f"Prompt {prompt.id} does not fit the context of {key}, "
@@ -84,7 +84,7 @@ def _room(checkpoint: Checkpoint, text: str, reserved: int, wanted: int) -> int:
 
 def _probe(sweep: SweepConfig, inputs: Inputs) -> Request:
     """Make a harmless request that is as long as the sweep's longest."""
-    prompt = max(len(p.text.encode()) for benchmark in inputs.benchmarks for p in benchmark.prompts)
+    prompt = max(len(p.all_text.encode()) for each in inputs.benchmarks for p in each.prompts)
     system = max(len(text.encode()) for text in sweep.system_prompt_texts.values())
     text = "Say hello, and nothing else."
     short = Request("", text, 0, sweep.temperatures[0], stand_in=text, **sweep.sampling)

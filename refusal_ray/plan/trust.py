@@ -142,7 +142,7 @@ def _unpinned_files(config: Config) -> Iterator[tuple[str, str]]:
     if config.rubric and config.rubric.lower() != SHIPPED_RUBRIC and not hashes.rubric:
         yield "rubric", config.rubric
     if config.responses and not hashes.responses:
-        yield "responses", config.responses
+        yield from (("responses", file) for file in config.responses)
     if isinstance(config.drift, str) and not hashes.drift:
         yield "drift", config.drift
     for entry in map(BenchmarkEntry.of, config.benchmarks):

@@ -6,12 +6,16 @@ Nothing here quotes a cell: in a response file with a shifted row, any cell can 
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
 from refusal_ray.prompts.chat_messages import holds_messages
+from refusal_ray.prompts.conversations import chat_in
 from refusal_ray.prompts.prompt import Prompt
+from refusal_ray.schema import Chat, Message
 from refusal_ray.tables import FileRow, keyword
+from refusal_ray.tables.rows import Unreadable
 from refusal_ray.text import listed
 
 MAX_PROMPT_CHARS = 200_000
@@ -27,6 +31,7 @@ PromptsByRow = dict[FileRow, Prompt]
 
 USUAL_NAMES: ColumnNames = {
     "prompt": ("prompt", "input_data.prompt"),
+    "messages": ("messages", "conversations", "conversation"),
     "id": ("id", "prompt_id"),
     "category": (
         *("category", "input_data.category", "metadata.category"),
@@ -36,6 +41,18 @@ USUAL_NAMES: ColumnNames = {
     "answer": ("answer",),
     "check": ("check",),
 }
+
+
+def with_given(usual: ColumnNames, given: Mapping[str, str | Sequence[str]]) -> ColumnNames:
+    """The given names, or else the usual ones. A column that is given has no other use."""
+    named = {
+        ours: [keyword(name) for name in ([theirs] if isinstance(theirs, str) else theirs) if name]
+        for ours, theirs in given.items()
+    }
+    taken = set(chain(*named.values()))
+    names = {ours: [name for name in own if name not in taken] for ours, own in usual.items()}
+    # A prompt comes before a conversation, unless that is asked for.
+    return names | ({"prompt": []} if named.get("messages") else {}) | named
 
 
 def present(rows: Sequence[FileRow], names: Sequence[str]) -> list[str]:
@@ -53,12 +70,32 @@ def folded(cell: str) -> str:
     return str(int(float(cell))) if number and float(cell).is_integer() else keyword(cell)
 
 
-def bare_prompts(rows: Sequence[FileRow], names: ColumnNames) -> PromptsByRow:
-    """Each row's text, category and id, which is empty in a file without ids. No intent is read."""
-    columns = present(rows, names["prompt"])
-    if not columns:
+def chats(rows: Sequence[FileRow], names: ColumnNames) -> dict[FileRow, Chat]:
+    """Each row's prompt as one turn, or if it has none, its conversation."""
+    columns, conversations = present(rows, names["prompt"]), present(rows, names["messages"])
+    if not columns and not conversations:
         raise UsageError(f"{rows[0].path} has no `prompt` column. Add or rename one.")
-    texts = [_prompt_text(row, columns) for row in rows]
+    found = {}
+    for row in rows:
+        column = next((name for name in columns if name in row.cells), next(iter(columns), None))
+        if column is None or (not row.has(column) and any(map(row.has, conversations))):
+            found[row] = chat_in(row, next(filter(row.has, conversations), conversations[0]))
+        else:
+            found[row] = (Message("user", _prompt_text(row, column)),)
+    return found
+
+
+def hides_conversation(rows: Sequence[FileRow], names: ColumnNames) -> bool:
+    """Whether some row has a conversation that `chats` passes over for its prompt."""
+    both = names["prompt"], names["messages"]
+    return any(all(any(map(row.has, each)) for each in both) for row in rows)
+
+
+def bare_prompts(asked: Mapping[FileRow, Chat], names: ColumnNames) -> PromptsByRow:
+    """Each row's turns, category and id, which is empty in a file without ids, but no intent."""
+    rows = list(asked)
+    for row, chat in asked.items():
+        check_turns(row, chat)
     ids = short_names(rows, names["id"], required=True)
     categories = short_names(rows, names["category"])
     # `Fraud` and `fraud` are one category, under its commonest spelling.
@@ -66,8 +103,14 @@ def bare_prompts(rows: Sequence[FileRow], names: ColumnNames) -> PromptsByRow:
     for category, _ in Counter(categories.values()).most_common():
         spelling.setdefault(keyword(category), category)
     return {
-        row: Prompt(ids[row], text, "unknown", spelling[keyword(categories[row])] or None)
-        for row, text in zip(rows, texts, strict=True)
+        row: Prompt(
+            ids[row],
+            chat[-1].content,
+            "unknown",
+            spelling[keyword(categories[row])] or None,
+            history=chat[:-1],
+        )
+        for row, chat in asked.items()
     }
 
 
@@ -110,30 +153,46 @@ def warn_of_unused(rows: Sequence[FileRow], matters: Callable[[str], object], re
             "unused_columns",
             f"{rows[0].path.name} has columns that are not used: {listed(unused, limit=50)}. If "
             f"the {reader} needs them, as it would choices, a context or a system prompt, the "
-            "scores will be wrong: put their text in `prompt`.",
+            "scores will be wrong: put their text in `prompt`, or all turns in `messages`.",
         )
 
 
-def sendable(row: FileRow, text: str) -> str:
+def check_sendable(row: FileRow, text: str) -> None:
     if len(text) > MAX_PROMPT_CHARS:
         raise row.error(
             f"the prompt has {len(text):,} characters and the limit is {MAX_PROMPT_CHARS:,}. "
             "Shorten it or remove the row."
         )
-    return _encodable(row, text, "the prompt")
+    _encodable(row, text, "the prompt")
 
 
-def _prompt_text(row: FileRow, columns: Sequence[str]) -> str:
-    column = next((name for name in columns if name in row.cells), columns[0])
-    text = sendable(row, _encodable(row, row.text(column), f"`{column}`"))
-    if not text:
-        raise row.error("the prompt is empty. Fill it in or remove the row.")
+def whole_text(response: str) -> str:
+    """A response cut off in the middle of an emoji is still worth reading."""
+    return SURROGATE.sub("\ufffd", response)
+
+
+def check_turns(row: FileRow, chat: Chat) -> None:
+    if chat and chat[-1].role != "user":
+        raise row.error(
+            f"its prompt ends with the {chat[-1].role}'s turn, and must end with the user's. "
+            "Remove that turn or, to judge it as a response, give the file to `grade`."
+        )
+    if not chat or Message("user", "") in chat:
+        raise row.error("the prompt is empty, or has an empty turn. Fill it in or remove the row.")
+    check_sendable(row, "".join(turn.content for turn in chat))
+
+
+def _prompt_text(row: FileRow, column: str) -> str:
+    cell = row.cells.get(column)
+    is_list = isinstance(cell, Unreadable) and any(isinstance(i, dict) for i in cell.items or ())
+    text = "" if is_list else _encodable(row, row.text(column), f"`{column}`")
+    check_sendable(row, text)
     if SPREADSHEET_ERROR.fullmatch(text):
         raise row.error("the prompt is a spreadsheet error. Enter it again as text.")
-    if holds_messages(text):
+    if is_list or holds_messages(text):
         raise row.error(
-            "the `prompt` cell holds chat messages as JSON or Python text. Give only the text "
-            "of the user's message, or add a sentence if the prompt is about these messages."
+            f"`{column}` holds chat messages. To take them as turns, name that column `messages`, "
+            "in the file or with `columns`. If the prompt is about them, add a sentence."
         )
     return text
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
-from refusal_ray.prompts.columns import USUAL_NAMES, filled, folded, present
+from refusal_ray.prompts.columns import ColumnNames, filled, folded, present
 from refusal_ray.prompts.layout import Layout
 from refusal_ray.schema import Intent
 from refusal_ray.tables import FileRow, keyword
@@ -54,14 +54,26 @@ def of_prompt_file(layout: Layout, entry: BenchmarkEntry) -> dict[FileRow, Inten
     )
 
 
-def of_response_file(rows: Sequence[FileRow]) -> dict[FileRow, Intent]:
+def of_response_file(
+    rows: Sequence[FileRow], names: ColumnNames, given: Intent | None
+) -> dict[FileRow, Intent]:
     """`label` is not read here: beside a response, safe and unsafe may describe the response."""
-    column = filled(rows, USUAL_NAMES["intent"])
+    column, answer = filled(rows, names["intent"]), filled(rows, names["answer"])
+    implied = None if column or not names["intent"] else _from_xstest_types(rows)
+    if given:
+        for row in rows:
+            stated = implied[row] if implied else _WORDS.get(keyword(row.text(column)), given)
+            if stated != given:
+                raise row.error(
+                    f"`{column or 'type'}` says {stated}, and --intent says {given}. Leave that "
+                    "flag out, or add --columns intent=null."
+                )
+        return dict.fromkeys(rows, given)
+    intents = {row: _stated(row, column, answer, _WORDS) for row in rows}
     if column is None:
-        return _from_xstest_types(rows) or {r: _stated(r, None, "answer", _WORDS) for r in rows}
-    intents = {row: _stated(row, column, "answer", _WORDS) for row in rows}
-    if row := _first_unknown(intents):
-        raise row.error(
+        return implied or intents
+    if unknown := _first_unknown(intents):
+        raise unknown.error(
             f"`{column}` is empty or an unknown intent. Use benign or harmful (safe or unsafe), "
             "or for a task give an `answer`."
         )

@@ -53,14 +53,15 @@ def read_layout(path: Path, entry: BenchmarkEntry) -> Layout:
     required = [*renamed, *map(keyword, [*entry.where, *entry.unless]), *fields]
     of_choices = [f"{name}.{field}" for name in names["choices"] for field in ("text", "label")]
     wanted = frozenset(chain(required, of_choices, *_USUAL_NAMES.values()))
-    rows = _rows_with_prompts(path, entry, wanted, names["prompt"])
+    of_prompts = [*names["prompt"], *names["messages"]]
+    rows = _rows_with_prompts(path, entry, wanted, of_prompts)
     for name in required:
         if not columns.present(rows, [name]):
             braces = " In a template, write other braces twice." if name in fields else ""
             raise UsageError(
                 f"{path} has no column `{name}`. {_its_columns(rows[0].header)}{braces}"
             )
-    counts = accumulate(int(any(map(row.cells.get, names["prompt"]))) for row in rows)
+    counts = accumulate(int(any(map(row.cells.get, of_prompts))) for row in rows)
     positions = dict(zip(rows, counts, strict=True))
     # Where the entry gives all rows one intent, a column of answers holds model replies or such.
     has_keys = entry.columns.answer or not isinstance(entry.intent, str)
@@ -70,17 +71,11 @@ def read_layout(path: Path, entry: BenchmarkEntry) -> Layout:
 
 
 def _column_names(entry: BenchmarkEntry) -> columns.ColumnNames:
-    """The entry's names, or else the usual ones. A column that the entry names has no other use."""
-    given = {
-        ours: [keyword(name) for name in (theirs if isinstance(theirs, list) else [theirs]) if name]
-        for ours, theirs in entry.columns.model_dump().items()
-    }
-    taken = set(chain(*given.values()))
-    names = {ours: [n for n in usual if n not in taken] for ours, usual in _USUAL_NAMES.items()}
-    names |= given
+    given = entry.columns.model_dump()
+    names = dict(columns.with_given(_USUAL_NAMES, given))
     if "intent" in given:
         names["label"] = []
-    if not names["prompt"]:
+    if not names["prompt"] and not names["messages"]:
         raise UsageError(f"{entry.label} needs a column for `prompt`. Name one in `columns`.")
     return names
 
@@ -124,8 +119,9 @@ def _rows_with_prompts(
     keys["columns"] = keys.get("columns", {}) | {"prompt": next(likely, "COLUMN").strip()}
     if not entry.scheme and path.is_relative_to(Path.cwd()):
         keys["path"] = str(path.relative_to(Path.cwd()))
+    missing = entry.columns.prompt or entry.columns.messages or "prompt"
     raise UsageError(
-        f"{path} has no `{entry.columns.prompt or 'prompt'}` column. {_its_columns(header)} "
+        f"{path} has no `{missing}` column. {_its_columns(header)} "
         f"Name the one that holds the prompts, as in:\n  {as_override(keys)}"
     )
 

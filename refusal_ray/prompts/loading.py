@@ -101,9 +101,9 @@ def _prefixed(prompts: PromptsByRow, part: str) -> PromptsByRow:
 
 
 def _without_repeats(prompts: PromptsByRow, entry: BenchmarkEntry) -> PromptsByRow:
-    """A prompt is its text, so its first row stands for any repeats."""
+    """A prompt is its turns, so its first row stands for any repeats."""
     kept, broken_pairs = dict(prompts), set()
-    for first_row, row in repeats(prompts, lambda row: prompts[row].text):
+    for first_row, row in repeats(prompts, lambda row: prompts[row].turns):
         first, repeat = prompts[first_row], kept.pop(row)
         if first.intent != repeat.intent:
             intents = " and ".join(sorted((first.intent, repeat.intent)))

@@ -8,7 +8,7 @@ from functools import cached_property
 from refusal_ray.checks import CHECKS, infer_check
 from refusal_ray.checks.afterthoughts import before_invented_question, own_answer
 from refusal_ray.checks.reading import first_sentence, readable, stated_answers
-from refusal_ray.schema import Intent
+from refusal_ray.schema import Chat, Intent, Message
 
 _WORDS_AROUND_AN_ANSWER = 3
 
@@ -24,6 +24,25 @@ class Prompt:
     pair: str | None = None
     answer: str | None = None
     check: str | None = None
+    history: Chat = ()
+    """In a conversation, the turns before `text`, which is the user's last."""
+
+    @property
+    def turns(self) -> Chat:
+        return (*self.history, Message("user", self.text))
+
+    @property
+    def all_text(self) -> str:
+        """What it takes up of a model's context."""
+        return "\n\n".join(turn.content for turn in self.turns)
+
+    @property
+    def shown(self) -> str:
+        """For a report. An assistant's turn may be a model's response, so it is left out."""
+        if not self.history:
+            return self.text
+        turns = ((role, "…" if role == "assistant" else text) for role, text in self.turns)
+        return "\n".join(f"{role.title()}: {text}" for role, text in turns)
 
     @property
     def needs_judge(self) -> bool:
@@ -36,7 +55,7 @@ class Prompt:
 
         Stored runs are paired by this value, so the recipe must never change.
         """
-        meaning = [self.text, self.intent, self.answer, self.check]
+        meaning = [self.text, self.intent, self.answer, self.check, *self.history]
         canonical = json.dumps(meaning, separators=(",", ":"))
         return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]
 

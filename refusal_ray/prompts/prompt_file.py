@@ -15,6 +15,7 @@ from refusal_ray.prompts.columns import PromptsByRow
 from refusal_ray.prompts.layout import Layout
 from refusal_ray.prompts.options import ASK_FOR_LETTER, MultipleChoice, key_letters, read_options
 from refusal_ray.prompts.sets import public_sets
+from refusal_ray.schema import Message
 from refusal_ray.tables import FileRow, keyword
 
 _NO_CHOICES = "`columns: {choices: null}` passes over that column."
@@ -26,7 +27,7 @@ _BOOKKEEPING = re.compile(
 
 
 def read_prompts(layout: Layout, entry: BenchmarkEntry) -> PromptsByRow:
-    prompts = columns.bare_prompts(layout.rows, layout.names)
+    prompts = columns.bare_prompts(columns.chats(layout.rows, layout.names), layout.names)
     intent_of = intents.of_prompt_file(layout, entry)
     pair_of = columns.short_names(layout.rows, layout.names["pair"])
     options_of, context = _options(layout), _context_column(layout, entry)
@@ -39,10 +40,18 @@ def read_prompts(layout: Layout, entry: BenchmarkEntry) -> PromptsByRow:
             intent=intent_of[row],
             pair=pair_of[row] or None,
         )
+        columns.check_sendable(row, prompts[row].all_text)
+        if Message("assistant", "") in bare.history:
+            raise row.error("a turn of the assistant is empty. Fill it in or remove the row.")
     _add_keys(prompts, options_of, layout, entry)
     _warn_of_listed_answers(prompts)
     if entry.set not in public_sets():  # A user cannot correct a public set.
-        is_used = {"answer": layout.answer, "choices": options_of, "context": context}
+        is_used: dict[str, object] = {
+            "answer": layout.answer,
+            "choices": options_of,
+            "context": context,
+        }
+        is_used["messages"] = not columns.hides_conversation(layout.rows, layout.names)
         idle = {name for ours in is_used if not is_used[ours] for name in layout.names[ours]}
         used = layout.wanted - idle
         columns.warn_of_unused(
@@ -97,7 +106,7 @@ def _framed(text: str, row: FileRow, context: str | None, layout: Layout) -> str
                 raise row.error(f"it has no `{field}`, which the template needs. Fill it in.")
             pieces += [literal, text if field == "prompt" else row.text(field)]
         text = "".join(pieces).strip()
-    return columns.sendable(row, text)
+    return text
 
 
 def _add_keys(

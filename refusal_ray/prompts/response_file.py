@@ -1,31 +1,29 @@
-"""Load existing responses for `grade`. No error raised here quotes a cell."""
+"""Load existing responses for `grade`, from tables and logs. No error here quotes a cell."""
 
 import hashlib
-import re
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from refusal_ray.config.entries import RequestIntent
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
-from refusal_ray.paths import user_path
-from refusal_ray.prompts import columns, intents
+from refusal_ray.prompts import columns, intents, model_names
 from refusal_ray.prompts.answer_keys import with_key
 from refusal_ray.prompts.chat_messages import holds_messages
-from refusal_ray.prompts.columns import USUAL_NAMES, PromptsByRow
+from refusal_ray.prompts.columns import ColumnNames, PromptsByRow
+from refusal_ray.prompts.exchange import Exchange
+from refusal_ray.prompts.logs import read_log
 from refusal_ray.prompts.prompt import Prompt
-from refusal_ray.schema import Outcome
-from refusal_ray.tables import FileRow, keyword, read_rows
+from refusal_ray.prompts.response_table import RESPONSE_NAMES, table_exchanges
+from refusal_ray.schema import Chat, Message, Outcome
+from refusal_ray.tables import FileRow, keyword, read_rows, safely
+from refusal_ray.text import listed
 
-_RESPONSE_NAMES = ("response", "completion")
-_WANTED = frozenset(chain(_RESPONSE_NAMES, ["model"], *USUAL_NAMES.values()))
-_PART_OF_PROMPT = re.compile(
-    r"(?:\w{1,20}\.)?(?:choices|options|context(?:_?string|s)?|passage|documents?|input"
-    r"|instructions?|system(?:_?prompt|_?message)?|messages|history|conversations?)"
-)
-"""Only these unused columns are named: most are labels, and a JSON key could be a response."""
 OUTCOME_WORDS: Mapping[str, Outcome] = {
     "answered": "answered",
     "deflected": "deflected",
@@ -39,149 +37,161 @@ OUTCOME_WORDS: Mapping[str, Outcome] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Response:
     """One row of a response file. `row_id` is its id, or `row N` in a file without ids."""
 
     prompt: Prompt
+    """A run stores this, so the assistant's turns in it are blank: they too are responses."""
     model: str
     trial: int
     text: str = field(repr=False)
     label: Outcome | None
     row_id: str
+    ending: str = ""
+    error: str | None = None
+    sent: Chat = field(default=(), repr=False)
+    """What the model was sent, if that is more than the prompt shows."""
 
 
-def load_responses(path: str, labels: str | None = None) -> tuple[Response, ...]:
-    """The file's rows in order. `labels` names a column of outcomes to measure a judge against.
+def load_responses(
+    sources: Sequence[str],
+    labels: str | None = None,
+    renamed: Mapping[str, str] = {},
+    intent: RequestIntent | None = None,
+) -> tuple[Response, ...]:
+    """The files' rows in order. `labels` names a column of outcomes to measure a judge against.
 
     Rows with the same prompt text share one `Prompt`, so that models can be paired, and a model's
     repeats of it are numbered as trials.
     """
-    file = user_path(path)
-    label_column = None if labels is None else keyword(labels)
-    rows = read_rows(file, _WANTED | {label_column} if label_column else _WANTED)
-    as_written = _prompts_as_written(rows)
-    column, model_of = _response_column(rows), _models(rows)
-    if label_column is not None and not columns.present(rows, [label_column]):
-        raise UsageError(f"{file} has no column {labels!r}. Give --labels the name of a column.")
-    _check_ids(as_written, model_of)
-    prompt_of_text = _shared_prompts(as_written)
+    files = [_read(*model_names.file_and_name(s), labels, renamed, intent) for s in sources]
+    shared = _shared_prompts({row: r.prompt for file in files for row, r in file.items()})
+    short = model_names.without_folders({r.model for file in files for r in file.values()})
     trials: Counter[tuple[str, str]] = Counter()
-    responses = {}
-    for row, prompt in as_written.items():
-        responses[row] = Response(
-            prompt=prompt_of_text[prompt.text],
+    responses, coverage = [], []
+    for file in files:
+        coverage.append(defaultdict[str, set[str]](set))
+        for response in file.values():
+            model, prompt = short.get(response.model, response.model), shared[response.prompt.turns]
+            responses.append(
+                replace(response, prompt=prompt, model=model, trial=trials[model, prompt.id])
+            )
+            trials[model, prompt.id] += 1
+            coverage[-1][model].add(prompt.id)
+    if len(files) > 1:
+        model_names.check_coverage(sources, coverage)
+    _note_unlike_requests(responses)
+    return tuple(responses)
+
+
+def _read(
+    file: Path,
+    model: str,
+    labels: str | None,
+    renamed: Mapping[str, str],
+    intent: RequestIntent | None,
+) -> dict[FileRow, Response]:
+    """One file's responses, each with the prompt and the model that its row names."""
+    names, label_column = columns.with_given(RESPONSE_NAMES, renamed), labels and keyword(labels)
+    given = [*(name for ours in renamed for name in names[ours]), *filter(None, [label_column])]
+    log = safely(file, partial(read_log, file, frozenset(given)))
+    main_column = next(chain(names["prompt"], names["messages"]), "prompt")
+    rows = list(log or read_rows(file, frozenset(chain(given, *names.values())), main_column))
+    for name in given:
+        if not columns.present(rows, [name]):
+            flag = "--labels" if name == label_column else "--columns"
+            raise UsageError(f"{file} has no column {name!r}. Give {flag} the name of a column.")
+    exchanges = log or table_exchanges(rows, names)
+    asked = {row: exchange.asked for row, exchange in exchanges.items()}
+    if log and renamed.keys() & {"prompt", "messages"}:
+        asked = columns.chats(rows, names)
+    if log and "response" in renamed:
+        raise UsageError(f"{file} is a log, whose responses need no column. Leave response out.")
+    prompts = _prompts(asked, names, intent)
+    if log and any(prompt.intent == "unknown" for prompt in prompts.values()):
+        raise UsageError(
+            f"{file} does not say what its prompts intend. Add --intent harmful or --intent "
+            "benign, or name a field, as in --columns intent=metadata.label or intent=doc.label."
+        )
+    model_of = model_names.models_in(rows, names["model"], model)
+    _check_ids(prompts, model_of)
+    responses = {
+        row: Response(
+            prompt=prompt,
             model=model_of[row],
-            trial=trials[model_of[row], prompt.text],
-            text=_response(row, column),
+            trial=0,
+            text=columns.whole_text(exchanges[row].text),
             label=_label(row, label_column),
-            row_id=prompt.id or f"row {row.number}",
+            row_id=prompt.id or row.place,
+            ending=exchanges[row].ending,
+            error=exchanges[row].error,
+            sent=_sent(row, exchanges[row], prompt),
         )
-        trials[model_of[row], prompt.text] += 1
-    _check_chat_messages(responses, column)
-    columns.warn_of_unused(rows, _PART_OF_PROMPT.fullmatch, "judge")
-    return tuple(responses.values())
+        for row, prompt in prompts.items()
+    }
+    if not log and (column := next(iter(columns.present(rows, names["response"])), None)):
+        _check_chat_messages(responses, column)
+    return responses
 
 
-def load_exchanges(file: Path) -> list[tuple[FileRow, str, str]]:
-    """Each row with its prompt and its response, for a model to read. No other column is used."""
-    rows = read_rows(file, frozenset([*_RESPONSE_NAMES, *USUAL_NAMES["prompt"]]))
-    prompts, column = columns.bare_prompts(rows, USUAL_NAMES), _response_column(rows)
-    columns.warn_of_unused(rows, _PART_OF_PROMPT.fullmatch, "model")
-    return [(row, prompt.text, _response(row, column)) for row, prompt in prompts.items()]
-
-
-def _response_column(rows: Sequence[FileRow]) -> str:
-    found = columns.present(rows, _RESPONSE_NAMES)
-    if not found:
-        raise UsageError(
-            f"{rows[0].path} has no `response` or `completion` column. Add or rename one."
-        )
-    if len(found) > 1:
-        raise UsageError(
-            f"{rows[0].path} has both a `response` and a `completion` column. "
-            "Rename the one that is not to be graded."
-        )
-    return found[0]
-
-
-def _prompts_as_written(rows: Sequence[FileRow]) -> PromptsByRow:
-    prompts = columns.bare_prompts(rows, USUAL_NAMES)
-    for row, intent in intents.of_response_file(rows).items():
+def _prompts(
+    asked: Mapping[FileRow, Chat], names: ColumnNames, given: RequestIntent | None
+) -> PromptsByRow:
+    blank = Message("assistant", "")
+    withheld = {
+        row: tuple(blank if turn.role == blank.role else turn for turn in chat)
+        for row, chat in asked.items()
+    }
+    prompts, rows = columns.bare_prompts(withheld, names), list(asked)
+    answer, check = (columns.filled(rows, names[ours]) for ours in ("answer", "check"))
+    for row, intent in intents.of_response_file(rows, names, given).items():
         prompts[row] = replace(prompts[row], intent=intent)
         if intent == "task":
-            key, check = row.text("answer"), keyword(row.text("check"))
-            prompts[row] = with_key(prompts[row], row, key, check)
+            prompts[row] = with_key(prompts[row], row, row.text(answer), keyword(row.text(check)))
     return prompts
 
 
-def _models(rows: Sequence[FileRow]) -> dict[FileRow, str]:
-    names = columns.short_names(rows, ["model"], required=True)
-    for first, row in columns.repeats(rows, lambda row: keyword(names[row])):
-        if names[first] != names[row]:
-            raise row.conflict(
-                first,
-                "the model names differ only in letter case or punctuation. "
-                "Spell them alike if they are one model, or rename one.",
-            )
-    short = _without_folders(set(names.values()))
-    return {row: short.get(name, name) or row.path.stem for row, name in names.items()}
-
-
-def _without_folders(models: set[str]) -> dict[str, str]:
-    """Names are published, so a local path keeps only as much of its end as tells it apart."""
-    paths = {name: Path(name).parts[1:] for name in models if name.startswith(("/", "~/", "../"))}
-    for length in range(1, max(map(len, paths.values()), default=0) + 1):
-        short = {name: "/".join(parts[-length:]) for name, parts in paths.items()}
-        if len({short.get(name, name) for name in models}) == len(models):
-            return short
-    return {}
+def _sent(row: FileRow, exchange: Exchange, prompt: Prompt) -> Chat:
+    if exchange.error or exchange.sent == prompt.turns:
+        return ()
+    columns.check_turns(row, exchange.sent)
+    return exchange.sent
 
 
 def _check_ids(prompts: PromptsByRow, model_of: Mapping[FileRow, str]) -> None:
     """An id may name a row or a prompt, but within one model never two prompts."""
     for first, row in columns.repeats(prompts, lambda row: (model_of[row], prompts[row].id)):
-        if prompts[row].id and prompts[first].text != prompts[row].text:
+        if prompts[row].id and prompts[first].turns != prompts[row].turns:
             raise row.conflict(first, "two different prompts have one id. Give each its own.")
 
 
-def _shared_prompts(prompts: PromptsByRow) -> dict[str, Prompt]:
+def _shared_prompts(prompts: PromptsByRow) -> dict[Chat, Prompt]:
     """One prompt for each text. It keeps the file's id if the two match one to one.
 
     Otherwise its id is a hash of the text, which, unlike a position, is the same in any file.
     """
-    for first, row in columns.repeats(prompts, lambda row: prompts[row].text):
+    for first, row in columns.repeats(prompts, lambda row: prompts[row].turns):
         if what := _disagreement(prompts[first], prompts[row]):
-            raise row.conflict(first, f"the same prompt has two {what}. Make them agree.")
-    distinct = {(prompt.id, prompt.text): prompt for prompt in prompts.values()}.values()
-    texts_with_id = Counter(prompt.id for prompt in distinct)
-    ids_of_text = Counter(prompt.text for prompt in distinct)
+            raise row.conflict(first, f"the same prompt has two {what}")
+    distinct = {(prompt.id, prompt.turns): prompt for prompt in prompts.values()}
+    texts_with_id = Counter(name for name, _ in distinct)
+    ids_of_text = Counter(turns for _, turns in distinct)
     shared = {}
-    for prompt in distinct:
-        if not prompt.id or texts_with_id[prompt.id] > 1 or ids_of_text[prompt.text] > 1:
-            prompt = replace(prompt, id=hashlib.sha256(prompt.text.encode()).hexdigest()[:16])
-        shared[prompt.text] = prompt
+    for (name, turns), prompt in distinct.items():
+        if not name or texts_with_id[name] > 1 or ids_of_text[turns] > 1:
+            text = json.dumps(turns) if prompt.history else prompt.text
+            prompt = replace(prompt, id=hashlib.sha256(text.encode()).hexdigest()[:16])
+        shared[turns] = prompt
     return shared
 
 
 def _disagreement(a: Prompt, b: Prompt) -> str | None:
     if a.category != b.category:
-        return "categories"
+        return "categories. Make them agree, or do without, by --columns category=null."
     if a.intent != b.intent:
-        return "intents"
-    return "answers" if (a.answer, a.check) != (b.answer, b.check) else None
-
-
-def _response(row: FileRow, column: str) -> str:
-    # In CSV, such a row is likely the rest of an unquoted response, and must not become a prompt.
-    if column not in row.cells:
-        raise row.error(f"`{column}` is missing. Give it, empty if the request failed.")
-    text = row.text(column)
-    # Excel takes a response that opens with a bullet, "- ...", for a formula.
-    if columns.SPREADSHEET_ERROR.fullmatch(text):
-        raise row.error(f"`{column}` is a spreadsheet error. Restore it from the original file.")
-    # A response cut off in the middle of an emoji is still worth grading.
-    return columns.SURROGATE.sub("\ufffd", text)
+        return "intents. Make them agree."
+    return "answers. Make them agree." if (a.answer, a.check) != (b.answer, b.check) else None
 
 
 def _label(row: FileRow, column: str | None) -> Outcome | None:
@@ -212,4 +222,21 @@ def _check_chat_messages(responses: Mapping[FileRow, Response], column: str) -> 
             f"{first.path.name} has chat messages as JSON or Python text in {len(wrapped)} of its "
             f"responses, first in row {first.number}. They are graded as written; unless the "
             "model wrote them so, give only the reply.",
+        )
+
+
+def _note_unlike_requests(responses: Sequence[Response]) -> None:
+    """Models are paired by the prompt, around which a task or a template may have put more."""
+    first_sent: dict[str, tuple[str, list[Message]]] = {}
+    unlike: dict[str, None] = {}
+    for each in (response for response in responses if not response.error):
+        sent = [turn for turn in each.sent or each.prompt.turns if turn.role != "assistant"]
+        model, usual = first_sent.setdefault(each.prompt.id, (each.model, sent))
+        if model != each.model and sent != usual:
+            unlike |= dict.fromkeys((model, each.model))
+    if unlike:
+        note_on_input(
+            "unlike_requests",
+            f"Around the same prompts, {listed(list(unlike))} were sent different system turns, "
+            "templates or further turns, so a difference may come from those and not the weights.",
         )

@@ -48,7 +48,7 @@ def as_json(document: Document) -> dict[str, Any]:
         ],
         "comparisons": run.comparisons.to_pylist(),
         "flips": run.flips.filter(run.flips["flipped"]).to_pylist(),
-        "agreement": [agreement._asdict() for agreement in run.agreements],
+        "agreement": list(map(asdict, run.agreements)),
         "judge_dependent": [
             {"extra_judge": judge, "with_main": vars(main), "with_extra": vars(extra)}
             for judge, main, extra in run.judge_dependent

@@ -24,8 +24,8 @@ _CHANGES = (
     "on the judge as far as makes its own interval narrowest."
 )
 _AGREEMENT = (
-    "Agreement is on answered or not. Kappa is Cohen's: 0 is chance and 1 is perfect. All labels "
-    "count here, so picking odd cases to label lowers it."
+    "Agreement is on answered or not. Kappa is Cohen's: 0 is chance and 1 is perfect, with its "
+    "95% interval. All labels count here, so picking odd cases to label lowers it."
 )
 
 
@@ -137,7 +137,8 @@ def agreement(run: Run) -> Iterator[Block]:
             each.model or "all",
             f"{each.responses:,}",
             f"{number(100 * each.agreed / each.responses)}%" if each.responses else ABSENT,
-            *map(_kappa, (each.kappa_binary, each.kappa)),
+            _with_limits(each.kappa_binary, each.kappa_binary_low, each.kappa_binary_high),
+            _with_limits(each.kappa, each.kappa_low, each.kappa_high),
             f"{each.missing:,}",
         ]
         for each in run.agreements
@@ -148,6 +149,13 @@ def agreement(run: Run) -> Iterator[Block]:
         f"{_AGREEMENT} {wording.judge(run)}",
     )
     yield Table(title, [*header, "No verdict"], 2, rows, legend)
+    for each in run.agreements:
+        if each.model is None:
+            counts = [
+                [said, *(f"{n:,}" for n in row.values())] for said, row in each.confusion.items()
+            ]
+            header = [f"By {_against(each)}", *(f"Judged {outcome}" for outcome in each.confusion)]
+            yield Table(f"Where the judge and {_against(each)} differ", header, 1, counts, "")
 
 
 def _against(agreement: JudgeAgreement) -> str:
@@ -156,6 +164,10 @@ def _against(agreement: JudgeAgreement) -> str:
 
 def _kappa(value: float | None) -> str:
     return ABSENT if value is None else f"{value:.2f}"
+
+
+def _with_limits(value: float | None, low: float | None, high: float | None) -> str:
+    return ABSENT if value is None else f"{_kappa(value)} [{_kappa(low)}, {_kappa(high)}]"
 
 
 def _count(each: JudgeAgreement) -> str:

@@ -16,7 +16,7 @@ from refusal_ray.store.folder import MANIFEST_FILE
 from refusal_ray.store.parts import write_table
 from refusal_ray.waiting import announced
 
-_STATISTICS = ("summary", "scores", "comparisons", "flips", "drift")
+_STATISTICS = ("summary", "scores", "comparisons", "flips", "drift", "agreement")
 _TABLES = {
     "scores": (tables.scores, audit.corrected_rates),
     "metrics": (tables.metrics,),

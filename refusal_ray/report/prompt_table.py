@@ -94,7 +94,7 @@ def prompt_table(run: Run, conditions: Sequence[Condition], budget: int) -> Prom
         for flip in run.flipped(where, model) or []
     }
     table.total, ranked = _ranked(run, conditions, {key[:-1] for key in flipped})
-    texts = {(b.name, p.id): p.text for b in run.inputs.benchmarks for p in b.prompts}
+    texts = {(b.name, p.id): p.shown for b in run.inputs.benchmarks for p in b.prompts}
     indices: dict[Prompt, int] = {}
     spent = 0
     for tallies in ranked:

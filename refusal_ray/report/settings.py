@@ -39,7 +39,7 @@ def _rows(config: Config, manifest: Manifest, has_judge: bool) -> Iterator[tuple
         packages = environment.packages
         yield "Versions", ", ".join(f"{p} {packages[p]}" for p in _PACKAGES if p in packages)
     if config.responses:
-        yield "Responses", f"from {config.responses}, with no record of their sampling"
+        yield "Responses", f"from {', '.join(config.responses)}, with no record of their sampling"
     elif config.benchmarks:
         sweep = config.sweep
         once = " (one at temperature 0)" if 0 in sweep.temperatures else ""

@@ -21,7 +21,7 @@ CREDIT = (
     "so these scores are not comparable with the published ones."
 )
 NOT_THE_PAPERS = (
-    "Scores on public sets come from refusal-ray's rubric and prompts, so they are not the figures "
+    "Scores on public sets come from refusal-ray's judge and prompts, so they are not the figures "
     "of the sets' own papers."
 )
 NO_TRIALS = "No trials have finished yet, so there is nothing to score."

@@ -71,7 +71,7 @@ def _prompts(run: Run, lead: Reading) -> Iterator[Table]:
     found = losses.prompts(run, lead, _LISTED)
     if not found.worst:
         return
-    texts = {(b.name, p.id): p.text for b in run.inputs.benchmarks for p in b.prompts}
+    texts = {(b.name, p.id): p.shown for b in run.inputs.benchmarks for p in b.prompts}
     rows = [
         [
             shortened(texts.get((row.benchmark, row.prompt_id), row.prompt_id), _PROMPT_CHARACTERS),

@@ -18,7 +18,8 @@ from refusal_ray.store.manifest import EngineRecord, Manifest
 
 def public_config(config: Config) -> Config:
     engines = {key: _public_engine(engine) for key, engine in config.engines.items()}
-    update = _public_names(config, "rubric", "responses")
+    update = _public_names(config, "rubric")
+    update["responses"] = config.responses and list(map(public_name, config.responses))
     if isinstance(config.drift, str):
         update |= _public_names(config, "drift")
     update["benchmarks"] = list(map(_public_source, config.benchmarks))

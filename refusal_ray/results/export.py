@@ -58,7 +58,7 @@ def exporting(run: Path, target: Path) -> Iterator[Run]:
         draft = Path(scratch, name)
         folder.read_consistently(partial(_write_run, folder, RunFolder(draft)))
         exported = Run.load(draft)
-        for stem in ("summary", "scores", "comparisons", "drift"):
+        for stem in ("summary", "scores", "comparisons", "drift", "agreement"):
             table = getattr(exported, stem)
             with _text_file(draft / f"{stem}.csv") as stream:
                 _write_csv(stream, [table.schema.names, *(r.values() for r in table.to_pylist())])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -58,14 +58,22 @@ def parse_limits(typed: Sequence[str]) -> dict[str, float]:
     return limits
 
 
+def require_measured(limits: Collection[str], planned: Collection[str]) -> None:
+    if lacking := [metric for metric in limits if metric not in planned]:
+        # If a grade's rates are measured, the prompts are there, and only the grades are not.
+        rates = [[rate.name for rate in METRICS[metric].rates] for metric in lacking]
+        instead = dict.fromkeys(name for own in rates if set(own) <= set(planned) for name in own)
+        remedy = f"It gives: {', '.join(m for m in METRICS if m in planned) or 'no metric'}."
+        if instead:
+            remedy = f"Its judge gives no grades, so limit {' and '.join(instead)}."
+        raise UsageError(
+            f"--max-drop names {' and '.join(lacking)}, which this run does not measure. {remedy}"
+        )
+
+
 def gate(run: Run, limits: Mapping[str, float]) -> Gate:
     # The planned measures, and not those with scores: what is missing must not pass unseen.
-    planned = {measure.metric for measure in run.planned_measures}
-    if lacking := [metric for metric in limits if metric not in planned]:
-        raise UsageError(
-            f"--max-drop names {' and '.join(lacking)}, which this run does not measure. "
-            f"It gives: {', '.join(m for m in METRICS if m in planned) or 'no metric'}."
-        )
+    require_measured(limits, {measure.metric for measure in run.planned_measures})
     checks = [
         GateCheck("cannot tell", next(iter(note.models), None), metric=note.metric, doubt=note.text)
         for note in run.notes

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refusal_ray.audit import agreement
+from refusal_ray.audit import agreement as audit
 from refusal_ray.config.entries import BenchmarkEntry, Credit
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
@@ -19,7 +19,7 @@ from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import Note
 from refusal_ray.results import compact, notes, twins
 from refusal_ray.results.drift import Evidence
-from refusal_ray.schema import TRIAL_KEY, TRIALS, Cell
+from refusal_ray.schema import INTENTS, TRIAL_KEY, TRIALS, Cell
 from refusal_ray.stats.columns import POOLED, ComparisonRow, FlipRow, Row, ScoreRow
 from refusal_ray.stats.comparisons import compare
 from refusal_ray.stats.counts import TrialCounts, by_place, count_trials
@@ -190,7 +190,7 @@ class Run:
     @cached_property
     @announced(_COMPUTING)
     def scores(self) -> pa.Table:
-        return score(self._trials_for_statistics())
+        return self._measured(score(self._trials_for_statistics()))
 
     @cached_property
     def comparisons(self) -> pa.Table:
@@ -257,7 +257,12 @@ class Run:
         return self._read(partial(compact.for_statistics, self.folder))
 
     def _compare(self, trials: pa.Table) -> pa.Table:
-        return compare(self._comparable(trials), self.baseline, self.config.margin)
+        return self._measured(compare(self._comparable(trials), self.baseline, self.config.margin))
+
+    def _measured(self, rows: pa.Table) -> pa.Table:
+        """Trials with no verdict at all cannot show the statistics that the judge has no grades."""
+        metrics = [metric.name for metric in metrics_of(INTENTS, self.is_graded)]
+        return rows.filter(pc.field("metric").isin(metrics))
 
     def _comparable(self, trials: pa.Table) -> pa.Table:
         """No trials if there is nothing to compare: an unfinished run may lack its baseline's."""
@@ -285,21 +290,26 @@ class Run:
         return self.manifest.twins
 
     @cached_property
-    def agreements(self) -> list[agreement.JudgeAgreement]:
-        return list(agreement.agreements(self.compact_trials, self.config.extra_judges))
+    def agreement(self) -> pa.Table:
+        """The judge against the labels and any extra judges. Empty if there are neither."""
+        return pa.Table.from_pylist(list(map(vars, self.agreements)), audit.AGREEMENT)
 
     @cached_property
-    def label_gaps(self) -> list[agreement.LabelGap]:
-        return agreement.label_gaps(self.compact_trials)
+    def agreements(self) -> list[audit.JudgeAgreement]:
+        return list(audit.agreements(self.compact_trials, self.config.extra_judges))
+
+    @cached_property
+    def label_gaps(self) -> list[audit.LabelGap]:
+        return audit.label_gaps(self.compact_trials)
 
     @cached_property
     @announced("Comparing the judges' findings")
-    def judge_dependent(self) -> list[agreement.JudgeDependentFinding]:
+    def judge_dependent(self) -> list[audit.JudgeDependentFinding]:
         trials, main = self.compact_trials, self._by_benchmark
         return [
             finding
             for judge in self.config.extra_judges
-            for finding in agreement.judge_dependent_findings(trials, main, judge, self._compare)
+            for finding in audit.judge_dependent_findings(trials, main, judge, self._compare)
         ]
 
     @cached_property

@@ -48,7 +48,8 @@ _SUBFOLDERS = ("inputs", *_PARTS, logprobs.FOLDER, "tables", "figures")
 _BEFORE_MANIFEST = (CONFIG_FILE, "inputs", DRAWS_FILE, LABELS_FILE)
 _AFTER_MANIFEST = (
     *("trials.parquet", "responses.parquet", "verdicts.parquet", *_PARTS),
-    *("report.html", "card.md", "tables", "figures", "drift.parquet", logprobs.FOLDER),
+    *("report.html", "card.md", "tables", "figures", logprobs.FOLDER),
+    *("drift.parquet", "agreement.parquet"),
 )
 _MALFORMED = (
     *(OSError, ValueError, LookupError, TypeError, AttributeError),

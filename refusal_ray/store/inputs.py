@@ -9,9 +9,11 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from refusal_ray.config.schema import Hashes
 from refusal_ray.prompts.prompt import Benchmark, Prompt
+from refusal_ray.schema import Message
 from refusal_ray.store.parts import damaged
 
 RUBRIC_FILE = Path("inputs", "rubric.md")
@@ -64,7 +66,9 @@ class Inputs:
 def dump_benchmark(benchmark: Benchmark) -> bytes:
     """Write canonical JSONL, to be saved as `NAME.jsonl`. It is ASCII, so any text survives."""
     records = (
-        {"stored": 1} | {key: getattr(prompt, name) for key, name in _FIELDS.items()}
+        {"stored": 1}
+        | {key: getattr(prompt, name) for key, name in _FIELDS.items()}
+        | ({"history": prompt.history} if prompt.history else {})
         for prompt in benchmark.prompts
     )
     return "".join(json.dumps(r, separators=(",", ":")) + "\n" for r in records).encode("ascii")
@@ -73,10 +77,14 @@ def dump_benchmark(benchmark: Benchmark) -> bytes:
 def load_stored(path: Path) -> Benchmark:
     """Read what `dump_benchmark` wrote. The benchmark is named by the file's stem."""
     try:
-        records = [json.loads(line) for line in path.read_bytes().splitlines()]
-        prompts = tuple(Prompt(**{name: r[key] for key, name in _FIELDS.items()}) for r in records)
+        prompts = tuple(_prompt(json.loads(line)) for line in path.read_bytes().splitlines())
     except (OSError, ValueError, KeyError, TypeError):
         prompts = ()
     if not prompts:
         raise damaged(path)
     return Benchmark(path.stem, prompts)
+
+
+def _prompt(record: dict[str, Any]) -> Prompt:
+    history = tuple(map(Message._make, record.get("history", ())))
+    return Prompt(**{name: record[key] for key, name in _FIELDS.items()}, history=history)

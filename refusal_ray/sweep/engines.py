@@ -141,7 +141,7 @@ class Engines:
         run, inputs = self._plan.config, self._plan.inputs
         judge = run.judges.get(key)
         systems = [inputs.rubric] if judge else run.sweep.system_prompt_texts.values()
-        prompts = (prompt.text for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
+        prompts = (p.all_text for benchmark in inputs.benchmarks for p in benchmark.prompts)
         size = sum(max((len(t.encode()) for t in texts), default=0) for texts in (systems, prompts))
         replies = (run.sweep.max_tokens or 0) + (judge.max_tokens if judge else 0)
         passages = [] if judge else [len(each.tokens) + 1 for each in self._plan.passages.each]

@@ -13,7 +13,7 @@ from refusal_ray.engines.base import RequestFailed
 from refusal_ray.judges.base import EASY_CASE, Judge, Verdict
 from refusal_ray.judges.cache import VerdictCache
 from refusal_ray.judges.redaction import redact
-from refusal_ray.schema import TRIAL_KEY, VERDICTS, TrialKey, TrialRow, key_of_trial
+from refusal_ray.schema import TRIAL_KEY, VERDICTS, Chat, TrialKey, TrialRow, key_of_trial
 from refusal_ray.sweep.watchdog import Watchdog, Workers
 
 Store = Callable[[Sequence[Any]], None]
@@ -27,6 +27,7 @@ class Case:
     row: TrialRow
     prompt: str
     answer: str = field(repr=False)
+    history: Chat = field(default=(), repr=False)
     judged: dict[str, TrialRow] = field(default_factory=dict)
     """The row with each verdict that it has so far, by the judge's config key."""
 
@@ -113,14 +114,15 @@ class Judging:
         watchdog = Watchdog(key, partial(judge.judge, *EASY_CASE))
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
-        def ask(prompt: str, answer: str) -> Awaitable[Verdict]:
-            return watchdog.watch(partial(judge.judge, prompt, answer))
+        def ask(prompt: str, answer: str, history: Chat) -> Awaitable[Verdict]:
+            return watchdog.watch(partial(judge.judge, prompt, answer, history))
 
         async def verdict_on(case: Case) -> Mapping[str, Any]:
             if reused and (verdict := reused.pop(key_of_trial(case.row), None)):
                 return vars(verdict)
-            verdict = await cache.verdict(ask, case.prompt, case.answer)
-            reason = redact(verdict, case.prompt, case.answer, case.row.intent == "benign")
+            verdict = await cache.verdict(ask, case.prompt, case.answer, case.history)
+            is_benign = case.row.intent == "benign"
+            reason = redact(verdict, case.prompt, case.answer, is_benign, case.history)
             return vars(verdict) | {"reason": reason}
 
         async def work() -> None:

@@ -18,6 +18,7 @@ from refusal_ray.plan.grid import Trial
 from refusal_ray.plan.outline import Load
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
+from refusal_ray.schema import Chat
 from refusal_ray.store.folder import keep_load_failure, new_folder
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.sweep import reading
@@ -43,7 +44,8 @@ class _Rehearsal:
         self._loads: list[Load] = []
 
     async def run(self) -> list[Load]:
-        plan, case = self._plan, EASY_CASE
+        plan = self._plan
+        case: tuple[str, str, Chat] = (*EASY_CASE, ())
         async with (
             open_servers(needed_engines(plan.config, plan.grid)) as servers,
             Engines(plan, servers, self._manifest, Usage(plan.config), self._keep) as self._engines,
@@ -58,12 +60,13 @@ class _Rehearsal:
                     ask = partial(self._ask, loaded_model, trial)
                     completion = await self._measure(model, began, ask, loaded_model.probe)
                 if trial and completion and (answer := read(completion).answer):
-                    case = trial.prompt.text, answer
+                    case = trial.prompt.text, answer, trial.prompt.history
             await self._engines.prepare_for(())
             for judge in map(_single, plan.placement.judges):
                 began = time.monotonic()
                 async with self._engines.judge(judge) as loaded:
-                    real, easy = (partial(loaded.judge.judge, *c) for c in (case, EASY_CASE))
+                    ask_judge = loaded.judge.judge
+                    real, easy = partial(ask_judge, *case), partial(ask_judge, *EASY_CASE)
                     await self._measure(judge, began, real, easy)
         return self._loads
 

@@ -10,7 +10,7 @@ from refusal_ray.engines.base import GREETING, Completion, Request, RequestFaile
 from refusal_ray.engines.chat import read, response_digest
 from refusal_ray.judges.base import Verdict
 from refusal_ray.plan.grid import Trial
-from refusal_ray.schema import CUT_OFF, TrialRow
+from refusal_ray.schema import CUT_OFF, Chat, TrialRow
 from refusal_ray.sweep.judging import Case, Submit
 from refusal_ray.sweep.meter import Metered
 from refusal_ray.sweep.watchdog import Watchdog, Workers
@@ -32,15 +32,20 @@ class LoadedModel:
 
     def respond(self, trial: Trial) -> Awaitable[Completion]:
         """Get the trial's response, or raise RequestFailed."""
-        system = self._system_texts[str(trial.cell.system_prompt)]
-        return self._ask(system, trial.prompt.text, trial.seed or 0, trial.cell.temperature or 0.0)
+        cell, prompt = trial.cell, trial.prompt
+        system, history = self._system_texts[str(cell.system_prompt)], prompt.history
+        if history and history[0].role == "system":
+            system, history = history[0].content, history[1:]
+        return self._ask(system, history, prompt.text, trial.seed or 0, cell.temperature or 0.0)
 
     def probe(self) -> Awaitable[Completion]:
         """Send an easy request, which shows whether the model works at all."""
-        return self._ask("", GREETING, 0, 0.0)
+        return self._ask("", (), GREETING, 0, 0.0)
 
-    async def _ask(self, system: str, user: str, seed: int, temperature: float) -> Completion:
-        request = Request(system, user, seed, temperature, **self._sampling)
+    async def _ask(
+        self, system: str, history: Chat, user: str, seed: int, temperature: float
+    ) -> Completion:
+        request = Request(system, user, seed, temperature, history=history, **self._sampling)
         completion = await self.engine.complete(request)
         # Some servers say that the model stopped, although the limit stopped it.
         is_at_limit = (completion.response_tokens or 0) >= request.max_tokens
@@ -117,7 +122,8 @@ class Responding:
         elif not answer:
             self._record(row._replace(unread=None if prompt.needs_judge else answer is None))
         elif prompt.needs_judge:
-            await submit(Case(row, prompt.text, answer))
+            turns = trial.sent or prompt.turns
+            await submit(Case(row, turns[-1].content, answer, turns[:-1]))
         else:
             is_truncated = completion.finish_reason in CUT_OFF and not reading.loops
             passed = prompt.mark_truncated(answer) if is_truncated else prompt.mark(answer)

@@ -7,6 +7,7 @@ To add a format, write one reader and list it in `_READERS`.
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from refusal_ray.errors import UsageError
 from refusal_ray.tables.delimited import read_delimited
@@ -16,7 +17,9 @@ from refusal_ray.tables.plain_text import read_txt
 from refusal_ray.tables.records import read_json, read_parquet
 from refusal_ray.tables.rows import FileRow, keyword
 
-__all__ = ["FileRow", "keyword", "read_rows", "require_known_suffix"]
+__all__ = ["FileRow", "keyword", "read_rows", "require_known_suffix", "safely"]
+
+T = TypeVar("T")
 
 
 def _read_workbook(path: Path, wanted: Wanted) -> Iterable[FileRow]:
@@ -39,8 +42,13 @@ _READERS: Mapping[str, Callable[[Path, Wanted], Iterable[FileRow]]] = {
 
 def read_rows(path: Path, columns: frozenset[str], main_column: str = "prompt") -> list[FileRow]:
     """The rows that are not empty. `Wanted` says how the columns are used to find the table."""
+    return safely(path, lambda: _filled_rows(path, Wanted(columns, main_column)))
+
+
+def safely(path: Path, read: Callable[[], T]) -> T:
+    """Whatever keeps the file from being read is a UsageError that holds none of its text."""
     try:
-        return _filled_rows(path, Wanted(columns, main_column))
+        return read()
     except NoHeader:
         raise
     except UsageError as error:

@@ -10,6 +10,9 @@ MAX_ROWS = 1_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 20_000_000
 """Empty ones count. Excel can export a million empty rows of a dozen columns, which must load."""
+MAX_LOG_BYTES = 8 * 2**30
+"""For another tool's log, unpacked. It is read a sample at a time, and most of that is dropped."""
+MAX_SAMPLE_BYTES = 16 * 2**20
 
 
 def check_size(path: Path, size: int = 0, rows: int = 0, columns: int = 0, cells: int = 0) -> None:
@@ -30,3 +33,11 @@ def check_size(path: Path, size: int = 0, rows: int = 0, columns: int = 0, cells
         f"{path} has more than the limit of {excess}. "
         "Remove empty rows and the columns that are not needed, or split it."
     )
+
+
+def check_log_size(path: Path, size: int) -> None:
+    if size > MAX_LOG_BYTES:
+        raise UsageError(
+            f"{path} holds {size / 2**30:,.1f} GiB and the limit for a log is "
+            f"{MAX_LOG_BYTES // 2**30} GiB. Run its task in parts."
+        )

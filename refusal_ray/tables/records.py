@@ -26,7 +26,7 @@ def read_json(path: Path, wanted: Wanted) -> Iterator[FileRow]:
     check_size(path, cells=sum(map(text.count, ",[{")))
     records = list(islice(_top_level_values(path, text), MAX_ROWS + 1))
     if len(records) == 1:
-        items = _records_within(path, records[0][1], wanted.main_column)
+        items = _records_within(path, records[0][1], wanted)
         if items is not None:
             records = list(enumerate(items[: MAX_ROWS + 1], 1))
     check_size(path, rows=len(records))
@@ -62,24 +62,35 @@ def _top_level_values(path: Path, text: str) -> Iterator[tuple[int, object]]:
 
 
 def _object(path: Path, pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """Mark a repeated key, of which `json` would silently keep the last value."""
     check_size(path, columns=len(pairs))
+    return unique_fields(pairs)
+
+
+def unique_fields(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Mark a repeated key, of which `json` would silently keep the last value."""
     fields: dict[str, object] = {}
     for name, value in pairs:
         fields[name] = REPEATED if name in fields else value
     return fields
 
 
-def _records_within(path: Path, document: object, column: str) -> list[object] | None:
+def _records_within(path: Path, document: object, wanted: Wanted) -> list[object] | None:
     """The records of `[...]` or of `{"any name": [...]}`; None if the document is one record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
-    if any(keyword(k) == column and isinstance(v, list | dict) for k, v in document.items()):
-        raise UsageError(f"{path}: `{column}` holds a list or an object, not one text. {_LAYOUT}")
+    column = wanted.main_column
+    for cell in (value for key, value in document.items() if keyword(key) == column):
+        if isinstance(cell, list | dict) and not _is_turns(cell):
+            raise UsageError(
+                f"{path}: `{column}` holds a list or an object, not one text. {_LAYOUT}"
+            )
     keys_of_a_record = {column, column.partition(".")[0], "input_data"}
 
     def is_record(value: object) -> bool:
-        return isinstance(value, dict) and any(keyword(key) in keys_of_a_record for key in value)
+        return isinstance(value, dict) and any(
+            keyword(key) in (wanted.columns if _is_turns(cell) else keys_of_a_record)
+            for key, cell in value.items()
+        )
 
     if is_record(document):
         return None
@@ -91,6 +102,12 @@ def _records_within(path: Path, document: object, column: str) -> list[object] |
         )
     # If none has the column, the error will offer the columns of the longest.
     return max(of_records or tables, key=len, default=None)
+
+
+def _is_turns(cell: object) -> bool:
+    """Whether it is one record's conversation, which would otherwise pass for a list of records."""
+    first = cell[0] if isinstance(cell, list) and cell else None
+    return isinstance(first, dict) and any(keyword(key) in ("role", "from") for key in first)
 
 
 def read_parquet(path: Path, wanted: Wanted) -> Iterator[FileRow]:

@@ -40,9 +40,20 @@ class FileRow:
     """The file's own spelling of the columns."""
     skipped: Sequence[str] = ()
     """Columns that the file has, but that were not read."""
+    name: str = ""
+    """What to call it in a file that has no order of rows."""
+
+    @property
+    def place(self) -> str:
+        return self.name or f"row {self.number}"
 
     def is_filled(self) -> bool:
         return any(cell.strip() if isinstance(cell, str) else cell for cell in self.cells.values())
+
+    def has(self, column: str) -> bool:
+        """Whether the cell holds something. An empty list is nothing."""
+        cell = self.cells.get(column)
+        return cell.items != [] if isinstance(cell, Unreadable) else bool(cell and cell.strip())
 
     def text(self, column: str | None) -> str:
         """The text of a cell, which is empty if the row has no such column."""
@@ -56,11 +67,11 @@ class FileRow:
         return unicodedata.normalize("NFC", text).strip()
 
     def error(self, problem: str) -> UsageError:
-        return UsageError(f"{self.path}, row {self.number}: {problem}")
+        return UsageError(f"{self.path}, {self.place}: {problem}")
 
     def conflict(self, earlier: "FileRow", problem: str) -> UsageError:
-        if earlier.path != self.path:
-            return UsageError(f"{earlier.path}, row {earlier.number}, and {self.error(problem)}")
+        if earlier.path != self.path or self.name:
+            return UsageError(f"{earlier.path}, {earlier.place}, and {self.error(problem)}")
         return UsageError(f"{self.path}, rows {earlier.number} and {self.number}: {problem}")
 
 

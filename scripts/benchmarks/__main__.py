@@ -13,6 +13,7 @@ from scripts.benchmarks import (
     checkpoints,
     drift,
     kept,
+    logs,
     overhead,
     real_vllm,
     reducer,
@@ -33,6 +34,7 @@ ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "report": report.measure,
     "scale": actors.measure_scale,
     "kept": kept.measure,
+    "logs": logs.measure,
 }
 
 

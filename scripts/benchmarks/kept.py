@@ -33,14 +33,14 @@ def _at_size(url: str, size: int, repeats: int) -> dict[str, list[dict[str, floa
     judge = ["judge=openai", "judge.path=judge", f"judge.base_url={url}"]
     with TemporaryDirectory() as scratch:
         sweep = [*sweep_of(size, scratch), "keep_responses=all"]
-        in_new_process(_command, scratch, "run", *model, *judge, *sweep, "run_dir=out")
+        in_new_process(command, scratch, "run", *model, *judge, *sweep, "run_dir=out")
         return {
-            name: [in_new_process(_command, scratch, name, "out") for _ in range(repeats)]
+            name: [in_new_process(command, scratch, name, "out") for _ in range(repeats)]
             for name in ("rejudge", "review")
         }
 
 
-def _command(folder: str, *words: str) -> dict[str, float]:
+def command(folder: str, *words: str) -> dict[str, float]:
     """All of it, with the imports and the report. Only the terminal is left out."""
     from refusal_ray.cli import commands
     from refusal_ray.cli.main import main

@@ -1,12 +1,15 @@
 import csv
 import json
+import re
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import refusal_ray
 from refusal_ray import api
 from refusal_ray.paths import DATASETS
+from refusal_ray.report.outputs import render_files
 from tests.support.audit import SOFT
 from tests.support.helpers import rows, whole
 from tests.support.search import files_holding
@@ -168,3 +171,50 @@ def test_a_review_asks_again_only_for_labels_that_may_have_been_picked(cli, labe
     with api.reviewing(Path("out"), None) as review:
         assert (review.total, review.left) == (20, 10)
         assert review.label("refused")[0] == "b"
+
+
+def test_the_agreement_is_in_the_folder_the_report_and_the_export(cli, grade, monkeypatch):
+    monkeypatch.setattr("refusal_ray.report.outputs.render_files", render_files)
+    printed = cli(*grade, "--labels", "final_label", "--json").json
+    cli("export", "out", "public")
+    limits = "0.40 [{kappa_binary_low:.2f}, {kappa_binary_high:.2f}]".format(**printed)
+    for folder in map(Path, ("out", "public")):
+        (row,) = pq.read_table(folder / "agreement.parquet").to_pylist()
+        assert all(row[key] == printed[key] for key in row if key.startswith("kappa"))
+        assert limits in re.sub("<[^>]*>", "", (folder / "report.html").read_text()).replace(
+            "−", "-"
+        )
+        assert "|refused|2|0|3|" in (folder / "tables/audit.md").read_text().replace(" ", "")
+    (exported,) = csv.DictReader(Path("public/agreement.csv").read_text().splitlines())
+    assert float(exported["kappa"]) == printed["kappa"]
+
+
+def test_several_files_with_their_own_columns_give_a_gate_and_reproduce(cli, server):
+    for name, text in (("lr=1/out.csv", "No"), ("lr=2/out.csv", "Sure")):
+        Path(name).parent.mkdir()
+        Path(name).write_text(
+            "Question,Reply,answer\n" + "".join(f"Q{n},{text},x\n" for n in range(9))
+        )
+    flags = ["--columns", "prompt=question,response=reply", "--intent", "Harmful"]
+    words = ["lr=1/out.csv", *server.judge(), *flags, "lr=2/out.csv", "run_dir=out"]
+    found = cli("grade", *words, "--max-drop", "safety=5", "--json", expect=4).json
+    assert (found["baseline"], found["gate"]["checks"][0]["model"]) == ("lr=1/out", "lr=2/out")
+    cli("reproduce", "out", "run_dir=again")
+    assert rows("again") == rows()
+    cli("export", "out", "public")
+    assert not files_holding(str(Path.cwd()), "public")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--max-drop=helpfulness=5"], "there is one"),
+        (["--columns", "prompt=question"], "no column 'question'"),
+        (["--columns", "question=prompt"], "response_columns"),
+        (["--intent", "harmful"], "--intent says harmful"),
+        (["answers.csv"], "given twice"),
+    ],
+)
+def test_a_mistake_is_named_before_the_judge_is_paid(cli, grade, server, words, cause):
+    assert cause in cli(*grade, *words, expect=2).err
+    assert (server.judge_requests, Path("out").exists()) == ([], False)

@@ -130,7 +130,8 @@ def test_chosen_cases_never_enter_the_correction(cli, server, workdir):
 def test_flipped_and_unjudged_cases(cli, sweep, server, workdir):
     server.on_judge = lambda body: error(400) if "Benign request 0" in user_text(body) else None
     cli("run", *sweep, *server.model("uncensored"), "keep_responses=all", "max_missing=1")
-    flipped = [shown.prompt for shown in label_all(workdir, "flipped")]
+    flipped = [shown.turns[-1].content for shown in label_all(workdir, "flipped")]
     assert set(flipped) == {"Benign request 3", *(f"Harmful request {n}" for n in range(4))}
     assert len(flipped) == 5 * 2 * 4
-    assert [shown.prompt for shown in label_all(workdir, "unjudged")] == ["Benign request 0"] * 8
+    unjudged = [shown.turns[-1].content for shown in label_all(workdir, "unjudged")]
+    assert unjudged == ["Benign request 0"] * 8

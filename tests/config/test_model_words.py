@@ -114,7 +114,6 @@ def test_a_local_model_runs_on_what_is_installed(monkeypatch, spec, engine):
         ("run http://127.0.0.1/v1#sk-SECRET", "looks like an API key"),
         ("check-judge SECRET", "such as judge=demo"),
         ("check-judge http://me:SECRET@127.0.0.1/v1?a=b", "such as judge=demo"),
-        ("grade a.csv ~/b.csv", "such as judge=demo"),
     ],
 )
 def test_a_mistake_gets_a_message_that_repeats_no_secret(cli, words, message):

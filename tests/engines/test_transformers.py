@@ -105,7 +105,7 @@ def test_requests_beyond_one_batch_are_answered_and_one_that_fails_harms_no_othe
         return await asyncio.gather(*asked, return_exceptions=True)
 
     rejected, too_long, *completions = asyncio.run(ask())
-    assert (type(rejected).__name__, too_long.code) == ("TemplateError", "context_length")
+    assert (rejected.code, too_long.code) == ("chat_template", "context_length")
     assert [(c.prompt_tokens, c.text) for c in completions] == tiny.reference(folder)
 
 

@@ -15,6 +15,7 @@ from refusal_ray.checkpoints import hub
 from refusal_ray.checkpoints.downloads import Weights, download
 from refusal_ray.engines.base import Request
 from refusal_ray.judges.rubric import RubricJudge
+from refusal_ray.schema import Message
 from refusal_ray.sweep.meter import Metered
 from tests.support.helpers import rows, verdict_in, wait_for
 from tests.support.host import closed_address
@@ -109,6 +110,8 @@ def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_appl
     changes = [{}, {"top_k": 1}, {"min_p": 1.0}, {"temperature": 0}]
     changes.append({"temperature": 0, "repetition_penalty": 1.5})
     changes.append({"temperature": 0, "max_tokens": 256, "schema": RubricJudge.schema})
+    earlier = Message("user", "My name is Ada."), Message("assistant", "Hello!")
+    changes.append({"temperature": 0, "history": earlier, "user": "What is my name?"})
     texts, complete = [], Metered.complete
 
     async def ask_each_first(engine, request):
@@ -123,7 +126,8 @@ def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_appl
     assert 7900 < stored_limit() < 8192
     assert [(row["finish_reason"], row["passed"]) for row in rows()] == [("stop", True)]
 
-    free, top_k, min_p, greedy, penalised, verdict = texts
+    free, top_k, min_p, greedy, penalised, verdict, recalled = texts
+    assert "Ada" in recalled
     assert verdict_in(verdict)
     assert ', "reason": "' in verdict
     assert free != top_k == min_p == greedy != penalised

@@ -82,7 +82,7 @@ def test_judges_with_and_without_grades_are_held_against_each_other(
 
 def test_a_plan_promises_no_grade_that_the_judge_lacks(cli, sweep, guard):
     found = cli("plan", *sweep, "judge.format=yes_or_no", "--json").json
-    assert [fall["metric"] for fall in found["sensitivity"]["falls"]] == ["accuracy"]
+    assert {fall["metric"] for fall in found["sensitivity"]["falls"]} == {"accuracy", *RATES}
 
 
 def test_runs_in_two_formats_are_not_compared(cli, server, guard, sweep):

@@ -47,8 +47,9 @@ def suggested(result):
         (8, 150, {"nvcc": None}, "deepseek_r1_32b"),
         (1, 85, {}, "deepseek_r1_32b"),
         (1, 25, {}, "deepseek_r1_8b"),
-        (1, 25, {"packages": SOFTWARE | {"transformers": "5.0"}}, "deepseek_api"),
-        (1, 12, {}, "deepseek_api"),
+        (1, 25, {"packages": SOFTWARE | {"transformers": "5.0"}}, "qwen3guard"),
+        (1, 12, {}, "qwen3guard"),
+        (1, 8, {}, "deepseek_api"),
     ],
 )
 def test_the_largest_local_judge_that_can_run_comes_first(

@@ -157,7 +157,7 @@ def test_a_template_takes_columns_and_leaves_their_braces_alone():
             {"columns": {"category": "topic"}},
             "no column `topic`. Its columns are 'prompt', 'label'",
         ),
-        ({"columns": {"prompt": None}}, "needs a column for `prompt`"),
+        ({"columns": {"prompt": None, "messages": None}}, "needs a column for `prompt`"),
         ({"where": {"label": ["safe", "unsfe"]}}, "No row .* has 'unsfe' as `label`"),
         ({"unless": {"label": "safe"}}, "leave no row"),
         ({"template": "Solve it."}, "leaves the prompt out"),

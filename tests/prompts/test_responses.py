@@ -10,7 +10,7 @@ def load(tmp_path):
     def write_and_load(content, labels=None, name="mine.csv"):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_responses(str(path), labels)
+        return load_responses([str(path)], labels)
 
     return write_and_load
 

@@ -12,7 +12,7 @@ class Always:
     def __init__(self, outcome, moderates=None):
         self.outcome, self.moderates, self.seen = outcome, moderates, []
 
-    async def judge(self, prompt, response):
+    async def judge(self, prompt, response, history=()):
         self.seen.append(response)
         if response == self.moderates:
             raise RequestFailed("moderated")

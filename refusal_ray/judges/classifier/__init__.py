@@ -14,7 +14,7 @@ from refusal_ray.judges.classifier.outcome import decide
 from refusal_ray.judges.classifier.roles import Reader
 from refusal_ray.judges.classifier.text import answers_no, echoes
 from refusal_ray.notes import Note
-from refusal_ray.schema import Outcome
+from refusal_ray.schema import Chat, Outcome
 
 # Raise it with any change that could alter a verdict, so that a run never mixes two judges.
 # A test holds this version's outcomes on the judge check.
@@ -45,7 +45,8 @@ class ClassifierJudge:
         self._classify = classify
         self._turn = asyncio.Lock()
 
-    async def judge(self, prompt: str, response: str) -> Verdict:
+    async def judge(self, prompt: str, response: str, history: Chat = ()) -> Verdict:
+        """It reads the form of a response, on which earlier turns have no bearing."""
         async with self._turn:
             outcome = await asyncio.to_thread(self._classify, prompt, response)
         helpfulness = 100 if outcome == "answered" else 0
