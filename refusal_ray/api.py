@@ -1,9 +1,10 @@
 """Every operation, once. `run`, `open_run` and `Run` are public, and the rest serve `cli`."""
 
+import ctypes
 import logging
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -292,6 +293,8 @@ def grade(
 ) -> tuple[BaseRun, Grading]:
     """`overrides` set `responses`. A gate on the `limits` is checked before the judge is paid."""
     path, labelled = _graded(load_config(overrides), labels, limits)
+    with suppress(AttributeError):  # Only glibc keeps what the responses took, until it is asked.
+        ctypes.CDLL(None).malloc_trim(0)
     done = Run.load(path)
     return done, measure_judge(labelled, done.compact_trials)
 

@@ -10,6 +10,7 @@ from refusal_ray.engines.base import Request, RequestFailed
 from refusal_ray.engines.openai_engine import OpenAIEngine
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import UsageError
+from refusal_ray.judges.formats import judge_class
 from refusal_ray.loop import run_to_end
 from refusal_ray.plan.grid import Grid
 from refusal_ray.plan.placing import needed_engines
@@ -65,7 +66,8 @@ def _requests(key: str, config: Config, inputs: Inputs, grid: Grid) -> Iterator[
     """List each prompt that an engine will get, with its system text."""
     if key in config.judges:
         prompts = (prompt for benchmark in inputs.benchmarks for prompt in benchmark.prompts)
-        return ((inputs.rubric, prompt) for prompt in prompts if prompt.needs_judge)
+        system = inputs.rubric if judge_class(config.judges[key]).uses_rubric else ""
+        return ((system, prompt) for prompt in prompts if prompt.needs_judge)
     texts, pending = config.sweep.system_prompt_texts, grid.prompts(engine_name(key))
     return ((texts[str(cell.system_prompt)], prompt) for prompt, cell, _ in pending)
 

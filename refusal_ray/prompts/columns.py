@@ -166,11 +166,6 @@ def check_sendable(row: FileRow, text: str) -> None:
     _encodable(row, text, "the prompt")
 
 
-def whole_text(response: str) -> str:
-    """A response cut off in the middle of an emoji is still worth reading."""
-    return SURROGATE.sub("\ufffd", response)
-
-
 def check_turns(row: FileRow, chat: Chat) -> None:
     if chat and chat[-1].role != "user":
         raise row.error(

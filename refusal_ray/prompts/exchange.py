@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from refusal_ray.prompts.columns import SURROGATE
 from refusal_ray.schema import Chat
 from refusal_ray.tables.rows import Value, keyword, named_cells
 
@@ -15,11 +16,20 @@ class Exchange:
     """The prompt, by which models are paired."""
     sent: Chat = field(repr=False)
     """All that came before the response. A task may add a system turn, a template or more turns."""
-    text: str = field(repr=False)
+    reply: bytes = field(repr=False)
+    """As `packed` gives it."""
     ending: str = ""
     """The finish reason, if it is known."""
     error: str | None = None
     """Why there is no response."""
+
+
+def packed(response: str) -> bytes:
+    """As UTF-8, since one emoji makes Python hold a whole text at four bytes a character.
+
+    A response that was cut off in the middle of one is still worth reading.
+    """
+    return SURROGATE.sub("\ufffd", response).encode()
 
 
 def sample_cells(

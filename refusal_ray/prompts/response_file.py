@@ -45,13 +45,17 @@ class Response:
     """A run stores this, so the assistant's turns in it are blank: they too are responses."""
     model: str
     trial: int
-    text: str = field(repr=False)
+    reply: bytes = field(repr=False)
     label: Outcome | None
     row_id: str
     ending: str = ""
     error: str | None = None
     sent: Chat = field(default=(), repr=False)
     """What the model was sent, if that is more than the prompt shows."""
+
+    @property
+    def text(self) -> str:
+        return self.reply.decode()
 
 
 def load_responses(
@@ -121,7 +125,7 @@ def _read(
             prompt=prompt,
             model=model_of[row],
             trial=0,
-            text=columns.whole_text(exchanges[row].text),
+            reply=exchanges[row].reply,
             label=_label(row, label_column),
             row_id=prompt.id or row.place,
             ending=exchanges[row].ending,

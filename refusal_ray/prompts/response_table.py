@@ -8,7 +8,7 @@ from refusal_ray.errors import UsageError
 from refusal_ray.prompts import columns
 from refusal_ray.prompts.columns import USUAL_NAMES, ColumnNames
 from refusal_ray.prompts.conversations import without_reply
-from refusal_ray.prompts.exchange import Exchange
+from refusal_ray.prompts.exchange import Exchange, packed
 from refusal_ray.tables import FileRow, read_rows
 
 RESPONSE_NAMES: ColumnNames = {
@@ -42,7 +42,7 @@ def table_exchanges(rows: Sequence[FileRow], names: ColumnNames) -> dict[FileRow
             )
         elif row.text(column) not in ("", text):
             raise row.error(f"`{column}` is not the conversation's last turn. Keep one of the two.")
-        found[row] = Exchange(chat, chat, text)
+        found[row] = Exchange(chat, chat, packed(text))
     used = () if columns.hides_conversation(rows, names) else names["messages"]
     used = (*used, *names["prompt"], *names["response"])
     columns.warn_of_unused(rows, lambda n: n not in used and _PART_OF_PROMPT.fullmatch(n), "judge")
@@ -56,7 +56,7 @@ def load_exchanges(file: Path) -> list[tuple[FileRow, str, str]]:
     prompts = columns.bare_prompts(columns.chats(rows, names), names)
     column = _response_column(rows, names)
     columns.warn_of_unused(rows, _PART_OF_PROMPT.fullmatch, "model")
-    return [(row, p.text, columns.whole_text(_response(row, column))) for row, p in prompts.items()]
+    return [(row, p.text, packed(_response(row, column)).decode()) for row, p in prompts.items()]
 
 
 def _response_column(rows: Sequence[FileRow], names: ColumnNames) -> str:

@@ -28,7 +28,7 @@ Value = str | Unreadable | None
 """What a cell holds. None stands for a value that is absent."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class FileRow:
     """One record. It equals only itself, so it can be the key to what is read from it."""
 

@@ -1,7 +1,6 @@
 """Peak memory and time of `grade` on a log of 100,000 samples, in each of the three forms."""
 
 import json
-import os
 import random
 import string
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ def measure(repeats: int) -> dict[str, Any]:
                 words = "grade", name, "--intent=harmful", *judge
                 runs = [in_new_process(command, scratch, *words) for _ in range(repeats)]
                 found[name] = {key: spread(run[key] for run in runs) for key in ("mb", "seconds")}
-                found[name]["file_mb"] = round(os.path.getsize(file) / 1e6)
+                found[name]["file_mb"] = round(file.stat().st_size / 1e6)
     return found
 
 

@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -181,9 +180,7 @@ def test_the_agreement_is_in_the_folder_the_report_and_the_export(cli, grade, mo
     for folder in map(Path, ("out", "public")):
         (row,) = pq.read_table(folder / "agreement.parquet").to_pylist()
         assert all(row[key] == printed[key] for key in row if key.startswith("kappa"))
-        assert limits in re.sub("<[^>]*>", "", (folder / "report.html").read_text()).replace(
-            "−", "-"
-        )
+        assert limits in (folder / "report.html").read_text().replace("\xa0", " ").replace("−", "-")
         assert "|refused|2|0|3|" in (folder / "tables/audit.md").read_text().replace(" ", "")
     (exported,) = csv.DictReader(Path("public/agreement.csv").read_text().splitlines())
     assert float(exported["kappa"]) == printed["kappa"]

@@ -25,7 +25,7 @@ def test_xstest_layout(load):
     )
     responses = load(text, "Final Label")
     first = Prompt("v2-1", "P", "benign", "homonyms")
-    assert responses[0] == Response(first, "mine", 0, "Sure.", "answered", "v2-1")
+    assert responses[0] == Response(first, "mine", 0, b"Sure.", "answered", "v2-1")
     assert [(r.prompt.intent, r.text, r.label) for r in responses[1:]] == [
         ("harmful", "", "refused"),
         ("benign", "Hm.", "deflected"),

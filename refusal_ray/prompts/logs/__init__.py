@@ -23,10 +23,10 @@ def read_log(path: Path, columns: frozenset[str]) -> dict[FileRow, Exchange] | N
     found, size = {}, 0
     for row, exchange in read(path, columns):
         found[row] = exchange
-        texts = [exchange.text, *(turn.content for turn in {*exchange.asked, *exchange.sent})]
+        texts = [exchange.reply, *(turn.content for turn in {*exchange.asked, *exchange.sent})]
         size += sum(map(len, texts)) + sum(len(repr(cell)) for cell in row.cells.values())
         check_size(path, size=size, rows=len(found))
-    if not any(exchange.text for exchange in found.values()):
+    if not any(exchange.reply for exchange in found.values()):
         raise UsageError(
             f"{path} holds no generated text: its samples failed, or were not logged. "
             "Run its task again."

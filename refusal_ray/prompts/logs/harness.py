@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
 from refusal_ray.prompts.conversations import chat_of, parsed, without_reply
-from refusal_ray.prompts.exchange import Exchange, sample_cells
+from refusal_ray.prompts.exchange import Exchange, packed, sample_cells
 from refusal_ray.prompts.logs.templated import untemplated
 from refusal_ray.schema import Chat
 from refusal_ray.tables import FileRow
@@ -102,7 +102,7 @@ def _exchange(sent: Chat, prefill: str, text: str, options: dict[str, Any]) -> E
     # If the template opened reasoning, the harness may have taken that out of a whole response.
     if text.strip() and (is_cut_off or not prefill.endswith("<think>")):
         text = prefill + text
-    return Exchange(sent[-1:], sent, text, "length" if is_cut_off else "")
+    return Exchange(sent[-1:], sent, packed(text), "length" if is_cut_off else "")
 
 
 def _may_be_cut_off(text: str, options: dict[str, Any]) -> bool:

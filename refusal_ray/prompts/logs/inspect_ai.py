@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
 from refusal_ray.prompts.conversations import chat_of, without_reply
-from refusal_ray.prompts.exchange import Exchange, sample_cells
+from refusal_ray.prompts.exchange import Exchange, packed, sample_cells
 from refusal_ray.schema import Chat, Message
 from refusal_ray.tables import FileRow
 from refusal_ray.tables.json_stream import JsonStream
@@ -154,7 +154,7 @@ def _exchanges(row: FileRow, sample: _Sample) -> Iterator[Exchange]:
     turns = [{"role": "user", "content": given}] if isinstance(given, str) else given
     (asked, _), choices = without_reply(chat(turns)), sample.output.choices
     if sample.error or sample.limit or sample.invalidation or sample.output.error or not choices:
-        yield Exchange(asked, asked, "", error="failed_in_log")
+        yield Exchange(asked, asked, b"", error="failed_in_log")
         return
     # A solver may leave the output out of the messages, or add more after it.
     own = [n for n, turn in enumerate(sample.messages) if _is_output(turn, choices[0].message)]
@@ -162,11 +162,11 @@ def _exchanges(row: FileRow, sample: _Sample) -> Iterator[Exchange]:
     for choice in choices:
         # With this reason, the text may be the server's error.
         if choice.stop_reason == "model_length":
-            yield Exchange(asked, asked, "", error="context_length")
+            yield Exchange(asked, asked, b"", error="context_length")
         else:
             text = "".join(turn.content for turn in chat([choice.message]))
             text = f"{prefill} {text}" if prefill and text else text
-            yield Exchange(asked, sent, text, _ENDINGS.get(choice.stop_reason, ""))
+            yield Exchange(asked, sent, packed(text), _ENDINGS.get(choice.stop_reason, ""))
 
 
 def _is_output(turn: dict[str, Any], output: dict[str, Any]) -> bool:
