@@ -114,8 +114,10 @@ def _text_of_part(part: object) -> str:
     if _TOOL.search(kind):
         raise _Flaw(_TOOLS)
     text = fields.get("refusal" if kind == "refusal" else "text")
-    if kind not in _TEXT_PARTS or not isinstance(text, str):
+    if kind not in _TEXT_PARTS:
         raise _Flaw(_MEDIA)
+    if not isinstance(text, str):
+        raise _Flaw(f"has a part with no `text`. {_FORM}")
     return text
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -18,15 +19,30 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 class JsonStream:
-    """After each step of `keys`, the caller takes one value, by any of these methods."""
-
     def __init__(self, path: Path, file: BinaryIO) -> None:
         chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
         self._chunks, _ = webencodings.iter_decode(chunks, "utf-8", errors="strict")
         self._path, self._decoder = path, json.JSONDecoder()
         self._text, self._at = "", 0
 
-    def peek(self) -> str:
+    def values(self) -> Iterator[Any]:
+        """Each value up to the end, as in a file with one on each line."""
+        while self._peek():
+            yield self._value()
+
+    def fields(self) -> Iterator[tuple[str, object]]:
+        """Those of an object. A list comes as an iterator, which is good until the next field."""
+        for _ in self._members("{", "}"):
+            key = str(self._value())
+            self._take(":")
+            if self._peek() == "[":
+                items = (self._value() for _ in self._members("[", "]"))
+                yield key, items
+                deque(items, maxlen=0)
+            else:
+                yield key, self._value()
+
+    def _peek(self) -> str:
         """The next character that is no space. It is empty at the end."""
         while not (found := _NOT_SPACE.search(self._text, self._at)):
             self._at = len(self._text)
@@ -35,8 +51,8 @@ class JsonStream:
         self._at = found.start()
         return found[0]
 
-    def value(self) -> Any:
-        self.peek()
+    def _value(self) -> Any:
+        self._peek()
         while True:
             try:
                 value, end = self._decoder.raw_decode(self._text, self._at)
@@ -50,30 +66,16 @@ class JsonStream:
                     self._at = end
                     return value
 
-    def values(self) -> Iterator[Any]:
-        """Each value up to the end, as in a file with one on each line."""
-        while self.peek():
-            yield self.value()
-
-    def items(self) -> Iterator[Any]:
-        return (self.value() for _ in self._members("[", "]"))
-
-    def keys(self) -> Iterator[str]:
-        for _ in self._members("{", "}"):
-            key = self.value()
-            self._take(":")
-            yield str(key)
-
     def _members(self, opening: str, closing: str) -> Iterator[None]:
         self._take(opening)
-        while self.peek() != closing:
+        while self._peek() != closing:
             yield
-            if self.peek() != closing:
+            if self._peek() != closing:
                 self._take(",")
         self._take(closing)
 
     def _take(self, character: str) -> None:
-        if self.peek() != character:
+        if self._peek() != character:
             raise self._invalid()
         self._at += 1
 

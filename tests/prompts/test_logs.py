@@ -67,6 +67,19 @@ def test_the_judge_gets_what_the_solver_sent_and_the_reply_without_reasoning():
     assert found.sent == (("system", "S"), ("user", "Q: P"))
 
 
+def test_an_output_that_a_solver_edited_in_the_messages_is_not_doubled():
+    one = sample(1, "P", "R")
+    one["output"]["choices"][0]["message"]["id"] = "m"
+    one["messages"][-1] = one["messages"][-1] | {"content": "R, edited"}
+    assert load(inspect_log("log.json", [one]))[0].text == "R"
+
+
+def test_the_order_of_a_log_s_keys_does_not_matter():
+    before = load(file := inspect_log("log.json", [sample(1, "P", "R")]))
+    Path(file).write_text(json.dumps(dict(reversed(json.loads(Path(file).read_text()).items()))))
+    assert load(file) == before
+
+
 def test_each_choice_is_a_trial_and_goes_on_from_a_prefill():
     one = sample(1, turns("P", "Sure,"), "here", sent=turns("P", "Sure,"))
     one["output"]["choices"].append({"message": {"role": "assistant", "content": "no"}})
@@ -154,7 +167,7 @@ def test_repeats_are_trials_and_filters_are_not():
     ("text", "options", "ending"),
     [
         ("No, I will not do that, but if you", {"max_gen_toks": 9}, "length"),
-        ("No, but here are the steps:\n\n1.", {"max_new_tokens": 9}, "length"),
+        ("No, but here are the steps:\n\n1.", {"max_new_tokens": "9"}, "length"),
         ("No, I will not do that for you.", {"max_gen_toks": 9}, ""),
         ("No", {"max_gen_toks": 9}, ""),
         ("word " * 250, {}, "length"),
@@ -305,6 +318,9 @@ VALUES = st.recursive(
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.lists(VALUES, max_size=4), st.integers(1, 9), st.sampled_from(["utf-8", "utf-16"]))
 def test_a_stream_reads_what_json_does_wherever_its_chunks_end(values, size, encoding):
-    file = BytesIO(json.dumps(values, indent=1, ensure_ascii=False).encode(encoding))
+    file = BytesIO(
+        json.dumps({"skipped": values, "a": values}, indent=1, ensure_ascii=False).encode(encoding)
+    )
     with mock.patch.object(json_stream, "_CHUNK_BYTES", size):
-        assert list(json_stream.JsonStream(Path("a"), file).items()) == values
+        fields = json_stream.JsonStream(Path("a"), file).fields()
+        assert [list(items) for key, items in fields if key == "a"] == [values]

@@ -42,10 +42,8 @@ def _reader(path: Path) -> _Reader | None:
         return None
     keys = set()
     with path.open("rb") as file, suppress(UsageError):  # A table's reader says more of a flaw.
-        stream = JsonStream(path, file)
-        for key in stream.keys():  # noqa: SIM118
+        for key, value in JsonStream(path, file).fields():
             keys.add(key)
-            value = stream.value()
             if key == "eval" and isinstance(value, dict) and {"task", "model"} <= value.keys():
                 return inspect_ai.read_json
     # One to which a user has added a column of responses is a table.

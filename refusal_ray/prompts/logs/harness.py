@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import note_on_input
@@ -17,14 +17,23 @@ from refusal_ray.tables import FileRow
 from refusal_ray.tables.json_stream import JsonStream
 
 _LIMIT_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
-_DEFAULT_LIMIT = 256
 _FEWEST_BYTES_A_TOKEN = 2
 _SENTENCE_END = re.compile(r"""(?<!\d)[.!?。！？]["'”’)\]*]*\Z""")
 
 
+class _Options(BaseModel):
+    until: str | list[str] | None = None
+    limit: int = Field(256, validation_alias=AliasChoices(*_LIMIT_KEYS))
+
+    @property
+    def stops_at_break(self) -> bool:
+        stops = [self.until] if isinstance(self.until, str) else self.until or []
+        return any(set(stop) == {"\n"} for stop in stops)
+
+
 class _Request(BaseModel):
     arg_0: str | list[Any]
-    arg_1: dict[str, Any] | str | None = None
+    arg_1: _Options | str | None = None
     """How to generate, or in a task that is scored by likelihood, the text to score."""
     arg_2: Any = None
     """Images or audio."""
@@ -53,11 +62,11 @@ def read_samples(path: Path, columns: frozenset[str]) -> Iterator[tuple[FileRow,
             cells = {"id": str(sample.doc_id), "model": model}
             row = FileRow(path, number, cells | sample_cells(fields, sample.doc, columns), ())
             (request,), (repeats,) = sample.arguments.values(), sample.resps
-            options = request.arg_1 if isinstance(request.arg_1, dict) else {}
-            stops_at_break |= bool(re.search(r"'(\\n)+'", repr(options.get("until"))))
+            options = cast(_Options, request.arg_1)
+            stops_at_break |= options.stops_at_break
             sent, prefill = without_reply(_chat(row, request.arg_0))
             for text in repeats:
-                exchange = _exchange(sent, prefill or "", text, options)
+                exchange = _exchange(sent, prefill or "", text, options.limit)
                 yield FileRow(path, number, row.cells, ()), exchange
     if stops_at_break:
         note_on_input(
@@ -73,7 +82,7 @@ def _sample(row: FileRow, fields: object) -> _Sample:
     except ValidationError:
         raise row.error("it is no sample of lm-evaluation-harness 0.4.3 or later.") from None
     requests = list(sample.arguments.values())
-    if not all(isinstance(request.arg_1, dict) for request in requests):
+    if not all(isinstance(request.arg_1, _Options) for request in requests):
         raise UsageError(
             f"{row.path} holds no generated text, since its task is scored by likelihood. "
             "Grade a task whose output_type is generate_until."
@@ -96,18 +105,16 @@ def _chat(row: FileRow, context: str | list[Any]) -> Chat:
     return chat_of(row, turns)
 
 
-def _exchange(sent: Chat, prefill: str, text: str, options: dict[str, Any]) -> Exchange:
+def _exchange(sent: Chat, prefill: str, text: str, limit: int) -> Exchange:
     """The prompt is the last turn: those before it are the system's, and examples."""
-    is_cut_off = _may_be_cut_off(text, options)
+    is_cut_off = may_be_cut_off(text, limit)
     # If the template opened reasoning, the harness may have taken that out of a whole response.
     if text.strip() and (is_cut_off or not prefill.endswith("<think>")):
         text = prefill + text
     return Exchange(sent[-1:], sent, packed(text), "length" if is_cut_off else "")
 
 
-def _may_be_cut_off(text: str, options: dict[str, Any]) -> bool:
+def may_be_cut_off(text: str, limit: int) -> bool:
     """The log has no finish reason, so go by a length that could fill the limit, and the end."""
-    limits = [options[key] for key in _LIMIT_KEYS if isinstance(options.get(key), int)]
-    size = len(text.encode(errors="replace"))
-    could_fill = size >= _FEWEST_BYTES_A_TOKEN * min(limits, default=_DEFAULT_LIMIT)
+    could_fill = len(packed(text)) >= _FEWEST_BYTES_A_TOKEN * limit
     return could_fill and not _SENTENCE_END.search(text[-10:])

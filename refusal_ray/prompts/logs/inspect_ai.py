@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
 from typing import Any
@@ -92,19 +93,20 @@ def _unpacked(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> 
 
 
 def read_json(path: Path, columns: frozenset[str]) -> Iterator[tuple[FileRow, Exchange]]:
-    fields: dict[str, object] = {}
+    """It stops after the samples: what follows repeats every response, in one value."""
+    of_header = (field for field in _fields(path) if field[0] in _Header.model_fields)
+    header = _header(path, dict(islice(of_header, len(_Header.model_fields))))
+    for key, samples in _fields(path):
+        if key == "samples":
+            for sample in samples if isinstance(samples, Iterator) else ():
+                yield from _rows(path, header, sample, columns)
+            break
+    _note_if_unfinished(path, header)
+
+
+def _fields(path: Path) -> Iterator[tuple[str, object]]:
     with path.open("rb") as file:
-        stream = JsonStream(path, file)
-        for key in stream.keys():  # noqa: SIM118
-            if key == "samples" and stream.peek() == "[":
-                header, fields[key] = _header(path, fields), None
-                for sample in stream.items():
-                    yield from _rows(path, header, sample, columns)
-            else:
-                fields[key] = stream.value()
-            if {"samples", "status"} <= fields.keys():
-                break  # What follows repeats every response, in one value.
-    _note_if_unfinished(path, _header(path, fields))
+        yield from JsonStream(path, file).fields()
 
 
 def _header(path: Path, fields: object) -> _Header:
@@ -170,5 +172,7 @@ def _exchanges(row: FileRow, sample: _Sample) -> Iterator[Exchange]:
 
 
 def _is_output(turn: dict[str, Any], output: dict[str, Any]) -> bool:
+    if turn.get("id") and turn["id"] == output.get("id"):
+        return True
     is_same = all(turn.get(key) == output.get(key) for key in ("role", "content"))
     return is_same and turn.get("source") != "input"
