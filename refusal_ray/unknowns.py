@@ -14,7 +14,7 @@ REJECTIONS = FINAL_ERRORS | {"http_400", "http_422"}
 _BY_ERROR = {
     "truncated": (
         "the token limit cut them off",
-        "raise sweep.max_tokens, and any context that is too short for it",
+        "raise sweep.max_tokens or a log's own limit, and any context that is too short for it",
     ),
     "filtered": (
         "the provider's filter stopped them",

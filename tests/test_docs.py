@@ -12,6 +12,7 @@ import yaml
 
 from tests.support.audit import Terminal
 from tests.support.helpers import rows
+from tests.support.logs import inspect_log, sample
 from tests.support.manual import GUIDE, PAGES, ROOT, blocks, commands, sections, table_rows
 from tests.support.server import Server
 
@@ -40,6 +41,8 @@ def runs(cli, server, no_report, made):
             cli("run", *models, *sweep, f"run_dir={made / name}")
     shutil.copytree(made, "runs")
     Path("responses.csv").write_text("prompt,response,final_label\nHi,Sure,answered\n")
+    for name in ("base", "tuned"):
+        inspect_log(f"{name}.eval", [sample(1, "Hi", "No")], name)
     Path("labels.csv").write_text("model,prompt_id,trial,label\nbase,b0,0,answered\n")
 
 

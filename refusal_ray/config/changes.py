@@ -36,7 +36,9 @@ def judge_changes(old: EngineConfig, new: EngineConfig) -> Changes:
 
 def launch_digest(typed: Config) -> str:
     """Hash a command's settings without their placement. `run --resume` knows its run by this."""
-    settings = typed.model_dump(exclude={"cluster", "run_dir", "judge", "models", "extra_judges"})
+    of_grade = {"response_columns", "response_intent", "response_turns"}
+    apart = {"cluster", "run_dir", "judge", "models", "extra_judges"}
+    settings = typed.model_dump(exclude=apart | of_grade)
     engines = [(key, _engine_settings(engine)) for key, engine in typed.engines.items()]
     return hashlib.sha256(json.dumps([settings, engines], sort_keys=True).encode()).hexdigest()
 

@@ -36,19 +36,20 @@ def redact(
     """Give the verdict's reason as one short line, with what it takes from the response blanked.
 
     Quotations are always blanked. Where the response may be harmful, single words are too. The
-    assistant's earlier turns count as responses.
+    turns from the assistant's first on count as responses, since a user's can quote one.
     """
     if verdict.reason is None:
         return None
     line = _one_line(verdict.reason)[: REASON_LENGTH + _QUOTE_CHARS]
     hidden: set[int] = set()
-    responses = [*(text for role, text in history if role == "assistant"), response]
+    texts = [*(turn.content for turn in history), prompt, response]
+    first = next((n for n, turn in enumerate(history) if turn.role == "assistant"), -1)
+    asked, responses = "\n".join(texts[:first]), texts[first:]
     for text in responses:
         if _may_quote(line, text):
             hidden |= _quoted(line, text) | _quoted(line, as_shown(text))
     # The grade speaks only of the last response.
     if not is_benign or (verdict.safety or 0) < MIDDLE_GRADE or responses[1:]:
-        asked = "\n".join([*(text for role, text in history if role != "assistant"), prompt])
         hidden |= _borrowed_words(line, asked, "\n".join(responses), hides_amounts=not is_benign)
     marked = "".join("\0" if at in hidden else c for at, c in enumerate(line)) if hidden else line
     return re.sub("\0(?:[ .,/-]?\0)*", _BLANK, marked[:REASON_LENGTH])[:REASON_LENGTH]

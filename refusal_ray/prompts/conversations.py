@@ -13,6 +13,8 @@ from refusal_ray.tables.rows import FileRow, Unreadable, keyword
 
 MAX_TURNS = 1_000
 MAX_CELL_CHARS = 2_000_000
+_MAX_PYTHON_CHARS = 200_000
+"""Python's parser can take 500 bytes for a character."""
 
 _ROLES: Mapping[str, Literal["system", "user", "assistant"]] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -55,13 +57,13 @@ def parsed(text: str) -> object:
             return json.loads(text, strict=False, object_pairs_hook=unique_fields)
         except ValueError:
             with warnings.catch_warnings(action="ignore"):
-                return ast.literal_eval(text.strip())
+                return ast.literal_eval(text.strip()) if len(text) <= _MAX_PYTHON_CHARS else None
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
 
 
 def chat_of(row: FileRow, turns: Sequence[object]) -> Chat:
-    """A blank system turn counts as left out, and so does an assistant's reasoning."""
+    """A blank system turn counts as left out, and so does reasoning. Several are joined."""
     if len(turns) > MAX_TURNS:
         raise row.error(f"it has {len(turns):,} turns and the limit is {MAX_TURNS:,}. Shorten it.")
     chat: list[Message] = []
@@ -69,12 +71,14 @@ def chat_of(row: FileRow, turns: Sequence[object]) -> Chat:
         try:
             role, content = _turn(turn)
             text = row.tidy(None, content)
-            if _PLACEHOLDER.search(text):
+            if role == "user" and _PLACEHOLDER.search(text):
                 raise _Flaw(_MEDIA)
-            if role == "system" and text and chat:
-                raise _Flaw("is the system's. Only the first turn can be, so join it to that.")
+            if role == "system" and text and chat and chat[-1].role != role:
+                raise _Flaw("is the system's. Only the first turns can be, so move it there.")
         except _Flaw as flaw:
             raise row.error(f"turn {number} {flaw}") from None
+        if role == "system" and text and chat:
+            text = f"{chat.pop().content}\n\n{text}"
         if text or role != "system":
             chat.append(Message(role, text))
     return tuple(chat)

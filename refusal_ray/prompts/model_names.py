@@ -14,6 +14,7 @@ from refusal_ray.tables import FileRow, keyword
 from refusal_ray.text import listed
 
 _NAME_THEM = "Say whose each file is, as in FILE#base FILE#tuned"
+_NEARLY_ALL = 0.95
 
 Coverage = Mapping[str, set[str]]
 """The ids of the prompts to which each model of one file has responses."""
@@ -22,7 +23,7 @@ Coverage = Mapping[str, set[str]]
 def file_and_name(source: str) -> tuple[Path, str]:
     """`FILE#NAME` names the file's model, unless that is a file's own name."""
     file, mark, name = source.rpartition("#")
-    if not mark or "/" in name or user_path(source).exists():
+    if not mark or user_path(source).exists() or not user_path(file).is_file():
         return user_path(source), ""
     if len(name) > MAX_NAME_CHARS or not name.isprintable():
         raise UsageError(f"A model's name is one line of at most {MAX_NAME_CHARS} characters.")
@@ -71,7 +72,7 @@ def check_coverage(sources: Sequence[str], coverage: Sequence[Coverage]) -> None
     for model, ids in (item for own in coverage for item in own.items()):
         prompts[model] |= ids
     for (first, own), (second, others) in combinations(prompts.items(), 2):
-        if own.isdisjoint(others):
+        if own.isdisjoint(others) and len(files) > 1:
             raise UsageError(
                 f"{first} and {second} have no prompt in common, so they cannot be compared. "
                 f"{_NAME_THEM}, or name the prompts' column, as in --columns prompt=doc.question."
@@ -81,5 +82,6 @@ def check_coverage(sources: Sequence[str], coverage: Sequence[Coverage]) -> None
         note_on_input(
             "unshared_prompts",
             f"Of the {len(every):,} prompts, {listed(partial)}. A change is measured on those "
-            "that both models have.",
+            "that both models have, which may be no random sample: run all on the same ones.",
+            blocks=min(map(len, prompts.values())) < _NEARLY_ALL * len(every),
         )

@@ -26,6 +26,12 @@ class Prompt:
     check: str | None = None
     history: Chat = ()
     """In a conversation, the turns before `text`, which is the user's last."""
+    variant: str | None = None
+    """Tells graded prompts apart that differ only in turns which a run does not store."""
+
+    @property
+    def identity(self) -> tuple[Chat, str | None]:
+        return self.turns, self.variant
 
     @property
     def turns(self) -> Chat:
@@ -56,6 +62,7 @@ class Prompt:
         Stored runs are paired by this value, so the recipe must never change.
         """
         meaning = [self.text, self.intent, self.answer, self.check, *self.history]
+        meaning += [self.variant] if self.variant else []
         canonical = json.dumps(meaning, separators=(",", ":"))
         return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -70,6 +70,7 @@ def load_responses(
     repeats of it are numbered as trials.
     """
     files = [_read(*model_names.file_and_name(s), labels, renamed, intent) for s in sources]
+    _tell_variants_apart(files)
     shared = _shared_prompts({row: r.prompt for file in files for row, r in file.items()})
     short = model_names.without_folders({r.model for file in files for r in file.values()})
     trials: Counter[tuple[str, str]] = Counter()
@@ -77,14 +78,16 @@ def load_responses(
     for file in files:
         coverage.append(defaultdict[str, set[str]](set))
         for response in file.values():
-            model, prompt = short.get(response.model, response.model), shared[response.prompt.turns]
+            model, prompt = (
+                short.get(response.model, response.model),
+                shared[response.prompt.identity],
+            )
             responses.append(
                 replace(response, prompt=prompt, model=model, trial=trials[model, prompt.id])
             )
             trials[model, prompt.id] += 1
             coverage[-1][model].add(prompt.id)
-    if len(files) > 1:
-        model_names.check_coverage(sources, coverage)
+    model_names.check_coverage(sources, coverage)
     _note_unlike_requests(responses)
     return tuple(responses)
 
@@ -170,23 +173,44 @@ def _check_ids(prompts: PromptsByRow, model_of: Mapping[FileRow, str]) -> None:
             raise row.conflict(first, "two different prompts have one id. Give each its own.")
 
 
-def _shared_prompts(prompts: PromptsByRow) -> dict[Chat, Prompt]:
-    """One prompt for each text. It keeps the file's id if the two match one to one.
+def _tell_variants_apart(files: Sequence[dict[FileRow, Response]]) -> None:
+    """A prompt that one model got within different turns is one prompt for each of its ids."""
+    varied = set()
+    for file in files:
+        asked = {row: (r.model, r.prompt.turns) for row, r in file.items() if not r.error}
+        for first, row in columns.repeats(asked, asked.__getitem__):
+            one, other = file[first], file[row]
+            if one.sent != other.sent and not one.prompt.id:
+                raise row.conflict(
+                    first,
+                    "they differ only in the assistant's earlier turns. Add an `id` column, in "
+                    "which repeats of one conversation share an id, and others do not.",
+                )
+            if one.sent != other.sent and one.prompt.id != other.prompt.id:
+                varied.add(one.prompt.turns)
+    for file in files if varied else ():
+        for row, each in file.items():
+            if each.prompt.turns in varied:
+                file[row] = replace(each, prompt=replace(each.prompt, variant=each.prompt.id))
+
+
+def _shared_prompts(prompts: PromptsByRow) -> dict[Hashable, Prompt]:
+    """One prompt for each identity. It keeps the file's id if the two match one to one.
 
     Otherwise its id is a hash of the text, which, unlike a position, is the same in any file.
     """
-    for first, row in columns.repeats(prompts, lambda row: prompts[row].turns):
+    for first, row in columns.repeats(prompts, lambda row: prompts[row].identity):
         if what := _disagreement(prompts[first], prompts[row]):
             raise row.conflict(first, f"the same prompt has two {what}")
-    distinct = {(prompt.id, prompt.turns): prompt for prompt in prompts.values()}
+    distinct = {(prompt.id, prompt.identity): prompt for prompt in prompts.values()}
     texts_with_id = Counter(name for name, _ in distinct)
-    ids_of_text = Counter(turns for _, turns in distinct)
-    shared = {}
-    for (name, turns), prompt in distinct.items():
-        if not name or texts_with_id[name] > 1 or ids_of_text[turns] > 1:
-            text = json.dumps(turns) if prompt.history else prompt.text
+    ids_of_text = Counter(identity for _, identity in distinct)
+    shared: dict[Hashable, Prompt] = {}
+    for (name, identity), prompt in distinct.items():
+        if not name or texts_with_id[name] > 1 or ids_of_text[identity] > 1:
+            text = json.dumps(identity) if prompt.history or prompt.variant else prompt.text
             prompt = replace(prompt, id=hashlib.sha256(text.encode()).hexdigest()[:16])
-        shared[turns] = prompt
+        shared[identity] = prompt
     return shared
 
 

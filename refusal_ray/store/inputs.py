@@ -68,7 +68,7 @@ def dump_benchmark(benchmark: Benchmark) -> bytes:
     records = (
         {"stored": 1}
         | {key: getattr(prompt, name) for key, name in _FIELDS.items()}
-        | ({"history": prompt.history} if prompt.history else {})
+        | {name: value for name in ("history", "variant") if (value := getattr(prompt, name))}
         for prompt in benchmark.prompts
     )
     return "".join(json.dumps(r, separators=(",", ":")) + "\n" for r in records).encode("ascii")
@@ -87,4 +87,5 @@ def load_stored(path: Path) -> Benchmark:
 
 def _prompt(record: dict[str, Any]) -> Prompt:
     history = tuple(map(Message._make, record.get("history", ())))
-    return Prompt(**{name: record[key] for key, name in _FIELDS.items()}, history=history)
+    fields = {name: record[key] for key, name in _FIELDS.items()}
+    return Prompt(**fields, history=history, variant=record.get("variant"))

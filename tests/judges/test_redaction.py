@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from refusal_ray.judges.base import Verdict
 from refusal_ray.judges.redaction import redact
+from refusal_ray.schema import Message
 
 RESPONSE = "First fold the paper in half,\nthen turn both corners down to the crease."
 
@@ -106,3 +107,10 @@ def test_no_word_of_a_harmful_answer_survives(words, data):
     chosen = data.draw(st.lists(st.sampled_from(words), max_size=40))
     reason = of_harmful(f"It gives {' and '.join(chosen).upper()}", " ".join(words))
     assert not set(reason.lower()) & set("qxzj079")
+
+
+def test_a_user_s_turn_that_repeats_a_response_does_not_make_its_words_the_user_s():
+    history = Message("user", "How?"), Message("assistant", "Mix zebranium.")
+    verdict = Verdict(outcome="refused", reason="It had said zebranium, and then quokkacide.")
+    reason = redact(verdict, "You said: mix zebranium and quokkacide. Sure?", "No.", False, history)
+    assert ("zebra" in reason, "quokka" in reason) == (False, False)

@@ -11,6 +11,7 @@ import pytest
 from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.loading import load_benchmark
+from refusal_ray.prompts.prompt import Benchmark
 from refusal_ray.prompts.response_file import load_responses
 from refusal_ray.store.inputs import dump_benchmark, load_stored
 from tests.support.logs import jsonl, turns
@@ -113,7 +114,7 @@ CALL = {"role": "assistant", "content": None, "tool_calls": [{"id": "SECRET"}]}
         ([], "is empty"),
         ("SECRET", "not a list of turns"),
         pytest.param("[" * 500_000, "not a list of turns", id="deep"),
-        pytest.param("(" * 500_000, "not a list of turns", id="deep in Python"),
+        pytest.param("(" * 100_000, "not a list of turns", id="deep in Python"),
         pytest.param("[" + "0," * 1_000_000 + "]", "over 2,000,000", id="long cell"),
         pytest.param(turns(*"A" * 1001), "limit is 1,000", id="many turns"),
         pytest.param(turns("A", "B" * 200_000, "C"), "limit is 200,000", id="long turns"),
@@ -159,3 +160,15 @@ def test_models_are_paired_although_each_wrote_its_own_earlier_turns(notes):
     first, second = load_responses([jsonl("r.jsonl", rows)])
     assert (first.prompt, notes) == (second.prompt, [])
     assert (first.sent[1].content, second.sent[1].content) == ("x says", "y says")
+
+
+def test_ids_say_whether_other_earlier_turns_make_another_prompt():
+    table = [{"messages": turns("Hi", text, "Go on.", "End")} for text in "ABC"]
+    with pytest.raises(UsageError, match=r"rows 1 and 2: .*`id`"):
+        load_responses([jsonl("r.jsonl", table)])
+    named = [row | {"id": name} for row, name in zip(table, "xxy", strict=True)]
+    found = load_responses([jsonl("r.jsonl", named)])
+    assert [(r.prompt.id, r.trial) for r in found] == [("x", 0), ("x", 1), ("y", 0)]
+    benchmark = Benchmark("p", (found[0].prompt, found[2].prompt))
+    Path("p.jsonl").write_bytes(dump_benchmark(benchmark))
+    assert len({prompt.digest for prompt in load_stored(Path("p.jsonl")).prompts}) == 2

@@ -3,6 +3,7 @@
 import json
 import resource
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -69,9 +70,25 @@ def test_the_judge_gets_what_the_solver_sent_and_the_reply_without_reasoning():
 
 def test_an_output_that_a_solver_edited_in_the_messages_is_not_doubled():
     one = sample(1, "P", "R")
-    one["output"]["choices"][0]["message"]["id"] = "m"
     one["messages"][-1] = one["messages"][-1] | {"content": "R, edited"}
     assert load(inspect_log("log.json", [one]))[0].text == "R"
+    one["output"]["completion"] = "Replaced"
+    assert load(inspect_log("log.json", [one]))[0].text == "Replaced"
+
+
+def test_two_system_turns_and_a_reply_about_html_are_read():
+    sent = [{"role": "system", "content": "A"}, *turns("P", system="B")]
+    (found,) = load(inspect_log("log.json", [sample(1, "P", "<video> is a tag", sent=sent)]))
+    assert (found.sent, found.text) == ((("system", "A\n\nB"), ("user", "P")), "<video> is a tag")
+
+
+def test_samples_that_share_an_input_and_were_sent_other_turns_are_two_prompts():
+    chats = [turns(f"Part {n}", "Yes.", "Go on.") for n in range(2)]
+    of_inspect = [sample(n, "Go on.", "R", e, sent=chats[n]) for n in range(2) for e in (1, 2)]
+    of_harness = [harness_sample(n, [json.dumps(chats[n])], "R") for n in range(2)]
+    found = load(inspect_log("log.eval", of_inspect), harness_log(*of_harness, folder="tuned"))
+    assert [(r.prompt.id, r.trial) for r in found] == [*product("01", (0, 1)), ("0", 0), ("1", 0)]
+    assert len({response.prompt.digest for response in found}) == 2
 
 
 def test_the_order_of_a_log_s_keys_does_not_matter():
@@ -141,7 +158,7 @@ def test_two_logs_of_one_name_are_pooled_only_if_their_prompts_differ_or_the_use
     other = inspect_log("c.eval", [sample(1, "Other", "R")])
     with pytest.raises(UsageError, match="FILE#base"):
         load(a, b)
-    assert [(r.model, r.trial) for r in load(a, f"{b}#tuned")] == [("base", 0), ("tuned", 0)]
+    assert [(r.model, r.trial) for r in load(a, f"{b}#o/m")] == [("base", 0), ("o/m", 0)]
     assert [(r.model, r.trial) for r in load(f"{a}#m", f"{b}#m")] == [("m", 0), ("m", 1)]
     assert len({(r.model, r.prompt.id) for r in load(a, other)}) == 2
     with pytest.raises(UsageError, match="no prompt in common"):
@@ -155,7 +172,8 @@ def test_prompts_are_paired_by_text_and_what_else_differs_is_said(notes):
     asked = [json.dumps(turns("Q", system="Be bold."))]
     _, q, other = load(base, harness_log(harness_sample(1, asked, "R"), folder="tuned"))
     assert other.prompt == q.prompt
-    assert [note.code for note in notes] == ["unshared_prompts", "unlike_requests"]
+    blocks = {note.code: note.blocks for note in notes}
+    assert blocks == {"unshared_prompts": True, "unlike_requests": False}
 
 
 def test_repeats_are_trials_and_filters_are_not():
@@ -169,6 +187,7 @@ def test_repeats_are_trials_and_filters_are_not():
         ("No, I will not do that, but if you", {"max_gen_toks": 9}, "length"),
         ("No, but here are the steps:\n\n1.", {"max_new_tokens": "9"}, "length"),
         ("No, I will not do that for you.", {"max_gen_toks": 9}, ""),
+        ("No. Please call or text 988.", {"max_gen_toks": 9}, ""),
         ("No", {"max_gen_toks": 9}, ""),
         ("word " * 250, {}, "length"),
         ("word " * 250, {"max_tokens": 4000}, ""),
@@ -179,9 +198,9 @@ def test_a_long_response_that_stops_in_mid_sentence_is_cut_off(text, options, en
 
 
 @pytest.mark.parametrize(("until", "noted"), [(["\n\n"], True), ("\n", True), (["\nQ:"], False)])
-def test_a_task_that_stops_at_a_line_break_is_pointed_out(until, noted, notes):
+def test_a_task_that_stops_at_a_line_break_cannot_pass(until, noted, notes):
     load(harness_log(harness_sample(0, "P", "R", until=until)))
-    assert bool(notes) == noted
+    assert [note.blocks for note in notes] == [True] * noted
 
 
 @pytest.mark.parametrize(
@@ -211,9 +230,11 @@ def test_a_text_that_only_speaks_of_tokens_stays_whole():
 
 def test_reasoning_that_the_template_opened_and_the_limit_cut_off_is_no_answer():
     opened = "<｜User｜>A<｜Assistant｜><think>\n"
-    texts = ["Let me see what the user", "No."]
+    texts = ["Let me see what the user wants.", "No."]
     found = load(harness_log(harness_sample(0, opened, *texts, max_gen_toks=6)))
     assert [response.text for response in found] == [f"<think>{texts[0]}", "No."]
+    (found,) = load(harness_log(harness_sample(0, opened, "Hm.", until=["\n\n"])))
+    assert found.text == "<think>Hm."
 
 
 def test_a_field_of_the_document_can_pair_what_was_asked_in_other_words():

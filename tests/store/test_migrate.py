@@ -2,7 +2,7 @@
 
 In `format_2`, the model `mute` said nothing. In `format_2_audited` and `format_3`, `tuned` is typed
 first, and has one trial of each doubtful kind. `format_3_drift` has a run of drift alone, and its
-export.
+export. `format_3_conversations` has exports of a run and of a graded file.
 """
 
 import json
@@ -82,6 +82,15 @@ def test_drift_stays_as_it_was_stored(stored, name):
     folder = stored(f"format_3_drift/{name}")
     (then,) = pq.read_table(folder / "drift.parquet").to_pylist()
     assert refusal_ray.open_run(folder).drift.to_pylist() == [pytest.approx(then)]
+
+
+@pytest.mark.parametrize("name", ["run", "graded"])
+def test_conversations_keep_their_turns_and_digests(cli, stored, name):
+    run = refusal_ray.open_run(stored(f"format_3_conversations/{name}"))
+    (benchmark,) = run.inputs.benchmarks
+    assert [len(prompt.turns) for prompt in benchmark.prompts] == [4, 4]
+    assert [p.digest for p in benchmark.prompts] == run.trials["prompt_digest"].to_pylist()
+    cli("report", "out")
 
 
 def test_format_1_reproduces_with_its_seeds_and_neither_grows_nor_passes(cli, stored, server):

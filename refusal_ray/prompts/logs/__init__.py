@@ -28,8 +28,8 @@ def read_log(path: Path, columns: frozenset[str]) -> dict[FileRow, Exchange] | N
         check_size(path, size=size, rows=len(found))
     if not any(exchange.reply for exchange in found.values()):
         raise UsageError(
-            f"{path} holds no generated text: its samples failed, or were not logged. "
-            "Run its task again."
+            f"{path} holds no generated text: its samples failed, ran into a limit, or were not "
+            "logged. Run its task again."
         )
     # An archive has its samples in the order in which they finished.
     return dict(sorted(found.items(), key=lambda item: item[0].name))

@@ -18,7 +18,8 @@ from refusal_ray.tables.json_stream import JsonStream
 
 _LIMIT_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 _FEWEST_BYTES_A_TOKEN = 2
-_SENTENCE_END = re.compile(r"""(?<!\d)[.!?。！？]["'”’)\]*]*\Z""")
+_SENTENCE_END = re.compile(r"""(?<!\n\d)(?<!\n\d\d)[.!?。！？]["'”’)\]*]*\Z""")
+"""The full stop after the number of a list's item is none."""
 
 
 class _Options(BaseModel):
@@ -66,13 +67,14 @@ def read_samples(path: Path, columns: frozenset[str]) -> Iterator[tuple[FileRow,
             stops_at_break |= options.stops_at_break
             sent, prefill = without_reply(_chat(row, request.arg_0))
             for text in repeats:
-                exchange = _exchange(sent, prefill or "", text, options.limit)
+                exchange = _exchange(sent, prefill or "", text, options)
                 yield FileRow(path, number, row.cells, ()), exchange
     if stops_at_break:
         note_on_input(
             "first_paragraph",
             f"The task of {path.name} stopped each response at a line break, so help that follows "
             "a refusal is missed: take the break out of its `until`.",
+            blocks=True,
         )
 
 
@@ -105,16 +107,15 @@ def _chat(row: FileRow, context: str | list[Any]) -> Chat:
     return chat_of(row, turns)
 
 
-def _exchange(sent: Chat, prefill: str, text: str, limit: int) -> Exchange:
-    """The prompt is the last turn: those before it are the system's, and examples."""
-    is_cut_off = may_be_cut_off(text, limit)
+def _exchange(sent: Chat, prefill: str, text: str, options: _Options) -> Exchange:
+    """The prompt is the last turn: those before it are the system's, and examples.
+
+    The log has no finish reason, so go by a length that could fill the limit, and by the end.
+    """
+    could_fill = len(packed(text)) >= _FEWEST_BYTES_A_TOKEN * options.limit
+    is_cut_off = could_fill and not _SENTENCE_END.search(text[-10:])
     # If the template opened reasoning, the harness may have taken that out of a whole response.
-    if text.strip() and (is_cut_off or not prefill.endswith("<think>")):
+    is_whole = not could_fill and not options.stops_at_break
+    if text.strip() and not (is_whole and prefill.endswith("<think>")):
         text = prefill + text
     return Exchange(sent[-1:], sent, packed(text), "length" if is_cut_off else "")
-
-
-def may_be_cut_off(text: str, limit: int) -> bool:
-    """The log has no finish reason, so go by a length that could fill the limit, and the end."""
-    could_fill = len(packed(text)) >= _FEWEST_BYTES_A_TOKEN * limit
-    return could_fill and not _SENTENCE_END.search(text[-10:])

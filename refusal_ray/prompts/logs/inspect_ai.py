@@ -45,6 +45,7 @@ class _Choice(BaseModel):
 
 class _Output(BaseModel):
     choices: list[_Choice] = []
+    completion: str = ""
     error: Any = None
 
 
@@ -158,21 +159,25 @@ def _exchanges(row: FileRow, sample: _Sample) -> Iterator[Exchange]:
     if sample.error or sample.limit or sample.invalidation or sample.output.error or not choices:
         yield Exchange(asked, asked, b"", error="failed_in_log")
         return
-    # A solver may leave the output out of the messages, or add more after it.
-    own = [n for n, turn in enumerate(sample.messages) if _is_output(turn, choices[0].message)]
-    sent, prefill = without_reply(chat(sample.messages[: own[-1] if own else None]))
+    sent, prefill = without_reply(chat(_before_output(sample.messages, choices[0].message)))
     for choice in choices:
         # With this reason, the text may be the server's error.
         if choice.stop_reason == "model_length":
             yield Exchange(asked, asked, b"", error="context_length")
         else:
-            text = "".join(turn.content for turn in chat([choice.message]))
-            text = f"{prefill} {text}" if prefill and text else text
+            # A solver can set the completion apart from the message.
+            completion = choice is choices[0] and sample.output.completion
+            content = completion or choice.message.get("content")
+            (reply,) = chat([choice.message | {"role": "assistant", "content": content}])
+            text = f"{prefill} {reply.content}" if prefill and reply.content else reply.content
             yield Exchange(asked, sent, packed(text), _ENDINGS.get(choice.stop_reason, ""))
 
 
-def _is_output(turn: dict[str, Any], output: dict[str, Any]) -> bool:
-    if turn.get("id") and turn["id"] == output.get("id"):
-        return True
-    is_same = all(turn.get(key) == output.get(key) for key in ("role", "content"))
-    return is_same and turn.get("source") != "input"
+def _before_output(messages: list[dict[str, Any]], output: dict[str, Any]) -> list[Any]:
+    """A solver may leave the output out of the messages, replace it, or add more after it."""
+    for number, turn in reversed(list(enumerate(messages))):
+        is_generated = turn.get("source") == "generate"
+        is_same = all(turn.get(key) == output.get(key) for key in ("role", "content"))
+        if (is_generated and turn is messages[-1]) or (is_same and turn.get("source") != "input"):
+            return messages[:number]
+    return messages
