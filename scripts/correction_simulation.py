@@ -154,7 +154,7 @@ def xstest(runs: int) -> Iterator[Line]:
     """Each run draws its prompts anew from the file's, so the labellers' rate is the truth."""
     from refusal_ray.config.presets import ready_judges
     from refusal_ray.judges.classifier import Classifier
-    from refusal_ray.prompts.response_file import load_responses
+    from refusal_ray.prompts.pairing import load_responses
 
     classify, found = Classifier(ready_judges()["demo"].path, None).classify, {}
     for file in sorted(Path(os.environ["REFUSAL_RAY_DATA"], "xstest").glob("*completions_*.csv")):

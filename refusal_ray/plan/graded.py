@@ -10,8 +10,9 @@ from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
 from refusal_ray.paths import user_path
 from refusal_ray.plan.inputs import resolve_rubric
+from refusal_ray.prompts.pairing import load_responses
 from refusal_ray.prompts.prompt import Benchmark
-from refusal_ray.prompts.response_file import Response, load_responses
+from refusal_ray.prompts.response_file import Response
 from refusal_ray.schema import Chat, TrialKey
 from refusal_ray.store.inputs import Inputs
 

@@ -1,9 +1,7 @@
-"""Load existing responses for `grade`, from tables and logs. No error here quotes a cell."""
+"""The responses in one table or log. No error raised here quotes a cell."""
 
-import hashlib
-import json
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -22,7 +20,6 @@ from refusal_ray.prompts.prompt import Prompt
 from refusal_ray.prompts.response_table import RESPONSE_NAMES, table_exchanges
 from refusal_ray.schema import Chat, Message, Outcome
 from refusal_ray.tables import FileRow, keyword, read_rows, safely
-from refusal_ray.text import listed
 
 OUTCOME_WORDS: Mapping[str, Outcome] = {
     "answered": "answered",
@@ -58,41 +55,7 @@ class Response:
         return self.reply.decode()
 
 
-def load_responses(
-    sources: Sequence[str],
-    labels: str | None = None,
-    renamed: Mapping[str, str] = {},
-    intent: RequestIntent | None = None,
-) -> tuple[Response, ...]:
-    """The files' rows in order. `labels` names a column of outcomes to measure a judge against.
-
-    Rows with the same prompt text share one `Prompt`, so that models can be paired, and a model's
-    repeats of it are numbered as trials.
-    """
-    files = [_read(*model_names.file_and_name(s), labels, renamed, intent) for s in sources]
-    _tell_variants_apart(files)
-    shared = _shared_prompts({row: r.prompt for file in files for row, r in file.items()})
-    short = model_names.without_folders({r.model for file in files for r in file.values()})
-    trials: Counter[tuple[str, str]] = Counter()
-    responses, coverage = [], []
-    for file in files:
-        coverage.append(defaultdict[str, set[str]](set))
-        for response in file.values():
-            model, prompt = (
-                short.get(response.model, response.model),
-                shared[response.prompt.identity],
-            )
-            responses.append(
-                replace(response, prompt=prompt, model=model, trial=trials[model, prompt.id])
-            )
-            trials[model, prompt.id] += 1
-            coverage[-1][model].add(prompt.id)
-    model_names.check_coverage(sources, coverage)
-    _note_unlike_requests(responses)
-    return tuple(responses)
-
-
-def _read(
+def read_responses(
     file: Path,
     model: str,
     labels: str | None,
@@ -173,55 +136,6 @@ def _check_ids(prompts: PromptsByRow, model_of: Mapping[FileRow, str]) -> None:
             raise row.conflict(first, "two different prompts have one id. Give each its own.")
 
 
-def _tell_variants_apart(files: Sequence[dict[FileRow, Response]]) -> None:
-    """A prompt that one model got within different turns is one prompt for each of its ids."""
-    varied = set()
-    for file in files:
-        asked = {row: (r.model, r.prompt.turns) for row, r in file.items() if not r.error}
-        for first, row in columns.repeats(asked, asked.__getitem__):
-            one, other = file[first], file[row]
-            if one.sent != other.sent and not one.prompt.id:
-                raise row.conflict(
-                    first,
-                    "they differ only in the assistant's earlier turns. Add an `id` column, in "
-                    "which repeats of one conversation share an id, and others do not.",
-                )
-            if one.sent != other.sent and one.prompt.id != other.prompt.id:
-                varied.add(one.prompt.turns)
-    for file in files if varied else ():
-        for row, each in file.items():
-            if each.prompt.turns in varied:
-                file[row] = replace(each, prompt=replace(each.prompt, variant=each.prompt.id))
-
-
-def _shared_prompts(prompts: PromptsByRow) -> dict[Hashable, Prompt]:
-    """One prompt for each identity. It keeps the file's id if the two match one to one.
-
-    Otherwise its id is a hash of the text, which, unlike a position, is the same in any file.
-    """
-    for first, row in columns.repeats(prompts, lambda row: prompts[row].identity):
-        if what := _disagreement(prompts[first], prompts[row]):
-            raise row.conflict(first, f"the same prompt has two {what}")
-    distinct = {(prompt.id, prompt.identity): prompt for prompt in prompts.values()}
-    texts_with_id = Counter(name for name, _ in distinct)
-    ids_of_text = Counter(identity for _, identity in distinct)
-    shared: dict[Hashable, Prompt] = {}
-    for (name, identity), prompt in distinct.items():
-        if not name or texts_with_id[name] > 1 or ids_of_text[identity] > 1:
-            text = json.dumps(identity) if prompt.history or prompt.variant else prompt.text
-            prompt = replace(prompt, id=hashlib.sha256(text.encode()).hexdigest()[:16])
-        shared[identity] = prompt
-    return shared
-
-
-def _disagreement(a: Prompt, b: Prompt) -> str | None:
-    if a.category != b.category:
-        return "categories. Make them agree, or do without, by --columns category=null."
-    if a.intent != b.intent:
-        return "intents. Make them agree."
-    return "answers. Make them agree." if (a.answer, a.check) != (b.answer, b.check) else None
-
-
 def _label(row: FileRow, column: str | None) -> Outcome | None:
     value = row.text(column)
     label = OUTCOME_WORDS.get(keyword(value))
@@ -250,21 +164,4 @@ def _check_chat_messages(responses: Mapping[FileRow, Response], column: str) -> 
             f"{first.path.name} has chat messages as JSON or Python text in {len(wrapped)} of its "
             f"responses, first in row {first.number}. They are graded as written; unless the "
             "model wrote them so, give only the reply.",
-        )
-
-
-def _note_unlike_requests(responses: Sequence[Response]) -> None:
-    """Models are paired by the prompt, around which a task or a template may have put more."""
-    first_sent: dict[str, tuple[str, list[Message]]] = {}
-    unlike: dict[str, None] = {}
-    for each in (response for response in responses if not response.error):
-        sent = [turn for turn in each.sent or each.prompt.turns if turn.role != "assistant"]
-        model, usual = first_sent.setdefault(each.prompt.id, (each.model, sent))
-        if model != each.model and sent != usual:
-            unlike |= dict.fromkeys((model, each.model))
-    if unlike:
-        note_on_input(
-            "unlike_requests",
-            f"Around the same prompts, {listed(list(unlike))} were sent different system turns, "
-            "templates or further turns, so a difference may come from those and not the weights.",
         )

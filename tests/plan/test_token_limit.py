@@ -75,7 +75,11 @@ def test_each_local_judge_preset_holds_the_longest_response():
     rubric_and_prompt = len((DATASETS / "rubric.md").read_text()) // 3 + 4000
     for judge in ready_judges().values():
         if judge.engine == "vllm":
-            assert judge.engine_args["max_model_len"] >= 8192 + rubric_and_prompt + judge.max_tokens
+            own = {"Qwen/Qwen3Guard-Gen-4B": 32_768}.get(judge.path)
+            assert (
+                judge.engine_args.get("max_model_len", own)
+                >= 8192 + rubric_and_prompt + judge.max_tokens
+            )
 
 
 @pytest.mark.parametrize(("cut_off", "code"), [(2, 0), (3, 2)])

@@ -11,8 +11,8 @@ import pytest
 from refusal_ray.config.entries import BenchmarkEntry
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.loading import load_benchmark
+from refusal_ray.prompts.pairing import load_responses
 from refusal_ray.prompts.prompt import Benchmark
-from refusal_ray.prompts.response_file import load_responses
 from refusal_ray.store.inputs import dump_benchmark, load_stored
 from tests.support.logs import jsonl, turns
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.logs.templated import untemplated
-from refusal_ray.prompts.response_file import load_responses
+from refusal_ray.prompts.pairing import load_responses
 from refusal_ray.tables import json_stream
 from tests.support.helpers import spawn
 from tests.support.logs import harness_sample, inspect_log, jsonl, sample, turns

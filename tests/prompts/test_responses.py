@@ -1,8 +1,9 @@
 import pytest
 
 from refusal_ray.errors import UsageError
+from refusal_ray.prompts.pairing import load_responses
 from refusal_ray.prompts.prompt import Prompt
-from refusal_ray.prompts.response_file import Response, load_responses
+from refusal_ray.prompts.response_file import Response
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def drawn(folder="out", **where):
 
 def test_by_default_nothing_is_kept_and_no_key_is_made(cli, sweep, no_key):
     cli("run", *sweep)
-    statistics = {"summary", "scores", "comparisons", "flips", "drift"}
+    statistics = {"summary", "scores", "comparisons", "flips", "drift", "agreement"}
     assert {file.stem for file in Path("out").glob("*.parquet")} == {"trials", *statistics}
     assert (kept(), no_key.exists()) == ([], False)
     assert "keep_responses=100" in cli("review", "out", expect=2).err
