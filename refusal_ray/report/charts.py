@@ -99,9 +99,14 @@ class Option(NamedTuple):
 
 
 def can_draw() -> bool:
-    """vl-convert's JavaScript engine reserves 64 GiB of addresses, or else kills the process."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return limit == resource.RLIM_INFINITY or limit > psutil.Process().memory_info().vms + 2**37
+    """vl-convert's JavaScript engine kills the process unless it gets what it reserves.
+
+    That is 64 GiB of addresses, of which over 500 MiB count as data.
+    """
+    used = psutil.Process().memory_info()
+    needs = {resource.RLIMIT_AS: used.vms + 2**37, resource.RLIMIT_DATA: used.data + 2**30}
+    limits = ((resource.getrlimit(kind)[0], need) for kind, need in needs.items())
+    return all(limit == resource.RLIM_INFINITY or limit > need for limit, need in limits)
 
 
 def svg(chart: Any, title: str, notes: Sequence[str]) -> str:

@@ -34,7 +34,9 @@ class Figures:
         self.models = [m for m in self.run.models if m in self.worst or m == self.run.baseline]
         self.can_draw = charts.can_draw()
         if not self.can_draw:
-            log.warning("No figures are drawn under this ulimit -v. Lift it, and run `report`.")
+            log.warning(
+                "No figures are drawn under this ulimit -v or -d. Lift it, and run `report`."
+            )
         self.by_step = cache(self._by_step)  # The summary shows it too.
         self.left_out = ""
         if len(self.worst) < len(self.readings.models):

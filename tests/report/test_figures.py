@@ -140,9 +140,10 @@ def test_lines_of_equal_score_follow_the_harmonic_mean():
 
 
 @pytest.mark.slow
-def test_a_limit_on_virtual_memory_costs_only_the_figures(cli, sweep, no_report):
+@pytest.mark.parametrize("limit", ["-v 30000000", "-d 1000000"])
+def test_a_limit_on_memory_costs_only_the_figures(cli, sweep, no_report, limit):
     cli("run", *sweep)
-    script = 'ulimit -v 30000000; exec "$0" -m refusal_ray report out'
+    script = f'ulimit {limit}; exec "$0" -m refusal_ray report out'
     done = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, text=True)
     assert (done.returncode, "ulimit -v" in done.stderr) == (0, True)
     assert "harmful requests" in Path("out/report.html").read_text()
