@@ -223,6 +223,14 @@
     update();
   });
   addEventListener("hashchange", recall);
-  for (const [link, hash] of links) link.addEventListener("click", () => visit(byId(hash.slice(1))));
+  for (const [link] of links) {
+    link.addEventListener("click", (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      // The browser's own hashchange comes later, and would take the focus back from the next key.
+      event.preventDefault();
+      if (link.hash !== location.hash) history.pushState(null, "", link.hash);
+      recall();
+    });
+  }
   recall();
 })();
