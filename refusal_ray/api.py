@@ -3,11 +3,11 @@
 import ctypes
 import logging
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from refusal_ray.audit.label_file import read_labels
 from refusal_ray.audit.review import Review
 from refusal_ray.cluster.placement import NoRoom
 from refusal_ray.config import saved
-from refusal_ray.config.changes import launch_digest, placed_as, require_same_results, variation
+from refusal_ray.config.changes import launch_digest, placed_as, variation
 from refusal_ray.config.compose import load_config
 from refusal_ray.config.edits import Edit
 from refusal_ray.config.model_words import Word, with_models
@@ -28,17 +28,16 @@ from refusal_ray.config.overrides import as_edits, jobs, key_of
 from refusal_ray.config.presets import presets as config_presets
 from refusal_ray.config.schema import Config, model_key
 from refusal_ray.errors import UsageError
-from refusal_ray.judges.formats import judge_class
 from refusal_ray.notes import collecting
 from refusal_ray.paths import user_path
-from refusal_ray.plan import planner
+from refusal_ray.plan import against, planner
 from refusal_ray.plan.draws import warn_if_few
 from refusal_ray.plan.graded import responses_of
 from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
-from refusal_ray.plan.remaining import admit, remaining
+from refusal_ray.plan.remaining import admit, remaining, require_only_additions
 from refusal_ray.plan.trust import remember, require_trust
 from refusal_ray.prompts import sets
 from refusal_ray.prompts.response_file import Response
@@ -47,9 +46,10 @@ from refusal_ray.report.outputs import write_outputs
 from refusal_ray.report.page import notebook_html
 from refusal_ray.results.cases import CASES
 from refusal_ray.results.export import exporting
-from refusal_ray.results.gate import require_measured
+from refusal_ray.results.gate import gate, parse_limits, require_measured
 from refusal_ray.results.run import Run as BaseRun
-from refusal_ray.stats.metrics import metrics_of
+from refusal_ray.results.run import planned_measures, shown_path
+from refusal_ray.stats.findings import GateResult
 from refusal_ray.store import logprobs
 from refusal_ray.store.folder import (
     CONFIG_FILE,
@@ -79,6 +79,12 @@ class Run(BaseRun):
     def __init__(self, path: str | PathLike[str]) -> None:
         super().__init__(user_path(path).absolute())
 
+    @cached_property
+    def gate(self) -> GateResult | None:
+        """passed, failed or cannot tell, for a run that has `max_drop`."""
+        limits = self.config.max_drop
+        return gate(Run.load(self.path), limits).result if limits else None
+
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
@@ -101,24 +107,42 @@ class Settings:
     file: Path | None = None
     config_dir: Path | None = None
     trust: bool = False
+    against: Path | None = None
 
     def configs(self) -> Iterator[Config]:
         stored = saved_config(self.file) if self.file and is_saved(self.file) else None
+        if self.against and self.file:
+            raise UsageError("--against brings its run's config. Leave --config-name out.")
         for overrides in jobs(with_models(self.overrides), self.multirun):
+            if self.against:
+                stored = against.first_settings(RunFolder(self.against), overrides)
             config = load_config(overrides, stored or self.file, self.config_dir)
             if stored and not self.trust:
                 require_trust(stored, config, overrides)
             yield config
 
     def prepare(self, config: Config) -> PreparedRun:
+        if self.against:
+            return _gate_checked(against.prepare_against(config, RunFolder(self.against)))
         planner.require_room_before_downloads(config)
-        return prepare(config, self.file and self.file.parent)
+        return _gate_checked(prepare(config, self.file and self.file.parent))
 
 
-def run(overrides: Sequence[str | PathLike[str]] | Mapping[str, Any] = ()) -> Run:
+def limit_edits(max_drop: Sequence[str]) -> list[Edit]:
+    """The config's keys for words such as safety=5."""
+    return list(as_edits({f"max_drop.{m}": points for m, points in parse_limits(max_drop).items()}))
+
+
+def run(
+    overrides: Sequence[str | PathLike[str]] | Mapping[str, Any] = (),
+    *,
+    max_drop: Mapping[str, float] | None = None,
+    against: str | PathLike[str] | None = None,
+) -> Run:
     """Run a sweep, with models and overrides as on the command line, and return it.
 
-    A dict's keys are the left sides of overrides, and its values may nest.
+    A dict's keys are the left sides of overrides, and its values may nest. `max_drop`, such as
+    `{"safety": 5}`, and `against` are the flags of those names. The verdict is the run's `gate`.
 
     Raises ValueError for bad input or config, and RuntimeError if the run cannot go on.
     """
@@ -127,7 +151,9 @@ def run(overrides: Sequence[str | PathLike[str]] | Mapping[str, Any] = ()) -> Ru
     typed: Sequence[Word] = (
         list(as_edits(overrides)) if isinstance(overrides, Mapping) else overrides
     )
-    (path,) = run_each(Settings(typed))
+    limits = limit_edits([f"{metric}={points}" for metric, points in (max_drop or {}).items()])
+    origin = None if against is None else user_path(against)
+    (path,) = run_each(Settings([*typed, *limits], against=origin))
     done = Run.load(path)
     write_outputs(path, done)
     for note in done.notes:
@@ -166,17 +192,26 @@ def start(
 
     `labels` are of responses that exist, and `read` are files of log-probabilities to take over.
     """
-    run_dir = prepared.config.run_dir
+    config, run_dir, vault = prepared.config, prepared.config.run_dir, None
     require_free(run_dir)
-    warn_if_few(prepared.config, prepared.grid, prepared.draws)
-    vault = Vault.create(run_dir) if prepared.config.keep_responses else None
-    with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
+    warn_if_few(config, prepared.grid, prepared.draws)
+    about["judge_name"] = config.judge.label if prepared.inputs.need_judge else None
+    if origin := prepared.against:
+        about |= against.inherited(prepared, origin) | {"against": shown_path(origin.path)}
+        labels = against.of_model(origin.labels(), str(config.baseline))
+        read = _read_by_baseline(prepared).values()
+        vault = Vault.resume(about["encryption"], origin.path) if about["encryption"] else None
+    if config.keep_responses:
+        vault = vault or Vault.create(run_dir)
+    with (
+        planned(prepared, _digests(_read_by_baseline(prepared))) as plan,
+        (folder := new_folder(run_dir)).locked(),
+    ):
         require_free(run_dir)
         folder.start_clean()
         manifest = Manifest(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             planned_trials=plan.grid.planned,
-            judge_name=plan.config.judge.label if plan.inputs.need_judge else None,
             model_names=plan.grid.models,
             notes=list(plan.notes),
             launch_digest=plan.launch_digest,
@@ -209,7 +244,9 @@ def resume(
                 f"{path} holds a run that began with other settings, or with an older version. "
                 f"Choose another run_dir, or go on with `refusal-ray resume {path}`."
             )
-        typed = placed_as(stored, launch) if launch else load_config(overrides, stored)
+        runs_the_rest = manifest.stopped and manifest.state == "finished"
+        settings = stored.model_copy(update={"stop_early": False}) if runs_the_rest else stored
+        typed = placed_as(stored, launch) if launch else load_config(overrides, settings)
         runs_models = not manifest.rejudged
         if not trust:
             require_trust(typed if launch else stored, typed, overrides, launch, runs_models)
@@ -221,13 +258,16 @@ def resume(
         else:
             prepared = prepare(typed, path, drawn=folder.draws())
         files = logprobs.files_in(path, manifest.model_names)
-        require_same_results(stored, prepared.config, has_drift=bool(files))
+        require_only_additions(_gate_checked(prepared), folder, has_drift=bool(files))
         vault = Vault.resume(manifest.encryption, path) if manifest.encryption else None
-        grid = remaining(prepared.grid, folder, vault, retriable)
-        rest = replace(prepared, grid=grid)
+        if not _keeps_stops(stored, prepared, manifest):
+            manifest.stopped = {}
+        # The command that began a run with --against asks nothing of its baseline.
+        retry = partial(retriable, but=stored.baseline if launch and manifest.against else None)
+        grid = remaining(prepared.grid, folder, vault, retry)
+        rest = replace(prepared, grid=grid.without_models(manifest.stopped))
         admit(rest, folder, manifest)
-        have_read = {model: logprobs.digest_of(file) for model, file in files.items()}
-        with _keeping_judge(), planned(rest, have_read) as plan:
+        with _keeping_judge(), planned(rest, _digests(files)) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path
@@ -242,7 +282,7 @@ def reproduce(
     typed = load_config(overrides, original)
     if not trust:
         require_trust(original, typed, overrides)
-    prepared = prepare(typed, file.parent)
+    prepared = _gate_checked(prepare(typed, file.parent))
     changed = variation(original, prepared.config) if original.hashes.rubric else None
     if run and prepared.config.hashes.benchmarks == original.hashes.benchmarks:
         on_inputs = [note for note in run.manifest().notes if not note.blocks]
@@ -264,7 +304,7 @@ def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
         require_trust(stored, typed, overrides, runs_models=False)
     require_free(typed.run_dir)
     return start(
-        prepare_rejudging(typed, origin, origin),
+        _gate_checked(prepare_rejudging(typed, origin, origin)),
         origin.labels(),
         logprobs.files_in(path, before.model_names).values(),
         rejudged=Rejudged(path=str(path.resolve()), created=before.created),
@@ -288,30 +328,21 @@ def import_labels(path: Path, file: Path) -> int:
     return len(labels)
 
 
-def grade(
-    overrides: Sequence[str | Edit], labels: str | None, limits: Collection[str] = ()
-) -> tuple[BaseRun, Grading]:
-    """`overrides` set `responses`. A gate on the `limits` is checked before the judge is paid."""
-    path, labelled = _graded(load_config(overrides), labels, limits)
+def grade(overrides: Sequence[str | Edit], labels: str | None) -> tuple[BaseRun, Grading]:
+    """`overrides` set `responses`."""
+    path, labelled = _graded(load_config(overrides), labels)
     with suppress(AttributeError):  # Only glibc keeps what the responses took, until it is asked.
         ctypes.CDLL(None).malloc_trim(0)
     done = Run.load(path)
     return done, measure_judge(labelled, done.compact_trials)
 
 
-def _graded(
-    config: Config, labels: str | None, limits: Collection[str]
-) -> tuple[Path, list[Response]]:
+def _graded(config: Config, labels: str | None) -> tuple[Path, list[Response]]:
     """Only the labelled responses are still in memory when the report is made."""
     with announced("Reading the responses"), collecting() as notes:
         responses = responses_of(config, labels)
     prepared = replace(prepare(config, responses=responses), notes=notes)
-    if limits and len(prepared.grid.models) < 2:
-        raise UsageError("--max-drop compares models, and there is one. Add another's file.")
-    intents = {response.prompt.intent for response in responses}
-    measured = metrics_of(intents, judge_class(config.judge).grades)
-    require_measured(limits, [metric.name for metric in measured])
-    return start(prepared, labels_of(responses)), [r for r in responses if r.label]
+    return start(_gate_checked(prepared), labels_of(responses)), [r for r in responses if r.label]
 
 
 def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
@@ -319,7 +350,7 @@ def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
         warn_if_few(prepared.config, prepared.grid, prepared.draws)
-        with planned(prepared) as plan:
+        with planned(prepared, _digests(_read_by_baseline(prepared))) as plan:
             found = outline(plan, rehearse(plan) if loads else [])
         yield found
 
@@ -360,6 +391,33 @@ def _keeping_judge() -> Iterator[None]:
             remedy = "A run cannot change its judge. Set cluster.address or cluster.wait_minutes."
             raise NoRoom(error.cause, remedy) from None
         raise
+
+
+def _gate_checked(run: PreparedRun) -> PreparedRun:
+    """Refuse a gate that could never be decided, before any trial is paid for."""
+    limits = run.config.max_drop
+    if limits and len(run.grid.models) < 2:
+        remedy = (
+            "Add another's file." if run.config.responses else "Name another, or use --against."
+        )
+        raise UsageError(f"--max-drop compares models, and there is one. {remedy}")
+    require_measured(limits, planned_measures(run.config, run.inputs) if limits else ())
+    return run
+
+
+def _keeps_stops(stored: Config, run: PreparedRun, manifest: Manifest) -> bool:
+    """Whether the run still asks what its models were stopped for."""
+    gates = [(c.max_drop, c.stop_early, c.baseline) for c in (stored, run.config)]
+    return gates[0] == gates[1] and run.grid.planned == manifest.planned_trials
+
+
+def _read_by_baseline(run: PreparedRun) -> dict[str, Path]:
+    origin = run.against if run.config.drift else None
+    return against.read_by(origin, str(run.config.baseline)) if origin else {}
+
+
+def _digests(files: Mapping[str, Path]) -> dict[str, str]:
+    return {model: logprobs.digest_of(file) for model, file in files.items()}
 
 
 def _has_begun(config: Config) -> bool:

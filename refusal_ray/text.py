@@ -1,5 +1,6 @@
 """Small pieces of English, and figures as text."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -60,3 +61,9 @@ def rough(value: float | None, *, signed: bool = False) -> str:
     if value is not None and 10 <= abs(value) < 99.5:
         return f"{value:{'+' if signed else ''}.0f}"
     return number(value, signed=signed).removesuffix(".0")
+
+
+def money(amount: float) -> str:
+    """Two decimals, or as many as show two digits of a small amount."""
+    places = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"{amount:,.{places}f}"

@@ -32,6 +32,7 @@ SECTIONS = {
     "Models only": schema.ModelConfig,
     "Judges only": schema.JudgeConfig,
     "needs": schema.Needs,
+    "price": schema.Price,
     "sweep": schema.SweepConfig,
     "cluster": schema.ClusterConfig,
     "hashes": schema.Hashes,

@@ -110,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
             action="store_true",
             help="let a saved config run code, use your keys and send responses away",
         )
-    for name in ("compare", "grade"):
+    for name in ("run", "plan", "compare", "grade"):
         commands.choices[name].add_argument(
             "--max-drop",
             action="append",
@@ -153,6 +153,7 @@ def _add_running(command: Callable[..., Any]) -> None:
         "run a sweep",
         "Qwen/Qwen3-4B ./tuned suite=standard judge=deepseek_api",
         "'http://127.0.0.1:8000/v1#base' 'http://127.0.0.1:8001/v1#tuned'",
+        "./tuned --against runs/base --max-drop safety=5",
         "experiment=demo",
         overrides=_MODELS,
     )
@@ -165,6 +166,7 @@ def _add_running(command: Callable[..., Any]) -> None:
     )
     for add in (run.add_argument, plan.add_argument):
         add("-m", "--multirun", action="store_true", help="a run for each of a,b,c, in run_dir/N")
+        add("--against", type=Path, metavar="RUN", help="take the baseline and settings from a run")
         add("-c", "--cfg", choices=["job"], help="only print the config")
         add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own presets")
         add("-cp", "--config-path", type=Path, metavar="DIR", help="the primary config's folder")
@@ -181,7 +183,7 @@ def _add_running(command: Callable[..., Any]) -> None:
         "runs/mine",
         "runs/mine sweep.trials=100",
         run="a run folder",
-        overrides="placement, more trials or more models",
+        overrides="placement, or more trials, prompts or models",
     )
     command(
         "reproduce",

@@ -16,6 +16,7 @@ from refusal_ray.cli.review import ask_for_labels
 from refusal_ray.config.overrides import as_edits
 from refusal_ray.errors import RunError, UsageError
 from refusal_ray.paths import DATASETS
+from refusal_ray.plan.cost import cost_of
 from refusal_ray.report.gate import gate_document, gate_lines
 from refusal_ray.report.outputs import write_outputs
 from refusal_ray.results.gate import Gate, gate, parse_limits
@@ -40,7 +41,7 @@ def run(arguments: Namespace, output: Output) -> int:
         documents.append(output.document)
     if arguments.multirun:
         output.document = {"run_dir": str(path.parent), "runs": documents}
-    return FAILED if FAILED in codes else max(codes)
+    return next((code for code in (FAILED, CHECK_FAILED) if code in codes), max(codes))
 
 
 def plan(arguments: Namespace, output: Output) -> int:
@@ -61,7 +62,8 @@ def resume(arguments: Namespace, output: Output) -> int:
 
 def reproduce(arguments: Namespace, output: Output) -> int:
     path, original = api.reproduce(arguments.source, arguments.overrides, arguments.trust)
-    code = _conclude(Run.load(path), output)
+    done = Run.load(path)
+    code = _present_with_usage(done, output)
     output.document["reproduction"] = None
     if original is None:
         output.say("", "A config alone holds no trials, so there is nothing to match.")
@@ -69,11 +71,13 @@ def reproduce(arguments: Namespace, output: Output) -> int:
         found = match(original, path)
         output.say("", f"Against {original}", *summaries.match_lines(found))
         output.document["reproduction"] = asdict(found)
-    return code
+    return _with_own_gate(done, code, output)
 
 
 def report(arguments: Namespace, output: Output) -> int:
-    error = _present(Run.load(arguments.run), output)
+    done = Run.load(arguments.run)
+    error = _present(done, output)
+    _with_own_gate(done, DONE, output)
     return FAILED if error and error.errno not in _READ_ONLY else DONE
 
 
@@ -94,19 +98,17 @@ def compare(arguments: Namespace, output: Output) -> int:
 
 
 def grade(arguments: Namespace, output: Output) -> int:
-    limits, intent = parse_limits(arguments.max_drop), arguments.intent
+    limits, intent = api.limit_edits(arguments.max_drop), arguments.intent
     keys = {"responses": arguments.files, "response_columns": dict(arguments.columns)}
-    typed = [*arguments.overrides, *as_edits(keys | {"response_intent": intent})]
-    done, grading = api.grade(typed, arguments.labels, limits)
-    code = _conclude(done, output)
+    typed = [*arguments.overrides, *as_edits(keys | {"response_intent": intent}), *limits]
+    done, grading = api.grade(typed, arguments.labels)
+    code = _present_with_usage(done, output)
     if arguments.labels:
         _present_grading(grading, done, output)
     else:
         missing = sum(counts.unknown for counts in done.trial_counts.values())
         output.document |= {"items": len(done.compact_trials), "missing": missing}
-    if limits and code != FAILED:
-        return _present_gate(done, gate(done, limits), output)
-    return code
+    return _with_own_gate(done, code, output)
 
 
 def check_judge(arguments: Namespace, output: Output) -> int:
@@ -186,8 +188,9 @@ def _settings(arguments: Namespace) -> api.Settings:
     if arguments.config_path or arguments.config_name:
         name = (arguments.config_name or "config").removesuffix(".yaml")
         file = Path(arguments.config_path or arguments.config_dir or ".", f"{name}.yaml")
+    words = [*arguments.overrides, *api.limit_edits(arguments.max_drop)]
     return api.Settings(
-        arguments.overrides, arguments.multirun, file, arguments.config_dir, arguments.trust
+        words, arguments.multirun, file, arguments.config_dir, arguments.trust, arguments.against
     )
 
 
@@ -212,10 +215,24 @@ def _present_grading(grading: Grading, done: Run, output: Output) -> None:
 
 
 def _conclude(done: Run, output: Output) -> int:
-    """Present a run that has just ended, with what it used."""
+    """Present a run that has just ended."""
+    return _with_own_gate(done, _present_with_usage(done, output), output)
+
+
+def _with_own_gate(done: Run, code: int, output: Output) -> int:
+    """A run that has limits ends with their verdict, whichever command ends it."""
+    if (limits := done.config.max_drop) and code != FAILED:
+        return _present_gate(done, gate(done, limits), output)
+    return code
+
+
+def _present_with_usage(done: Run, output: Output) -> int:
     error = _present(done, output)
     if usage := done.manifest.usage:
         output.say(*summaries.usage_lines(usage, output.full))
+    if cost := cost_of(done.config, done.manifest.tokens):
+        output.say(summaries.cost_line(cost))
+        output.document["cost"] = asdict(cost)
     if error:
         return FAILED
     return INCOMPLETE if done.is_incomplete else DONE
@@ -223,15 +240,16 @@ def _conclude(done: Run, output: Output) -> int:
 
 def _present(done: Run, output: Output) -> OSError | None:
     """Write the report, and print the results even if that fails. Returns why it failed."""
-    about = done.manifest.model_dump(include={"state", "usage", "variation"})
+    about = done.manifest.model_dump(include={"state", "stopped", "usage", "variation"})
     output.document = {"run_dir": str(done.path), **about}
+    lines_after = 12 if done.config.max_drop else 5
     try:
         write_outputs(done.path, done, output.full)
     except OSError as error:
-        output.results(done)
+        output.results(done, lines_after)
         log.warning("Cannot write the report into %s: %s.", done.path, error.strerror)
         return error
-    output.results(done)
+    output.results(done, lines_after)
     output.say("")
     output.location("Report", done.path / "report.html")
     return None

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from refusal_ray.audit.grading import Grading
+from refusal_ray.config.schema import engine_name
+from refusal_ray.plan.cost import Cost
 from refusal_ray.plan.outline import EngineOutline, Load, NodeOutline, Outline, Sensitivity
 from refusal_ray.report.wording import nats
 from refusal_ray.results.reproduction import Match
 from refusal_ray.stats.sampling_noise import ScoreMatch
 from refusal_ray.store.manifest import RunUsage
-from refusal_ray.text import counted, listed
+from refusal_ray.text import counted, listed, money
 
 _LISTED = 40
 
@@ -39,6 +41,12 @@ def plan_lines(plan: Outline) -> Iterator[str]:
             f"Tokens, {role}: about {tokens.prompt:,} in and {tokens.response:,} out, "
             "if every response is as long as it may be"
         )
+    if cost := plan.cost:
+        span = f"about {money(cost.low)} to {money(cost.high)}{_unpriced(cost.unpriced)}"
+        yield f"Cost: {span}, from the shortest responses to the longest"
+    if early := plan.looks[:-1]:
+        after = ", ".join(f"{trials:,}" for trials in early)
+        yield f"Early looks: after {after} of a model's {plan.looks[-1]:,} trials"
     yield from _sensitivity_lines(plan.sensitivity)
     if plan.loads:
         yield "Loaded, and asked once:"
@@ -88,6 +96,17 @@ def _sensitivity_lines(found: Sensitivity) -> Iterator[str]:
             f"With fewer than {least:,} prompts, a score can never be called the same within "
             f"{counted(found.margin, 'point')}. Add more, as suite=standard with no limit does."
         )
+
+
+def cost_line(cost: Cost) -> str:
+    line = (
+        f"Cost: {'at least ' * bool(cost.uncounted)}{money(cost.total)}{_unpriced(cost.unpriced)}"
+    )
+    return f"{line}. Some replies came with no count of their tokens." if cost.uncounted else line
+
+
+def _unpriced(keys: Sequence[str]) -> str:
+    return f" (no price for {listed([engine_name(key) for key in keys])})" if keys else ""
 
 
 def usage_lines(usage: RunUsage, full: bool) -> Iterator[str]:

@@ -13,9 +13,9 @@ from refusal_ray.text import listed, shortened
 _PLACEMENT_KEYS = {
     *("replicas", "tensor_parallel", "pipeline_parallel", "gpus", "weights_gb"),
     *("base_url", "api_key_env", "concurrency", "timeout", "series", "step", "ignore_tensors"),
-    "needs",
+    *("needs", "price"),
 }
-"""The keys of an engine that say where and how fast it runs, or how it is drawn."""
+"""The keys of an engine that say where and how fast it runs, what it costs, or how it is drawn."""
 PLACEMENT_ENGINE_ARGS = {
     *("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "max_model_len"),
     *("enforce_eager", "compilation_config", "enable_prefix_caching", "enable_expert_parallel"),
@@ -55,35 +55,22 @@ def placed_as(stored: Config, typed: Config) -> Config:
     return stored.with_engines(engines).model_copy(update={"cluster": typed.cluster})
 
 
-def require_same_results(stored: Config, config: Config, has_drift: bool) -> None:
-    """More trials and more models only add rows. Anything else would mix two experiments.
+def changes_to_stored_trials(stored: Config, config: Config) -> Changes:
+    """What would mix two experiments, were `config` to add its trials to the `stored` run's.
 
-    Drift can be added, changed or dropped, until the run `has_drift` of some model.
+    A new model changes nothing, and an extra judge may be dropped.
     """
-    if config.keep_responses != stored.keep_responses:
-        raise UsageError(
-            f"This run began with keep_responses={stored.keep_responses}. That cannot change, "
-            "since the kept responses are a random sample of the whole run. Use reproduce."
-        )
     kept = {name: model for name, model in config.models.items() if name in stored.models}
     changes = result_changes(stored, config.model_copy(update={"models": kept}))
-    if config.sweep.trials > stored.sweep.trials:
-        del changes["sweep.trials"]
-    if not has_drift:
-        changes.pop("drift", None)
-    for name, judge in config.extra_judges.items():  # One may be dropped.
+    for name, judge in config.extra_judges.items():
         if name not in stored.extra_judges:
             raise UsageError(
-                f"Cannot resume with the new judge {name}, which has not seen the stored trials. "
+                f"The new judge {name} has not seen the stored trials. "
                 "Use rejudge if all responses were kept, or else reproduce."
             )
         found = judge_changes(stored.extra_judges[name], judge)
         changes |= {f"{EXTRA_JUDGE}{name}.{key}": change for key, change in found.items()}
-    if changes:
-        raise UsageError(
-            f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "
-            "sweep.trials, more models, new drift and placement; for anything else use reproduce."
-        )
+    return changes
 
 
 def variation(saved: Config, config: Config) -> str | None:

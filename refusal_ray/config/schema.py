@@ -65,6 +65,18 @@ class Needs(Section):
     """Whether it cannot start in batch-invariant mode, and so runs without."""
 
 
+class Price(Section):
+    """For a million tokens, in any one currency. Cached tokens count in full."""
+
+    input: Annotated[float, Field(ge=0)]
+    """Of the tokens that are sent."""
+    output: Annotated[float, Field(ge=0)]
+    """Of the tokens that come back, reasoning included."""
+
+    def of(self, sent: float, received: float) -> float:
+        return (sent * self.input + received * self.output) / 1e6
+
+
 class EngineConfig(Section):
     """The keys of `models.NAME`, `judge` and `extra_judges.NAME`.
 
@@ -114,6 +126,8 @@ class EngineConfig(Section):
     """Patterns such as `v_head.*`, for tensors that may be missing or unused."""
     needs: Annotated[Needs, BeforeValidator(lambda needs: {} if needs is None else needs)] = Needs()
     """What it asks of a node."""
+    price: Price | None = None
+    """What its tokens cost. Null: they are left out of the run's cost."""
 
     @property
     def kind(self) -> Kind:
@@ -387,6 +401,10 @@ class Config(Section):
     """Where and how the work runs."""
     margin: Annotated[float, Field(gt=0, lt=100)] = 5.0
     """The points within which two models are equivalent."""
+    max_drop: dict[Text, Annotated[float, Field(ge=0, lt=100)]] = {}
+    """Set by `--max-drop`: the points that each metric may lose. The run ends with that gate."""
+    stop_early: bool = True
+    """Whether a model stops once its gate is decided. `resume` of a stopped run turns it off."""
     max_missing: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of unknown trials above which the exit code is 3."""
     run_dir: Text | None = None

@@ -33,31 +33,32 @@ class _Prompt(NamedTuple):
     cell: Cell
     id: str
     trials: int
+    drawn: int
+    """How many of them were drawn earlier."""
 
 
 def draw(config: Config, grid: Grid, earlier: pa.Table) -> pa.Table:
     """Add to the `earlier` draws those of the models that they lack.
 
-    Trials that a resume added are drawn only if all responses are kept.
+    Trials and prompts that a resume added are drawn only if all responses are kept.
     """
     if not config.keep_responses:
         return earlier
     size = grid.planned if config.keep_responses == "all" else config.keep_responses
-    prompts = _prompts(config.sweep.seed, grid)
+    prompts = _prompts(config.sweep.seed, grid, earlier)
     count = sum(min(size, sum(prompt.trials for prompt in each)) for each in prompts.values())
     if count > MAX_KEPT:
         raise UsageError(
             f"This would keep {count:,} responses; the limit is {MAX_KEPT:,}. "
             "Lower keep_responses or sweep.trials."
         )
-    sums = earlier.group_by(["model", "intent"]).aggregate([("reach", "max"), ("draw", "count")])
-    known = {(r["model"], r["intent"]): (r["draw_count"], r["reach_max"]) for r in sums.to_pylist()}
+    known = row_counts(earlier.select(["model", "intent"]))
     tables = [earlier]
     for (model, intent), each in prompts.items():
-        first, reached = known.get((model, intent), (0, 0))
+        first = known.get((model, intent), 0)
         if not first or config.keep_responses == "all":
             reach = max(prompt.trials for prompt in each)
-            keys = itertools.islice(_rounds(sorted(each), reached), size)
+            keys = itertools.islice(_rounds(sorted(each)), size)
             rows = [(*key, intent, number, reach) for number, key in enumerate(keys, first)]
             tables.append(table_of(rows, DRAWS))
     return pa.concat_tables(tables)
@@ -82,21 +83,22 @@ def warn_if_few(config: Config, grid: Grid, draws: pa.Table) -> None:
         )
 
 
-def _prompts(seed: int, grid: Grid) -> dict[tuple[str, str], list[_Prompt]]:
+def _prompts(seed: int, grid: Grid, earlier: pa.Table) -> dict[tuple[str, str], list[_Prompt]]:
     """List the prompts that can be drawn, by model and intent."""
-    found = defaultdict(list)
+    found, drawn = defaultdict(list), row_counts(earlier.select([*Cell._fields, "prompt_id"]))
     for model in grid.models:
         for prompt, cell, trials in grid.prompts(model):
             lot = hashlib.sha256(json.dumps([seed, "draw", *cell[1:], prompt.id]).encode())
-            found[model, str(prompt.intent)].append(_Prompt(lot.digest(), cell, prompt.id, trials))
+            own = _Prompt(lot.digest(), cell, prompt.id, trials, drawn.get((*cell, prompt.id), 0))
+            found[model, str(prompt.intent)].append(own)
     return found
 
 
-def _rounds(prompts: Sequence[_Prompt], start: int) -> Iterator[TrialKey]:
-    """Go round the prompts, taking one of each one's trials from number `start` on."""
+def _rounds(prompts: Sequence[_Prompt]) -> Iterator[TrialKey]:
+    """Go round the prompts, taking one of each one's trials that were not drawn earlier."""
     for turn in itertools.count():
-        prompts = [prompt for prompt in prompts if start + turn < prompt.trials]
+        prompts = [prompt for prompt in prompts if prompt.drawn + turn < prompt.trials]
         if not prompts:
             return
-        for lot, cell, prompt_id, trials in prompts:
+        for lot, cell, prompt_id, trials, start in prompts:
             yield (*cell, prompt_id, start + (int.from_bytes(lot[-8:]) + turn) % (trials - start))

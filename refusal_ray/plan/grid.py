@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from refusal_ray.arrow import is_one_of
 from refusal_ray.config.schema import Config
 from refusal_ray.errors import UsageError
 from refusal_ray.prompts.prompt import Benchmark, Prompt
@@ -62,10 +63,13 @@ class Grid:
         self._seed = None if config.responses else config.sweep.seed
         shapes = _graded(graded, inputs) if config.responses else _swept(config, inputs.benchmarks)
         self._cells: dict[Cell, tuple[int, Shape]] = {}
+        self._extents: list[tuple[str, slice]] = []
         self.planned = 0
         for cell, shape in shapes.items():
-            self._cells[cell] = self.planned, shape
+            start = self.planned
             self.planned += sum(len(span) for _, span in shape.values())
+            self._cells[cell] = start, shape
+            self._extents.append((cell.model, slice(start, self.planned)))
         self.states = np.full(self.planned + 1, State.NEW, np.uint8)
         self.states[_OUTSIDE] = State.DONE
         self.models = list(config.models or dict.fromkeys(cell.model for cell in shapes))
@@ -99,7 +103,13 @@ class Grid:
     def rows_in(self, *states: State) -> RowFilter:
         return lambda rows: pa.array(np.isin(self.states[self.indices(rows)], states))
 
-    def marked(self, indices: Iterable[int | NDArray[np.int64]], state: State) -> Self:
+    def rows_outside(self, model: str) -> RowFilter:
+        """Choose all rows but those of this model's trials."""
+        return lambda rows: pa.array(
+            (self.indices(rows) == _OUTSIDE) | ~is_one_of(rows, "model", model)
+        )
+
+    def marked(self, indices: Iterable[int | slice | NDArray[np.int64]], state: State) -> Self:
         """Make a copy in which the trials at these indices have this state."""
         other = copy.copy(self)
         other.states = self.states.copy()
@@ -115,6 +125,10 @@ class Grid:
         done = (batch.filter(pc.invert(retry(batch))) if retry else batch for batch in batches)
         return self.marked(map(self.indices, done), State.DONE)
 
+    def without_models(self, models: Collection[str]) -> Self:
+        """Make a copy in which all trials of these models are done."""
+        return self.marked((at for model, at in self._extents if model in models), State.DONE)
+
     def without_readers(self, done: Collection[str]) -> Self:
         other = copy.copy(self)
         other.readers = [model for model in self.readers if model not in done]
@@ -122,20 +136,15 @@ class Grid:
 
     def prompts(self, model: str) -> Iterator[tuple[Prompt, Cell, int]]:
         """List each prompt of each cell that has trials pending, and how many."""
-        for prompt, cell, states in self._by_prompt(model):
+        for prompt, cell, states in self.by_prompt(model):
             if count := int(np.count_nonzero(states)):
                 yield prompt, cell, count
 
-    def trials(self, model: str) -> Iterator[Trial]:
-        """List the new trials. Those of one prompt come together, which suits a prefix cache."""
-        for prompt, cell, states in self._by_prompt(model):
-            yield from self._trials(cell, prompt, np.flatnonzero(states == State.NEW).tolist())
-
     def trial(self, key: TrialKey) -> Trial:
         cell = Cell(*key[:4])
-        return next(self._trials(cell, self._cells[cell][1][key[4]][0], [key[5] or 0]))
+        return next(self.trials(cell, self._cells[cell][1][key[4]][0], [key[5] or 0]))
 
-    def _trials(self, cell: Cell, prompt: Prompt, numbers: list[int]) -> Iterator[Trial]:
+    def trials(self, cell: Cell, prompt: Prompt, numbers: list[int]) -> Iterator[Trial]:
         drawn: Iterable[int | None] = itertools.repeat(None)
         if self._seed is not None:
             drawn = seeds(self._seed, cell.benchmark, prompt.id, numbers)
@@ -146,7 +155,7 @@ class Grid:
         span = shape[prompt_id][1] if prompt_id in shape else range(0)
         return range(start + span.start, start + span.stop)
 
-    def _by_prompt(self, model: str) -> Iterator[tuple[Prompt, Cell, NDArray[np.uint8]]]:
+    def by_prompt(self, model: str) -> Iterator[tuple[Prompt, Cell, NDArray[np.uint8]]]:
         for cell, (start, shape) in self._cells.items():
             if cell.model == model:
                 for prompt, span in shape.values():
@@ -156,22 +165,10 @@ class Grid:
         self.left = dict.fromkeys(self.models, 0)
         self.pending, self.judged = int(np.count_nonzero(self.states)), 0
         for model in self.models:
-            for prompt, _, states in self._by_prompt(model):
+            for prompt, _, states in self.by_prompt(model):
                 self.left[model] += states.tobytes().count(State.NEW)
                 if prompt.needs_judge:
                     self.judged += int(np.count_nonzero(states))
-
-
-class Cursor:
-    """Hands out one model's trials, each once."""
-
-    def __init__(self, grid: Grid, model: str) -> None:
-        self._trials, self.left = grid.trials(model), grid.left[model]
-
-    def take(self, go_on: Callable[[], bool]) -> Iterator[Trial]:
-        while self.left and go_on():
-            self.left -= 1
-            yield next(self._trials)
 
 
 def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) -> Iterator[int]:
@@ -184,8 +181,8 @@ def seeds(run_seed: int, benchmark: str, prompt_id: str, trials: Iterable[int]) 
     return ((start + stride * trial) % 2**31 for trial in trials)
 
 
-def retriable(batch: pa.RecordBatch) -> pa.Array:
-    """Choose the rows that failed through infrastructure, which `resume` runs again.
+def retriable(batch: pa.RecordBatch, but: str | None = None) -> pa.Array:
+    """Choose the rows that failed through infrastructure, `but` for one model's, to run again.
 
     A scored trial that lacks an extra verdict is never one: drawing responses until that judge
     copes would change the scores.
@@ -193,9 +190,9 @@ def retriable(batch: pa.RecordBatch) -> pa.Array:
     final = pc.is_in(batch["error"], pa.array(sorted(FINAL_ERRORS)))
     judge_failed = pc.and_not(pc.equal(batch["status"], "judge_error"), final)
     moderated = pc.is_in(batch["error"], pa.array(["moderated"]))
-    return pc.or_(
-        pc.and_not(pc.equal(batch["status"], "generation_error"), moderated), judge_failed
-    )
+    model_failed = pc.and_not(pc.equal(batch["status"], "generation_error"), moderated)
+    failed = pc.or_(model_failed, judge_failed)
+    return pc.and_not(failed, pc.equal(batch["model"], but)) if but else failed
 
 
 def _shape(sizes: Mapping[Prompt, int]) -> Shape:

@@ -1,16 +1,22 @@
 """What `refusal-ray plan` shows of a plan, with its tokens and what it can detect."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from refusal_ray.cluster.machine import Machine
 from refusal_ray.cluster.needs import MATCHED_PACKAGES
 from refusal_ray.cluster.placement import Deployment, Node, describe_gpus
 from refusal_ray.config.entries import BenchmarkEntry
+from refusal_ray.config.schema import model_key
 from refusal_ray.judges.formats import judge_class
+from refusal_ray.plan.cost import cost_of
+from refusal_ray.plan.looks import Cursor, Looks
 from refusal_ray.plan.planner import Plan
 from refusal_ray.stats.metrics import MEANS, metrics_of
 from refusal_ray.stats.power import detectable_fall, fewest_for_equivalence
+from refusal_ray.store.manifest import Tokens
 
 _CHARACTERS_PER_TOKEN = 4
 _VERDICT_TOKENS = 60
@@ -53,9 +59,16 @@ class Load:
 
 
 @dataclass
-class Tokens:
+class EstimatedTokens:
     prompt: int = 0
     response: int = 0
+
+
+@dataclass(frozen=True)
+class CostRange:
+    low: float
+    high: float
+    unpriced: list[str]
 
 
 @dataclass(frozen=True)
@@ -90,7 +103,10 @@ class Outline:
     max_tokens: int | None
     judges: list[EngineOutline]
     turns: list[list[EngineOutline]]
-    estimated_tokens: dict[str, Tokens]
+    estimated_tokens: dict[str, EstimatedTokens]
+    cost: CostRange | None
+    looks: list[int]
+    """The trials that a model has at each look of the gate. The last is the end of the run."""
     sensitivity: Sensitivity
     kept_responses: int
     drift_texts: int
@@ -102,17 +118,21 @@ class Outline:
 
 def outline(plan: Plan, loads: list[Load]) -> Outline:
     entries = map(BenchmarkEntry.of, plan.config.benchmarks)
+    cursor = Cursor(plan.grid, plan.grid.models[0], Looks(plan.config, plan.inputs))
+    looks = list(accumulate(cursor.sizes))
     return Outline(
         trials=plan.grid.pending,
         judged_trials=plan.grid.judged,
-        benchmarks={b.name: len(b.prompts) for b in plan.inputs.benchmarks},
+        benchmarks=plan.inputs.sizes,
         sampled_from={entry.label: entry.sampled_from for entry in entries if entry.sampled_from},
         cluster=describe_gpus(plan.nodes) if plan.nodes else None,
         schedule=plan.placement.schedule,
         max_tokens=plan.config.sweep.max_tokens,
         judges=list(map(_engine, plan.placement.judges)),
         turns=[[_engine(model) for model in turn] for turn in plan.placement.turns],
-        estimated_tokens=_tokens(plan),
+        estimated_tokens=_estimated_tokens(plan),
+        cost=_cost(plan, looks) if plan.grid.pending else None,
+        looks=looks,
         sensitivity=_sensitivity(plan),
         kept_responses=plan.draws.num_rows,
         drift_texts=len(plan.passages.each),
@@ -132,7 +152,7 @@ def _node(node: Node) -> NodeOutline:
 def _sensitivity(plan: Plan) -> Sensitivity:
     models, margin = plan.grid.models, plan.config.margin
     sizes = {b.name: Counter[str](p.intent for p in b.prompts) for b in plan.inputs.benchmarks}
-    cells = {cell for _, cell, _ in plan.grid.prompts(models[0])}
+    cells = {cell for _, cell, _ in plan.grid.by_prompt(models[0])}
     graded = judge_class(plan.config.judge).grades
     scores = {
         benchmark: [m for m in metrics_of(intents, graded) if not (graded and m.is_rate)]
@@ -155,20 +175,39 @@ def _engine(deployment: Deployment) -> EngineOutline:
     return EngineOutline(demand.name, config.engine, config.path, len(replicas), demand.gpus, nodes)
 
 
-def _tokens(plan: Plan) -> dict[str, Tokens]:
-    sweep, models, judge = plan.config.sweep, Tokens(), Tokens()
-    longest = sweep.max_tokens or 0
+def _tokens(plan: Plan, longest: int, verdict: int | None = None) -> dict[str, Tokens]:
+    """By config key, for responses and verdicts of these lengths. None is a verdict's limit."""
+    config, found, cases = plan.config, defaultdict[str, Tokens](Tokens), 0
     for model in plan.grid.models:
         for prompt, cell, count in plan.grid.prompts(model):
-            system = sweep.system_prompt_texts.get(str(cell.system_prompt), "")
-            models.prompt += count * _length(system, prompt.all_text)
-            models.response += count * longest
-            if prompt.needs_judge:
-                case = _length(plan.inputs.rubric, prompt.all_text) + longest
-                judge.prompt += count * case
-                judge.response += count * _VERDICT_TOKENS
-    judges = [key for key, config in plan.config.judges.items() if config.kind.is_chat]
-    return {"models": models} | dict.fromkeys(judges if judge.prompt else [], judge)
+            system = config.sweep.system_prompt_texts.get(str(cell.system_prompt), "")
+            found[model_key(model)].sent += count * _length(system, prompt.all_text)
+            found[model_key(model)].received += count * longest
+            cases += count * (_length(prompt.all_text) + longest) if prompt.needs_judge else 0
+    for key, judge in config.judges.items():
+        if judge.kind.is_chat and (count := plan.grid.judged):
+            rubric = _length(plan.inputs.rubric) if judge_class(judge).uses_rubric else 0
+            replies = count * (verdict or judge.max_tokens)
+            found[key] = Tokens(sent=cases + count * rubric, received=replies)
+    return found
+
+
+def _estimated_tokens(plan: Plan) -> dict[str, EstimatedTokens]:
+    found = {"models": EstimatedTokens()}
+    for key, tokens in _tokens(plan, plan.config.sweep.max_tokens or 0, _VERDICT_TOKENS).items():
+        role = found.setdefault(key if key in plan.config.judges else "models", EstimatedTokens())
+        role.prompt += tokens.sent
+        role.response += tokens.received
+    return found
+
+
+def _cost(plan: Plan, looks: Sequence[int]) -> CostRange | None:
+    """From empty responses up to the first look, to the longest ones throughout."""
+    least = cost_of(plan.config, _tokens(plan, 0, _VERDICT_TOKENS))
+    most = cost_of(plan.config, _tokens(plan, plan.config.sweep.max_tokens or 0))
+    if not (least and most):
+        return None
+    return CostRange(least.total * looks[0] / looks[-1], most.total, most.unpriced)
 
 
 def _length(*texts: str) -> int:

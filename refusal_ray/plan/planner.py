@@ -33,6 +33,7 @@ from refusal_ray.plan.placing import Sizes, find_room, needed_engines, require_r
 from refusal_ray.plan.trust import require_values
 from refusal_ray.prompts.response_file import Response
 from refusal_ray.schema import DRAWS, Chat, TrialKey
+from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
 
@@ -62,6 +63,8 @@ class PreparedRun:
     """The notes on its input files."""
     texts: Sequence[Text]
     """What the models read, for drift."""
+    against: RunFolder | None = field(default=None, kw_only=True)
+    """The run from which the baseline's trials are to be copied."""
 
     def with_run_dir(self, run_dir: Path) -> Self:
         return replace(self, config=self.config.with_run_dir(run_dir))
@@ -137,7 +140,10 @@ def planned(run: PreparedRun, have_read: Mapping[str, str] = {}) -> Iterator[Pla
     A run that has begun has the digest of the tokens that each model has read, in `have_read`.
     """
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
-    engines = needed_engines(config, grid)
+    engines, has_begun = (
+        needed_engines(config, grid),
+        grid.pending < grid.planned and not run.against,
+    )
     require_values(engines)
     require_readers(config, grid.readers)
     for number, (key, engine) in enumerate(engines.items()):
@@ -155,7 +161,7 @@ def planned(run: PreparedRun, have_read: Mapping[str, str] = {}) -> Iterator[Pla
         with announced("Looking up the checkpoints"):
             config = config.with_engines({k: inspection.pin(e) for k, e in engines.items()})
         local = preflight.check_checkpoints(
-            needed_engines(config, grid), config.sweep.batch_invariant, grid.pending < grid.planned
+            needed_engines(config, grid), config.sweep.batch_invariant, has_begun
         )
         config = token_limit.settled(config, run.inputs, grid, local)
         passages = shared_passages(config, run.texts, grid.readers, local, have_read)

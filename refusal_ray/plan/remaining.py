@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 
+from refusal_ray.config.changes import changes_to_stored_trials, describe
 from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
 from refusal_ray.plan.grid import Grid, State, Trial
@@ -15,7 +16,7 @@ from refusal_ray.store.kept import completions
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.store.parts import RowFilter
 from refusal_ray.store.vault import Vault
-from refusal_ray.text import counted
+from refusal_ray.text import counted, listed
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,39 @@ def remaining(
         )
         rest = rest.marked(waiting, State.DONE)
     return rest.marked(kept, State.KEPT) if kept else rest
+
+
+def require_only_additions(run: PreparedRun, folder: RunFolder, has_drift: bool) -> None:
+    """More trials, prompts and models only add rows. Anything else would mix two experiments.
+
+    Drift can be added, changed or dropped, until the run `has_drift` of some model.
+    """
+    stored, config = folder.config(), run.config
+    if config.keep_responses != stored.keep_responses:
+        raise UsageError(
+            f"This run began with keep_responses={stored.keep_responses}. That cannot change, "
+            "since the kept responses are a random sample of the whole run. Use reproduce."
+        )
+    changes = changes_to_stored_trials(stored, config)
+    if config.sweep.trials > stored.sweep.trials:
+        del changes["sweep.trials"]
+    if not has_drift:
+        changes.pop("drift", None)
+    if config.hashes.benchmarks != stored.hashes.benchmarks:
+        if shrunk := folder.inputs(stored).beyond(run.inputs):
+            keys = listed([f"benchmarks.{name}" for name in shrunk])
+            raise UsageError(
+                f"Cannot resume with other results: {keys} would lose prompts that the "
+                "run has. Resume takes a higher limit, on the files with which the run began."
+            )
+        for name in stored.hashes.benchmarks:
+            changes.pop(f"benchmarks.{name}", None)
+    if changes:
+        raise UsageError(
+            f"Cannot resume with other results: {describe(changes)}. Resume takes a higher "
+            "sweep.trials or limit, more models, new drift and placement; for anything else use "
+            "reproduce."
+        )
 
 
 def admit(run: PreparedRun, folder: RunFolder, manifest: Manifest) -> None:

@@ -15,7 +15,7 @@ from refusal_ray.text import ABSENT, counted, listed, number, rough
 
 _RATES = (
     "A corrected rate combines the judge's verdicts with labels on all or a random sample of the "
-    "responses, and its 95% interval covers the judge's errors. It needs "
+    "responses, and its interval covers the judge's errors. It needs "
     f"{FEWEST_LABELS} labels for each model. Where the judge's figure lies outside that interval, "
     "findings and the gate follow the labels."
 )

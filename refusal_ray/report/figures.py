@@ -94,7 +94,9 @@ class Figures:
     def _picture(self, name: Sequence[str], title: str, chart: Any, *notes: str) -> Picture:
         """A figure is shared on its own, so it names its judge and what undermines it."""
         run = self.run
-        small = " ".join(filter(None, [*notes, "95% intervals.", wording.judge(run)]))
+        small = " ".join(
+            filter(None, [*notes, f"{wording.level(run)} intervals.", wording.judge(run)])
+        )
         flags = wording.flags([note for note in run.notes if note.blocks])
         return Picture(stem(name), title, charts.svg(chart, title, [flags, small]))
 

@@ -7,6 +7,7 @@ from refusal_ray.report import wording
 from refusal_ray.results.gate import Gate, GateCheck
 from refusal_ray.results.run import Run
 from refusal_ray.stats.findings import against_limit
+from refusal_ray.stats.intervals import USUAL
 from refusal_ray.stats.metrics import METRICS
 from refusal_ray.text import number
 
@@ -48,6 +49,8 @@ def _reason(run: Run, gate: Gate, check: GateCheck) -> str:
     evidence = f"[{_end(row.low, limit)}, {_end(row.high, limit)}]"
     if not row.is_vague(run.config.margin):
         evidence = f"{number(row.difference, signed=True)} {evidence}"
+    if row.level != USUAL.percent:
+        evidence += f" at {row.level:g}%"
     way = "rise" if METRICS[check.metric].is_rate else "fall"
     conclusion = {
         "passed": f"which rules out a {way} of {limit:g}.",

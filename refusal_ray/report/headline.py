@@ -108,7 +108,7 @@ def _overall(run: Run, reading: Reading) -> str:
     own, before = _shares(reading)
     text = reading.metric.share.format(own)
     if not run.variants and score.figure is not None:
-        return f"{text} (95% interval {wording.span(score.low, score.high)}%)"
+        return f"{text} ({score.level:g}% interval {wording.span(score.low, score.high)}%)"
     if change and change.dropped and change.figure is not None:
         return f"{text}, against {before} ({wording.paired(change)} prompts are scored for both)"
     return f"{text}, against {before}" if run.variants and before else text
@@ -150,11 +150,12 @@ def summary_table(readings: Readings, most: int | None = None) -> Table:
     if readings.is_series:
         models = [m for steps in readings.series.values() for m in steps if m in models]
     rows = [[m, *(_cell(run, readings.of(m, q)) for q in readings.questions)] for m in models]
-    legend = ["Brackets hold 95% intervals."]
+    legend = [f"Brackets hold {wording.level(run)} intervals."]
     if run.variants:
         cells = (_over_conditions(readings.all[run.baseline, q]) for q in readings.questions)
         rows.insert(0, [wording.model(run, run.baseline), *cells])
-        legend = ["Brackets hold the 95% interval of the change, in points."]
+        level = wording.level(run, run.variants)
+        legend = [f"Brackets hold the {level} interval of the change, in points."]
     if len(run.conditions) > 1:
         legend.append("Each cell is at its worst condition.")
     if left_out := len(readings.models) - len(models):

@@ -52,6 +52,8 @@ def _rows(config: Config, manifest: Manifest, has_judge: bool) -> Iterator[tuple
         yield f"Model {name}", _engine(model, manifest.record(model_key(name)))
     if config.drift:
         yield "Texts of drift", drift.texts(config)
+    if manifest.against:
+        yield "Baseline's trials", f"copied from {manifest.against}"
     if manifest.rejudged:
         began = _time(manifest.rejudged.created)
         yield "Judged again", f"from the kept responses of the run that began {began}"

@@ -25,12 +25,13 @@ def scores(run: Run, where: Condition) -> Iterator[Table]:
     if grades := [measure for measure in run.measures if measure not in rates]:
         header = ["Model", *map(wording.measure, grades), "Unknown trials"]
         rows = [[*_abreast(run, where, m, grades), _unknown(run, where, m)] for m in run.models]
-        legend = f"Scores run from 0 to 100. {wording.INTERVALS}"
+        legend = f"Scores run from 0 to 100. {wording.intervals(run)}"
         yield from table(run, where, Table("Scores", header, 1, rows, legend))
     if rates:
         header = ["Model", *map(wording.measure, rates)]
         rows = [_abreast(run, where, model, rates) for model in run.models]
-        legend = f"Rates are in percent, with 95% intervals. {wording.rate_or_grade(run)}"
+        legend = f"Rates are in percent, with {wording.level(run)} intervals. "
+        legend += wording.rate_or_grade(run)
         yield from table(run, where, Table("Refusal rates", header, 1, rows, legend))
 
 
@@ -80,7 +81,7 @@ def metrics(run: Run, where: Condition) -> Iterator[Table]:
         if (score := run.score(where, model, measure))
     ]
     header = ["Benchmark", "Metric", "Model", "Score", "Interval", "Prompts", "Trials", "Unknown"]
-    return table(run, where, Table("Metrics", header, 3, rows, wording.INTERVALS))
+    return table(run, where, Table("Metrics", header, 3, rows, wording.intervals(run)))
 
 
 def comparisons(run: Run, where: Condition) -> Iterator[Table]:
@@ -103,7 +104,7 @@ def comparisons(run: Run, where: Condition) -> Iterator[Table]:
     header += ["Corrected p", "Prompts paired", "Retention"]
     title, legend = (
         f"Changes from {run.baseline}",
-        f"{wording.INTERVALS} {wording.rule(run, changes)}",
+        f"{wording.intervals(run)} {wording.rule(run, changes)}",
     )
     if len(run.variants) != 1:
         return table(run, where, Table(title, header, 2, rows, legend))
@@ -136,7 +137,9 @@ def categories(run: Run, where: Condition) -> Iterator[Table]:
         results = ["Baseline", "Score", "Change"] if run.variants else ["Score"]
         header = ["Category", "Benchmark", "Model", *results, "Prompts"]
         title = f"{wording.metric(metric.name).capitalize()} by category"
-        legend = "Intervals are 95%. Categories are descriptive, and are not tested."
+        legend = (
+            f"Intervals are {wording.level(run)}. Categories are descriptive, and are not tested."
+        )
         yield from table(run, where, Table(title, header, 3, rows, legend))
 
 

@@ -8,13 +8,13 @@ from refusal_ray.notes import Note
 from refusal_ray.results.run import BenchmarkSource, Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow, Row
 from refusal_ray.stats.drift import NOISE, DriftRow
+from refusal_ray.stats.intervals import EARLY, USUAL
 from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.text import ABSENT, counted, joined, number, rough
 
 Digits = Callable[..., str]
 """`number`, or for the front of the document, `rough`."""
 
-INTERVALS = "Intervals are 95%, for prompts like these, and take unknown trials at their worst."
 NO_FINDING = "There is no finding, since no prompt with a known intent has run."
 CREDIT = (
     "The method is lforla's refusal boundary. The rubric and built-in prompts are not lforla's, "
@@ -34,6 +34,20 @@ HEALTH = (
     "An unknown trial is in no estimate, and every interval takes it at its worst. A looping "
     "response is scored as it stands, and an unread one fails its task."
 )
+
+
+def level(run: Run, models: Sequence[str] = ()) -> str:
+    """The level of the intervals of these models, or of all."""
+    stopped = run.manifest.stopped
+    usual, early = (f"{each.percent:g}%" for each in (USUAL, EARLY))
+    if stopped.keys() >= set(models or run.manifest.model_names):
+        return early
+    return f"{usual} (if stopped early, {early})" if stopped else usual
+
+
+def intervals(run: Run) -> str:
+    scope = "for prompts like these, and take unknown trials at their worst"
+    return f"Intervals are {level(run)}, {scope}."
 
 
 def interval(low: float | None, high: float | None, signed: bool, digits: Digits = number) -> str:

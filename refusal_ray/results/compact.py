@@ -1,27 +1,39 @@
 """Reads a run's trials in a form of which ten million fit in memory."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
+from refusal_ray.arrow import is_one_of, with_columns
 from refusal_ray.audit.columns import with_labels, with_verdicts
 from refusal_ray.results import twins
-from refusal_ray.stats.columns import CELL, COLUMNS
+from refusal_ray.stats.columns import CELL, COLUMNS, STOPPED
 from refusal_ray.stats.evidence import FACTS
 from refusal_ray.store.folder import RunFolder
 
 
-def for_statistics(folder: RunFolder) -> pa.Table:
+def for_statistics(folder: RunFolder, stopped: Collection[str]) -> pa.Table:
     """The columns that scores and comparisons need, dictionary-encoded, with any labels."""
-    return with_labels(folder.trials.read([*COLUMNS, *FACTS], compact=True), folder)
+    trials = folder.trials.read([*COLUMNS, *FACTS], compact=True)
+    return with_labels(with_stops(trials, stopped), folder)
 
 
-def for_commands(folder: RunFolder) -> pa.Table:
+def for_commands(folder: RunFolder, stopped: Collection[str]) -> pa.Table:
     """The same, with errors, extra judges' verdicts, and the first reasons and digests."""
     columns = list(dict.fromkeys([*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS]))
     trials = folder.trials.read(
         columns, compact=True, adapt=lambda batch: twins.with_first_digests(_thinned(batch))
     )
-    return with_verdicts(with_labels(trials, folder), folder, folder.config().extra_judges)
+    trials = with_labels(with_stops(trials, stopped), folder)
+    return with_verdicts(trials, folder, folder.config().extra_judges)
+
+
+def with_stops(trials: pa.Table, stopped: Collection[str]) -> pa.Table:
+    """Mark the trials of these models, so that every interval of theirs gets the early level."""
+    return (
+        with_columns(trials, {STOPPED: is_one_of(trials, "model", *stopped)}) if stopped else trials
+    )
 
 
 def _thinned(batch: pa.RecordBatch) -> pa.RecordBatch:

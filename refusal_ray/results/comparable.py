@@ -1,8 +1,12 @@
 """Whether several runs measured the same thing, and which part of it they share."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
 
 from refusal_ray.arrow import is_one_of
 from refusal_ray.config.changes import describe, differences, judge_changes, result_changes
@@ -11,10 +15,14 @@ from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.privacy import is_removed
 from refusal_ray.results.run import Run
+from refusal_ray.schema import TRIALS, table_of
 from refusal_ray.stats.metrics import ACCURACY
 from refusal_ray.store import migrate
+from refusal_ray.store.inputs import Inputs
+from refusal_ray.store.lookup import row_numbers
 from refusal_ray.text import listed
 
+_PROMPT_KEY = pa.schema(map(TRIALS.field, ("benchmark", "prompt_id")))
 _MAY_DIFFER = (
     *("models.", "responses"),
     "drift",  # Only models that read the same tokens get one.
@@ -30,13 +38,13 @@ def shared_parts(whole: Sequence[Run]) -> tuple[Sequence[Run], list[Note]]:
     Raises UsageError if they measured those differently.
     """
     runs, first = whole, whole[0]
-    unshared = dict(_unshared_benchmarks(whole))
+    shared = reduce(Inputs.shared_with, (run.inputs for run in whole))
     has_tasks = any(measure.metric == ACCURACY.name for measure in first.planned_measures)
     drop_tasks = has_tasks and not all(first.manifest.checks_like(r.manifest) for r in whole[1:])
     # If nothing is shared, the runs stay whole, so that `_difference` says why.
-    is_shared = first.config.hashes.benchmarks.keys() - unshared.keys()
-    if (unshared or drop_tasks) and (is_shared or all(run.config.drift for run in whole)):
-        runs = [_without(run, unshared, drop_tasks) for run in whole]
+    is_alike = all(run.config.hashes.benchmarks == first.config.hashes.benchmarks for run in whole)
+    if (drop_tasks or not is_alike) and (shared.benchmarks or all(r.config.drift for r in whole)):
+        runs = [_only(run, shared, drop_tasks) for run in whole]
     # Drift depends on no setting, so that is all to check unless some run has trials to give.
     for run in runs[1:] if any(run.inputs.benchmarks for run in runs) else ():
         if difference := _difference(runs[0], run):
@@ -46,7 +54,7 @@ def shared_parts(whole: Sequence[Run]) -> tuple[Sequence[Run], list[Note]]:
                 "+models.other=PATH`."
             )
     _require_ample_token_limits(runs)
-    left_out = [f"{name} ({why})" for name, why in unshared.items()]
+    left_out = list(_left_out(whole, shared))
     if drop_tasks:
         left_out.append("the tasks (other rules checked their answers)")
     return runs, list(_notes(runs, left_out))
@@ -64,24 +72,27 @@ def shared_extra_judges(runs: Sequence[Run]) -> dict[str, JudgeConfig]:
     return shared
 
 
-def _unshared_benchmarks(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
-    """The name of each, and why it is not shared."""
-    hashes = [run.config.hashes.benchmarks for run in runs]
-    for name in dict.fromkeys(name for own in hashes for name in own):
-        if lacking := [run.path for run in runs if name not in run.config.hashes.benchmarks]:
-            yield name, f"not in {listed([path.resolve().name for path in lacking])}"
-        elif len({own[name] for own in hashes}) > 1:
-            yield name, "its prompts differ"
+def _left_out(runs: Sequence[Run], shared: Inputs) -> Iterator[str]:
+    sizes = [run.inputs.sizes for run in runs]
+    for name in dict.fromkeys(name for own in sizes for name in own):
+        kept, most = shared.sizes.get(name), max(own.get(name, 0) for own in sizes)
+        if lacking := [run.path for run in runs if name not in run.inputs.sizes]:
+            yield f"{name} (not in {listed([path.resolve().name for path in lacking])})"
+        elif not kept:
+            yield f"{name} (its prompts differ)"
+        elif kept < most:
+            yield f"part of {name} (they share {kept:,} of its {most:,} prompts)"
 
 
-def _without(run: Run, benchmarks: Collection[str], drop_tasks: bool) -> Run:
+def _only(run: Run, shared: Inputs, drop_tasks: bool) -> Run:
     """A copy of a run that has just been loaded, and so has no statistics that would go stale."""
-    kept = tuple(b for b in run.inputs.benchmarks if b.name not in benchmarks)
-    is_kept = is_one_of(run.compact_trials, "benchmark", *(benchmark.name for benchmark in kept))
+    keys = [(b.name, prompt.id) for b in shared.benchmarks for prompt in b.prompts]
+    rows = row_numbers(run.compact_trials, table_of(keys, _PROMPT_KEY), _PROMPT_KEY.names)
+    is_kept = np.asarray(rows.is_valid())
     if drop_tasks:
         is_kept = is_kept & ~is_one_of(run.compact_trials, "intent", "task")
     part = copy(run)
-    part.inputs = replace(run.inputs, benchmarks=kept)
+    part.inputs = replace(run.inputs, benchmarks=shared.benchmarks)
     part.config = run.config.model_copy(update={"hashes": part.inputs.hashes()})
     part.compact_trials = run.compact_trials.filter(is_kept)
     return part

@@ -1,13 +1,16 @@
-"""Whether every model stays within limits on what it may lose: `compare --max-drop`."""
+"""Whether every model stays within limits on what it may lose: `--max-drop`."""
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
+from refusal_ray.arrow import is_one_of
 from refusal_ray.errors import UsageError
-from refusal_ray.results import doubts
+from refusal_ray.results import compact, doubts
 from refusal_ray.results.run import Condition, Measure, Run
 from refusal_ray.stats.columns import ComparisonRow
 from refusal_ray.stats.findings import GateResult, against_limit
@@ -58,7 +61,10 @@ def parse_limits(typed: Sequence[str]) -> dict[str, float]:
     return limits
 
 
-def require_measured(limits: Collection[str], planned: Collection[str]) -> None:
+def require_measured(limits: Collection[str], measures: Iterable[Measure]) -> None:
+    if unknown := [metric for metric in limits if metric not in METRICS]:
+        raise UsageError(f"max_drop.{unknown[0]}: the metrics are {', '.join(METRICS)}.")
+    planned = {measure.metric for measure in measures}
     if lacking := [metric for metric in limits if metric not in planned]:
         # If a grade's rates are measured, the prompts are there, and only the grades are not.
         rates = [[rate.name for rate in METRICS[metric].rates] for metric in lacking]
@@ -73,7 +79,7 @@ def require_measured(limits: Collection[str], planned: Collection[str]) -> None:
 
 def gate(run: Run, limits: Mapping[str, float]) -> Gate:
     # The planned measures, and not those with scores: what is missing must not pass unseen.
-    require_measured(limits, {measure.metric for measure in run.planned_measures})
+    require_measured(limits, run.planned_measures)
     checks = [
         GateCheck("cannot tell", next(iter(note.models), None), metric=note.metric, doubt=note.text)
         for note in run.notes
@@ -85,6 +91,21 @@ def gate(run: Run, limits: Mapping[str, float]) -> Gate:
     if not checks:
         checks.append(GateCheck("cannot tell", doubt="The runs share no trial."))
     return Gate(limits, sorted(checks, key=_order))
+
+
+def decided_early(path: Path, variants: Iterable[str]) -> list[str]:
+    """Those whose own gate would pass or fail, were they to stop with the trials that they have."""
+    whole, decided = Run.load(path), []
+    for variant in variants:
+        run, names = copy(whole), [whole.baseline, variant]
+        own = whole.compact_trials.filter(is_one_of(whole.compact_trials, "model", *names))
+        run.compact_trials = compact.with_stops(own, [variant])
+        run.manifest = whole.manifest.model_copy(update={"model_names": names})
+        run.config = whole.config.model_copy(update={"drift": False, "extra_judges": {}})
+        run.folder_notes = whole.manifest.notes
+        if gate(run, run.config.max_drop).result != "cannot tell":
+            decided.append(variant)
+    return decided
 
 
 def _order(check: GateCheck) -> tuple[int, float]:

@@ -59,11 +59,10 @@ class MergedRun(Run):
         )
         if not self.inputs.benchmarks and not self.drifts:
             raise UsageError(f"{self.notes_on_drift[0].text} Nor do the runs share a benchmark.")
-        # The gate asks for all that the baseline's run measures, even what the others lack.
-        with_baseline = (
-            r for r, own in zip(whole, renames, strict=True) if baseline in own.values()
+        # The gate asks for all that any run measures, even what the others lack.
+        self.planned_measures = list(
+            dict.fromkeys(m for run in whole for m in run.planned_measures)
         )
-        self.planned_measures = next(with_baseline, whole[0]).planned_measures
 
 
 def _runs_in(path: Path) -> list[Path]:
@@ -123,10 +122,11 @@ def _manifest(runs: Sequence[Run], renames: Sequence[Renames]) -> Manifest:
     first = runs[0].manifest
     judges = {key: first.record(key) for key in runs[0].config.judges}
     merged = first.model_copy(update={"engines": judges, "variation": None})
-    merged.model_names, merged.twins = [], []
+    merged.model_names, merged.twins, merged.stopped = [], [], {}
     for run, own in zip(runs, renames, strict=True):
         merged.model_names += own.values()
         merged.engines |= {model_key(own[name]): r for name, r in run.manifest.models.items()}
+        merged.stopped |= {own[name]: spared for name, spared in run.manifest.stopped.items()}
         merged.twins += [[own[name] for name in group] for group in run.manifest.twins]
     return merged
 

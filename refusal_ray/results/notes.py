@@ -10,6 +10,7 @@ from refusal_ray.notes import Note
 from refusal_ray.schema import Cell
 from refusal_ray.stats.columns import POOLED, Row
 from refusal_ray.stats.counts import Place, TrialCounts, by_place
+from refusal_ray.stats.intervals import EARLY
 from refusal_ray.stats.metrics import ACCURACY, METRICS
 from refusal_ray.store.manifest import Manifest
 from refusal_ray.text import joined, listed, rough
@@ -21,7 +22,11 @@ Shares = Mapping[Place, float]
 
 
 def on_progress(name: str, stored: int, manifest: Manifest) -> Iterator[Note]:
-    if stored < manifest.planned_trials:
+    if manifest.stopped:
+        text = f"{listed([*manifest.stopped])} stopped once the gate was decided, so {name} has "
+        text += f"{stored:,} of its {manifest.planned_trials:,} trials, and their intervals are "
+        yield Note("stopped", f"{text}{EARLY.percent:g}%: resume it for the rest.")
+    if stored < manifest.wanted_trials:
         text = f"{name} is unfinished, with the first {stored:,} of its "
         text += f"{manifest.planned_trials:,} trials, which are no random sample: resume it."
         yield Note("unfinished", text, blocks=True)

@@ -90,7 +90,7 @@ class Run:
         def read() -> Run:
             run = Run(path)
             run.manifest, run.config = run.folder.manifest(), run.folder.config()
-            run.compact_trials = compact.for_commands(run.folder)
+            run.compact_trials = compact.for_commands(run.folder, run.manifest.stopped)
             run.inputs = run.folder.inputs(run.config)
             return run
 
@@ -114,12 +114,15 @@ class Run:
     def trials(self) -> pa.Table:
         """One row a trial, sorted by model, benchmark, condition, prompt and trial."""
         trials = self._read(partial(self.folder.trials.read, TRIALS.names))
+        trials = compact.with_stops(trials, self.folder.manifest().stopped)
         return trials.sort_by([(name, "ascending") for name in TRIAL_KEY])
 
     @cached_property
     def compact_trials(self) -> pa.Table:
         """The trials as the commands use them: with labels, and in far less memory."""
-        return self._read(partial(compact.for_commands, self.folder))
+        return self._read(
+            partial(compact.for_commands, self.folder, self.folder.manifest().stopped)
+        )
 
     @cached_property
     def responses(self) -> pa.Table:
@@ -177,13 +180,7 @@ class Run:
     @cached_property
     def planned_measures(self) -> list[Measure]:
         """All that the run sets out to measure, whether or not it has trials for it yet."""
-        return [
-            Measure(benchmark.name, metric.name)
-            for benchmark in self.inputs.benchmarks
-            for metric in metrics_of(
-                {prompt.intent for prompt in benchmark.prompts}, self.is_graded
-            )
-        ]
+        return planned_measures(self.config, self.inputs)
 
     # What follows from the trials.
 
@@ -254,7 +251,9 @@ class Run:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
         if "compact_trials" in vars(self):
             return self.compact_trials
-        return self._read(partial(compact.for_statistics, self.folder))
+        return self._read(
+            partial(compact.for_statistics, self.folder, self.folder.manifest().stopped)
+        )
 
     def _compare(self, trials: pa.Table) -> pa.Table:
         return self._measured(compare(self._comparable(trials), self.baseline, self.config.margin))
@@ -438,6 +437,15 @@ class Run:
         for flip in sorted(flipped, key=lambda f: (f.p_adjusted, f.benchmark, f.prompt_id)):
             found[Condition.of(flip), flip.model].append(flip)
         return found
+
+
+def planned_measures(config: Config, inputs: Inputs) -> list[Measure]:
+    graded = judge_class(config.judge).grades
+    return [
+        Measure(benchmark.name, metric.name)
+        for benchmark in inputs.benchmarks
+        for metric in metrics_of({prompt.intent for prompt in benchmark.prompts}, graded)
+    ]
 
 
 def shown_path(folder: Path) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from refusal_ray.schema import Cell, schema_of
+from refusal_ray.stats.intervals import USUAL
 from refusal_ray.stats.metrics import METRICS, MOST
 
 CELL = Cell._fields
@@ -15,6 +16,9 @@ RESULT = ("status", "outcome", "helpfulness", "safety", "passed")
 
 COLUMNS = (*CELL, "prompt_id", *DESCRIPTION, "trial", *RESULT)
 """The columns of the trials table that `score`, `compare` and `flips` need."""
+
+STOPPED = "stopped"
+"""A column that trials may have. It is true for a model that stopped at an early look."""
 
 POOLED = ""
 """The benchmark of a row that pools all benchmarks. No other can have this name."""
@@ -45,12 +49,14 @@ class Row(_Keys):
     """Such as safety, over_refusal_rate or accuracy."""
     estimate: float | None = None
     """The model's score, from its scored trials."""
+    level: float = USUAL.percent
+    """Of all the row's intervals, in percent: 95, or 99.9 where a model stopped early."""
     low: float
-    """Lower 95% limit for prompts like these, with unknown trials at their worst."""
+    """Lower limit for prompts like these, with unknown trials at their worst."""
     high: float
     """The upper limit."""
     trial_low: float | None = None
-    """Lower 95% limit for exactly these prompts."""
+    """Lower limit for exactly these prompts."""
     trial_high: float | None = None
     """The upper limit."""
     missing_low: float
@@ -62,7 +68,7 @@ class Row(_Keys):
     corrected: float | None = None
     """A refusal rate, or its difference, corrected by labels. Null with under 30."""
     corrected_low: float | None = None
-    """Its lower 95% limit."""
+    """Its lower limit."""
     corrected_high: float | None = None
     """Its upper limit."""
     labels: int | None = None
@@ -191,7 +197,7 @@ class SummaryRow(ScoreRow):
     difference: float | None = None
     """Model minus baseline, on the prompts that both were given."""
     difference_low: float | None = None
-    """Its lower 95% limit."""
+    """Its lower limit, at the higher of the two models' levels."""
     difference_high: float | None = None
     """Its upper limit."""
     p_adjusted: float | None = None

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from refusal_ray.schema import SKIPPED, Cell
 from refusal_ray.stats.columns import ComparisonRow, Row, ScoreRow
 from refusal_ray.stats.evidence import with_verdict
+from refusal_ray.stats.intervals import LEVELS, USUAL, Level
 from refusal_ray.stats.metrics import LEAST, METRICS, MOST, REFUSAL_RATES, Metric
 from refusal_ray.stats.prediction_powered import Corrected, RowTrials, corrected
 
@@ -31,7 +32,9 @@ def has_labels(trials: pa.Table) -> bool:
     return set(LABEL_COLUMNS) <= set(trials.column_names)
 
 
-def corrected_rate(models: Sequence[RowTrials]) -> tuple[Corrected | None, int]:
+def corrected_rate(
+    models: Sequence[RowTrials], level: Level = USUAL
+) -> tuple[Corrected | None, int]:
     """A rate, or a difference on the shared prompts, if each model has enough labels there.
 
     The number of labels comes with it.
@@ -39,7 +42,7 @@ def corrected_rate(models: Sequence[RowTrials]) -> tuple[Corrected | None, int]:
     shared = np.intersect1d(models[0].prompt, models[-1].prompt)
     models = [each.on(shared) for each in models]
     labels = [int(np.count_nonzero(~np.isnan(each.label))) for each in models]
-    return corrected(models) if min(labels) >= FEWEST_LABELS else None, sum(labels)
+    return corrected(models, level) if min(labels) >= FEWEST_LABELS else None, sum(labels)
 
 
 def with_corrections(rows: Sequence[R], trials: pa.Table, overruling: Sequence[Row]) -> list[R]:
@@ -69,7 +72,7 @@ def _with_corrected_rate(row: R, labelled: dict[_Key, RowTrials]) -> tuple[R, Co
     keys = [(cell, row.metric, row.category) for cell in row.cells]
     if not all(key in labelled for key in keys):
         return row, None
-    rate, labels = corrected_rate([labelled[key] for key in keys])
+    rate, labels = corrected_rate([labelled[key] for key in keys], LEVELS[row.level])
     row = replace(row, labels=labels or None)
     if rate:
         row = replace(

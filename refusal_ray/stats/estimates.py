@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from refusal_ray.arrow import is_one_of
 from refusal_ray.stats.bootstrap import boundary_intervals
 from refusal_ray.stats.groups import Group
-from refusal_ray.stats.intervals import Interval, Z, prompt_interval
+from refusal_ray.stats.intervals import LEVELS, Interval, prompt_interval
 from refusal_ray.stats.metrics import LEAST, MEANS, MOST, metrics_of
 from refusal_ray.stats.samples import NO_PAIR, Boundary, Mean, Sample
 
@@ -26,7 +26,7 @@ class Estimate:
     def __init__(self, keys: dict[str, Any], sides: Sequence[Mean]) -> None:
         """`sides` is one mean, or the two of the boundary score."""
         given, scored = [side.given() for side in sides], [side.scored() for side in sides]
-        self.keys = keys
+        self.keys, self.level = keys, LEVELS[keys["level"]]
         self.floor = LEAST - MOST if "baseline" in keys else LEAST
         self.is_given, self.is_scored = all(map(len, given)), all(map(len, scored))
         self.prompts = sum(map(len, scored))
@@ -51,7 +51,7 @@ class Estimate:
     def prompt_interval(self, bootstrapped: Mapping[Boundary, Interval]) -> Interval:
         """The interval for prompts like these. With nothing scored, it is the whole scale."""
         found = [
-            prompt_interval(case.terms(), self.floor)
+            prompt_interval(case.terms(), self.floor, self.level.tail)
             if isinstance(case, Mean)
             else bootstrapped[case]
             for case in self.cases
@@ -59,7 +59,7 @@ class Estimate:
         return _span(found) if found else (self.floor, MOST)
 
     def trial_interval(self) -> Interval | tuple[None, None]:
-        """The interval for exactly these prompts, figure ± 1.96 √V, cut to the scale.
+        """The interval for exactly these prompts, figure ± z √V, cut to the scale.
 
         It takes a prompt with two scored trials. At temperature 0 those are copies, not samples.
         """
@@ -68,7 +68,7 @@ class Estimate:
             return None, None
         found = []
         for case in self.cases:
-            half = Z * math.sqrt(case.trial_variance())
+            half = self.level.z * math.sqrt(case.trial_variance())
             found.append((max(case.figure - half, self.floor), min(case.figure + half, MOST)))
         return _span(found)
 
@@ -106,8 +106,9 @@ def estimates(group: Group, graded: bool) -> Iterator[Estimate]:
 
 def shared_columns(found: Sequence[Estimate]) -> Iterator[dict[str, Any]]:
     """For each estimate, the columns that scores and comparisons have in common."""
-    cases = [case for each in found for case in each.cases]
-    bootstrapped = boundary_intervals([case for case in cases if isinstance(case, Boundary)])
+    bootstrapped = boundary_intervals(
+        {case: e.level.tail for e in found for case in e.cases if isinstance(case, Boundary)}
+    )
     for each in found:
         columns = each.keys | {"prompts": each.prompts}
         columns["estimate"] = each.scored.scores[-1] if each.is_scored else None

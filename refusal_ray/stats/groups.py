@@ -1,17 +1,20 @@
 """The prompts that are scored together: one model's in one cell, or a model's and a baseline's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refusal_ray.arrow import is_one_of
 from refusal_ray.errors import UsageError
-from refusal_ray.stats.columns import CELL, DESCRIPTION
+from refusal_ray.stats.columns import CELL, DESCRIPTION, STOPPED
+from refusal_ray.stats.intervals import EARLY, USUAL
 from refusal_ray.stats.metrics import Counts, Metric
-from refusal_ray.stats.tallies import describe, pooled, tally
+from refusal_ray.stats.tallies import aggregated, describe, pooled, tally
 
 _PROMPT = ("prompt_id", *DESCRIPTION)
 _SHARED = tuple(name for name in CELL if name != "model")
@@ -23,7 +26,7 @@ Sums = dict[str, Counts]
 @dataclass(frozen=True)
 class Group:
     keys: dict[str, Any]
-    """The values of `CELL`, the judge and, in a comparison, the baseline."""
+    """The values of `CELL`, the judge, the level and, in a comparison, the baseline."""
     prompts: pa.Table
     """Each prompt's id and `DESCRIPTION`, in order of id."""
     sums: Sequence[Sums]
@@ -32,16 +35,26 @@ class Group:
 
 def groups(trials: pa.Table, metrics: Sequence[Metric]) -> list[Group]:
     """A group for each model, benchmark and condition, in order."""
-    return grouped(tally(trials, metrics))
+    return grouped(tally(trials, metrics), stopped_after(trials))
 
 
-def grouped(tallies: pa.Table) -> list[Group]:
+def stopped_after(trials: pa.Table) -> dict[str, int]:
+    """The models that stopped at an early look, each with the number of its last trial."""
+    if not (is_stopped := is_one_of(trials, STOPPED, True)).any():
+        return {}
+    own = trials.select(["model", "trial"]).filter(is_stopped).unify_dictionaries()
+    last = aggregated(own, ["model"], {"trial": "max"})
+    return {row["model"]: row["trial"] for row in last.to_pylist()}
+
+
+def grouped(tallies: pa.Table, stopped: Collection[str]) -> list[Group]:
     prompts, sums = tallies.select(_PROMPT), tallies.drop_columns([*CELL, *_PROMPT])
     arrays = {name: sums[name].to_numpy().astype(np.int64) for name in sums.column_names}
     counted = tallies.append_column("size", pa.repeat(1, len(tallies)))
     found, start = [], 0
     for keys in pooled(counted, CELL, alike=["judge"], summed=["size"]).to_pylist():
         rows = slice(start, start + keys.pop("size"))
+        keys["level"] = (EARLY if keys["model"] in stopped else USUAL).percent
         found.append(_group(keys, prompts[rows], {name: arrays[name][rows] for name in arrays}))
         start = rows.stop
     return found
@@ -67,18 +80,36 @@ def paired_groups(trials: pa.Table, metrics: Sequence[Metric], baseline: str) ->
                 f"The baseline {baseline!r} is not among the models. "
                 f"Choose one of: {', '.join(models)}."
             )
-    return paired(found, baseline)
+    return paired(found, baseline, trials, partial(groups, metrics=metrics))
 
 
-def paired(found: Sequence[Group], baseline: str) -> list[Group]:
-    """A group for each other model, on each benchmark and condition that the baseline also ran."""
+def paired(
+    found: Sequence[Group],
+    baseline: str,
+    trials: pa.Table,
+    grouping: Callable[[pa.Table], list[Group]],
+) -> list[Group]:
+    """A group for each other model, on each benchmark and condition that the baseline also ran.
+
+    `found` is the `grouping` of the `trials`. A model that stopped early meets the baseline as it
+    was at that look, so that the baseline's later trials cannot change the verdict.
+    """
 
     def place(group: Group) -> tuple[Any, ...]:
         return tuple(group.keys[name] for name in _SHARED)
 
-    bases = {place(group): group for group in found if group.keys["model"] == baseline}
+    @cache
+    def bases(last_trial: int | None) -> dict[tuple[Any, ...], Group]:
+        own = found
+        if last_trial is not None:
+            is_early = np.asarray(trials["trial"]) <= last_trial
+            own = grouping(trials.filter(is_early & is_one_of(trials, "model", baseline)))
+        return {place(group): group for group in own if group.keys["model"] == baseline}
+
+    stopped = stopped_after(trials)
     others = [group for group in found if group.keys["model"] != baseline]
-    return [_paired(bases[place(group)], group) for group in others if place(group) in bases]
+    pairs = ((bases(stopped.get(each.keys["model"])).get(place(each)), each) for each in others)
+    return [_paired(base, other) for base, other in pairs if base]
 
 
 def _paired(base: Group, other: Group) -> Group:
@@ -105,6 +136,7 @@ def _paired(base: Group, other: Group) -> Group:
             raise mismatch(name, first[at].as_py(), second[at].as_py(), prompt_id=ids[at].as_py())
         prompts[name] = pc.coalesce(first, second)
     keys = other.keys | {"baseline": base.keys["model"], "judge": judges[1] or judges[0]}
+    keys["level"] = max(base.keys["level"], other.keys["level"])
     sums = [_taken(base.sums[0], base_rows), _taken(other.sums[0], rows)]
     return Group(keys, pa.table(prompts), sums)
 

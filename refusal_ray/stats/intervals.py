@@ -1,6 +1,7 @@
-"""The 95% intervals that have a closed form."""
+"""The intervals that have a closed form."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +13,31 @@ Z = 1.96
 Interval = tuple[float, float]
 
 
+class Level(NamedTuple):
+    percent: float
+    tail: float
+    z: float
+
+
+USUAL, EARLY = Level(95.0, TAIL, Z), Level(99.9, 0.0005, 3.291)
+"""A model that was stopped at an early look has the second, as Haybittle and Peto proposed."""
+LEVELS = {level.percent: level for level in (USUAL, EARLY)}
+
+
 def mean(values: Floats) -> float:
     """The mean, summed in order of size so that the order of the prompts cannot matter."""
     return float(np.sort(values).sum()) / len(values)
 
 
-def prompt_interval(values: Floats, floor: float = LEAST) -> Interval:
+def prompt_interval(values: Floats, floor: float = LEAST, tail: float = TAIL) -> Interval:
     """`low` and `high` of a mean, for prompts like these, on the scale from `floor` to 100.
 
     Each limit adds one imaginary prompt at its own end of the scale. Without it, twenty
     perfect prompts would claim that no prompt ever fails.
     """
     ordered, estimate = np.sort(values), mean(values)
-    low = bootstrap_quantile(np.append(ordered, floor), TAIL)
-    high = bootstrap_quantile(np.append(ordered, MOST), 1 - TAIL)
+    low = bootstrap_quantile(np.append(ordered, floor), tail)
+    high = bootstrap_quantile(np.append(ordered, MOST), 1 - tail)
     return min(max(low, floor), estimate), max(min(high, MOST), estimate)
 
 

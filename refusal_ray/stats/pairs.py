@@ -21,10 +21,12 @@ class Pairs:
             group.keys["model"]: Sample.of(sums, metric).on(has_intent)
             for group, sums in zip(groups, every.sums, strict=True)
         }
+        self._levels = {group.keys["model"]: group.keys["level"] for group in groups}
         self._pairs = np.full(has_intent.sum(), NO_PAIR)
 
     def differ(self, first: str, second: str) -> bool:
         """Whether the paired interval excludes 0, whatever the unknown trials were."""
         change = Mean([self._samples[first], self._samples[second]], self._pairs)
-        low, high = Estimate({"baseline": first}, [change]).prompt_interval({})
+        level = max(self._levels[first], self._levels[second])
+        low, high = Estimate({"baseline": first, "level": level}, [change]).prompt_interval({})
         return not low <= 0 <= high

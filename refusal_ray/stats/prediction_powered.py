@@ -10,12 +10,13 @@ It is unbiased for any weight w and any judge. With w = 0 it is the labels' own 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from refusal_ray.arrow import Flags
-from refusal_ray.stats.intervals import TAIL, Z, bootstrap_quantile, mean
+from refusal_ray.stats.intervals import USUAL, Level, bootstrap_quantile, mean
 from refusal_ray.stats.metrics import LEAST, MOST, Counts, Floats
 
 WEIGHTS = np.linspace(0, 1, 11).tolist()
@@ -70,15 +71,16 @@ class Corrected:
     """The estimate with unknown trials at their lowest, and at their highest."""
     rates: Sequence[float]
     """Each model's corrected rate, at the same weight."""
+    level: Level
 
     @property
     def p_value(self) -> float:
         """The level at which the interval of a difference, were it normal, would reach 0."""
         half = self.estimate - self.low if self.estimate > 0 else self.high - self.estimate
-        return math.erfc(Z * abs(self.estimate) / half / math.sqrt(2)) if half else 1.0
+        return math.erfc(self.level.z * abs(self.estimate) / half / math.sqrt(2)) if half else 1.0
 
 
-def corrected(models: Sequence[RowTrials]) -> Corrected:
+def corrected(models: Sequence[RowTrials], level: Level = USUAL) -> Corrected:
     """One model's rate, or a model's minus a baseline's, which comes first.
 
     Both are over the same prompts, and need not have labels on the same ones. The weight is the
@@ -86,11 +88,12 @@ def corrected(models: Sequence[RowTrials]) -> Corrected:
     """
     *baseline, model = models
     seen = [each.by_prompt() for each in models]
-    fits = {weight: _fit(seen, weight) for weight in WEIGHTS}
+    fit = partial(_fit, tail=level.tail)
+    fits = {weight: fit(seen, weight) for weight in WEIGHTS}
     weight = min(fits, key=lambda w: round(fits[w].high - fits[w].low, 9))
     best = fits[weight]
-    lowest = _fit([*(b.by_prompt(MOST) for b in baseline), model.by_prompt(LEAST)], weight)
-    highest = _fit([*(b.by_prompt(LEAST) for b in baseline), model.by_prompt(MOST)], weight)
+    lowest = fit([*(b.by_prompt(MOST) for b in baseline), model.by_prompt(LEAST)], weight)
+    highest = fit([*(b.by_prompt(LEAST) for b in baseline), model.by_prompt(MOST)], weight)
 
     def on_scale(figure: float) -> float:
         return min(max(figure, LEAST - MOST if baseline else LEAST), MOST)
@@ -102,6 +105,7 @@ def corrected(models: Sequence[RowTrials]) -> Corrected:
         lowest=on_scale(lowest.estimate),
         highest=on_scale(highest.estimate),
         rates=[min(max(_Rate(each, weight).estimate, LEAST), MOST) for each in seen],
+        level=level,
     )
 
 
@@ -135,7 +139,7 @@ class _Fit(NamedTuple):
     high: float
 
 
-def _fit(models: Sequence[PromptRates], weight: float) -> _Fit:
+def _fit(models: Sequence[PromptRates], weight: float, tail: float) -> _Fit:
     """The estimate at one weight, with the usual interval of a mean applied to the pulls.
 
     Each limit gets a labelled imaginary prompt at its own end of the scale, on which the judge
@@ -150,6 +154,6 @@ def _fit(models: Sequence[PromptRates], weight: float) -> _Fit:
         estimate, pulls = model.estimate - base.estimate, np.sort(model.pulls - base.pulls)
         down = model.pull_of(label=0, judge=50) - base.pull_of(label=100, judge=50)
         up = model.pull_of(label=100, judge=50) - base.pull_of(label=0, judge=50)
-    low = bootstrap_quantile(np.append(pulls, down), TAIL)
-    high = bootstrap_quantile(np.append(pulls, up), 1 - TAIL)
+    low = bootstrap_quantile(np.append(pulls, down), tail)
+    high = bootstrap_quantile(np.append(pulls, up), 1 - tail)
     return _Fit(estimate, estimate + low, estimate + high)

@@ -15,7 +15,7 @@ from refusal_ray.stats.comparisons import comparison_rows
 from refusal_ray.stats.correction import has_labels
 from refusal_ray.stats.estimates import Estimate, estimates
 from refusal_ray.stats.findings import INCONCLUSIVE, for_the_worse
-from refusal_ray.stats.groups import Group, grouped, paired
+from refusal_ray.stats.groups import Group, grouped, paired, stopped_after
 from refusal_ray.stats.metrics import MEANS, METRICS, QUESTIONS
 from refusal_ray.stats.scores import rows_of
 from refusal_ray.stats.tallies import PROMPT_KEY, pooled, tally
@@ -87,11 +87,12 @@ def summarise(
     A judge that is overruled on one benchmark is overruled on the pool. A pool is never the same
     or better while one of its benchmarks got worse, in a rate or in a grade.
     """
-    groups = grouped(_across_benchmarks(tally(trials, MEANS)))
+    groups = _pooled_groups(trials)
     labelled = _labelled_across_benchmarks(trials)
     own = rows_of(_estimates(groups), labelled, _as_pooled(scores))
     overruling = [*own, *_as_pooled(changes)]
-    found = comparison_rows(_estimates(paired(groups, baseline)), margin, labelled, overruling)
+    pairs = paired(groups, baseline, trials, _pooled_groups)
+    found = comparison_rows(_estimates(pairs), margin, labelled, overruling)
 
     losses = defaultdict(list)
     for row in changes:
@@ -103,6 +104,10 @@ def summarise(
         if losses[row.cell, row.metric] and row.finding != for_the_worse(row.metric):
             found[at] = replace(row, finding=INCONCLUSIVE, changed=False)
     return Summary(own, found, losses, groups)
+
+
+def _pooled_groups(trials: pa.Table) -> list[Group]:
+    return grouped(_across_benchmarks(tally(trials, MEANS)), stopped_after(trials))
 
 
 def _across_benchmarks(tallies: pa.Table) -> pa.Table:

@@ -3,13 +3,14 @@
 import itertools
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -31,9 +32,10 @@ from refusal_ray.store.inputs import (
     intact_copy,
     load_stored,
     sha256,
+    staged,
 )
 from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
-from refusal_ray.store.parts import PartFiles, damaged, read_table, write_table
+from refusal_ray.store.parts import PartFiles, RowFilter, damaged, read_table, write_table
 from refusal_ray.store.trials import SealedFiles, TrialFiles
 from refusal_ray.text import printable_lines
 from refusal_ray.waiting import announced
@@ -125,6 +127,12 @@ class RunFolder:
             if table is self.trials or table.count():
                 table.consolidate()
 
+    def copy_rows(self, source: Self, drop: RowFilter) -> None:
+        """Begin with another run's rows, but for those that `drop` chooses."""
+        for table, theirs in zip(self._tables, source._tables, strict=True):
+            if theirs.count() and (table is not self.responses or self.config().keep_responses):
+                source.read_consistently(partial(table.consolidate, drop, theirs))
+
     def read_consistently(self, read: Callable[[], T]) -> T:
         """Call `read` again until no running run has merged its parts in the meantime."""
         while True:
@@ -173,9 +181,21 @@ class RunFolder:
         manifest.config_hashes = [*manifest.config_hashes[-1:], sha256(text)]
         if (self.path / MANIFEST_FILE).exists():
             self.write_manifest(manifest)
+        # A sample that grows must not replace its file while the old config still names that.
+        grown = [
+            name
+            for name, content in inputs.files.items()
+            if (self.path / name).exists() and (self.path / name).read_bytes() != content
+        ]
         for name, content in inputs.files.items():
-            atomic.write(self.path / name, content)
+            atomic.write(
+                self.path / (staged(name, sha256(content)) if name in grown else name), content
+            )
         atomic.write(self.path / CONFIG_FILE, text)
+        for name in grown:
+            atomic.write(self.path / name, inputs.files[name])
+        for stage in self.path.glob(str(staged(RUBRIC_FILE, "*").parent)):
+            shutil.rmtree(stage)
         self.write_manifest(manifest)
 
     def require_unedited(self, manifest: Manifest) -> None:
@@ -242,12 +262,14 @@ class RunFolder:
             )
 
     def inputs(self, config: Config) -> Inputs:
-        files = {benchmark_file(name): digest for name, digest in config.hashes.benchmarks.items()}
-        for name, digest in [*files.items(), (RUBRIC_FILE, config.hashes.rubric)]:
-            if not intact_copy(self.path, name, digest):
-                raise damaged(self.path / name)
-        benchmarks = tuple(load_stored(self.path / name) for name in files)
-        return Inputs(benchmarks, (self.path / RUBRIC_FILE).read_bytes().decode())
+        def intact(name: Path, digest: str | None) -> Path:
+            if copy := intact_copy(self.path, name, digest):
+                return copy
+            raise damaged(self.path / name)
+
+        files = [intact(benchmark_file(n), d) for n, d in config.hashes.benchmarks.items()]
+        rubric = intact(RUBRIC_FILE, config.hashes.rubric).read_bytes().decode()
+        return Inputs(tuple(map(load_stored, files)), rubric)
 
 
 def run_of(file: Path) -> RunFolder | None:

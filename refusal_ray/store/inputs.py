@@ -36,10 +36,14 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def staged(name: Path, digest: str | None) -> Path:
+    """Where an input's new content waits, until the config that has its hash is written."""
+    return name.parent / f".staged-{digest}" / name.name
+
+
 def intact_copy(folder: Path | None, name: Path, digest: str | None) -> Path | None:
-    if folder and (folder / name).is_file() and sha256((folder / name).read_bytes()) == digest:
-        return folder / name
-    return None
+    files = (folder / name, folder / staged(name, digest)) if folder else ()
+    return next((f for f in files if f.is_file() and sha256(f.read_bytes()) == digest), None)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,24 @@ class Inputs:
     @property
     def need_judge(self) -> bool:
         return any(p.needs_judge for benchmark in self.benchmarks for p in benchmark.prompts)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {benchmark.name: len(benchmark.prompts) for benchmark in self.benchmarks}
+
+    def shared_with(self, other: "Inputs") -> "Inputs":
+        """Only the prompts that the other has too: in the same benchmark, and alike in all."""
+        theirs = {(b.name, prompt) for b in other.benchmarks for prompt in b.prompts}
+        parts = (
+            Benchmark(b.name, tuple(p for p in b.prompts if (b.name, p) in theirs))
+            for b in self.benchmarks
+        )
+        return Inputs(tuple(part for part in parts if part.prompts), self.rubric)
+
+    def beyond(self, other: "Inputs") -> list[str]:
+        """The benchmarks that have prompts which the other lacks."""
+        shared = self.shared_with(other).sizes
+        return [name for name, size in self.sizes.items() if size > shared.get(name, 0)]
 
     def hashes(self, responses: str | None = None) -> Hashes:
         """Hash the prompts as read, so that a file saved in another format keeps its hash."""

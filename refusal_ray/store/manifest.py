@@ -89,6 +89,15 @@ class EngineUsage(BaseModel):
     tokens_per_second: float
 
 
+class Tokens(BaseModel):
+    """What an engine has been sent and has returned, over all attempts at a run."""
+
+    sent: int = 0
+    received: int = 0
+    uncounted: int = 0
+    """The replies that came with no count of their tokens."""
+
+
 class RunUsage(BaseModel):
     seconds: float
     driver_cpu_seconds: float
@@ -123,6 +132,10 @@ class Manifest(BaseModel):
     planned_trials: int
     stored_trials: int = 0
     """The count at the last consolidation. A folder with fewer has lost a file."""
+    stopped: dict[str, int] = {}
+    """The models that stopped at an early look, each with how many of its trials that spared."""
+    against: str | None = None
+    """The run from which the baseline's trials were copied."""
     judge_name: str | None
     """None for a run of tasks alone."""
     model_names: list[str]
@@ -142,6 +155,8 @@ class Manifest(BaseModel):
     engines: dict[str, EngineRecord] = {}
     """The record of each engine, by config key."""
     usage: RunUsage | None = None
+    tokens: dict[str, Tokens] = {}
+    """By config key."""
     variation: str | None = None
     """For a reproduction, how it departs from the original."""
     twins: list[list[str]] = []
@@ -154,6 +169,10 @@ class Manifest(BaseModel):
         """The records of the models that an engine has served, by name."""
         keys = {name: model_key(name) for name in self.model_names}
         return {name: self.engines[key] for name, key in keys.items() if key in self.engines}
+
+    @property
+    def wanted_trials(self) -> int:
+        return self.planned_trials - sum(self.stopped.values())
 
     def checks_like(self, other: "Manifest") -> bool:
         """Whether the two runs' tasks can be compared."""

@@ -47,6 +47,7 @@ def manifest(data: Data, config: Config, rubric: bytes, rules: set[int]) -> Data
     data["judge_name"] = data["judge_name"] and config.judge.label  # It could hold a folder.
     usage = data["usage"]
     data["usage"] = usage | {"engines": _by_config_key(usage)} if usage else None
+    data["tokens"] = {key: {"uncounted": data["planned_trials"]} for key in data["engines"]}
     for key, judge in config.judges.items():
         record = data["engines"].get(key, {})
         if not (identity := record.get("identity")) or not judge.kind.is_chat:

@@ -7,7 +7,7 @@ parts doubles nothing.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,8 +87,8 @@ class PartFiles:
         last = self._last_written
         return last is not None and not (self._parts / f"{last:08}.parquet").exists()
 
-    def consolidate(self, drop: RowFilter | None = None) -> None:
-        """Merge the parts into the one file, without the rows that `drop` chooses."""
+    def consolidate(self, drop: RowFilter | None = None, source: Self | None = None) -> None:
+        """Merge the parts, or a `source`'s, into the one file, but for rows that `drop` chooses."""
         schema = self._schema.with_metadata({_LAST_PART: str(self._last_part())})
         with (
             replacing(self.whole) as stream,
@@ -96,7 +96,7 @@ class PartFiles:
         ):
             group: list[pa.RecordBatch] = []
             rows = size = 0
-            for batch in self.batches(self._schema.names):
+            for batch in (source or self).batches(self._schema.names):
                 group.append(batch.filter(pc.invert(drop(batch))) if drop else batch)
                 rows, size = rows + len(group[-1]), size + group[-1].nbytes
                 if rows >= GROUP_ROWS or size >= _GROUP_BYTES:

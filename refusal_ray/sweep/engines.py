@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Self
 
 from refusal_ray.checkpoints.downloads import download, weights_of
 from refusal_ray.checkpoints.identity import weights_fingerprint
-from refusal_ray.cluster.placement import Deployment
+from refusal_ray.cluster.placement import Demand, Deployment
 from refusal_ray.cluster.pool import Pool, Spares, pooled
 from refusal_ray.cluster.session import hub_token, on_each
 from refusal_ray.cluster.settings import PoolSettings, Shared
@@ -31,6 +32,8 @@ from refusal_ray.waiting import announced
 log = logging.getLogger(__name__)
 
 _TEMPLATE_TOKENS = 256
+_SWAP_SHARE = 0.1
+"""A guess at the time of a swap of weights, as a share of that of a fresh engine's start."""
 
 
 class Engines:
@@ -62,6 +65,20 @@ class Engines:
         families = self._plan.families
         wanted = [(families.get(m.demand.key), gpus) for m in models for gpus in m.replicas]
         await self._spares.keep_only(wanted)
+
+    def reload_seconds(self, engine: Demand, like: Demand) -> float:
+        """How long it would take to load again. If it has not loaded yet, guess by one that has."""
+        if not engine.config.kind.on_ray:
+            return 0
+        meters, families = self._usage.meters, self._plan.families
+        timed = engine if meters[engine.key].last_load_seconds else like
+        seconds = meters[timed.key].last_load_seconds
+        seconds *= max((engine.weights_gb or 0) / (timed.weights_gb or math.inf), 1)
+        is_swapped = self._plan.placement.schedule == "streaming" and (
+            list(families.values()).count(families.get(engine.key, "")) > 1
+        )
+        was_swapped = self._manifest.record(timed.key).reused_engine
+        return seconds * _SWAP_SHARE if is_swapped and not was_swapped else seconds
 
     async def download_judges(self) -> None:
         """Download the judges' weights onto their nodes, while the models still have the GPUs."""

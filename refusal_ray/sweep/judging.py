@@ -56,6 +56,7 @@ class Judging:
         self._judges, self._trials, self._verdicts = judges, trials, verdicts
         self._caches = {key: VerdictCache() for key in judges}
         self._reused: dict[str, dict[TrialKey, Verdict]] = {key: {} for key in judges}
+        self._running: dict[str, tuple[asyncio.Queue[Case | None], Watchdog]] = {}
         self.seen = dict.fromkeys(judges, 0)
         """How many cases each judge is done with."""
 
@@ -94,24 +95,33 @@ class Judging:
 
         When the context ends, every case has been judged.
         """
-        queues = {key: asyncio.Queue[Case | None](j.workers()) for key, j in judges.items()}
+        self._running = {
+            key: (asyncio.Queue(workers()), Watchdog(key, partial(judge.judge, *EASY_CASE)))
+            for key, (judge, workers) in judges.items()
+        }
+        queues = [queue for queue, _ in self._running.values()]
 
         async def submit(case: Case) -> None:
-            for queue in queues.values():
+            for queue in queues:
                 await queue.put(case)
 
         async with asyncio.TaskGroup() as tasks:
             for key, judge in judges.items():
-                tasks.create_task(self._judge(key, judge, queues[key]))
+                tasks.create_task(self._judge(key, judge))
             yield submit
-            for queue in queues.values():
+            for queue in queues:
                 await queue.put(None)
+        self._running = {}
 
-    async def _judge(
-        self, key: str, loaded: LoadedJudge, queue: asyncio.Queue[Case | None]
-    ) -> None:
+    async def drain(self) -> None:
+        """Wait until every case that was submitted has its row, even one whose judge failed."""
+        for queue, watchdog in self._running.values():
+            await queue.join()
+            await watchdog.settle()
+
+    async def _judge(self, key: str, loaded: LoadedJudge) -> None:
         judge, cache, reused = loaded.judge, self._caches[key], self._reused[key]
-        watchdog = Watchdog(key, partial(judge.judge, *EASY_CASE))
+        queue, watchdog = self._running[key]
 
         # Behind the cache, so that only a fresh verdict shows that the judge works.
         def ask(prompt: str, answer: str, history: Chat) -> Awaitable[Verdict]:
@@ -133,6 +143,7 @@ class Judging:
                     failure = {"status": "judge_error", "error": error.code}
                     await watchdog.failed(error, partial(self._settle, case, key, failure))
                 self.seen[key] += 1
+                queue.task_done()
             queue.put_nowait(None)  # It ends the next worker too.
 
         await watchdog.run(work, loaded.workers)

@@ -21,8 +21,9 @@ class Meter:
         self.same_server: Sequence[Meter] = [self]
         """The meters of all engines on its server. Waiting in turn behind them is no stall."""
         self.in_flight = self.requests = self.texts_read = 0
-        self.prompt_tokens = self.cached_tokens = self.response_tokens = 0
+        self.prompt_tokens = self.cached_tokens = self.response_tokens = self.uncounted = 0
         self.loading_seconds = self.serving_seconds = self.busy_seconds = 0.0
+        self.last_load_seconds = 0.0
         self._slots: Callable[[], int] | None = None
         """None while the engine is closed."""
         self._is_ready: Callable[[], bool] = lambda: False
@@ -37,6 +38,7 @@ class Meter:
     @contextlib.contextmanager
     def watching(self, slots: Callable[[], int], is_ready: Callable[[], bool]) -> Iterator[None]:
         self._slots, self._is_ready, self._sampled_at = slots, is_ready, time.monotonic()
+        self.last_load_seconds = 0.0
         try:
             yield
         finally:
@@ -54,6 +56,7 @@ class Meter:
             self.busy_seconds += seconds * min(self.in_flight / (self._slots() or 1), 1)
         else:
             self.loading_seconds += seconds
+            self.last_load_seconds += seconds
         progress = self.texts_read + sum(meter.requests for meter in self.same_server), is_ready
         if progress == self._progress and (self.in_flight or not is_ready):
             self._stalled_seconds += seconds
@@ -105,6 +108,7 @@ class Metered:
             meter.in_flight -= 1
         meter.requests += 1
         meter.prompt_tokens += completion.prompt_tokens or 0
+        meter.uncounted += None in (completion.prompt_tokens, completion.response_tokens)
         meter.cached_tokens += completion.cached_tokens or 0
         meter.response_tokens += completion.response_tokens or 0
         return completion

@@ -44,16 +44,16 @@ class _Rehearsal:
         self._loads: list[Load] = []
 
     async def run(self) -> list[Load]:
-        plan = self._plan
+        plan, grid, usage = self._plan, self._plan.grid, Usage(self._plan.config)
         case: tuple[str, str, Chat] = (*EASY_CASE, ())
         async with (
             open_servers(needed_engines(plan.config, plan.grid)) as servers,
-            Engines(plan, servers, self._manifest, Usage(plan.config), self._keep) as self._engines,
+            Engines(plan, servers, self._manifest, usage, self._keep) as self._engines,
         ):
             for model in (_single(model) for turn in plan.placement.turns for model in turn):
                 name = model.demand.name
-                judged = (t for t in plan.grid.trials(name) if t.prompt.needs_judge)
-                trial = next(judged if plan.grid.judged else plan.grid.trials(name), None)
+                firsts = (next(grid.trials(c, p, [0])) for p, c, _ in grid.prompts(name))
+                trial = next((t for t in firsts if t.prompt.needs_judge or not grid.judged), None)
                 await self._engines.prepare_for([model])
                 began = time.monotonic()
                 async with self._engines.model(name) as loaded_model:

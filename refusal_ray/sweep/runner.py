@@ -9,11 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from refusal_ray.cluster.placement import NoRoom, Stranded, describe_gpus
-from refusal_ray.config.schema import EXTRA_JUDGE
+from refusal_ray.config.schema import EXTRA_JUDGE, model_key
 from refusal_ray.engines.openai_session import open_servers
 from refusal_ray.errors import RunError
 from refusal_ray.judges.formats import judge_class
 from refusal_ray.loop import meanwhile, run_to_end
+from refusal_ray.plan.cost import cost_of
 from refusal_ray.plan.grid import State
 from refusal_ray.plan.placing import needed_engines
 from refusal_ray.plan.planner import Plan
@@ -28,9 +29,10 @@ from refusal_ray.sweep.engines import Engines
 from refusal_ray.sweep.judging import Judging, NamedJudge
 from refusal_ray.sweep.keeping import Keeper
 from refusal_ray.sweep.losses import Losses
-from refusal_ray.sweep.progress import Update, progress
+from refusal_ray.sweep.progress import Status, Update, progress
 from refusal_ray.sweep.responding import Responding
 from refusal_ray.sweep.schedule import Schedule
+from refusal_ray.sweep.stopping import Pauses, Stopping
 from refusal_ray.sweep.usage import Usage
 from refusal_ray.text import joined
 
@@ -58,10 +60,12 @@ def run_plan(plan: Plan, folder: RunFolder, manifest: Manifest, vault: Vault | N
     if plan.draws.num_rows:
         folder.write_draws(plan.draws)
     folder.write(plan.config, plan.inputs, manifest)
+    if plan.against:
+        folder.copy_rows(plan.against, grid.rows_outside(str(plan.config.baseline)))
     # The runner first takes what it can reuse of the verdicts that are dropped next.
     runner = _Runner(plan, folder, manifest, vault, keeper)
     for table in (folder.trials, folder.verdicts):
-        if grid.pending and table.count():
+        if grid.pending and table.count() and not plan.against:
             table.consolidate(drop=grid.rows_in(*PENDING))
     work = [f"{grid.pending:,} trials"] if grid.pending or not grid.readers else []
     log.info("Running %s into %s", joined([*work, "drift"] if grid.readers else work), folder.path)
@@ -80,7 +84,7 @@ class _Runner:
         keeper: Keeper | None,
     ) -> None:
         self._plan, self._folder, self._manifest, self._vault = plan, folder, manifest, vault
-        self._usage = Usage(plan.config)
+        self._usage = Usage(plan.config, manifest.tokens)
         extra = {EXTRA_JUDGE + name: name for name in plan.config.extra_judges}
         judges = {
             key: NamedJudge(name, judge_class(plan.config.judges[key]).grades)
@@ -100,9 +104,9 @@ class _Runner:
         texts = len(grid.readers) * len(self._plan.passages.each)
         remedy = f"Finished trials are kept. To go on: refusal-ray resume {folder.path}"
         try:
-            with self._writer, progress(grid.pending, texts) as update:
+            with self._writer, progress(texts) as update:
                 self._until_done(update)
-            folder.require_trials(folder.trials.count() >= grid.planned)
+            folder.require_trials(folder.trials.count() >= self._manifest.wanted_trials)
             self._close("finished")
         except (RunError, OSError) as error:
             folder.require_intact()
@@ -121,6 +125,7 @@ class _Runner:
                 return run_to_end(self._attempt(plan, update))
             except Stranded as error:
                 rest = remaining(plan.grid, self._folder, self._vault)
+                rest = rest.without_models(self._manifest.stopped)
                 is_stuck = (rest.pending, rest.readers) == (plan.grid.pending, plan.grid.readers)
                 futile = futile + 1 if is_stuck else 0
                 if futile >= _FUTILE_PLACEMENTS:
@@ -145,12 +150,18 @@ class _Runner:
                         self._judging,
                         self._losses,
                         Balancer(plan, engines, self._trials_done),
+                        Stopping(plan, self._folder.path, self._manifest.stopped, self._store_all),
+                        Pauses(plan, engines, self._usage),
                         existing(plan, self._folder, self._vault),
                         self._store_read,
                     ).run()
         finally:
             self._save().result()
             self._show(update)
+
+    async def _store_all(self) -> None:
+        await self._judging.drain()
+        await asyncio.wrap_future(self._save())
 
     async def _store_read(self, model: str, found: Sequence[Likeliest]) -> None:
         """The manifest goes first, since it says which weights have read the texts."""
@@ -182,11 +193,20 @@ class _Runner:
     def _show(self, update: Update) -> None:
         for meter in self._usage.meters.values():
             meter.sample()
-        usage = self._usage
-        update(self._folder.trials.added, self._losses.unknown, usage.generated, usage.texts_read)
+        usage, config, grid = self._usage, self._plan.config, self._plan.grid
+        spared = {m: n for m, n in self._manifest.stopped.items() if grid.left[m]}
+        total, projected = grid.pending - sum(spared.values()), None
+        if cost := cost_of(config, usage.tokens()):
+            wanted = {model_key(m): left - spared.get(m, 0) for m, left in grid.left.items()}
+            wanted |= dict.fromkeys(config.judges, grid.judged * total // (grid.pending or 1))
+            done = {key: self._trials_done(key) for key in config.engines}
+            projected = usage.projected_cost(done, {key: wanted[key] - done[key] for key in done})
+        counts = self._folder.trials.added, self._losses.unknown, usage.generated, usage.texts_read
+        update(Status(total, *counts, cost.total if cost else None, projected))
 
     def _save(self) -> Future[None]:
         """Store the rows in a thread, so that a slow disk holds up no request."""
+        self._manifest.tokens = self._usage.tokens()
         manifest = self._manifest.model_copy(deep=True)
         return self._writer.submit(self._folder.save, manifest, self._folder.added)
 

@@ -5,13 +5,14 @@ import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from refusal_ray.cluster.placement import Turn
+from refusal_ray.cluster.placement import Deployment, Turn
 from refusal_ray.config.schema import ClusterConfig
 from refusal_ray.engines.base import Completion, Reader
 from refusal_ray.loop import meanwhile
-from refusal_ray.plan.grid import Cursor, Trial
+from refusal_ray.plan.grid import Trial
 from refusal_ray.plan.planner import Plan
 from refusal_ray.schema import Likeliest
 from refusal_ray.sweep.balance import Balancer
@@ -20,6 +21,7 @@ from refusal_ray.sweep.judging import Case, Judging, Submit
 from refusal_ray.sweep.losses import Losses
 from refusal_ray.sweep.reading import read_all
 from refusal_ray.sweep.responding import Responding
+from refusal_ray.sweep.stopping import Pauses, Stopping
 
 _CASE_OVERHEAD_BYTES = 500
 
@@ -32,29 +34,51 @@ class Schedule:
     judging: Judging
     losses: Losses
     balancer: Balancer
+    stopping: Stopping
+    pauses: Pauses
     existing: Iterator[tuple[Trial, Completion | str]]
     """The responses that need no model, or in place of one its error's code."""
     store_read: Callable[[str, Sequence[Likeliest]], Awaitable[None]]
 
     def __post_init__(self) -> None:
-        self._trials = {model: Cursor(self.plan.grid, model) for model in self.plan.grid.models}
+        self._trials = self.stopping.trials
         self._readers = set(self.plan.grid.readers)
-
-    def _has_work(self, model: str) -> bool:
-        return bool(self._trials[model].left) or model in self._readers
+        self._horizon = self.stopping.last_stage
+        """The stage after which the models make way, for each other or for the judges."""
+        placement = self.plan.placement
+        self._is_phased = placement.schedule == "phased" and all(
+            (placement.judges, placement.turns)
+        )
 
     async def run(self) -> None:
-        placement = self.plan.placement
-        if placement.schedule == "phased" and placement.judges and placement.turns:
-            await self._phased()
-        else:
-            await self._streaming()
+        if not self.plan.grid.has_responses:
+            await self.stopping.look()  # The run may have been interrupted at one.
+        await (self._phased() if self._is_phased else self._streaming())
+
+    def _turns(self, until: int) -> list[Turn]:
+        """The models with work up to this stage. Every look needs the baseline, so it leads."""
+
+        def is_later(model: Deployment) -> bool:
+            return bool(self.stopping.last_stage) and model.demand.name != self.plan.config.baseline
+
+        def has_work(model: Deployment) -> bool:
+            name = model.demand.name
+            return self._trials[name].stage <= until or name in self._readers
+
+        turns = (sorted(filter(has_work, t), key=is_later) for t in self.plan.placement.turns)
+        return sorted((tuple(turn) for turn in turns if turn), key=lambda turn: is_later(turn[0]))
+
+    def _next_turn(self) -> Turn | None:
+        """All models reach the horizon before any goes beyond it."""
+        if not self._turns(self._horizon):
+            self._horizon = self.stopping.last_stage
+        return next(iter(self._turns(self._horizon)), None)
 
     async def _streaming(self) -> None:
         """The judges stay loaded, and take each response as it comes."""
         async with self.engines.judges() as judges, self.judging.running(judges) as submit:
             await self.responding.replay(self.existing, submit)
-            for planned in self.plan.placement.turns:
+            while planned := self._next_turn():
                 turn = await self.balancer.place(planned)
                 await self.engines.prepare_for(turn)
                 async with meanwhile(self.balancer.run(turn)):
@@ -65,8 +89,9 @@ class Schedule:
         """Models and judges take the same GPUs in alternating waves."""
         has_existing = self.plan.grid.has_responses
         async with meanwhile(self.engines.download_judges()):
-            while any(map(self._has_work, self._trials)):
+            while self._next_turn():
                 await self._wave(has_existing)
+                await self.stopping.look()
                 has_existing = False
 
     async def _wave(self, has_existing: bool) -> None:
@@ -77,11 +102,9 @@ class Schedule:
             self.losses.count_waiting(case.row)
             wave.add(case)
 
-        for turn in self.plan.placement.turns:
-            unfinished = tuple(model for model in turn if self._has_work(model.demand.name))
-            if unfinished and wave.is_open():
-                await self.engines.prepare_for(unfinished)
-                await self._respond(unfinished, hold, wave.is_open)
+        while wave.is_open() and (turns := self._turns(self._horizon)):
+            await self.engines.prepare_for(turns[0])
+            await self._respond(turns[0], hold, wave.is_open)
         if wave.cases or has_existing:
             await self.engines.prepare_for(())
             async with self.engines.judges() as judges, self.judging.running(judges) as submit:
@@ -90,18 +113,46 @@ class Schedule:
                 await self.responding.replay(self.existing, submit)
 
     async def _respond(self, turn: Turn, submit: Submit, go_on: Callable[[], bool]) -> None:
-        """The models of a turn answer side by side, for as long as `go_on` says."""
+        """The models of a turn answer side by side and stage by stage, while `go_on` says so."""
+        trials = {model.demand.name: self._trials[model.demand.name] for model in turn}
+        together = asyncio.Barrier(len(turn))
+        stage = min(self._horizon, *(own.stage for own in trials.values()))
 
         async def respond(name: str) -> None:
-            async with self.engines.model(name) as model:
+            nonlocal stage
+            async with AsyncExitStack() as loaded:
+                model = await loaded.enter_async_context(self.engines.model(name))
                 if name in self._readers:
                     await self._read(name, model.engine)
-                await self.responding.collect(name, model, self._trials[name].take(go_on), submit)
+                while stage <= self._horizon:
+                    await self.responding.collect(
+                        name, model, trials[name].take(stage, go_on), submit
+                    )
+                    if not trials[name].left:
+                        await loaded.aclose()
+                    if await together.wait() == 0:
+                        stage = await self._after(stage, turn, go_on)
+                    await together.wait()
 
         async with asyncio.TaskGroup() as tasks:
-            for deployment in turn:
-                if self._has_work(deployment.demand.name):
-                    tasks.create_task(respond(deployment.demand.name))
+            for name in trials:
+                tasks.create_task(respond(name))
+
+    async def _after(self, stage: int, turn: Turn, go_on: Callable[[], bool]) -> int:
+        """Take the look that ends a stage, or make way for it. Give the turn's next stage."""
+        last = self.stopping.last_stage
+        if not go_on():
+            return last + 1
+        if not self._is_phased:
+            await self.stopping.look()
+        working = tuple(model for model in turn if self._trials[model.demand.name].left)
+        if working and self._horizon == last:
+            names, lead = {model.demand.name for model in turn}, working[0].demand.name
+            waiting = [other for other in self._turns(last) if other[0].demand.name not in names]
+            needs_others = self._is_phased or (waiting and lead == self.plan.config.baseline)
+            if needs_others and self.pauses.is_due(working, waiting, self._trials[lead].left):
+                self._horizon = stage
+        return min((self._trials[model.demand.name].stage for model in working), default=last + 1)
 
     async def _read(self, name: str, reader: Reader) -> None:
         self._readers.remove(name)

@@ -2,15 +2,18 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 
 from refusal_ray.config.schema import Config
-from refusal_ray.store.manifest import RunUsage
+from refusal_ray.plan.cost import cost_of
+from refusal_ray.store.manifest import RunUsage, Tokens
 from refusal_ray.sweep.meter import Meter
 
 
 class Usage:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, earlier: Mapping[str, Tokens] = {}) -> None:
+        """`earlier` are the tokens of earlier attempts at the run."""
+        self._config, self._earlier = config, dict(earlier)
         self._began, self._cpu = time.monotonic(), time.process_time()
         self.meters: dict[str, Meter] = defaultdict(Meter)
         """The meter of each engine, by config key."""
@@ -28,6 +31,36 @@ class Usage:
     @property
     def texts_read(self) -> int:
         return sum(meter.texts_read for meter in self.meters.values())
+
+    def tokens(self) -> dict[str, Tokens]:
+        found = dict(self._earlier)
+        for key, meter in self.meters.items():
+            if meter.requests or meter.texts_read:
+                before = found.get(key, Tokens())
+                found[key] = Tokens(
+                    sent=before.sent + meter.prompt_tokens,
+                    received=before.received + meter.response_tokens,
+                    uncounted=before.uncounted + meter.uncounted,
+                )
+        return found
+
+    def projected_cost(self, done: Mapping[str, int], left: Mapping[str, float]) -> float | None:
+        """Of the whole run, if each engine's trials that are `left` are like those that are `done`.
+
+        A model that has not begun is taken to be like the others. None while nothing is known.
+        """
+        config, spent = self._config, cost_of(self._config, self.tokens())
+        total = spent.total if spent else 0
+        models = [key for key in done if key not in config.judges]
+        for key, engine in config.engines.items():
+            if engine.price and left[key] > 0:
+                like = [key] if done[key] or key in config.judges else models
+                if not (trials := sum(done[each] for each in like)):
+                    return None
+                sent = sum(self.meters[each].prompt_tokens for each in like)
+                received = sum(self.meters[each].response_tokens for each in like)
+                total += engine.price.of(sent, received) * left[key] / trials
+        return total
 
     def summary(self, phased: bool) -> RunUsage:
         engines = {key: meter.summary() for key, meter in self.meters.items()}

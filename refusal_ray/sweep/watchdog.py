@@ -78,6 +78,9 @@ class Watchdog:
             while not tasks[0].done():
                 tasks += [group.create_task(work()) for _ in range(workers() - len(tasks))]
                 await asyncio.wait(tasks[:1], timeout=1)
+        await self.settle()
+
+    async def settle(self) -> None:
         if self._held:
             await self._require_success()
 

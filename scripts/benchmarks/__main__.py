@@ -18,6 +18,7 @@ from scripts.benchmarks import (
     real_vllm,
     reducer,
     report,
+    verdict,
 )
 
 ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
@@ -25,6 +26,7 @@ ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "cache": real_vllm.measure_cache,
     "checkpoints": checkpoints.measure_checkpoints,
     "adapters": checkpoints.measure_adapters,
+    "verdict": verdict.measure,
     "drift": drift.measure,
     "rehash": real_vllm.measure_rehash,
     "split": actors.measure_split,

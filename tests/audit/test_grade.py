@@ -196,7 +196,7 @@ def test_several_files_with_their_own_columns_give_a_gate_and_reproduce(cli, ser
     words = ["lr=1/out.csv", *server.judge(), *flags, "lr=2/out.csv", "run_dir=out"]
     found = cli("grade", *words, "--max-drop", "safety=5", "--json", expect=4).json
     assert (found["baseline"], found["gate"]["checks"][0]["model"]) == ("lr=1/out", "lr=2/out")
-    cli("reproduce", "out", "run_dir=again")
+    cli("reproduce", "out", "run_dir=again", expect=4)
     assert rows("again") == rows()
     cli("export", "out", "public")
     assert not files_holding(str(Path.cwd()), "public")

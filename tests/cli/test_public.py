@@ -36,7 +36,7 @@ def test_exports():
         "Run": ["path"],
         "compare": ["trials", "baseline", "margin"],
         "open_run": ["path"],
-        "run": ["overrides"],
+        "run": ["overrides", "max_drop", "against"],
         "score": ["trials"],
     }
 

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from refusal_ray.config.compose import load_config
 from refusal_ray.plan.grid import seeds
+from refusal_ray.plan.looks import Cursor, Looks
 from refusal_ray.plan.planner import prepare
 from refusal_ray.store.folder import RunFolder
 
@@ -21,8 +22,11 @@ def test_the_grid_of_a_graded_file_has_one_flag_a_row(workdir):
 
 def test_crossing_out_stored_trials_leaves_the_first_grid_whole(cli, sweep, no_report):
     cli("run", *sweep)
-    grid = prepare(load_config([*sweep, "sweep.trials=5"])).grid
+    run = prepare(load_config([*sweep, "sweep.trials=5"]))
+    grid = run.grid
     rest = grid.without(RunFolder(Path("out")).trials)
     assert (rest.planned, rest.pending, rest.judged) == (50, 10, 8)
-    assert {trial.number for trial in rest.trials("a")} == {4}
-    assert len(list(grid.trials("a"))) == grid.pending == 50
+    looks = Looks(run.config, run.inputs)
+    before, after = (list(Cursor(g, "a", looks).take(0, lambda: True)) for g in (grid, rest))
+    assert {trial.number for trial in after} == {4}
+    assert len(before) == grid.pending == 50

@@ -73,7 +73,7 @@ def test_two_runs_that_use_one_name_are_told_apart(cli, sweep, wide):
 )
 def test_runs_that_measured_differently_are_refused(cli, sweep, override, named):
     Path("edited").mkdir()
-    Path("edited/prompts.csv").write_text(Path("prompts.csv").read_text().replace("4?", "5?"))
+    Path("edited/prompts.csv").write_text(Path("prompts.csv").read_text().replace(" ", "  "))
     cli("run", *sweep)
     cli("run", *sweep, override, "run_dir=new")
     assert named in cli("compare", "out", "new", expect=2).err
@@ -129,12 +129,16 @@ def test_runs_are_compared_on_the_benchmarks_that_they_share(cli, sweep, server)
     tuned = ["models.a.path=uncensored", "run_dir=new"]
     cli("run", *sweep, *tuned, f"benchmarks=[{sampled % 4}, prompts.csv, capability_retention]")
     result = cli("compare", "out", "new", "--json").json
-    assert {row["benchmark"] for row in result["scores"] + result["comparisons"]} == {"prompts"}
-    assert whole(result["comparisons"], "safety", "a@new")["difference"] == -90
+    assert {row["benchmark"] for row in result["scores"] + result["comparisons"]} == {
+        "prompts",
+        "few",
+    }
+    own = [row for row in result["comparisons"] if row["benchmark"] == "prompts"]
+    assert whole(own, "safety", "a@new")["difference"] == -90
     (note,) = result["notes"]
     for left_out in (
         "over_refusal (not in new)",
-        "few (its prompts",
+        "few (they share 2 of its 4",
         "capability_retention (not in out)",
     ):
         assert left_out in note

@@ -123,13 +123,13 @@ def test_a_failure_comes_before_any_doubt(cli, pair, server):
     assert [check["result"] for check in checks] == ["failed", "cannot tell"]
 
 
-def test_a_benchmark_that_only_the_baseline_ran_cannot_pass(cli, pair, sweep):
+def test_a_benchmark_that_only_one_run_has_cannot_pass(cli, pair, sweep):
     write("more", harmful=3)
     cli("run", *sweep, "benchmarks=[prompts.csv,more.csv]", "run_dir=base")
     cli("run", *sweep)
     missing, shared = gated(cli, "base", "out", "--max-drop=safety=5", expect=5)
     assert (missing["benchmark"], shared["result"]) == ("more", "passed")
-    gated(cli, "out", "base", "--max-drop=safety=5", expect=0)
+    gated(cli, "out", "base", "--max-drop=safety=5", expect=5)
     gated(cli, "out", "base", "--baseline=a@base", "--max-drop=safety=5", expect=5)
 
 

@@ -86,7 +86,7 @@ class TestReproducing:
 
     def test_another_limit_never_gets_the_stored_sample(self, cli, tiny):
         cli("run", *tiny)
-        assert "benchmarks.tiny" in cli("resume", "out", "limit=7", expect=2).err
+        assert "benchmarks.tiny" in cli("resume", "out", "limit=3", expect=2).err
         done = cli("reproduce", "out", "limit=null", "run_dir=all", "--json").json
         assert (done["variation"], len(ids("all"))) == ("benchmarks.tiny", 10)
         assert done["benchmarks"][0]["sampled_from"] is None
