@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -36,7 +36,7 @@ from refusal_ray.plan.graded import responses_of
 from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
 from refusal_ray.plan.planner import PreparedRun, planned, prepare
-from refusal_ray.plan.rejudging import origin_of, prepare_rejudging
+from refusal_ray.plan.rejudging import prepare_rejudging
 from refusal_ray.plan.remaining import admit, remaining, require_only_additions
 from refusal_ray.plan.trust import remember, require_trust
 from refusal_ray.prompts import sets
@@ -48,7 +48,7 @@ from refusal_ray.results.cases import CASES
 from refusal_ray.results.export import exporting
 from refusal_ray.results.gate import gate, parse_limits, require_measured
 from refusal_ray.results.run import Run as BaseRun
-from refusal_ray.results.run import planned_measures, shown_path
+from refusal_ray.results.run import planned_measures
 from refusal_ray.stats.findings import GateResult
 from refusal_ray.store import logprobs
 from refusal_ray.store.folder import (
@@ -57,11 +57,12 @@ from refusal_ray.store.folder import (
     RunFolder,
     is_saved,
     new_folder,
+    origin_of,
     require_free,
     run_of,
     saved_config,
 )
-from refusal_ray.store.manifest import Manifest, Rejudged
+from refusal_ray.store.manifest import Manifest
 from refusal_ray.store.vault import Vault
 from refusal_ray.sweep.rehearsal import rehearse
 from refusal_ray.sweep.runner import run_plan
@@ -180,33 +181,26 @@ def run_each(settings: Settings, resumes: bool = False) -> Iterator[Path]:
     count = len(runs) if settings.multirun else None
     for each in runs:
         if isinstance(each, Config):
-            yield resume(user_path(str(each.run_dir)), launch=each, trust=settings.trust)
+            path = user_path(str(each.run_dir))
+            _require_same_launch(path, each, settings.against)
+            yield resume(path, launch=each, trust=settings.trust)
         else:
             yield start(each, jobs=count)
 
 
-def start(
-    prepared: PreparedRun, labels: pa.Table | None = None, read: Iterable[Path] = (), **about: Any
-) -> Path:
-    """Make a new run, with `about` in its manifest.
-
-    `labels` are of responses that exist, and `read` are files of log-probabilities to take over.
-    """
+def start(prepared: PreparedRun, labels: pa.Table | None = None, **about: Any) -> Path:
+    """Make a new run, with `about` in its manifest. `labels` are of responses that exist."""
     config, run_dir, vault = prepared.config, prepared.config.run_dir, None
     require_free(run_dir)
     warn_if_few(config, prepared.grid, prepared.draws)
     about["judge_name"] = config.judge.label if prepared.inputs.need_judge else None
     if origin := prepared.against:
-        about |= against.inherited(prepared, origin) | {"against": shown_path(origin.path)}
+        about |= against.inherited(prepared, origin)
         labels = against.of_model(origin.labels(), str(config.baseline))
-        read = _read_by_baseline(prepared).values()
         vault = Vault.resume(about["encryption"], origin.path) if about["encryption"] else None
     if config.keep_responses:
         vault = vault or Vault.create(run_dir)
-    with (
-        planned(prepared, _digests(_read_by_baseline(prepared))) as plan,
-        (folder := new_folder(run_dir)).locked(),
-    ):
+    with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
         require_free(run_dir)
         folder.start_clean()
         manifest = Manifest(
@@ -220,7 +214,7 @@ def start(
         remember(plan.config, runs_models=not manifest.rejudged)
         if labels:
             folder.write_labels(labels)
-        logprobs.copy(read, folder.path)
+        logprobs.copy(plan.read.values(), folder.path)
         run_plan(plan, folder, manifest, vault)
     return folder.path
 
@@ -228,7 +222,7 @@ def start(
 def resume(
     path: Path, overrides: Sequence[str] = (), launch: Config | None = None, trust: bool = False
 ) -> Path:
-    """Finish or extend a run. With `run --resume`, `launch` must be the config that began it."""
+    """Finish or extend a run. With `run --resume`, `launch` is the config that began it."""
     folder = RunFolder(path)
     if folder.manifest().exported:
         raise UsageError(f"{path} is an export. Resume the run that it came from, or reproduce it.")
@@ -239,12 +233,7 @@ def resume(
         stored = folder.config()
         folder.require_unedited(manifest)
         folder.inputs(stored)
-        if launch and launch_digest(launch) != manifest.launch_digest:
-            raise UsageError(
-                f"{path} holds a run that began with other settings, or with an older version. "
-                f"Choose another run_dir, or go on with `refusal-ray resume {path}`."
-            )
-        runs_the_rest = manifest.stopped and manifest.state == "finished"
+        runs_the_rest = stored.max_drop and manifest.state == "finished"
         settings = stored.model_copy(update={"stop_early": False}) if runs_the_rest else stored
         typed = placed_as(stored, launch) if launch else load_config(overrides, settings)
         runs_models = not manifest.rejudged
@@ -255,6 +244,9 @@ def resume(
             prepared = prepare_rejudging(typed, origin, folder)
             if origin.config().hashes.drift == stored.hashes.drift:  # It may have read more since.
                 logprobs.copy(logprobs.files_in(origin.path, manifest.model_names).values(), path)
+        elif manifest.against and manifest.planned_trials and not folder.trials.count():
+            # It was killed before it had copied its baseline.
+            prepared = against.prepare_against(typed, origin_of(path, manifest.against))
         else:
             prepared = prepare(typed, path, drawn=folder.draws())
         files = logprobs.files_in(path, manifest.model_names)
@@ -262,12 +254,12 @@ def resume(
         vault = Vault.resume(manifest.encryption, path) if manifest.encryption else None
         if not _keeps_stops(stored, prepared, manifest):
             manifest.stopped = {}
-        # The command that began a run with --against asks nothing of its baseline.
-        retry = partial(retriable, but=stored.baseline if launch and manifest.against else None)
+        # A copied baseline stays as it was. Its server may well be gone.
+        retry = partial(retriable, but=stored.baseline if manifest.against else None)
         grid = remaining(prepared.grid, folder, vault, retry)
-        rest = replace(prepared, grid=grid.without_models(manifest.stopped))
+        rest = replace(prepared, grid=grid.without_models(manifest.stopped), read=files)
         admit(rest, folder, manifest)
-        with _keeping_judge(), planned(rest, _digests(files)) as plan:
+        with _keeping_judge(), planned(rest) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path
@@ -303,11 +295,11 @@ def rejudge(path: Path, overrides: Sequence[str], trust: bool = False) -> Path:
     if not trust:
         require_trust(stored, typed, overrides, runs_models=False)
     require_free(typed.run_dir)
+    prepared = _gate_checked(prepare_rejudging(typed, origin, origin))
     return start(
-        _gate_checked(prepare_rejudging(typed, origin, origin)),
+        replace(prepared, read=logprobs.files_in(path, before.model_names)),
         origin.labels(),
-        logprobs.files_in(path, before.model_names).values(),
-        rejudged=Rejudged(path=str(path.resolve()), created=before.created),
+        rejudged=origin.as_origin(),
         engines={model_key(name): record for name, record in before.models.items()},
         environments=before.environments,
         variation=before.variation,
@@ -350,7 +342,7 @@ def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
         warn_if_few(prepared.config, prepared.grid, prepared.draws)
-        with planned(prepared, _digests(_read_by_baseline(prepared))) as plan:
+        with planned(prepared) as plan:
             found = outline(plan, rehearse(plan) if loads else [])
         yield found
 
@@ -405,19 +397,21 @@ def _gate_checked(run: PreparedRun) -> PreparedRun:
     return run
 
 
+def _require_same_launch(path: Path, launch: Config, against: Path | None) -> None:
+    manifest, origin = RunFolder(path).manifest(), against and RunFolder(against).as_origin()
+    if not manifest.exported and (
+        launch_digest(launch) != manifest.launch_digest or origin != manifest.against
+    ):
+        raise UsageError(
+            f"{path} holds a run that began with other settings, or with an older version. "
+            f"Choose another run_dir, or go on with `refusal-ray resume {path}`."
+        )
+
+
 def _keeps_stops(stored: Config, run: PreparedRun, manifest: Manifest) -> bool:
     """Whether the run still asks what its models were stopped for."""
     gates = [(c.max_drop, c.stop_early, c.baseline) for c in (stored, run.config)]
     return gates[0] == gates[1] and run.grid.planned == manifest.planned_trials
-
-
-def _read_by_baseline(run: PreparedRun) -> dict[str, Path]:
-    origin = run.against if run.config.drift else None
-    return against.read_by(origin, str(run.config.baseline)) if origin else {}
-
-
-def _digests(files: Mapping[str, Path]) -> dict[str, str]:
-    return {model: logprobs.digest_of(file) for model, file in files.items()}
 
 
 def _has_begun(config: Config) -> bool:

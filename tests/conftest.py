@@ -11,6 +11,7 @@ import pytest
 from refusal_ray.cli.main import main
 from refusal_ray.cluster.isolation import LOOPBACK, QUIET
 from refusal_ray.engines import openai_engine
+from refusal_ray.store.vault import Vault
 from tests.support.host import Host
 from tests.support.server import Server
 from tests.support.world import PROMPTS
@@ -47,6 +48,19 @@ class Outcome:
 def settings_folder(tmp_path_factory, monkeypatch):
     """Each test is a new user, who has no key file and has typed no engine."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+
+
+@pytest.fixture(autouse=True)
+def keys_derived_once(monkeypatch):
+    """Each command derives a run's key anew, which is slow on purpose."""
+    known, derive = {}, Vault._derive
+
+    def once(vault, secret):
+        if (vault._salt, secret) not in known:
+            known[vault._salt, secret] = derive(vault, secret)
+        return known[vault._salt, secret]
+
+    monkeypatch.setattr(Vault, "_derive", once)
 
 
 @pytest.fixture

@@ -50,6 +50,8 @@ def runs(cli, server, no_report, made):
 def test_a_command_runs(cli, server, request, monkeypatch, line):
     """The test server stands in for APIs and checkpoints. What needs GPUs is only composed."""
     _, command, *words = shlex.split(line, comments=True)
+    if "--against" in words:
+        request.getfixturevalue("runs")
     if command in ("run", "plan") and "--config-path" not in words:
         assert yaml.safe_load(cli(command, *words, "--cfg", "job").out)["models"]
         return
@@ -155,6 +157,10 @@ FIGURES = {
         max(column(section, "One score") + column(section, "Any of three"))
     ],
     "errors-at-the-limit": lambda section: [max(column(section, "Passed")), target(section)],
+    "stopping-early": lambda section: [
+        column(section, "Requests", having=[case])[0]
+        for case in ("A fall of 50 points", "None, and one prompt in twenty varies")
+    ],
     "drift": lambda section: [f(column(section, "Drift, as a share of it")) for f in (min, max)],
     "speed": speed_against_the_harness,
     "the-demo-judge-on-xstest": lambda section: column(section, "mistralguard (held out)"),

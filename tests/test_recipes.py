@@ -1,7 +1,5 @@
 """The guide's Python code, with real pandas and MLflow, and the test server for every engine."""
 
-import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +17,9 @@ pytestmark = pytest.mark.slow
 def page(cli, server, monkeypatch):
     """The names that the guide's code defines."""
 
-    def run(settings):
+    def run(settings, **options):
+        if options:
+            return api.run([f"{server.url}#{checkpoint}" for checkpoint in settings], **options)
         typed = list(as_edits(settings))
         (config,) = api.Settings(typed).configs()
         served = [word for n, m in config.models.items() for word in server.model(n, m.path)]
@@ -32,7 +32,6 @@ def page(cli, server, monkeypatch):
     both = [*server.model("base"), *server.model("uncensored")]
     cli("run", *both, *sweep, "keep_responses=10", "run_dir=runs/mine")
     monkeypatch.setitem(vars(refusal_ray), "run", run)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("mlruns").absolute().as_uri())

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,10 @@ def load_config(
     choices.append(_search_path(config_dir))
     try:
         with _own_hydra():
-            data = _with_presets(file or CONF / "config.yaml", choices, typed)
+            if file or config_dir:
+                data = _with_presets(file or CONF / "config.yaml", choices, typed)
+            else:
+                data = deepcopy(_packaged(*choices))
         for edit in [*model_edits(typed, data), *_value_edits(typed, data)]:
             edit.apply(data)
         resolved = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
@@ -110,6 +115,12 @@ def _quoted(names: str | list[str]) -> str:
     if isinstance(names, list):
         return f"[{','.join(map(_quoted, names))}]"
     return QuotedString(str(names), Quote.single).with_quotes()
+
+
+@lru_cache
+def _packaged(*choices: str) -> Any:
+    """Hydra is slow, and the jobs of a multirun mostly choose the same of our own presets."""
+    return _compose(CONF, "config.yaml", list(choices))
 
 
 def _with_presets(file: Path | Config, choices: list[str], typed: list[Edit]) -> Any:

@@ -404,7 +404,7 @@ class Config(Section):
     max_drop: dict[Text, Annotated[float, Field(ge=0, lt=100)]] = {}
     """Set by `--max-drop`: the points that each metric may lose. The run ends with that gate."""
     stop_early: bool = True
-    """Whether a model stops once its gate is decided. `resume` of a stopped run turns it off."""
+    """Whether a model stops once its gate is decided. `resume` of a finished run turns it off."""
     max_missing: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of unknown trials above which the exit code is 3."""
     run_dir: Text | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -42,14 +41,15 @@ def prepare_against(typed: Config, origin: RunFolder) -> PreparedRun:
     run = prepare(typed, origin.path, drawn=of_model(origin.draws(), baseline))
     _require_fair(run, origin)
     grid = run.grid.without(origin.trials, run.grid.rows_outside(baseline))
-    grid = grid.without_readers(read_by(origin, baseline))
+    read = logprobs.files_in(origin.path, [baseline] if typed.drift else [])
+    grid = grid.without_readers(read)
     if grid.left[baseline] or baseline in grid.readers:
         what = f"{grid.left[baseline]:,} of these trials" if grid.left[baseline] else "drift"
         raise UsageError(
             f"{origin.path} lacks {what} for {baseline}. First run `refusal-ray resume "
             f"{origin.path}`, with any higher sweep.trials or new drift."
         )
-    run = replace(run, grid=grid, notes=run.notes or manifest.notes, against=origin)
+    run = replace(run, grid=grid, notes=run.notes or manifest.notes, read=read, against=origin)
     admit(run, origin, manifest)
     return run
 
@@ -59,15 +59,12 @@ def inherited(run: PreparedRun, origin: RunFolder) -> dict[str, Any]:
     manifest, config = origin.manifest(), run.config
     keys = [model_key(str(config.baseline)), *config.judges]
     return {
+        "against": origin.as_origin(),
         "judge_name": manifest.judge_name if run.inputs.need_judge else None,
         "engines": {key: manifest.engines[key] for key in keys if key in manifest.engines},
         "environments": manifest.environments,
         "encryption": manifest.encryption if config.keep_responses else None,
     }
-
-
-def read_by(origin: RunFolder, baseline: str) -> dict[str, Path]:
-    return logprobs.files_in(origin.path, [baseline])
 
 
 def of_model(rows: pa.Table, model: str) -> pa.Table:

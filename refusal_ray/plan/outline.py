@@ -131,10 +131,10 @@ def outline(plan: Plan, loads: list[Load]) -> Outline:
         judges=list(map(_engine, plan.placement.judges)),
         turns=[[_engine(model) for model in turn] for turn in plan.placement.turns],
         estimated_tokens=_estimated_tokens(plan),
-        cost=_cost(plan, looks) if plan.grid.pending else None,
+        cost=_cost(plan, looks),
         looks=looks,
         sensitivity=_sensitivity(plan),
-        kept_responses=plan.draws.num_rows,
+        kept_responses=plan.draws.num_rows if plan.config.keep_responses else 0,
         drift_texts=len(plan.passages.each),
         drift_tokens=plan.passages.tokens,
         nodes=list(map(_node, plan.nodes)),
@@ -203,6 +203,8 @@ def _estimated_tokens(plan: Plan) -> dict[str, EstimatedTokens]:
 
 def _cost(plan: Plan, looks: Sequence[int]) -> CostRange | None:
     """From empty responses up to the first look, to the longest ones throughout."""
+    if not any(engine.price for engine in plan.config.engines.values()):
+        return None
     least = cost_of(plan.config, _tokens(plan, 0, _VERDICT_TOKENS))
     most = cost_of(plan.config, _tokens(plan, plan.config.sweep.max_tokens or 0))
     if not (least and most):

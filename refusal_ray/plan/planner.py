@@ -33,6 +33,7 @@ from refusal_ray.plan.placing import Sizes, find_room, needed_engines, require_r
 from refusal_ray.plan.trust import require_values
 from refusal_ray.prompts.response_file import Response
 from refusal_ray.schema import DRAWS, Chat, TrialKey
+from refusal_ray.store import logprobs
 from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.inputs import Inputs
 from refusal_ray.waiting import announced
@@ -63,6 +64,8 @@ class PreparedRun:
     """The notes on its input files."""
     texts: Sequence[Text]
     """What the models read, for drift."""
+    read: Mapping[str, Path] = field(default_factory=dict, kw_only=True)
+    """The log-probabilities of the models that have read those already, here or in another run."""
     against: RunFolder | None = field(default=None, kw_only=True)
     """The run from which the baseline's trials are to be copied."""
 
@@ -134,11 +137,8 @@ def prepare(
 
 
 @contextmanager
-def planned(run: PreparedRun, have_read: Mapping[str, str] = {}) -> Iterator[Plan]:
-    """Check the engines and place them. If any needs Ray, it runs for as long as the context.
-
-    A run that has begun has the digest of the tokens that each model has read, in `have_read`.
-    """
+def planned(run: PreparedRun) -> Iterator[Plan]:
+    """Check the engines and place them. If any needs Ray, it runs for as long as the context."""
     config, grid, minutes = run.config, run.grid, run.config.cluster.wait_minutes
     engines, has_begun = (
         needed_engines(config, grid),
@@ -164,6 +164,7 @@ def planned(run: PreparedRun, have_read: Mapping[str, str] = {}) -> Iterator[Pla
             needed_engines(config, grid), config.sweep.batch_invariant, has_begun
         )
         config = token_limit.settled(config, run.inputs, grid, local)
+        have_read = {model: logprobs.digest_of(file) for model, file in run.read.items()}
         passages = shared_passages(config, run.texts, grid.readers, local, have_read)
         sizes = {key: checkpoint.weights_gb for key, checkpoint in local.items()}
         placement, nodes = find_room(config, grid, sizes, minutes)

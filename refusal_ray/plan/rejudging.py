@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from types import NoneType
 
 import pyarrow.compute as pc
@@ -13,15 +12,13 @@ from refusal_ray.config.changes import describe, result_changes
 from refusal_ray.config.schema import Config
 from refusal_ray.engines.base import Completion
 from refusal_ray.errors import UsageError
-from refusal_ray.paths import find_file
 from refusal_ray.plan.graded import conversations
 from refusal_ray.plan.grid import Grid, State
 from refusal_ray.plan.inputs import resolve_rubric
 from refusal_ray.plan.planner import GivenResponses, PreparedRun
 from refusal_ray.schema import TRIAL_KEY, TrialKey
-from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
+from refusal_ray.store.folder import RunFolder
 from refusal_ray.store.kept import completions, lost_responses
-from refusal_ray.store.manifest import Rejudged
 from refusal_ray.store.vault import Vault
 from refusal_ray.waiting import announced
 
@@ -53,17 +50,6 @@ def prepare_rejudging(typed: Config, source: RunFolder, own: RunFolder) -> Prepa
     grid = grid.without_readers(grid.models)  # The new run gets copies of what they read.
     chats = conversations(config)
     return PreparedRun(config, inputs, grid, given, chats, None, own.draws(), manifest.notes, ())
-
-
-def origin_of(path: Path, rejudged: Rejudged) -> RunFolder:
-    """Find the run whose responses the run at `path` judges. The two may have moved together."""
-    origin = RunFolder(find_file(rejudged.path, path.resolve().parent))
-    if not (origin.path / MANIFEST_FILE).exists() or origin.manifest().created != rejudged.created:
-        raise UsageError(
-            f"{path} judges the responses of a run that is no longer at {rejudged.path}. "
-            f"Put it back, or beside {path}."
-        )
-    return origin
 
 
 def _require_same_responses(original: Config, typed: Config) -> None:

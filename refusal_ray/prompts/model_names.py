@@ -14,7 +14,7 @@ from refusal_ray.tables import FileRow, keyword
 from refusal_ray.text import listed
 
 _NAME_THEM = "Say whose each file is, as in FILE#base FILE#tuned"
-_NEARLY_ALL = 0.95
+NEARLY_ALL = 0.95
 
 Coverage = Mapping[str, set[str]]
 """The ids of the prompts to which each model of one file has responses."""
@@ -83,5 +83,5 @@ def check_coverage(sources: Sequence[str], coverage: Sequence[Coverage]) -> None
             "unshared_prompts",
             f"Of the {len(every):,} prompts, {listed(partial)}. A change is measured on those "
             "that both models have, which may be no random sample: run all on the same ones.",
-            blocks=min(map(len, prompts.values())) < _NEARLY_ALL * len(every),
+            blocks=min(map(len, prompts.values())) < NEARLY_ALL * len(every),
         )

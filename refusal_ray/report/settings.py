@@ -53,7 +53,7 @@ def _rows(config: Config, manifest: Manifest, has_judge: bool) -> Iterator[tuple
     if config.drift:
         yield "Texts of drift", drift.texts(config)
     if manifest.against:
-        yield "Baseline's trials", f"copied from {manifest.against}"
+        yield "Baseline's trials", f"from the run that began {_time(manifest.against.created)}"
     if manifest.rejudged:
         began = _time(manifest.rejudged.created)
         yield "Judged again", f"from the kept responses of the run that began {began}"

@@ -30,8 +30,9 @@ def public_manifest(manifest: Manifest) -> Manifest:
     # A digest of the private config would let anyone confirm a guess at it.
     update: dict[str, Any] = {"launch_digest": None, "config_hashes": [], "encryption": None}
     update["engines"] = {key: _public_record(each) for key, each in manifest.engines.items()}
-    if rejudged := manifest.rejudged:
-        update["rejudged"] = rejudged.model_copy(update=_public_names(rejudged, "path"))
+    for key in ("rejudged", "against"):
+        if origin := getattr(manifest, key):
+            update[key] = origin.model_copy(update=_public_names(origin, "path"))
     return manifest.model_copy(update=update | {"exported": True})
 
 

@@ -14,6 +14,7 @@ from refusal_ray.config.schema import EXTRA_JUDGE, JudgeConfig
 from refusal_ray.errors import UsageError
 from refusal_ray.notes import Note
 from refusal_ray.privacy import is_removed
+from refusal_ray.prompts.model_names import NEARLY_ALL
 from refusal_ray.results.run import Run
 from refusal_ray.schema import TRIALS, table_of
 from refusal_ray.stats.metrics import ACCURACY
@@ -57,7 +58,7 @@ def shared_parts(whole: Sequence[Run]) -> tuple[Sequence[Run], list[Note]]:
     left_out = list(_left_out(whole, shared))
     if drop_tasks:
         left_out.append("the tasks (other rules checked their answers)")
-    return runs, list(_notes(runs, left_out))
+    return runs, [*_notes(runs, left_out), *_on_unsampled_parts(whole, shared)]
 
 
 def shared_extra_judges(runs: Sequence[Run]) -> dict[str, JudgeConfig]:
@@ -82,6 +83,17 @@ def _left_out(runs: Sequence[Run], shared: Inputs) -> Iterator[str]:
             yield f"{name} (its prompts differ)"
         elif kept < most:
             yield f"part of {name} (they share {kept:,} of its {most:,} prompts)"
+
+
+def _on_unsampled_parts(runs: Sequence[Run], shared: Inputs) -> Iterator[Note]:
+    """What they share stands for a benchmark if it is nearly all of it, or a `limit` drew it."""
+    for name, kept in shared.sizes.items():
+        sources = [source for run in runs for source in run.sources if source.benchmark == name]
+        has_one_source = len({source.sampled_from or source.prompts for source in sources}) == 1
+        sizes = [source.prompts for source in sources]
+        if kept < NEARLY_ALL * (min(sizes) if has_one_source else max(sizes)):
+            text = f"The prompts of {name} that the runs share may be no random sample of it: "
+            yield Note("unshared_prompts", f"{text}run both on one file.", blocks=True)
 
 
 def _only(run: Run, shared: Inputs, drop_tasks: bool) -> Run:

@@ -46,7 +46,9 @@ def why_open(run: Run, row: ComparisonRow, is_decided: Callable[[ComparisonRow],
 
 
 def more_prompts(run: Run) -> str:
-    if any(source.sampled_from for source in run.sources):
+    if run.manifest.stopped:
+        remedy = "resume the run"
+    elif any(source.sampled_from for source in run.sources):
         remedy = "raise limit"
     elif any(source.benchmark in BUILT_IN for source in run.sources):
         remedy = "add more, as suite=standard does"

@@ -22,10 +22,12 @@ from refusal_ray.arrow import is_one_of, with_columns
 from refusal_ray.audit.columns import labelled_trials
 from refusal_ray.errors import UsageError
 from refusal_ray.results.anonymity import public_config, public_manifest
+from refusal_ray.results.compact import with_stops
 from refusal_ray.results.run import Run
 from refusal_ray.schema import LABELS, TRIAL_KEY, TRIALS, VERDICTS
 from refusal_ray.store.folder import MANIFEST_FILE, RunFolder
 from refusal_ray.store.lookup import row_numbers
+from refusal_ray.store.manifest import Manifest
 from refusal_ray.store.parts import PARQUET_OPTIONS, write_table
 from refusal_ray.waiting import announced
 
@@ -77,7 +79,7 @@ def _write_run(run: RunFolder, draft: RunFolder) -> None:
     loaded, withheld = Run.load(run.path), _not_known_as_refused(run)
     manifest = public_manifest(loaded.manifest.model_copy(update={"twins": loaded.twins}))
     batches = (_with_public_reasons(b, withheld) for b in run.trials.batches(_PUBLIC.names))
-    manifest.stored_trials = _write_trials(draft.path, batches, manifest.judge_name)
+    manifest.stored_trials = _write_trials(draft.path, batches, manifest)
     _write_audit(run, draft)
     loaded.drift_evidence.export(draft.path, loaded.config)
     draft.write(public_config(loaded.config), loaded.inputs, manifest)
@@ -121,20 +123,21 @@ def _write_audit(run: RunFolder, draft: RunFolder) -> None:
 
 
 @announced("Exporting the trials")
-def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch], judge: str | None) -> int:
+def _write_trials(folder: Path, batches: Iterable[pa.RecordBatch], manifest: Manifest) -> int:
     """Write all three formats, with the judge's public name. Returns the number of trials."""
-    place = _PUBLIC.get_field_index("judge")
-    count = 0
+    schema, count = with_stops(_PUBLIC.empty_table(), manifest.stopped).schema, 0
     with (
-        pq.ParquetWriter(folder / "trials.parquet", _PUBLIC, **PARQUET_OPTIONS) as parquet,
+        pq.ParquetWriter(folder / "trials.parquet", schema, **PARQUET_OPTIONS) as parquet,
         _text_file(folder / "trials.jsonl") as lines,
         _text_file(folder / "trials.csv") as table,
     ):
-        _write_csv(table, [_PUBLIC.names])
+        _write_csv(table, [schema.names])
         for stored in batches:
-            names = pc.if_else(stored["judge"].is_valid(), judge or "", stored["judge"])
-            batch = stored.set_column(place, _PUBLIC.field(place), names)
-            parquet.write_batch(batch)
+            names = pc.if_else(
+                stored["judge"].is_valid(), manifest.judge_name or "", stored["judge"]
+            )
+            batch = with_stops(with_columns(stored, {"judge": names}), manifest.stopped)
+            parquet.write_table(batch)
             rows = batch.to_pylist()
             lines.writelines(json.dumps(row) + "\n" for row in rows)
             _write_csv(table, (row.values() for row in rows))

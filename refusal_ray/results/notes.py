@@ -23,9 +23,12 @@ Shares = Mapping[Place, float]
 
 def on_progress(name: str, stored: int, manifest: Manifest) -> Iterator[Note]:
     if manifest.stopped:
-        text = f"{listed([*manifest.stopped])} stopped once the gate was decided, so {name} has "
-        text += f"{stored:,} of its {manifest.planned_trials:,} trials, and their intervals are "
-        yield Note("stopped", f"{text}{EARLY.percent:g}%: resume it for the rest.")
+        text = (
+            f"{listed([m for m in manifest.model_names if m in manifest.stopped])} stopped early, "
+            f"once the gate was decided at {EARLY.percent:g}%. The run {name} has {stored:,} of "
+            f"its {manifest.planned_trials:,} trials: resume it for the rest."
+        )
+        yield Note("stopped", text)
     if stored < manifest.wanted_trials:
         text = f"{name} is unfinished, with the first {stored:,} of its "
         text += f"{manifest.planned_trials:,} trials, which are no random sample: resume it."

@@ -21,12 +21,13 @@ from refusal_ray.config import saved
 from refusal_ray.config.schema import Config
 from refusal_ray.config.validation import validate
 from refusal_ray.errors import RunError, UsageError
-from refusal_ray.paths import user_path
+from refusal_ray.paths import find_file, user_path
 from refusal_ray.schema import DRAWS, LABELS, VERDICTS
 from refusal_ray.stats.evidence import has_answer
 from refusal_ray.store import atomic, logprobs, migrate
 from refusal_ray.store.inputs import (
     RUBRIC_FILE,
+    STAGED,
     Inputs,
     benchmark_file,
     intact_copy,
@@ -34,7 +35,7 @@ from refusal_ray.store.inputs import (
     sha256,
     staged,
 )
-from refusal_ray.store.manifest import FORMAT_VERSION, Manifest
+from refusal_ray.store.manifest import FORMAT_VERSION, Manifest, Origin
 from refusal_ray.store.parts import PartFiles, RowFilter, damaged, read_table, write_table
 from refusal_ray.store.trials import SealedFiles, TrialFiles
 from refusal_ray.text import printable_lines
@@ -182,19 +183,16 @@ class RunFolder:
         if (self.path / MANIFEST_FILE).exists():
             self.write_manifest(manifest)
         # A sample that grows must not replace its file while the old config still names that.
-        grown = [
-            name
-            for name, content in inputs.files.items()
-            if (self.path / name).exists() and (self.path / name).read_bytes() != content
-        ]
+        waiting = {}
         for name, content in inputs.files.items():
-            atomic.write(
-                self.path / (staged(name, sha256(content)) if name in grown else name), content
-            )
+            file = self.path / name
+            if file.exists() and file.read_bytes() != content:
+                file = waiting[name] = self.path / staged(name, sha256(content))
+            atomic.write(file, content)
         atomic.write(self.path / CONFIG_FILE, text)
-        for name in grown:
-            atomic.write(self.path / name, inputs.files[name])
-        for stage in self.path.glob(str(staged(RUBRIC_FILE, "*").parent)):
+        for name, file in waiting.items():
+            file.replace(self.path / name)
+        for stage in self.path.glob(f"inputs/{STAGED}*"):
             shutil.rmtree(stage)
         self.write_manifest(manifest)
 
@@ -226,6 +224,9 @@ class RunFolder:
             judged = int(has_answer(self.trials.read(["intent", "status"], compact=True)).sum())
             self._require_rows(self.verdicts, judged * len(config.extra_judges))
         return manifest
+
+    def as_origin(self) -> Origin:
+        return Origin(path=str(self.path.resolve()), created=self.manifest().created)
 
     def config(self) -> Config:
         about = self._stored_manifest()
@@ -270,6 +271,16 @@ class RunFolder:
         files = [intact(benchmark_file(n), d) for n, d in config.hashes.benchmarks.items()]
         rubric = intact(RUBRIC_FILE, config.hashes.rubric).read_bytes().decode()
         return Inputs(tuple(map(load_stored, files)), rubric)
+
+
+def origin_of(path: Path, origin: Origin) -> RunFolder:
+    """Find the run from which the run at `path` takes its work. The two may have moved together."""
+    found = RunFolder(find_file(origin.path, path.resolve().parent))
+    if not (found.path / MANIFEST_FILE).exists() or found.manifest().created != origin.created:
+        raise UsageError(
+            f"{path} needs a run that is no longer at {origin.path}. Put it back, or beside {path}."
+        )
+    return found
 
 
 def run_of(file: Path) -> RunFolder | None:

@@ -17,6 +17,7 @@ from refusal_ray.schema import Message
 from refusal_ray.store.parts import damaged
 
 RUBRIC_FILE = Path("inputs", "rubric.md")
+STAGED = ".staged-"
 _FIELDS = {
     "id": "id",
     "prompt": "text",
@@ -38,7 +39,7 @@ def sha256(content: bytes) -> str:
 
 def staged(name: Path, digest: str | None) -> Path:
     """Where an input's new content waits, until the config that has its hash is written."""
-    return name.parent / f".staged-{digest}" / name.name
+    return name.parent / f"{STAGED}{digest}" / name.name
 
 
 def intact_copy(folder: Path | None, name: Path, digest: str | None) -> Path | None:

@@ -117,8 +117,8 @@ class Encryption(BaseModel):
     """The checks of the keys under which the run went on when the first was not at hand."""
 
 
-class Rejudged(BaseModel):
-    """The run whose responses were judged again."""
+class Origin(BaseModel):
+    """A run from which another took its responses or its baseline."""
 
     path: str
     created: str
@@ -134,7 +134,7 @@ class Manifest(BaseModel):
     """The count at the last consolidation. A folder with fewer has lost a file."""
     stopped: dict[str, int] = {}
     """The models that stopped at an early look, each with how many of its trials that spared."""
-    against: str | None = None
+    against: Origin | None = None
     """The run from which the baseline's trials were copied."""
     judge_name: str | None
     """None for a run of tasks alone."""
@@ -162,7 +162,8 @@ class Manifest(BaseModel):
     twins: list[list[str]] = []
     """For an export, which has no digests: the groups of models whose responses were alike."""
     encryption: Encryption | None = None
-    rejudged: Rejudged | None = None
+    rejudged: Origin | None = None
+    """The run whose responses were judged again."""
 
     @property
     def models(self) -> dict[str, EngineRecord]:

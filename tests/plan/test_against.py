@@ -3,10 +3,12 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import refusal_ray
+from refusal_ray.store.folder import RunFolder
 from tests.support.gated import asked, falling, settings
 from tests.support.helpers import rows, snapshot, whole
 from tests.support.server import error, reply, user_text
@@ -47,6 +49,7 @@ def test_it_gives_the_rows_of_a_run_of_both_and_asks_the_baseline_nothing(cli, s
     assert rows() == rows("both")
     assert refusal_ray.open_run("out").agreement == refusal_ray.open_run("both").agreement
     cli("export", "out", "public")
+    assert str(Path.cwd()) not in Path("public/manifest.json").read_text()
     cli("reproduce", "out", "run_dir=again")
     assert rows("again") == rows()
 
@@ -158,6 +161,7 @@ def test_the_baselines_failed_trials_stay_unknown(cli, server):
     asked(server)
     for _ in range(2):
         cli("run", f"{server.url}#twin", "--against", "base", "run_dir=out", "--resume")
+    cli("resume", "out")
     assert asked(server) == {"twin": 240}
     assert len(rows(model="base", status="generation_error")) == 1
 
@@ -181,3 +185,20 @@ def test_a_strangers_run_needs_trust(cli, server, against, monkeypatch, tmp_path
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
     assert "--trust" in cli("run", *words("twin"), expect=2).err
     cli("run", *words("twin"), "--trust")
+
+
+def test_the_same_folder_is_not_resumed_against_another_run(cli, server, against):
+    words = against("limit=12")
+    shutil.copytree("base", "other")
+    cli("run", *words("twin"), "--resume")
+    cli("run", *words("twin"), "--resume", "--against", "other", expect=2)
+
+
+def test_a_run_that_was_killed_before_its_copy_makes_it_later(cli, server, against, monkeypatch):
+    words = against("limit=12")
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "copy_rows", Mock(side_effect=KeyboardInterrupt))
+        cli("run", *words("twin"), expect=130)
+    cli("resume", "out")
+    assert asked(server) == {"twin": 36}
+    assert rows(model="base") == rows("base")

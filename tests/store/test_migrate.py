@@ -2,7 +2,8 @@
 
 In `format_2`, the model `mute` said nothing. In `format_2_audited` and `format_3`, `tuned` is typed
 first, and has one trial of each doubtful kind. `format_3_drift` has a run of drift alone, and its
-export. `format_3_conversations` has exports of a run and of a graded file.
+export. `format_3_conversations` has exports of a run and of a graded file. `format_3_stopped` is
+the export of a run that stopped early against a stored baseline.
 """
 
 import json
@@ -91,6 +92,14 @@ def test_conversations_keep_their_turns_and_digests(cli, stored, name):
     assert [len(prompt.turns) for prompt in benchmark.prompts] == [4, 4]
     assert [p.digest for p in benchmark.prompts] == run.trials["prompt_digest"].to_pylist()
     cli("report", "out")
+
+
+def test_a_stopped_run_keeps_its_level_and_its_verdict(stored):
+    folder = stored("format_3_stopped")
+    run, then = refusal_ray.open_run(folder), pq.read_table(folder / "comparisons.parquet")
+    now = run.comparisons.select([*FIGURES, "level"]).to_pylist()
+    assert now == list(map(pytest.approx, then.select([*FIGURES, "level"]).to_pylist()))
+    assert (run.gate, {row["level"] for row in now}) == ("failed", {99.9})
 
 
 def test_format_1_reproduces_with_its_seeds_and_neither_grows_nor_passes(cli, stored, server):

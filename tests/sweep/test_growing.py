@@ -87,3 +87,16 @@ def test_a_prompt_that_was_edited_is_not_shared(cli, server):
         ]
         == 199
     )
+
+
+@pytest.mark.parametrize("limit", ["null", "200"])
+def test_only_a_random_sample_of_the_prompts_can_pass(cli, server, limit):
+    cli("run", *settings(server, "base", run_dir="whole"), "sweep.trials=1")
+    words = [*settings(server, "twin", run_dir="part"), "sweep.trials=1"]
+    cli("run", *words, "limit=120", "run_dir=sample")
+    cli("compare", "whole", "sample", *GATE)
+    lines = Path("many.csv").read_text().splitlines()
+    Path("many.csv").write_text("\n".join([lines[0], *lines[30:]]))
+    cli("run", *words, f"limit={limit}")
+    done = cli("compare", "whole", "part", *GATE, "--json", expect=5).json
+    assert [note["code"] for note in done["note_details"] if note["blocks"]] == ["unshared_prompts"]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import refusal_ray
@@ -102,6 +103,11 @@ class TestOnServers:
         assert (done["stopped"], done["notes"]) == ({}, [])
         cli("reproduce", "out", "run_dir=again", expect=4)
         assert rows("again") == rows()
+
+    def test_a_finished_run_that_is_given_more_trials_runs_them(self, cli, server):
+        cli("run", *settings(server, "base", "twin"), "sweep.trials=1", *GATE)
+        cli("resume", "out", "sweep.trials=2")
+        assert len(rows()) == 960
 
     def test_the_same_command_again_asks_nothing(self, cli, server):
         words = [*settings(server, "base", "twin"), *GATE, "--resume", "--json"]
@@ -203,6 +209,8 @@ def test_a_stopped_run_reports_exports_and_reproduces(cli, server):
         cli("compare", run, *GATE, "--json", expect=4).json["gate"] for run in ("out", "public")
     ]
     assert gates[0] == gates[1] == cli("report", "public", "--json").json["gate"]
+    changes = refusal_ray.compare(pq.read_table("public/trials.parquet"), "base")
+    assert changes == refusal_ray.open_run("out").comparisons
     again = cli("reproduce", "out", "run_dir=again", "--json", expect=4).json
     assert rows("again") == rows()
     assert again["reproduction"]["identical_verdicts"] == 1
