@@ -130,6 +130,11 @@ class Placement:
     """The models. Those of one turn are released before the next turn loads."""
 
     @property
+    def has_waves(self) -> bool:
+        """Whether models and judges alternate. A phased run of one side alone has no need to."""
+        return self.schedule == "phased" and bool(self.judges and self.turns)
+
+    @property
     def deployments(self) -> list[Deployment]:
         return [*(model for turn in self.turns for model in turn), *self.judges]
 

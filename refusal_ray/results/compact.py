@@ -13,19 +13,19 @@ from refusal_ray.stats.evidence import FACTS
 from refusal_ray.store.folder import RunFolder
 
 
-def for_statistics(folder: RunFolder, stopped: Collection[str]) -> pa.Table:
+def for_statistics(folder: RunFolder) -> pa.Table:
     """The columns that scores and comparisons need, dictionary-encoded, with any labels."""
     trials = folder.trials.read([*COLUMNS, *FACTS], compact=True)
-    return with_labels(with_stops(trials, stopped), folder)
+    return with_labels(with_stops(trials, folder.stopped()), folder)
 
 
-def for_commands(folder: RunFolder, stopped: Collection[str]) -> pa.Table:
+def for_commands(folder: RunFolder) -> pa.Table:
     """The same, with errors, extra judges' verdicts, and the first reasons and digests."""
     columns = list(dict.fromkeys([*COLUMNS, *FACTS, "reason", "error", *twins.COLUMNS]))
     trials = folder.trials.read(
         columns, compact=True, adapt=lambda batch: twins.with_first_digests(_thinned(batch))
     )
-    trials = with_labels(with_stops(trials, stopped), folder)
+    trials = with_labels(with_stops(trials, folder.stopped()), folder)
     return with_verdicts(trials, folder, folder.config().extra_judges)
 
 

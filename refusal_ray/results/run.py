@@ -90,7 +90,7 @@ class Run:
         def read() -> Run:
             run = Run(path)
             run.manifest, run.config = run.folder.manifest(), run.folder.config()
-            run.compact_trials = compact.for_commands(run.folder, run.manifest.stopped)
+            run.compact_trials = compact.for_commands(run.folder)
             run.inputs = run.folder.inputs(run.config)
             return run
 
@@ -114,15 +114,13 @@ class Run:
     def trials(self) -> pa.Table:
         """One row a trial, sorted by model, benchmark, condition, prompt and trial."""
         trials = self._read(partial(self.folder.trials.read, TRIALS.names))
-        trials = compact.with_stops(trials, self.folder.manifest().stopped)
+        trials = compact.with_stops(trials, self.folder.stopped())
         return trials.sort_by([(name, "ascending") for name in TRIAL_KEY])
 
     @cached_property
     def compact_trials(self) -> pa.Table:
         """The trials as the commands use them: with labels, and in far less memory."""
-        return self._read(
-            partial(compact.for_commands, self.folder, self.folder.manifest().stopped)
-        )
+        return self._read(partial(compact.for_commands, self.folder))
 
     @cached_property
     def responses(self) -> pa.Table:
@@ -251,9 +249,7 @@ class Run:
         """The compact trials if they are loaded. Otherwise, reading fewer columns costs less."""
         if "compact_trials" in vars(self):
             return self.compact_trials
-        return self._read(
-            partial(compact.for_statistics, self.folder, self.folder.manifest().stopped)
-        )
+        return self._read(partial(compact.for_statistics, self.folder))
 
     def _compare(self, trials: pa.Table) -> pa.Table:
         return self._measured(compare(self._comparable(trials), self.baseline, self.config.margin))

@@ -225,6 +225,10 @@ class RunFolder:
             self._require_rows(self.verdicts, judged * len(config.extra_judges))
         return manifest
 
+    def stopped(self) -> list[str]:
+        """The models that stopped early. This is quicker than the whole manifest."""
+        return list(self._stored_manifest().get("stopped", ()))
+
     def as_origin(self) -> Origin:
         return Origin(path=str(self.path.resolve()), created=self.manifest().created)
 

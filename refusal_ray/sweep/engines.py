@@ -74,7 +74,7 @@ class Engines:
         timed = engine if meters[engine.key].last_load_seconds else like
         seconds = meters[timed.key].last_load_seconds
         seconds *= max((engine.weights_gb or 0) / (timed.weights_gb or math.inf), 1)
-        is_swapped = self._plan.placement.schedule == "streaming" and (
+        is_swapped = not self._plan.placement.has_waves and (
             list(families.values()).count(families.get(engine.key, "")) > 1
         )
         was_swapped = self._manifest.record(timed.key).reused_engine

@@ -219,7 +219,7 @@ class _Runner:
         for name in self._responding.unopened_reasoning & manifest.models.keys():
             manifest.models[name].unopened_reasoning = True
         if folder.trials.added or self._usage.texts_read:
-            manifest.usage = self._usage.summary(self._plan.placement.schedule == "phased")
+            manifest.usage = self._usage.summary(self._plan.placement.has_waves)
         folder.write_manifest(manifest)
 
     def _close_if_possible(self, state: RunState) -> None:

@@ -45,10 +45,7 @@ class Schedule:
         self._readers = set(self.plan.grid.readers)
         self._horizon = self.stopping.last_stage
         """The stage after which the models make way, for each other or for the judges."""
-        placement = self.plan.placement
-        self._is_phased = placement.schedule == "phased" and all(
-            (placement.judges, placement.turns)
-        )
+        self._is_phased = self.plan.placement.has_waves
 
     async def run(self) -> None:
         if not self.plan.grid.has_responses:

@@ -74,7 +74,7 @@ class Pauses:
         reloaded = [turn, *waiting]
         # In a streaming run, a later turn stops at its own look however far this one has gone.
         spared_turns = 1
-        if placement.schedule == "phased":
+        if placement.has_waves:
             spared_turns = len(reloaded)
             reloaded.append(placement.judges)
         reloading = sum(
