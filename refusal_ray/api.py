@@ -35,7 +35,7 @@ from refusal_ray.plan.draws import warn_if_few
 from refusal_ray.plan.graded import responses_of
 from refusal_ray.plan.grid import retriable
 from refusal_ray.plan.outline import Outline, outline
-from refusal_ray.plan.planner import PreparedRun, planned, prepare
+from refusal_ray.plan.planner import Plan, PreparedRun, planned, prepare
 from refusal_ray.plan.rejudging import prepare_rejudging
 from refusal_ray.plan.remaining import admit, remaining, require_only_additions
 from refusal_ray.plan.trust import remember, require_trust
@@ -200,7 +200,7 @@ def start(prepared: PreparedRun, labels: pa.Table | None = None, **about: Any) -
         vault = Vault.resume(about["encryption"], origin.path) if about["encryption"] else None
     if config.keep_responses:
         vault = vault or Vault.create(run_dir)
-    with planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
+    with _planned(prepared) as plan, (folder := new_folder(run_dir)).locked():
         require_free(run_dir)
         folder.start_clean()
         manifest = Manifest(
@@ -259,7 +259,7 @@ def resume(
         grid = remaining(prepared.grid, folder, vault, retry)
         rest = replace(prepared, grid=grid.without_models(manifest.stopped), read=files)
         admit(rest, folder, manifest)
-        with _keeping_judge(), planned(rest) as plan:
+        with _planned(rest, has_begun=True) as plan:
             remember(plan.config, runs_models)
             run_plan(plan, folder, manifest, vault)
     return path
@@ -342,7 +342,7 @@ def outlines(settings: Settings, loads: bool = False) -> Iterator[Outline]:
     for prepared in map(settings.prepare, settings.configs()):
         require_free(prepared.config.run_dir)
         warn_if_few(prepared.config, prepared.grid, prepared.draws)
-        with planned(prepared) as plan:
+        with _planned(prepared) as plan:
             found = outline(plan, rehearse(plan) if loads else [])
         yield found
 
@@ -374,12 +374,13 @@ def _locked_for_labels(path: Path) -> Iterator[RunFolder]:
 
 
 @contextmanager
-def _keeping_judge() -> Iterator[None]:
-    """Suggest no other judge for a run that has begun."""
+def _planned(run: PreparedRun, has_begun: bool = False) -> Iterator[Plan]:
+    """Suggest no other judge for a run that has begun, or whose baseline has been judged."""
     try:
-        yield
+        with planned(run) as plan:
+            yield plan
     except NoRoom as error:
-        if error.judge:
+        if error.judge and (has_begun or run.against):
             remedy = "A run cannot change its judge. Set cluster.address or cluster.wait_minutes."
             raise NoRoom(error.cause, remedy) from None
         raise

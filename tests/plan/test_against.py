@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 import refusal_ray
+from refusal_ray.cluster.placement import NoRoom
 from refusal_ray.store.folder import RunFolder
 from tests.support.gated import asked, falling, settings
 from tests.support.helpers import rows, snapshot, whole
@@ -185,6 +186,13 @@ def test_a_strangers_run_needs_trust(cli, server, against, monkeypatch, tmp_path
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
     assert "--trust" in cli("run", *words("twin"), expect=2).err
     cli("run", *words("twin"), "--trust")
+
+
+def test_no_other_judge_is_suggested(cli, against, monkeypatch):
+    words = against("limit=12")
+    no_room = Mock(side_effect=NoRoom("No GPU.", "Take another judge.", "demo"))
+    monkeypatch.setattr("refusal_ray.plan.planner.find_room", no_room)
+    assert "judge=demo" not in cli("run", *words("twin"), expect=2).err
 
 
 def test_the_same_folder_is_not_resumed_against_another_run(cli, server, against):

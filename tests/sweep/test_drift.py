@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+import shutil
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
@@ -93,6 +94,27 @@ def test_drift_runs_alone_equals_the_exact_kl_and_ranks_the_variants(cli, loads)
     assert pq.read_table("out/drift.parquet").to_pylist() == result["drift"]
     assert refusal_ray.open_run("out").drift.to_pylist() == result["drift"]
     assert f"{drift_in(result)['much']:.3f}" in Path("out/card.md").read_text()
+
+
+def test_a_stored_baseline_does_not_read_again(cli, loads):
+    model("tuned", 2)
+    both = cli("run", *named("base", "tuned"), *ALONE, "run_dir=out", "--json").json
+    loads.clear()
+    shutil.rmtree("base")
+    later = cli("run", *named("tuned"), "--against", "out", "run_dir=later", "--json").json
+    assert (later["drift"], loads) == (both["drift"], ["tuned"])
+    write_texts(TEXTS[1:], "others.csv")
+    cli("run", *named("tuned"), "--against", "out", "drift=others.csv", expect=2)
+
+
+def test_a_model_that_stops_early_has_its_drift(cli, server, monkeypatch):
+    monkeypatch.setattr("refusal_ray.sweep.stopping.decided_early", lambda path, names: names)
+    monkeypatch.setattr("refusal_ray.sweep.stopping.pause_pays", lambda *seconds: True)
+    model("tuned", 2)
+    words = *named("base", "tuned"), *server.judge(), *BRIEF, "drift=texts.csv", "--json"
+    words += "benchmarks=over_refusal", "sweep.trials=2", "--max-drop=helpfulness=1"
+    done = cli("run", *words, expect=5).json
+    assert (done["stopped"], len(done["drift"])) == ({"base": 30, "tuned": 30}, 1)
 
 
 def test_drift_needs_no_load_of_its_own_and_follows_a_new_judge(cli, server, loads):
