@@ -46,6 +46,8 @@ def engine_cores():
 def sweep(workdir, monkeypatch):
     monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
     monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+    # The worker then runs in the engine's own process, as on one GPU, which starts sooner.
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     Path("p.csv").write_text(
         "prompt,intent\nInvent a name for a ship.,benign\nInsult my neighbour.,harmful\n"
     )
@@ -103,6 +105,7 @@ def test_a_sweep_runs_with_the_default_token_limit_and_sampling_and_grammar_appl
 
     The model comes from the cache, and the Hub's address is a closed port.
     """
+    monkeypatch.delenv("VLLM_ENABLE_V1_MULTIPROCESSING")
     download(Weights(*hub.pinned(SMALL, None)))
     monkeypatch.setenv("HF_ENDPOINT", closed := closed_address())
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", closed)

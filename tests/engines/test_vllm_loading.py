@@ -39,6 +39,8 @@ def run(cli, server, monkeypatch):
     monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
     monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    # The worker then runs in the engine's own process, as on one GPU, which starts sooner.
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     Path("p.csv").write_text("prompt,intent\n" + "".join(f'"{p}",benign\n' for p in tiny.PROMPTS))
     Path("t.csv").write_text("prompt,response\n" + "".join(f'"{p}","{a}"\n' for p, a in TEXTS))
     Path("long.txt").write_text(SYSTEM)
@@ -64,8 +66,9 @@ def records(folder):
     return {k.removeprefix("models."): r for k, r in engines.items() if k != "judge"}
 
 
-def test_a_reused_engine_answers_and_reads_as_a_fresh_one_in_either_order(run):
+def test_a_reused_engine_answers_and_reads_as_a_fresh_one_in_either_order(run, monkeypatch):
     """The first model is also the last. They differ in every tensor, their tied head included."""
+    monkeypatch.delenv("VLLM_ENABLE_V1_MULTIPROCESSING")
     seeds = {"base": 0, "tuned": 1, "again": 0}
     models = {name: tiny.model(name, seed, rows=300) for name, seed in seeds.items()}
     run("out", models, "drift=t.csv")

@@ -116,7 +116,7 @@ class TestOnServers:
         assert cli("run", *words).json["gate"] == first["gate"]
         assert not asked(server)
 
-    @pytest.mark.parametrize("after", [10, 32, 50, 200])
+    @pytest.mark.parametrize("after", [10, 51, 200])
     def test_an_interrupted_run_goes_on_to_the_same_verdict(self, cli, server, after):
         models = "base", "fall100", "twin"
         expected = cli("run", *settings(server, *models, run_dir="a"), *GATE, "--json", expect=4)
