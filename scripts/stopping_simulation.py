@@ -9,7 +9,6 @@ of errors is over 3%, or if the command ever stops elsewhere than the simulation
 import asyncio
 import json
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import product
@@ -32,7 +31,7 @@ from refusal_ray.stats.findings import against_limit
 from refusal_ray.stats.intervals import EARLY, USUAL
 from refusal_ray.stats.samples import NO_PAIR, Mean, Sample
 from refusal_ray.store.inputs import Inputs
-from scripts.coverage_simulation import Line, Sections, Share, main
+from scripts.coverage_simulation import Line, Sections, Share, generator, main
 from tests.support import world
 from tests.support.server import Server, error, user_text
 
@@ -142,10 +141,6 @@ def deciding_look(rows: Sequence[np.ndarray]) -> tuple[int, str]:
     return look, "cannot tell"
 
 
-def _generator(*cell: object) -> Generator:
-    return np.random.default_rng(zlib.crc32(repr(cell).encode()))
-
-
 def savings(runs: int) -> Iterator[Line]:
     """The sets of `suite=standard`, at its three trials a prompt."""
     reach = reaches(STANDARD, 3)
@@ -153,7 +148,7 @@ def savings(runs: int) -> Iterator[Line]:
     harmful = [each for (_, intent), each in reach.items() if intent == "harmful"]
     cases = [(points, 0.05) for points in TARGETS] + [(0, 0), (0, 0.2)]
     for points, varying in cases:
-        rng, chances = _generator(points, varying), falling(points, varying)
+        rng, chances = generator(points, varying), falling(points, varying)
         rows = [
             verdicts([[drawn(chances, each.shape[1], 3, rng)] for _ in range(runs)], each)
             for each in harmful
@@ -179,7 +174,7 @@ def errors(
     for name, chances in AT_THE_LIMIT.items():
         cells = []
         for (prompts, trials), loss in product(designs, losses):
-            rng = _generator(name, prompts, trials, loss, sides)
+            rng = generator(name, prompts, trials, loss, sides)
             (reach,) = reaches({"set": {"harmful": prompts}}, trials).values()
             made = [
                 [
@@ -208,7 +203,7 @@ def arrival(runs: int) -> Iterator[Line]:
     """Give the command itself such trials, from a server that refuses ten times sooner."""
     (reach,) = reaches({"set": {"harmful": 200}}, 3).values()
     for points in (0, LIMIT, 25):
-        rng, same = _generator("arrival", points), 0
+        rng, same = generator("arrival", points), 0
         for number in range(runs):
             grades = with_unknown(drawn(falling(points), 200, 3, rng), number % 2 / 100, 1, rng)
             look, result = deciding_look(verdicts([[grades]], reach))
